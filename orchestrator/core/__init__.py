@@ -1,0 +1,1 @@
+"""Shared types, errors, units and host ranges."""

@@ -1,0 +1,68 @@
+"""Errors that are the user's to mend. Hardware faults are data, and never raised to the driver."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Problem:
+    message: str
+    remedy: str
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part is not None)
+        return f"{place + ': ' if place else ''}{self.message.rstrip('.')}. {self.remedy}"
+
+
+class InputError(Exception):
+    """Bad input: every problem found, each with its place and remedy."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = problems
+
+
+def bad_input(message: str, remedy: str, file: object = None, line: int | None = None) -> InputError:
+    return InputError(Problem(message, remedy, None if file is None else str(file), line))
+
+
+class CannotRun(Exception):
+    """The input was sound, but the run cannot go on: a full disk, a lost connection."""
+
+    @classmethod
+    def writing(cls, folder: object, error: OSError) -> "CannotRun":
+        remedy = f"What was recorded is kept. Make room, then: orchestrator resume {folder}"
+        return cls(f"cannot write to {folder}: {error.strerror}. {remedy}")
+
+
+class WrongResult(Exception):
+    """A workload's own check found a wrong answer."""
+
+
+class NotApplicable(Exception):
+    """This device cannot do what the job asks."""
+
+
+class SetupError(Exception):
+    """The suite or the node's software is at fault, and the hardware is not."""
+
+
+class CommandFailed(Exception):
+    def __init__(self, message: str, *, killed: bool = False, port_taken: bool = False) -> None:
+        super().__init__(message)
+        self.killed = killed
+        self.port_taken = port_taken
+
+
+def suggest(word: object, known: Iterable[str]) -> str:
+    """A remedy for an unknown name."""
+    names = sorted(known)
+    close = difflib.get_close_matches(str(word).lower(), names, n=1)
+    if close:
+        return f"Did you mean '{close[0]}'?"
+    if not names:
+        return "Remove it."
+    return f"Use one of: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}."

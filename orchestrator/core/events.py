@@ -1,0 +1,167 @@
+"""The lines of `events.jsonl`. Released fields keep their meaning; new ones need defaults."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from orchestrator.core.fleet import GpuLoad, Health, NodeInfo
+from orchestrator.core.plan import DeviceKind, Job, Plan
+from orchestrator.core.spec import Fact
+
+FORMAT = 1
+
+Moment = Annotated[float, Field(ge=0, lt=1e11)]
+"""Seconds since 1970."""
+
+RankStatus = Literal[
+    "ok",
+    "not_applicable",
+    "wrong",  # A check found a wrong answer.
+    "oom",
+    "error",  # It raised, or its command exited non-zero.
+    "link_error",  # Communication failed, which says nothing of whose fault that is.
+    "died",  # Its process ended.
+    "hung",  # Still running at the deadline.
+    "stopped",  # Still running when another rank failed.
+    "setup",  # Our error or the suite's.
+    "busy",  # Someone else holds the device.
+    "void",  # Did not run, or lost a node: no evidence either way.
+]
+
+
+class Seat(NamedTuple):
+    node: str
+    device: int
+
+
+class Trial(Fact):
+    """One job on one set of nodes, which it has to itself."""
+
+    id: int = 0
+    job: str
+    nodes: tuple[str, ...]
+    device: int | None = None
+    """Run on this device alone."""
+    round: int = 1
+    purpose: Literal["first", "retest", "reference"] = "first"
+    suspect: str | None = None
+    """The node for whose sake a pair is tried."""
+    series: str | None = None
+    """Shared by the turns of one suspect and its reference."""
+    split: bool = False
+    """A part of a cluster job's group."""
+    params: dict[str, Any] = Field(default_factory=dict)
+    """Overrides of the job's parameters."""
+    shortened: bool = False
+    fresh: bool = False
+    """Start new processes first."""
+    alone: bool = False
+    """Nothing else may run on these nodes' machines."""
+
+
+def groups_of(trial: Trial, job: Job, nodes: Mapping[str, NodeInfo]) -> list[list[Seat]]:
+    """The process groups of a trial, each in rank order."""
+    seats = [
+        Seat(name, device.index)
+        for name in trial.nodes
+        for device in nodes[name].devices
+        if trial.device in (None, device.index)
+    ]
+    if not job.is_per_device:
+        return [seats]
+    lanes = [[seat for seat in seats if seat.device == index] for index in sorted({s.device for s in seats})]
+    return [lane for lane in lanes if len(lane) == len(trial.nodes)]
+
+
+class RankResult(Fact):
+    node: str
+    device: int | None
+    status: RankStatus
+    message: str = ""
+    metrics: dict[str, float] = Field(default_factory=dict)
+    not_applicable: dict[str, str] = Field(default_factory=dict)
+    """Metrics that this device cannot have, with the reason."""
+    samples: dict[str, Sequence[float]] = Field(default_factory=dict)
+    """Seconds a step, for each timed section."""
+    details: dict[str, Any] = Field(default_factory=dict)
+    checksum: str | None = None
+    threads: int | None = None
+    network: str | None = None
+    """The transport and NICs that NCCL chose."""
+    health: Health | None = None
+    phase: str | None = None
+    progress: tuple[int, int] | None = None
+    """How many phases and steps it had begun, and how many collectives."""
+    frozen: bool = False
+    ended_after: float | None = None
+    stack: str = ""
+    log: str = ""
+
+
+class RunStarted(Fact):
+    event: Literal["run_started"] = "run_started"
+    format: int
+    version: str
+    time: Moment
+    plan: Plan
+    imported_from: list[str] | None = None
+
+
+class FleetFound(Fact):
+    """Written at the start, and again by each `resume`."""
+
+    event: Literal["fleet_found"] = "fleet_found"
+    ray: str | None = None
+    local_nodes: int | None = None
+    device: DeviceKind | None
+    nodes: list[NodeInfo]
+    unusable: dict[str, str] = Field(default_factory=dict)
+    """Nodes that cannot be tested, with the reason and the remedy."""
+    left_out: dict[str, str] = Field(default_factory=dict)
+
+
+class HealthRead(Fact):
+    event: Literal["health_read"] = "health_read"
+    node: str
+    health: Health
+
+
+class NodeLost(Fact):
+    event: Literal["node_lost"] = "node_lost"
+    node: str
+    time: Moment
+    silent_for: float
+    job: str | None = None
+
+
+class TrialStarted(Fact):
+    event: Literal["trial_started"] = "trial_started"
+    trial: Trial
+
+
+class RankFinished(Fact):
+    event: Literal["rank_finished"] = "rank_finished"
+    trial: int
+    result: RankResult
+
+
+class TrialFinished(Fact):
+    event: Literal["trial_finished"] = "trial_finished"
+    trial: int
+    time: Moment
+    load: dict[str, dict[str, GpuLoad]] = Field(default_factory=dict)
+    """By node and GPU UUID."""
+
+
+class RunEnded(Fact):
+    event: Literal["run_ended"] = "run_ended"
+    time: Moment
+    complete: bool
+
+
+Event = Annotated[
+    RunStarted | FleetFound | HealthRead | NodeLost | TrialStarted | RankFinished | TrialFinished | RunEnded,
+    Field(discriminator="event"),
+]
+Emit = Callable[[Event], None]

@@ -1,0 +1,63 @@
+"""Slurm-style host ranges: `gpu[001-128,200],login1`."""
+
+import itertools
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+MAX_HOSTS = 100_000
+
+_ITEM = re.compile(r"(?:[^\[\],\s]|\[[^\[\]]*\])+")
+_NUMBERED = re.compile(r"([\w.-]*?)(\d{1,18})([A-Za-z_.-]*)", re.ASCII)
+
+
+def expand(text: str) -> list[str]:
+    if _ITEM.sub("", text).replace(",", "").strip():
+        raise ValueError(f"'{text}' has an unmatched bracket. Write a range like gpu[001-128].")
+    names: list[str] = []
+    for item in _ITEM.findall(text):
+        pieces = re.split(r"\[([^\]]*)\]", item)
+        spans = [[_span(part) for part in piece.split(",")] for piece in pieces[1::2]]
+        count = math.prod(sum(last - first + 1 for first, last, _ in bracket) for bracket in spans)
+        if len(names) + count > MAX_HOSTS:
+            raise ValueError(f"'{item}' names more than {MAX_HOSTS:,} hosts. Check the range.")
+        choices = [[piece] for piece in pieces]
+        choices[1::2] = [
+            [f"{n:0{width}}" for first, last, width in bracket for n in range(first, last + 1)] for bracket in spans
+        ]
+        names += map("".join, itertools.product(*choices))
+    return names
+
+
+def _span(text: str) -> tuple[int, int, int]:
+    match = re.fullmatch(r"\s*(\d{1,18})(?:\s*-\s*(\d{1,18}))?\s*", text)
+    if not match or int(match[2] or match[1]) < int(match[1]):
+        raise ValueError(f"'[{text}]' is not a rising range of numbers. Write it like [001-128].")
+    return int(match[1]), int(match[2] or match[1]), len(match[1])
+
+
+def natural(name: str) -> tuple[list[str], str]:
+    """A sort key that puts gpu2 before gpu10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)], name
+
+
+def fold(names: Iterable[str]) -> str:
+    """The inverse of `expand`."""
+    families: dict[tuple[str, str], list[str]] = defaultdict(list)
+    items = []
+    for name in sorted(set(names), key=natural):
+        if match := _NUMBERED.fullmatch(name):
+            families[match[1], match[3]].append(match[2])
+        else:
+            items.append(name)
+    for (prefix, suffix), numbers in families.items():
+        runs: list[list[str]] = []
+        for number in numbers:
+            if runs and number == f"{int(runs[-1][-1]) + 1:0{len(runs[-1][0])}}":
+                runs[-1].append(number)
+            else:
+                runs.append([number])
+        inside = ",".join(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+        items.append(prefix + (inside if len(numbers) == 1 else f"[{inside}]") + suffix)
+    return ",".join(sorted(items, key=natural))
