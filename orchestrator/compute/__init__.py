@@ -1,0 +1,1 @@
+"""Devices, models, parallelism and their arithmetic."""

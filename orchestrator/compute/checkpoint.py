@@ -1,0 +1,36 @@
+"""One rank's checkpoint file."""
+
+import os
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+
+def write(state: dict[str, Tensor], path: Path) -> None:
+    """On the disk under its name, or not there at all."""
+    partial = path.with_suffix(".partial")
+    try:
+        with partial.open("wb") as file:
+            torch.save(state, file)
+            file.flush()
+            os.fsync(file.fileno())
+            # So that reading it back reads the disk.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    except RuntimeError as error:
+        # torch's writer reports a full disk as a RuntimeError of its own.
+        if isinstance(error.__context__, OSError):
+            raise error.__context__ from None
+        raise
+    os.replace(partial, path)
+
+
+def matches(state: dict[str, Tensor], path: Path) -> bool:
+    stored = torch.load(path, map_location="cpu", mmap=True, weights_only=True)
+    return stored.keys() == state.keys() and all(
+        torch.equal(_bytes(stored[name]), _bytes(tensor)) for name, tensor in state.items()
+    )
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    return tensor.cpu().flatten().view(torch.uint8)

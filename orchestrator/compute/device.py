@@ -1,0 +1,147 @@
+"""All that differs between a CPU and a GPU. Nothing else uses `torch.cuda`."""
+
+import contextlib
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity
+
+from orchestrator.core.errors import NotApplicable, SetupError
+from orchestrator.core.plan import DeviceKind
+from orchestrator.core.units import GIB
+
+DTYPES = {
+    "fp32": torch.float32,
+    "tf32": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "fp8": torch.float8_e4m3fn,
+}
+_LEAST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0), "fp8": (8, 9)}
+
+
+class Device:
+    """A CPU; `Cuda` overrides what a GPU does otherwise."""
+
+    backend = "gloo"
+    is_gpu = False
+    activities: tuple[ProfilerActivity, ...] = (ProfilerActivity.CPU,)
+
+    def __init__(self) -> None:
+        self.torch = torch.device("cpu")
+
+    def describe(self) -> dict[str, Any]:
+        """Creates no CUDA context."""
+        return {"versions": {"torch": str(torch.__version__)}}
+
+    def activate(self) -> None:
+        with contextlib.suppress(OSError):  # Without it the peak covers the process's life, which only overstates.
+            Path("/proc/self/clear_refs").write_text("5")
+
+    def release(self) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass
+
+    def mark(self) -> Any:
+        """A point in the device's own time. Read it with `seconds`, after `synchronize`."""
+        return time.perf_counter()
+
+    def seconds(self, start: Any, end: Any) -> float:
+        return float(end - start)
+
+    def require(self, dtype: str) -> None:
+        if dtype in ("tf32", "fp8"):
+            raise NotApplicable(f"a CPU has no {dtype} units")
+
+    def free_memory(self) -> int:
+        return _kib("/proc/meminfo", "MemAvailable") * 1024
+
+    def peak_memory_gib(self) -> tuple[float, float | None]:
+        """Allocated, and reserved by the allocator."""
+        return _kib("/proc/self/status", "VmHWM") * 1024 / GIB, None
+
+    @contextlib.contextmanager
+    def tf32(self, allowed: bool) -> Iterator[None]:
+        yield
+
+
+class Cuda(Device):
+    backend = "nccl"
+    is_gpu = True
+    activities = (ProfilerActivity.CPU, ProfilerActivity.CUDA)
+
+    def __init__(self, index: int) -> None:
+        if not torch.cuda.is_available():
+            raise SetupError(f"torch {torch.__version__} finds no GPU. Install a build that fits the driver.")
+        self.torch = torch.device("cuda", index)
+
+    def describe(self) -> dict[str, Any]:
+        properties = torch.cuda.get_device_properties(self.torch)
+        versions = {
+            "torch": str(torch.__version__),
+            "cuda": str(torch.version.cuda or f"ROCm {torch.version.hip}"),
+            "nccl": ".".join(map(str, torch.cuda.nccl.version())),
+        }
+        memory = properties.total_memory / GIB
+        return {
+            "versions": versions,
+            "name": properties.name,
+            "uuid": f"GPU-{properties.uuid}",
+            "memory_gib": memory,
+        }
+
+    def activate(self) -> None:
+        torch.cuda.set_device(self.torch)
+        torch.cuda.reset_peak_memory_stats(self.torch)
+
+    def release(self) -> None:
+        torch.cuda.empty_cache()
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize(self.torch)
+
+    def mark(self) -> Any:
+        # An event times each step on the GPU without making the host wait for it.
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def seconds(self, start: Any, end: Any) -> float:
+        return float(start.elapsed_time(end)) / 1000
+
+    def require(self, dtype: str) -> None:
+        if torch.cuda.get_device_capability(self.torch) < _LEAST_CAPABILITY.get(dtype, (0, 0)):
+            raise NotApplicable(f"{torch.cuda.get_device_name(self.torch)} has no {dtype} units")
+        if dtype == "fp8" and torch.version.hip:
+            raise NotApplicable("fp8 is only measured on NVIDIA GPUs")
+
+    def free_memory(self) -> int:
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(self.torch)[0]
+
+    def peak_memory_gib(self) -> tuple[float, float | None]:
+        return torch.cuda.max_memory_allocated(self.torch) / GIB, torch.cuda.max_memory_reserved(self.torch) / GIB
+
+    @contextlib.contextmanager
+    def tf32(self, allowed: bool) -> Iterator[None]:
+        # The older switch: torch refuses a mix of the two, and its compiler still reads this one.
+        before = torch.backends.cuda.matmul.allow_tf32
+        torch.backends.cuda.matmul.allow_tf32 = allowed
+        try:
+            yield
+        finally:
+            torch.backends.cuda.matmul.allow_tf32 = before
+
+
+def open_device(kind: DeviceKind, index: int) -> Device:
+    return Cuda(index) if kind == "cuda" else Device()
+
+
+def _kib(path: str, field: str) -> int:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path(path).read_text())[0])

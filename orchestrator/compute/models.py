@@ -1,0 +1,64 @@
+"""Any model, built-in or from Hugging Face, behind one face: tokens in, loss out."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from orchestrator.compute.architecture import Architecture, flops_per_token
+from orchestrator.compute.gpt import Encoder, Gpt
+from orchestrator.core.errors import SetupError
+
+
+class LanguageModel(nn.Module):
+    def __init__(self, network: nn.Module, vocab_size: int, flops: int) -> None:
+        super().__init__()
+        self.network = network
+        self.loss = nn.CrossEntropyLoss()
+        self.vocab_size = vocab_size
+        self.flops_per_token = flops
+
+    @property
+    def blocks(self) -> list[nn.Module]:
+        stacks = (module for module in self.modules() if isinstance(module, nn.ModuleList))
+        return list(max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters())))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """Each row holds one token more than the sequence: the last target."""
+        output = self.network(rows[:, :-1])
+        logits = output if isinstance(output, Tensor) else output.logits
+        loss: Tensor = self.loss(logits.flatten(0, 1).float(), rows[:, 1:].flatten())
+        return loss
+
+
+def build(source: Architecture | str, seq_len: int, device: torch.device) -> LanguageModel:
+    """`source` is an architecture, or a Hugging Face name or folder."""
+    if isinstance(source, str):
+        return _hugging_face(source, seq_len).to(device)
+    with device:
+        network = Gpt(source) if source.kind == "gpt" else Encoder(source)
+    return LanguageModel(network, source.vocab_size, source.flops_per_token(seq_len))
+
+
+def _hugging_face(name: str, seq_len: int) -> LanguageModel:
+    try:
+        from transformers import AutoConfig, AutoModelForCausalLM
+        from transformers.pytorch_utils import Conv1D
+    except ImportError:
+        raise SetupError("hf: models need transformers. Install it on every node.") from None
+    folder = Path(name)
+    try:
+        if folder.is_dir() and not any(file.suffix in (".safetensors", ".bin") for file in folder.iterdir()):
+            network: Any = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(name), dtype=torch.float32)
+        else:
+            network = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise SetupError(f"cannot load hf:{name}: {error}") from error
+    config = network.config.get_text_config()
+    config.use_cache = False
+    if seq_len > (positions := getattr(config, "max_position_embeddings", seq_len)):
+        raise SetupError(f"hf:{name} has {positions} positions. Lower seq_len.")
+    weights = sum(m.weight.numel() for m in network.modules() if isinstance(m, nn.Linear | Conv1D))
+    flops = flops_per_token(weights, config.num_hidden_layers, config.hidden_size, seq_len)
+    return LanguageModel(network.train(), config.vocab_size, flops)

@@ -1,0 +1,105 @@
+"""One optimizer step. Nothing in it makes the host wait for the device."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from orchestrator.compute.device import DTYPES
+from orchestrator.compute.parallel import Parallel, local, whole
+
+Phase = Callable[[str], contextlib.AbstractContextManager[Any]]
+
+
+class _Scaler(torch.amp.GradScaler):
+    """Also unscales fp16 gradients, which fp16 weights have and the stock scaler refuses."""
+
+    def _unscale_grads_(self, optimizer: Any, inv_scale: Tensor, found_inf: Tensor, allow_fp16: bool) -> Any:
+        return super()._unscale_grads_(optimizer, inv_scale, found_inf, True)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    dtype: str
+    autocast: bool
+    learning_rate: float
+    fused: bool
+    passes: int
+    clip: float | None
+
+
+class Trainer:
+    def __init__(self, parallel: Parallel, batches: Iterator[Tensor], recipe: Recipe, device: torch.device) -> None:
+        self.parallel = parallel
+        self.batches = batches
+        self.recipe = recipe
+        self.device = device
+        self.phase: Phase = contextlib.nullcontext
+        self.parameters = list(parallel.model.parameters())
+        # AdamW's second moment underflows in fp16, and then only epsilon bounds the update.
+        epsilon = 1e-4 if recipe.dtype == "fp16" and not recipe.autocast else 1e-8
+        self.optimizer = torch.optim.AdamW(self.parameters, recipe.learning_rate, eps=epsilon, fused=recipe.fused)
+        self.scaler = _Scaler(device.type, enabled=recipe.dtype == "fp16")
+        self.steps = self.tokens = self.samples = 0
+        self.first_loss: Tensor | None = None
+        self.last_loss = torch.zeros((), device=device)
+        # A sum stays non-finite once any term was, so one read at the end sees every step.
+        self.loss_sum = torch.zeros((), device=device)
+        self.norm_sum = torch.zeros((), device=device)
+
+    def backward(self, rows: Tensor) -> Tensor:
+        recipe = self.recipe
+        with self.phase("forward"), torch.autocast(self.device.type, DTYPES[recipe.dtype], recipe.autocast):
+            loss: Tensor = self.parallel.module(rows)
+        with self.phase("backward"):
+            loss = loss / recipe.passes
+            self.scaler.scale(loss).backward()
+        return loss.detach()
+
+    def step(self) -> None:
+        with self.phase("optimizer"):
+            self.optimizer.zero_grad()
+        losses = []
+        for remaining in reversed(range(self.recipe.passes)):
+            with self.phase("data"):
+                rows = next(self.batches)
+            with self.parallel.accumulating() if remaining else contextlib.nullcontext():
+                losses.append(self.backward(rows))
+            self.samples += rows.size(0)
+            self.tokens += rows.size(0) * (rows.size(1) - 1)
+        with self.phase("optimizer"):
+            self._update()
+        self.last_loss = sum(losses[1:], losses[0])
+        self.loss_sum += self.last_loss
+        if self.first_loss is None:
+            self.first_loss = self.last_loss
+        self.steps += 1
+
+    def _update(self) -> None:
+        if self.recipe.clip:
+            self.scaler.unscale_(self.optimizer)
+            norm = torch.nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip)
+            if not self.scaler.is_enabled():  # Under loss scaling an overflow only skips the step.
+                self.norm_sum += whole(norm)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+
+    @property
+    def skipped_steps(self) -> int:
+        taken = max((int(state["step"]) for state in self.optimizer.state.values()), default=0)
+        return self.steps - taken
+
+    @torch.no_grad()
+    def weights_are_finite(self) -> bool:
+        return bool(torch.stack([local(p).isfinite().all() for p in self.parameters]).all())
+
+    def state(self) -> dict[str, Tensor]:
+        """This rank's share of the weights and of the optimizer's state."""
+        state = {}
+        for name, parameter in self.parallel.model.named_parameters():
+            state[name] = local(parameter.detach())
+            state |= {f"{name}.{key}": local(value) for key, value in self.optimizer.state[parameter].items()}
+        return state

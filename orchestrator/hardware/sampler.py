@@ -1,0 +1,25 @@
+"""Watches GPUs while a trial loads them, from outside the ranks' processes."""
+
+import threading
+from collections.abc import Sequence
+
+from orchestrator.core.fleet import GpuLoad
+from orchestrator.hardware.nvml import Nvml
+
+
+class Sampler:
+    def __init__(self, nvml: Nvml, uuids: Sequence[str], interval: float = 1.0) -> None:
+        self._nvml = nvml
+        self._interval = interval
+        self._load = dict.fromkeys(uuids, GpuLoad())
+        self._done = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        while not self._done.wait(self._interval):
+            self._load = {uuid: self._nvml.sample(uuid, load) for uuid, load in self._load.items()}
+
+    def stop(self) -> dict[str, GpuLoad]:
+        # No join: NVML can block for good on a sick GPU.
+        self._done.set()
+        return {uuid: load for uuid, load in self._load.items() if load.samples}
