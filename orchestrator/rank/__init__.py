@@ -1,0 +1,1 @@
+"""What runs inside a rank's process. Knows nothing of Ray."""

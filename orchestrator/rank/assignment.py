@@ -1,0 +1,48 @@
+"""What one rank is asked to do."""
+
+from datetime import timedelta
+
+from orchestrator.core.events import Seat
+from orchestrator.core.fleet import DeviceInfo
+from orchestrator.core.plan import DeviceKind, Job
+from orchestrator.core.spec import Fact
+
+
+class Assignment(Fact):
+    trial: int
+    job: Job
+    node: str
+    nodes: tuple[str, ...]
+    device: DeviceInfo
+    kind: DeviceKind
+    visible_index: int
+    """The device's place among those that the process can see."""
+    node_gpus: int | None
+    node_ranks: int
+    rank: int
+    world_size: int
+    local_rank: int
+    local_world_size: int
+    master_address: str = "127.0.0.1"
+    master_port: int = 0
+
+    @property
+    def backend_timeout(self) -> timedelta:
+        """Beyond the driver's deadline, so that a hang's victims are still there to be seen."""
+        return timedelta(seconds=self.job.timeout + 120)
+
+
+def positions(group: list[Seat]) -> list[dict[str, int]]:
+    """Each seat's rank numbers."""
+    on_node: dict[str, list[Seat]] = {}
+    for seat in group:
+        on_node.setdefault(seat.node, []).append(seat)
+    return [
+        {
+            "rank": rank,
+            "world_size": len(group),
+            "local_rank": on_node[seat.node].index(seat),
+            "local_world_size": len(on_node[seat.node]),
+        }
+        for rank, seat in enumerate(group)
+    ]

@@ -1,0 +1,129 @@
+"""A rank's progress, log and stacks, in files that outlive it and can be read while it is frozen."""
+
+import ctypes
+import faulthandler
+import mmap
+import os
+import signal
+import struct
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+TAIL_BYTES = 8000
+STACK_SIGNAL = signal.SIGUSR2
+_MAX_LOG_BYTES = 2**20
+_PULSE_EVERY = 0.25
+_PLACE = struct.Struct("qq96s")  # Trial, phases and steps begun, phase.
+_PULSE = struct.Struct("dq")  # When the process last ran, collectives begun.
+
+
+@dataclass(frozen=True)
+class Signs:
+    trial: int
+    begun: int
+    phase: str
+    pulse: float
+    collectives: int
+
+
+def read_signs(prefix: Path) -> Signs:
+    data = prefix.with_suffix(".signs").read_bytes()
+    trial, begun, phase = _PLACE.unpack_from(data)
+    return Signs(trial, begun, phase.rstrip(b"\0").decode(errors="replace"), *_PULSE.unpack_from(data, _PLACE.size))
+
+
+def read_tail(path: Path, limit: int = TAIL_BYTES) -> str:
+    """Whole lines where there are any, so that the cut leaves no half of a secret."""
+    with path.open("rb") as file:
+        start = file.seek(max(0, path.stat().st_size - limit))
+        text = file.read(limit).decode(errors="replace")
+    return (text.partition("\n")[2] or text[len(text) // 2 :]) if start else text
+
+
+class Progress:
+    """Where a rank is. On its own it is kept in memory only."""
+
+    def __init__(self) -> None:
+        self.phase = "start-up"
+        self.group: object = None
+
+    def begin(self, trial: int) -> None:
+        self.enter("start-up")
+
+    def enter(self, phase: str) -> None:
+        self.phase = phase
+
+    def step(self) -> None:
+        pass
+
+    def write(self, output: bytes) -> None:
+        sys.stderr.buffer.write(output)
+        sys.stderr.buffer.flush()
+
+    def log(self, limit: int = TAIL_BYTES) -> str:
+        return ""
+
+
+class Beacon(Progress):
+    """Also takes over the process's stdout and stderr."""
+
+    def __init__(self, prefix: Path) -> None:
+        super().__init__()
+        self._trial = self._begun = 0
+        self._log_path = prefix.with_suffix(".log")
+        self._log = os.open(self._log_path, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
+        self._trimming = threading.Lock()
+        for descriptor in (1, 2):
+            os.dup2(self._log, descriptor)
+        sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
+        with prefix.with_suffix(".signs").open("w+b") as file:
+            file.truncate(_PLACE.size + _PULSE.size)
+            self._signs = mmap.mmap(file.fileno(), 0)
+        self._stacks = prefix.with_suffix(".stack").open("w")
+        faulthandler.register(STACK_SIGNAL, self._stacks)
+        faulthandler.enable(self._stacks)
+        threading.Thread(target=self._pulse, daemon=True, name="pulse").start()
+
+    def begin(self, trial: int) -> None:
+        self._trial, self._begun = trial, 0
+        os.ftruncate(self._log, 0)
+        super().begin(trial)
+
+    def enter(self, phase: str) -> None:
+        super().enter(phase)
+        self.step()
+
+    def step(self) -> None:
+        self._begun += 1
+        _PLACE.pack_into(self._signs, 0, self._trial, self._begun, self.phase.encode())
+
+    def write(self, output: bytes) -> None:
+        os.write(self._log, output)
+        self._trim()
+
+    def log(self, limit: int = TAIL_BYTES) -> str:
+        ctypes.CDLL(None).fflush(None)  # NCCL and gloo print through C's buffers.
+        return read_tail(self._log_path, limit)
+
+    def _trim(self) -> None:
+        with self._trimming:
+            if (size := os.fstat(self._log).st_size) > _MAX_LOG_BYTES:
+                tail = os.pread(self._log, 4 * TAIL_BYTES, size - 4 * TAIL_BYTES)
+                os.ftruncate(self._log, 0)
+                os.write(self._log, tail)
+
+    def _pulse(self) -> None:
+        while True:
+            _PULSE.pack_into(self._signs, _PLACE.size, time.monotonic(), self._collectives())
+            self._trim()
+            time.sleep(_PULSE_EVERY)
+
+    def _collectives(self) -> int:
+        count = getattr(self.group, "_get_sequence_number_for_group", None)
+        try:
+            return int(count()) if count else 0
+        except RuntimeError:  # The group was destroyed just now.
+            return 0

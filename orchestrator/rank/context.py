@@ -1,0 +1,108 @@
+"""The `Rank` that a workload is given."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.core.errors import WrongResult
+from orchestrator.core.fleet import Health
+from orchestrator.rank import process
+from orchestrator.rank.assignment import Assignment
+from orchestrator.rank.beacon import Progress
+from orchestrator.rank.timing import PhaseTimer, time_steps
+from orchestrator.workloads.base import Timing
+
+if TYPE_CHECKING:
+    import torch
+
+    from orchestrator.compute.device import Device
+
+
+class Context:
+    def __init__(self, assignment: Assignment, progress: Progress) -> None:
+        self._assignment = assignment
+        self._progress = progress
+        self.rank, self.world_size = assignment.rank, assignment.world_size
+        self.local_rank, self.local_world_size = assignment.local_rank, assignment.local_world_size
+        self.info, self.node_gpus, self.node_ranks = (
+            assignment.device,
+            assignment.node_gpus,
+            assignment.node_ranks,
+        )
+        self.details: dict[str, Any] = {}
+        self.checksum: str | None = None
+        self.health: Health | None = None
+        self.samples: dict[str, list[float]] = {}
+        self.skipped: dict[str, str] = {}
+        self.files: dict[str, bytes] = {}
+
+    @cached_property
+    def hardware(self) -> Device:
+        from orchestrator.compute.device import open_device
+
+        return open_device(self._assignment.kind, self._assignment.visible_index)
+
+    @property
+    def device(self) -> torch.device:
+        return self.hardware.torch
+
+    def time(
+        self,
+        step: Callable[[], object],
+        *,
+        warmup_steps: int = 0,
+        steps: int = 1,
+        duration: float | None = None,
+        name: str = "step",
+        each_step: bool = True,
+    ) -> Timing:
+        def counted() -> None:
+            self._progress.step()
+            step()
+
+        self.phase("warm-up" if name == "step" else name)
+        for _ in range(warmup_steps - 1):
+            counted()
+        self.phase("timed steps" if name == "step" else name)
+        seconds = time_steps(
+            counted, self.hardware, lambda spent: max(self.gather(spent)), steps, duration, each_step, warmup_steps > 0
+        )
+        self.keep(name, seconds)
+        self.phase("checks")
+        return Timing(seconds)
+
+    def gather(self, value: float) -> list[float]:
+        if self.world_size == 1:
+            return [value]
+        import torch
+
+        values = torch.zeros(self.world_size, dtype=torch.float64, device=self.device)
+        values[self.rank] = value
+        torch.distributed.all_reduce(values)
+        return values.tolist()
+
+    def check(self, holds: object, message: str) -> None:
+        if not holds:
+            raise WrongResult(message)
+
+    def phase(self, name: str) -> None:
+        self._progress.enter(name)
+
+    def not_applicable(self, metric: str, reason: str) -> None:
+        self.skipped[metric] = reason
+
+    def phases(self, *, synchronize: bool) -> PhaseTimer:
+        return PhaseTimer(self.hardware.synchronize if synchronize else lambda: None)
+
+    def keep(self, name: str, seconds: Sequence[float]) -> None:
+        self.samples.setdefault(name, []).extend(seconds)
+
+    def attach(self, name: str, content: bytes) -> None:
+        self.files[name] = zlib.compress(content)
+
+    def spawn(self, argv: Sequence[str], env: dict[str, str], read: Callable[[str], None]) -> float:
+        self.phase("command")
+        return process.run(argv, process.environment(self._assignment) | env, read, self._progress.write)

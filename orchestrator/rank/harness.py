@@ -1,0 +1,174 @@
+"""Runs one trial on one rank. Whatever goes wrong comes back as data."""
+
+import gc
+import math
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from orchestrator.core.errors import CommandFailed, NotApplicable, SetupError, WrongResult
+from orchestrator.core.events import RankResult, RankStatus
+from orchestrator.core.secrets import Secrets
+from orchestrator.rank.assignment import Assignment
+from orchestrator.rank.beacon import Progress
+from orchestrator.rank.context import Context
+from orchestrator.rank.timing import thinned
+from orchestrator.workloads import registry
+
+_MAX_MESSAGE = 600
+# NCCL lists its NICs only for a process's first group.
+_NETWORKS: dict[str, str] = {}
+# Text never accuses a node, but it can excuse one: these come from settings and builds.
+_SET_UP = re.compile(
+    r"ncclInvalidUsage|no socket interface|/dev/shm|ibv_reg_mr.*Cannot allocate|"
+    r"no kernel image|Unable to find address for"
+)
+_COMMUNICATION = re.compile(r"gloo|nccl|Connection (reset|closed)", re.I)
+
+
+def run_rank(
+    assignment: Assignment, store: Callable[[], Any], progress: Progress
+) -> tuple[RankResult, dict[str, bytes]]:
+    """The result, and compressed files for the run folder. After a failure the process is unfit for more."""
+    progress.begin(assignment.trial)
+    rank = Context(assignment, progress)
+    outcome: dict[str, Any] = {"status": "ok"}
+    try:
+        _run(assignment, rank, store, progress, outcome)
+    except (Exception, SystemExit) as error:
+        status, message = _classify(error)
+        outcome |= {"status": status, "message": message, "phase": progress.phase, "metrics": {}}
+        if not isinstance(error, CommandFailed | NotApplicable):
+            outcome["stack"] = "".join(traceback.format_exception(error))[-8000:]
+    secrets = Secrets(os.environ)
+    outcome = secrets.hide_within(outcome | {"log": progress.log()})
+    outcome["message"] = " ".join(outcome.get("message", "").split())[:_MAX_MESSAGE]
+    result = RankResult(
+        node=assignment.node,
+        device=assignment.device.index,
+        not_applicable=rank.skipped,
+        samples={name: thinned(seconds) for name, seconds in rank.samples.items()},
+        checksum=rank.checksum,
+        health=rank.health,
+        **outcome,
+    )
+    return result, rank.files
+
+
+def _run(
+    assignment: Assignment,
+    rank: Context,
+    store: Callable[[], Any],
+    progress: Progress,
+    outcome: dict[str, Any],
+) -> None:
+    job = assignment.job
+    kind = registry.find(job.workload)
+    workload = kind(kind.Params.model_validate(job.params))
+    outcome["threads"] = assignment.device.threads
+    if kind.uses_device:
+        outcome["threads"] = _join(assignment, rank, store, progress)
+        if rank.hardware.is_gpu:
+            outcome["network"] = nccl_network(progress.log(2**20))
+    rank.phase("set-up")
+    try:
+        metrics = {name: float(value) for name, value in workload.run(rank).items()}
+    except NotApplicable:
+        if kind.uses_device:
+            _leave(rank, progress)
+        raise
+    if undeclared := metrics.keys() - job.metrics.keys():
+        raise SetupError(f"the workload returned {', '.join(sorted(undeclared))}. Declare it in `metrics`.")
+    for name, value in metrics.items():
+        rank.check(math.isfinite(value), f"{name} is {value}")
+    outcome |= {"metrics": metrics, "details": to_jsonable_python(rank.details)}
+    del workload
+    if kind.uses_device:
+        _leave(rank, progress)
+
+
+def _join(assignment: Assignment, rank: Context, store: Callable[[], Any], progress: Progress) -> int:
+    import torch
+    from torch import distributed as dist
+
+    device = rank.hardware
+    device.activate()
+    if assignment.device.threads:
+        torch.set_num_threads(assignment.device.threads)
+    rank.phase("rendezvous")
+    dist.init_process_group(
+        device.backend,
+        store=store() if rank.world_size > 1 else dist.HashStore(),
+        rank=rank.rank,
+        world_size=rank.world_size,
+        timeout=assignment.backend_timeout,
+        # Connects at once, so that the rendezvous is a phase of its own. A lone GPU needs no NCCL to be tested.
+        device_id=device.torch if device.is_gpu and rank.world_size > 1 else None,
+    )
+    progress.group = dist.group.WORLD
+    torch.manual_seed(assignment.job.params["seed"] + rank.rank)
+    return torch.get_num_threads()
+
+
+def _leave(rank: Context, progress: Progress) -> None:
+    from torch import distributed as dist
+
+    rank.phase("finish")
+    rank.hardware.synchronize()
+    rank.gather(0)  # Nobody closes its connections while another still reads.
+    progress.group = None
+    dist.destroy_process_group()
+    _forget_meshes()
+    gc.collect()  # Device meshes hold groups, and so sockets, in cycles.
+    rank.hardware.release()
+
+
+def _forget_meshes() -> None:
+    """DTensor's cache takes a new mesh for an old one of the same shape, whose groups are gone."""
+    if "torch.distributed.tensor" in sys.modules:
+        from torch.distributed.tensor.debug import _clear_sharding_prop_cache
+
+        _clear_sharding_prop_cache()
+
+
+def nccl_network(log: str) -> str | None:
+    """The transport and NICs in NCCL's start-up lines."""
+    transport = re.search(r"NCCL INFO Using network (.+)", log)
+    if not transport:
+        return None
+    name = transport[1].strip()
+    offered = re.findall(r"NCCL INFO NET/(\w+) : Using (.*)", log)
+    lines = [line for module, line in offered if (module == "Socket") == (name == "Socket")]
+    if nics := re.findall(r"\[\d+\]([\w.-]+)", lines[-1]) if lines else []:
+        _NETWORKS[name] = f"{name} ({', '.join(nics)})"
+    return _NETWORKS.get(name, name)
+
+
+def _classify(error: BaseException) -> tuple[RankStatus, str]:
+    said = f"{type(error).__name__}: {error}"
+    if isinstance(error, WrongResult):
+        return "wrong", str(error)
+    if isinstance(error, NotApplicable):
+        return "not_applicable", str(error)
+    if isinstance(error, SetupError):
+        return "setup", ". ".join(map(str, error.args))
+    if isinstance(error, CommandFailed):
+        return ("void" if error.port_taken else "died" if error.killed else "error"), str(error)
+    if isinstance(error, MemoryError) or re.search(r"out of memory|can't allocate memory", str(error)):
+        return "oom", said
+    if "address already in use" in str(error).lower():
+        return "void", said
+    if _SET_UP.search(str(error)):
+        return "setup", said
+    # Hardware and drivers fail with torch's RuntimeErrors. Anything else is a bug in code or in set-up.
+    if not isinstance(error, RuntimeError) or isinstance(error, NotImplementedError | RecursionError):
+        return "setup", said
+    torch = sys.modules.get("torch")
+    if (torch and isinstance(error, torch.distributed.DistError)) or _COMMUNICATION.search(str(error)):
+        return "link_error", said
+    return "error", said

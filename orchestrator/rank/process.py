@@ -1,0 +1,73 @@
+"""Runs a user's command in bounded memory."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from orchestrator.core.errors import CommandFailed, SetupError
+from orchestrator.rank.assignment import Assignment
+
+_CHUNK = 2**16
+
+
+def environment(assignment: Assignment) -> dict[str, str]:
+    env = dict(os.environ)
+    env.pop("TORCHELASTIC_USE_AGENT_STORE", None)
+    env.setdefault("PYTHONUNBUFFERED", "1")
+    if "PATH" not in assignment.job.env:
+        env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", os.defpath)])
+    if assignment.kind == "cuda" and assignment.job.is_per_device:
+        # LOCAL_RANK is 0 here, so that must be the rank's own GPU.
+        visible = env.get("CUDA_VISIBLE_DEVICES")
+        index = assignment.visible_index
+        env["CUDA_VISIBLE_DEVICES"] = visible.split(",")[index] if visible else str(index)
+    return env | {
+        "RANK": str(assignment.rank),
+        "WORLD_SIZE": str(assignment.world_size),
+        "LOCAL_RANK": str(assignment.local_rank),
+        "LOCAL_WORLD_SIZE": str(assignment.local_world_size),
+        "MASTER_ADDR": assignment.master_address,
+        "MASTER_PORT": str(assignment.master_port),
+        "ORCHESTRATOR_NODE": assignment.node,
+        "ORCHESTRATOR_NODES": ",".join(assignment.nodes),
+        "ORCHESTRATOR_DEVICE": str(assignment.device.index),
+    }
+
+
+def run(argv: Sequence[str], env: dict[str, str], read: Callable[[str], None], log: Callable[[bytes], None]) -> float:
+    """Passes the output to `read` in whole lines, and returns the seconds it ran."""
+    outcome, writer = os.pipe()
+    supervisor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py")), str(writer)]
+    started = time.perf_counter()
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with (
+        open(outcome) as told,
+        subprocess.Popen([*supervisor, *argv], env=env, pass_fds=[writer], **pipes) as child,
+    ):
+        os.close(writer)
+        assert child.stdout
+        pending = tail = b""
+        while chunk := os.read(child.stdout.fileno(), _CHUNK):
+            log(chunk)
+            tail = (tail + chunk)[-_CHUNK:]
+            pending += chunk.replace(b"\r", b"\n")
+            lines, _, pending = pending.rpartition(b"\n")
+            if len(pending) > _CHUNK:  # An endless line: read it in overlapping parts.
+                lines, pending = lines + b"\n" + pending, pending[-1024:]
+            read(lines.decode(errors="replace"))
+        read(pending.decode(errors="replace"))
+        what, _, detail = told.read().partition(" ")
+    if what == "unstarted":
+        raise SetupError(f"cannot start '{argv[0]}': {detail}. Install it on the node, or ship it with --working-dir.")
+    status = int(detail) if what == "exited" else -signal.SIGKILL
+    if status < 0:
+        raise CommandFailed(f"the command was killed by signal {-status}", killed=True)
+    if status:
+        port_taken = b"address already in use" in tail.lower()
+        raise CommandFailed(f"the command exited with status {status}", port_taken=port_taken)
+    return time.perf_counter() - started

@@ -1,0 +1,170 @@
+"""A workload declares parameters and metrics, and runs on a `Rank`. Importing one imports no torch."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from pydantic import Field, model_validator
+
+from orchestrator.core.plan import Metric, Scope
+from orchestrator.core.spec import Spec
+from orchestrator.core.units import Count, Duration
+
+if TYPE_CHECKING:
+    import torch
+
+    from orchestrator.compute.device import Device
+    from orchestrator.core.fleet import DeviceInfo, Health
+
+
+class Params(Spec):
+    seed: int = Field(0, ge=0, lt=2**31, description="Seeds all random inputs.")
+
+
+class TimedParams(Params):
+    warmup_steps: int = Field(3, ge=0, description="Steps before the timed ones.")
+    steps: Count | None = Field(None, description="Timed steps; 20 without this or a duration.")
+    duration: Duration | None = Field(None, description="Time steps for this long instead.")
+
+    @model_validator(mode="after")
+    def _steps_or_duration(self) -> TimedParams:
+        if self.steps and self.duration:
+            raise ValueError("steps and duration are both set. Keep one.")
+        return self
+
+    def length(self, sections: int = 1, *, warm_up: bool = True) -> dict[str, Any]:
+        """Keywords for `Rank.time`, for one of so many sections that share the duration."""
+        duration = self.duration and self.duration / sections
+        return {"warmup_steps": self.warmup_steps * warm_up, "steps": self.steps or 20, "duration": duration}
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: Sequence[float]
+    """Of each timed step."""
+
+    @property
+    def total(self) -> float:
+        return math.fsum(self.seconds)
+
+    @property
+    def mean(self) -> float:
+        return self.total / len(self.seconds)
+
+    def percentile(self, percent: float) -> float:
+        ordered = sorted(self.seconds)
+        position = (len(ordered) - 1) * percent / 100
+        below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
+        return below + (above - below) * (position % 1)
+
+
+class Phases(Protocol):
+    """Nested phases. Each counts only the time in which it is the innermost."""
+
+    seconds: dict[str, float]
+
+    def __call__(self, name: str) -> AbstractContextManager[None]: ...
+    def enter(self, name: str) -> None: ...
+    def leave(self) -> None: ...
+
+
+class Rank(Protocol):
+    """One process of a group, with its process group already up."""
+
+    rank: int
+    world_size: int
+    local_rank: int
+    local_world_size: int
+    details: dict[str, Any]
+    """JSON data to keep in the record beside the metrics."""
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def time(
+        self,
+        step: Callable[[], object],
+        *,
+        warmup_steps: int = 0,
+        steps: int = 1,
+        duration: float | None = None,
+        name: str = "step",
+        each_step: bool = True,
+    ) -> Timing:
+        """Warms up, then times `steps` calls, or calls for `duration` seconds. Every rank must call it."""
+
+    def check(self, holds: object, message: str) -> None:
+        """Ends the trial as a wrong result, unless `holds`."""
+
+    def gather(self, value: float) -> list[float]:
+        """Every rank's value. Every rank must call it."""
+
+    def phase(self, name: str) -> None:
+        """Names what the rank does next, for the report of a crash or a hang."""
+
+    def not_applicable(self, metric: str, reason: str) -> None:
+        """Says that this device cannot have a metric."""
+
+
+class FullRank(Rank, Protocol):
+    """What built-in workloads may use besides. Not public."""
+
+    info: DeviceInfo
+    node_gpus: int | None
+    node_ranks: int
+    checksum: str | None
+    health: Health | None
+
+    @property
+    def hardware(self) -> Device: ...
+    def phases(self, *, synchronize: bool) -> Phases: ...
+    def keep(self, name: str, seconds: Sequence[float]) -> None: ...
+    def attach(self, name: str, content: bytes) -> None: ...
+    def spawn(self, argv: Sequence[str], env: dict[str, str], read: Callable[[str], None]) -> float: ...
+
+
+class Workload(ABC):
+    """Subclass it, with `Params`, `metrics` and `run`."""
+
+    Params: ClassVar[type[Params]] = Params
+    metrics: ClassVar[dict[str, Metric]] = {}
+    """The first is the headline."""
+    scopes: ClassVar[tuple[Scope, ...]] = ("node", "device", "rail", "pair", "cluster")
+    """The first is the default."""
+    imports: ClassVar[tuple[str, ...]] = ("torch",)
+    """Modules to load before the trial's clock starts."""
+    uses_device: ClassVar[bool] = True
+    """False: no process group, and no CUDA context in the rank's own process."""
+
+    burdens_gpu_process: ClassVar[bool] = False
+    """It leaves something behind that would slow the next job."""
+
+    def __init__(self, params: Any) -> None:
+        self.params = params
+
+    @classmethod
+    def metrics_for(cls, params: Any) -> dict[str, Metric]:
+        """The metrics that these parameters yield."""
+        return cls.metrics
+
+    @abstractmethod
+    def run(self, rank: Any) -> dict[str, float]:
+        """Given a `Rank`, returns its metrics."""
+
+
+def higher(description: str, **more: Any) -> Metric:
+    return Metric(better="higher", description=description, **more)
+
+
+def lower(description: str, **more: Any) -> Metric:
+    return Metric(better="lower", description=description, **more)
+
+
+def against_peak(metrics: dict[str, Metric], dtype: str) -> dict[str, Metric]:
+    """Points `tflops` at the catalogue's peak for the job's dtype."""
+    return metrics | {"tflops": metrics["tflops"].model_copy(update={"peak": dtype})}

@@ -1,0 +1,59 @@
+import statistics
+from typing import Any, Literal
+
+from pydantic import Field
+
+from orchestrator.core.plan import Metric
+from orchestrator.core.units import Count, Duration
+from orchestrator.workloads.base import FullRank, Params, Workload, against_peak, higher, lower
+
+
+class BurnParams(Params):
+    duration: Duration = Field(60, description="How long to hold the load.")
+    size: Count = Field(1024, description="Side of the square matrices.")
+    dtype: Literal["fp32", "tf32", "bf16", "fp16"] = "fp32"
+
+
+class Burn(Workload):
+    """Sustained load. Every product must have the same checksum, here and on every like device."""
+
+    Params = BurnParams
+    params: BurnParams
+    scopes = ("device", "node")
+    metrics = {
+        "tflops": higher("Over the whole duration, checksums included.", peak="fp32"),
+        "final_tflops": higher("Over the last tenth of the steps."),
+        "droop_pct": lower("How far the last tenth's rate is below the first tenth's."),
+    }
+
+    @classmethod
+    def metrics_for(cls, params: Any) -> dict[str, Metric]:
+        return against_peak(cls.metrics, params.dtype)
+
+    def run(self, rank: FullRank) -> dict[str, float]:
+        import torch
+
+        from orchestrator.compute.gemm import Gemm
+
+        # One stream and one shape: cuBLAS and MKL then repeat their results bit for bit.
+        gemm = Gemm(self.params.size, self.params.dtype, self.params.seed, rank.hardware)
+        with rank.hardware.tf32(self.params.dtype == "tf32"):
+            gemm.multiply()
+            expected = gemm.checksum()
+            corrupted = torch.zeros_like(expected)
+
+            def step() -> None:
+                gemm.multiply()
+                corrupted.add_(gemm.checksum() != expected)
+
+            timing = rank.time(step, warmup_steps=2, duration=self.params.duration)
+        rank.check(not corrupted, f"{int(corrupted)} of {len(timing.seconds)} products had another checksum")
+        rank.check(not gemm.count_wrong(), "the product is wrong")
+        rank.checksum = f"{int(expected) % 2**64:016x}"
+        tenth = max(1, len(timing.seconds) // 10)
+        first, last = statistics.fmean(timing.seconds[:tenth]), statistics.fmean(timing.seconds[-tenth:])
+        return {
+            "tflops": gemm.flops / timing.mean / 1e12,
+            "final_tflops": gemm.flops / last / 1e12,
+            "droop_pct": max(0, 100 * (1 - first / last)),
+        }

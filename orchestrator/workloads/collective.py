@@ -1,0 +1,72 @@
+import statistics
+
+from pydantic import Field
+
+from orchestrator.compute.bandwidth import Op, bandwidths
+from orchestrator.core import text
+from orchestrator.core.errors import NotApplicable
+from orchestrator.core.units import Size
+from orchestrator.workloads.base import FullRank, TimedParams, Workload, higher, lower
+
+
+class CollectiveParams(TimedParams):
+    op: Op = "all_reduce"
+    sizes: list[Size] = Field([2**10, 2**24], min_length=1, max_length=100, description="Bytes, as nccl-tests counts.")
+
+
+class Collective(Workload):
+    """One collective over a sweep of sizes, with nccl-tests' conventions; results are checked."""
+
+    Params = CollectiveParams
+    params: CollectiveParams
+    scopes = ("node", "rail", "pair", "cluster")
+    metrics = {
+        "busbw_gb_per_sec": higher("Bus bandwidth at the largest size.", shared=True),
+        "algbw_gb_per_sec": higher("Size / time at the largest size.", shared=True),
+        "latency_us": lower("Time of a call at the smallest size.", shared=True),
+    }
+
+    def run(self, rank: FullRank) -> dict[str, float]:
+        if rank.world_size == 1:
+            raise NotApplicable("a collective needs two ranks")
+        sizes = sorted(set(self.params.sizes))
+        sweep = [self._measure(rank, size, len(sizes)) for size in sizes]
+        if rank.rank == 0:
+            rank.details["sweep"] = sweep
+        return {
+            "busbw_gb_per_sec": sweep[-1]["busbw_gb_per_sec"],
+            "algbw_gb_per_sec": sweep[-1]["algbw_gb_per_sec"],
+            "latency_us": sweep[0]["time_us"],
+        }
+
+    def _measure(self, rank: FullRank, size: int, sizes: int) -> dict[str, float]:
+        from orchestrator.compute.exchange import Exchange
+
+        params = self.params
+        exchange = Exchange(params.op, size, params.seed, rank.device)
+        name = f"{params.op} of {text.size(exchange.size)}"
+
+        def verify() -> None:
+            wrong = exchange.count_wrong()
+            rank.check(not wrong, f"{name} gave {wrong} wrong values")
+
+        rank.phase(name)
+        exchange.fill()
+        exchange.call()
+        verify()
+        exchange.fill()
+        length = params.length(sizes)
+        timing = rank.time(exchange.call, name=name, each_step=False, **length)
+        if exchange.is_in_place and params.op != "broadcast":
+            # Sums of sums outgrow exact arithmetic, so check one more call on fresh data.
+            exchange.fill()
+            exchange.call()
+        verify()
+        seconds = statistics.fmean(rank.gather(timing.mean))
+        algorithm, bus = bandwidths(params.op, exchange.size, seconds, rank.world_size)
+        return {
+            "bytes": exchange.size,
+            "time_us": 1e6 * seconds,
+            "algbw_gb_per_sec": algorithm,
+            "busbw_gb_per_sec": bus,
+        }

@@ -1,0 +1,82 @@
+import re
+import tempfile
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from orchestrator.compute import tracked
+from orchestrator.core.errors import SetupError
+from orchestrator.core.plan import Better, Metric
+from orchestrator.core.spec import Spec
+from orchestrator.core.units import Text
+from orchestrator.workloads.base import FullRank, Params, Workload, higher, lower
+
+
+class Pattern(Spec):
+    pattern: Text = Field(description="A regular expression; its first group is the number.")
+    better: Better = "higher"
+
+    @field_validator("pattern")
+    @classmethod
+    def _has_a_group(cls, pattern: str) -> str:
+        try:
+            groups = re.compile(pattern).groups
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}. Correct it.") from None
+        if not groups:
+            raise ValueError("the pattern captures nothing. Put brackets round the number: speed=([0-9.]+).")
+        return pattern
+
+
+class CommandParams(Params):
+    argv: list[Text] = Field(["true"], min_length=1, description="Run on each rank, without a shell.")
+    metrics: dict[Text, Pattern] = Field(default_factory=dict, description="{name: {pattern, better}}.")
+
+
+class Command(Workload):
+    """Runs your program on every rank, with torchrun's variables."""
+
+    Params = CommandParams
+    params: CommandParams
+    imports = ()
+    uses_device = False
+    metrics = {
+        "run_time_sec": lower("From start to exit."),
+        "step_time_ms": lower("With orchestrator.track, as are the rest.", combine="mean"),
+        "tokens_per_sec": higher("Of the whole group.", shared=True),
+        "samples_per_sec": higher("Of the whole group.", shared=True),
+        "tflops": higher("Per device.", shared=True),
+        "mfu_pct": higher("tflops over the catalogue's peak for the precision.", shared=True),
+        "checkpoint_stall_sec": lower("Training time lost to one checkpoint."),
+        "training_time_pct": higher("The share of the run time spent in steps.", shared=True),
+    }
+
+    @classmethod
+    def metrics_for(cls, params: Any) -> dict[str, Metric]:
+        own = {name: Metric(better=given.better, required=True) for name, given in params.metrics.items()}
+        return own | {name: metric for name, metric in cls.metrics.items() if name not in own}
+
+    def run(self, rank: FullRank) -> dict[str, float]:
+        patterns = {name: re.compile(given.pattern, re.M) for name, given in self.params.metrics.items()}
+        printed: dict[str, str] = {}
+
+        def read(lines: str) -> None:
+            for name, pattern in patterns.items():
+                for match in pattern.finditer(lines):
+                    printed[name] = match[1]
+
+        with tempfile.NamedTemporaryFile("r", prefix="track-") as calls:
+            env = {"ORCHESTRATOR_TRACK_FILE": calls.name, "ORCHESTRATOR_SEED": str(self.params.seed)}
+            seconds = rank.spawn(self.params.argv, env, read)
+            script = tracked.read(calls)
+        metrics = script.metrics(seconds, rank.world_size, rank.info.peaks) | {"run_time_sec": seconds}
+        metrics = {name: value for name, value in metrics.items() if name not in patterns}
+        if script.steps:
+            rank.keep("step", script.step_seconds)
+            rank.details["tracked"] = script.settings | {"steps": script.steps, "epochs": script.epochs}
+        for name, number in printed.items():
+            try:
+                metrics[name] = float(number)
+            except (TypeError, ValueError):
+                raise SetupError(f"the pattern of '{name}' captured {number!r}, which is no number.") from None
+        return metrics

@@ -1,0 +1,44 @@
+from orchestrator.core.errors import NotApplicable
+from orchestrator.workloads.base import FullRank, Workload, higher, lower
+
+_GPU_METRICS = {
+    "temperature_c": lower("Of the GPU, now."),
+    "power_w": lower("Of the GPU, now."),
+    "ecc_corrected": lower("Corrected ECC errors since the driver was loaded."),
+    "pcie_width": higher("Lanes in use."),
+    "pcie_replays": lower("Since the driver was loaded."),
+    "nvlinks_up": higher("Active NVLinks."),
+}
+
+
+class Health(Workload):
+    """Reads NVML, the kernel log and InfiniBand, to be judged as at the start and end of every run."""
+
+    scopes = ("node",)
+    imports = ()
+    uses_device = False
+    metrics = _GPU_METRICS | {
+        "xid_errors": lower("Xid and SXid lines in the kernel log, old ones too.", shared=True),
+        "active_ports": higher("InfiniBand and RoCE ports that are active.", shared=True),
+    }
+
+    def run(self, rank: FullRank) -> dict[str, float]:
+        from orchestrator.hardware.host import read_health
+
+        health = read_health()
+        if len(health.not_checked) == 3:
+            raise NotApplicable("not checked: " + "; ".join(health.not_checked.values()))
+        if rank.local_rank == 0:
+            rank.health = health
+        metrics: dict[str, float] = {}
+        gpu = next((gpu for gpu in health.gpus if gpu.uuid and gpu.uuid == rank.info.uuid), None)
+        for name in _GPU_METRICS:
+            if rank.node_gpus is None:
+                rank.not_applicable(name, "the run is on CPUs")
+            elif (value := getattr(gpu, name, None)) is not None:
+                metrics[name] = value
+        if "kernel_log" not in health.not_checked:
+            metrics["xid_errors"] = sum(error.count for error in health.kernel_errors)
+        if "infiniband" not in health.not_checked:
+            metrics["active_ports"] = sum(port.active for port in health.ports)
+        return metrics

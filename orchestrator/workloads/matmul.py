@@ -1,0 +1,48 @@
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
+
+from orchestrator.core.plan import Metric
+from orchestrator.core.units import Count
+from orchestrator.workloads.base import FullRank, TimedParams, Workload, against_peak, higher, lower
+
+
+class MatmulParams(TimedParams):
+    size: Count = Field(1024, description="Side of the square matrices.")
+    dtype: Literal["fp32", "tf32", "bf16", "fp16", "fp8"] = "fp32"
+
+    @model_validator(mode="after")
+    def _fits_fp8_tiles(self) -> "MatmulParams":
+        if self.dtype == "fp8" and self.size % 16:
+            raise ValueError(f"fp8 cannot multiply matrices of size {self.size}. Use a multiple of 16.")
+        return self
+
+
+class Matmul(Workload):
+    """Dense matrix products on random data; the product is checked."""
+
+    Params = MatmulParams
+    params: MatmulParams
+    scopes = ("device", "node", "rail", "pair", "cluster")
+    metrics = {
+        "tflops": higher("2 × size³ / mean time, per device.", peak="fp32"),
+        "step_time_ms": lower("Mean time of a product.", combine="mean"),
+    }
+
+    @classmethod
+    def metrics_for(cls, params: Any) -> dict[str, Metric]:
+        return against_peak(cls.metrics, params.dtype)
+
+    def run(self, rank: FullRank) -> dict[str, float]:
+        from orchestrator.compute.gemm import Gemm
+
+        gemm = Gemm(self.params.size, self.params.dtype, self.params.seed, rank.hardware)
+        with rank.hardware.tf32(self.params.dtype == "tf32"):
+            gemm.multiply()
+            first = gemm.checksum()
+            gemm.product.zero_()
+            timing = rank.time(gemm.multiply, **self.params.length())
+        wrong = gemm.count_wrong()
+        rank.check(not wrong, f"{wrong} entries of the product are wrong")
+        rank.check(gemm.checksum() == first, "the first and last product of the same matrices differ")
+        return {"tflops": gemm.flops / timing.mean / 1e12, "step_time_ms": 1000 * timing.mean}

@@ -1,0 +1,84 @@
+"""Parameters that the workloads with a model share."""
+
+import dataclasses
+from typing import ClassVar, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from orchestrator.compute.architecture import MODELS, Architecture
+from orchestrator.core.errors import SetupError, suggest
+from orchestrator.core.units import Count, Text
+from orchestrator.workloads.base import Params, Rank
+
+_DIMENSIONS = ("layers", "width", "heads", "feed_forward", "vocab_size", "positions")
+TORCH_FOR_TRAINING = ("torch._dynamo", "torch.distributed.fsdp", "orchestrator.compute.trainer")
+
+
+class ModelParams(Params):
+    kinds: ClassVar[tuple[str, ...]] = ("gpt", "encoder", "hf")
+
+    model: Text = Field("gpt-tiny", description=f"{', '.join(MODELS)}, or hf:<name or folder>.")
+    layers: Count | None = Field(None, description="This and the next five override the model's dimensions.")
+    width: Count | None = None
+    heads: Count | None = None
+    feed_forward: Count | None = Field(None, description="4 × width, where width is set.")
+    vocab_size: Count | None = None
+    positions: Count | None = None
+    seq_len: Count = 128
+    batch_size: Count | None = Field(None, description="Sequences on each rank in one pass; 4 by default.")
+    compile_backend: Text = Field("inductor", description="torch.compile's; aot_eager needs no compiler.")
+
+    @field_validator("model")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        known = [key for key, size in MODELS.items() if size.kind in cls.kinds]
+        if name.lower() in known:
+            return name.lower()
+        if name.startswith("hf:") and name[3:] and "hf" in cls.kinds:
+            return name
+        raise ValueError(f"unknown model '{name}' for this workload. {suggest(name, known)}")
+
+    @model_validator(mode="after")
+    def _dimensions_fit(self) -> "ModelParams":
+        size = self.source
+        if isinstance(size, str):
+            if any(getattr(self, name) for name in _DIMENSIONS):
+                raise ValueError("an hf: model has its own dimensions. Set them in its config.json.")
+        elif size.width % size.heads:
+            raise ValueError(f"a width of {size.width} does not divide among {size.heads} heads. Change either.")
+        elif size.kind == "gpt" and self.seq_len > size.positions:
+            raise ValueError(f"{self.model} has {size.positions} positions. Lower seq_len, or raise positions.")
+        return self
+
+    @property
+    def source(self) -> Architecture | str:
+        if self.model.startswith("hf:"):
+            return self.model[3:]
+        given = {name: value for name in _DIMENSIONS if (value := getattr(self, name))}
+        if self.width:
+            given.setdefault("feed_forward", 4 * self.width)
+        return dataclasses.replace(MODELS[self.model], **given)
+
+    @property
+    def architecture(self) -> Architecture:
+        assert isinstance(self.source, Architecture)
+        return self.source
+
+    @property
+    def rows(self) -> int:
+        return self.batch_size or 4
+
+
+class ShardingParams(Params):
+    shard_size: Count | None = Field(None, description="Ranks that share one copy under hsdp; a node's by default.")
+
+    def shards_in(self, rank: Rank) -> int:
+        world = rank.world_size
+        halves = rank.local_world_size == world and world % 2 == 0
+        size = self.shard_size or (world // 2 if halves else rank.local_world_size)
+        if world % size:
+            raise SetupError(f"{world} ranks do not divide into shards of {size}. Change shard_size.")
+        return size
+
+
+Precision = Literal["fp32", "bf16", "fp16"]

@@ -1,0 +1,152 @@
+from __future__ import annotations
+
+import copy
+import statistics
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import Field
+
+from orchestrator.core.plan import Metric
+from orchestrator.workloads.base import FullRank, Workload, higher, lower
+from orchestrator.workloads.model_params import TORCH_FOR_TRAINING, ModelParams, ShardingParams
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from orchestrator.compute.models import LanguageModel
+
+_ERRORS = ("gradient_error", "loss_error")
+_METRICS_OF = {
+    "ddp": (*_ERRORS, "shard_fraction"),
+    "fsdp": (*_ERRORS, "shard_fraction"),
+    "hsdp": (*_ERRORS, "shard_fraction"),
+    "compile": (*_ERRORS, "graph_breaks"),
+    "checkpointing": (*_ERRORS, "saved_bytes", "added_flops_pct"),
+    "flops": ("flops_error",),
+}
+
+
+class ParityParams(ShardingParams, ModelParams):
+    kinds = ("gpt", "encoder")
+
+    route: Literal["ddp", "fsdp", "hsdp", "compile", "checkpointing", "flops"] = Field(
+        "ddp", description="What to compare with one plain fp32 process."
+    )
+    tolerance: float = Field(1e-3, gt=0, description="The largest relative error that is not a wrong result.")
+
+
+class Parity(Workload):
+    """The same maths by two routes must give the same loss and gradients."""
+
+    Params = ParityParams
+    params: ParityParams
+    imports = TORCH_FOR_TRAINING
+    metrics = {
+        "gradient_error": lower("The largest difference over the largest gradient."),
+        "loss_error": lower("Relative."),
+        "shard_fraction": lower("The share of the weights on a rank; with ddp, fsdp and hsdp."),
+        "graph_breaks": lower("With compile."),
+        "saved_bytes": higher("Fewer bytes kept for the backward pass; with checkpointing."),
+        "added_flops_pct": lower("With checkpointing."),
+        "flops_error": lower("Counted FLOPs against the formula, relative; with flops."),
+    }
+
+    @classmethod
+    def metrics_for(cls, params: Any) -> dict[str, Metric]:
+        return {name: cls.metrics[name] for name in _METRICS_OF[params.route]}
+
+    def run(self, rank: FullRank) -> dict[str, float]:
+        import torch
+
+        from orchestrator.compute import models
+        from orchestrator.compute.tokens import Tokens
+
+        params = self.params
+        torch.manual_seed(params.seed)
+        plain = models.build(params.source, params.seq_len, rank.device)
+        tokens = Tokens(plain.vocab_size, params.seq_len, params.rows, params.seed)
+        batches = tokens.draw(0, rank.world_size, params.rows).to(rank.device)
+        rank.phase(params.route)
+        with rank.hardware.tf32(False):
+            if params.route == "flops":
+                formula = plain.flops_per_token * params.rows * params.seq_len
+                metrics = {"flops_error": abs(_cost(plain, batches[0])[0] / formula - 1)}
+            elif params.route == "compile":
+                metrics = self._compiled(plain, batches[rank.rank])
+            elif params.route == "checkpointing":
+                metrics = _checkpointed(plain, batches[rank.rank])
+            else:
+                metrics = self._distributed(plain, batches, rank)
+        for name, value in metrics.items():
+            if name.endswith("_error"):
+                rank.check(
+                    value <= params.tolerance,
+                    f"{params.route}: {name} is {value:.3g}, over {params.tolerance:g}",
+                )
+        return metrics
+
+    def _distributed(self, plain: LanguageModel, batches: Tensor, rank: FullRank) -> dict[str, float]:
+        from orchestrator.compute.parallel import Parallel
+
+        shards = self.params.shards_in(rank) if self.params.route == "hsdp" else 1
+        parallel = Parallel(copy.deepcopy(plain), self.params.route, rank.device, shards)
+        loss = statistics.fmean(rank.gather(_backward(parallel.module, batches[rank.rank])))
+        # The whole batch, a rank's share at a time, so that it fits whatever the group's size.
+        expected = sum(_backward(plain, rows, len(batches)) for rows in batches)
+        return _errors(parallel.model, loss, plain, expected) | {"shard_fraction": parallel.shard_fraction}
+
+    def _compiled(self, plain: LanguageModel, rows: Tensor) -> dict[str, float]:
+        from orchestrator.compute.compiling import compiler
+
+        other = copy.deepcopy(plain)
+        with compiler(self.params.compile_backend) as compiled:
+            loss = _backward(compiled(other), rows)
+            return _errors(other, loss, plain, _backward(plain, rows)) | {"graph_breaks": compiled.graph_breaks}
+
+
+def _checkpointed(plain: LanguageModel, rows: Tensor) -> dict[str, float]:
+    from orchestrator.compute.parallel import checkpoint_blocks
+
+    other = copy.deepcopy(plain)
+    checkpoint_blocks(other)
+    errors = _errors(other, _backward(other, rows), plain, _backward(plain, rows))
+    (flops, kept), (plain_flops, plain_kept) = _cost(other, rows), _cost(plain, rows)
+    return errors | {"saved_bytes": plain_kept - kept, "added_flops_pct": 100 * (flops / plain_flops - 1)}
+
+
+def _backward(model: Any, rows: Tensor, parts: int = 1) -> float:
+    loss = model(rows) / parts
+    loss.backward()
+    return float(loss.detach())
+
+
+def _errors(model: LanguageModel, loss: float, plain: LanguageModel, expected: float) -> dict[str, float]:
+    import torch
+
+    from orchestrator.compute.parallel import whole
+
+    gradients: list[Any] = [(a.grad, b.grad) for a, b in zip(model.parameters(), plain.parameters(), strict=True)]
+    difference = torch.stack([(whole(got) - wanted).abs().max() for got, wanted in gradients]).max()
+    largest = torch.stack([wanted.abs().max() for _, wanted in gradients]).max()
+    return {"gradient_error": float(difference / largest), "loss_error": abs(loss / expected - 1)}
+
+
+def _cost(model: LanguageModel, rows: Tensor) -> tuple[int, int]:
+    """FLOPs of both passes, and bytes of activations kept between them."""
+    from torch.autograd.graph import saved_tensors_hooks
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    kept = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    with saved_tensors_hooks(note, lambda tensor: tensor):
+        model(rows)
+    # The counter cannot see inside every fused attention kernel.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        _backward(model, rows)
+    weights = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
+    return counter.get_total_flops(), sum(size for address, size in kept.items() if address not in weights)

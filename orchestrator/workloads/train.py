@@ -1,0 +1,154 @@
+from __future__ import annotations
+
+import statistics
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from orchestrator.core.plan import Metric
+from orchestrator.core.units import GB, Count, Text
+from orchestrator.workloads.base import FullRank, Timing, Workload, against_peak, higher, lower
+from orchestrator.workloads.model_params import TORCH_FOR_TRAINING
+from orchestrator.workloads.training import TrainingParams, check_training, training
+
+if TYPE_CHECKING:
+    from orchestrator.compute.trainer import Trainer
+
+_MOST_SOLO_STEPS = 10
+
+
+class TrainParams(TrainingParams):
+    epochs: Count | None = Field(None, description="Repeat the steps, or split the duration; checkpoint after each.")
+    checkpoint_dir: Text | None = Field(None, description="A folder on the node; its temporary one by default.")
+
+
+class Train(Workload):
+    """Trains a language model on synthetic tokens with AdamW."""
+
+    Params = TrainParams
+    params: TrainParams
+    imports = TORCH_FOR_TRAINING
+    metrics = {
+        "tokens_per_sec": higher("Of the whole group.", combine="sum"),
+        "samples_per_sec": higher("Of the whole group.", combine="sum"),
+        "tflops": higher("Model FLOPs, per device.", shared=True, peak="fp32"),
+        "mfu_pct": higher("tflops over the catalogue's peak for the dtype.", shared=True),
+        "step_time_ms": lower("Mean.", combine="mean"),
+        "step_time_p50_ms": lower("Median.", shared=True),
+        "step_time_p90_ms": lower("90th percentile.", shared=True),
+        "step_time_p99_ms": lower("99th percentile.", shared=True),
+        "step_jitter_pct": lower("max |t − mean| / mean.", shared=True),
+        "step_spread_pct": lower("Interquartile range / median, which one hiccup cannot move.", shared=True),
+        "compute_time_ms": lower("A step's work on one rank, without the others."),
+        "wait_time_ms": lower("The rest of the step: communication and slower ranks.", shared=True),
+        "data_wait_ms": lower("Time in a step spent waiting for tokens."),
+        "peak_memory_gib": lower("Allocated; on a CPU, the process's resident peak."),
+        "peak_reserved_gib": lower("Held by the GPU's allocator."),
+        "first_loss": lower("Of the first warm-up step.", combine="mean"),
+        "final_loss": lower("Of the last timed step.", combine="mean"),
+        "devices_used_pct": higher("The share of the node's GPUs that took part.", shared=True),
+        "skipped_steps": lower("Overflows that the loss scaler skipped; with fp16.", shared=True),
+        "checkpoint_time_sec": lower("To write and flush one; with epochs."),
+        "checkpoint_gb_per_sec": higher("Of all writers together; with epochs.", combine="sum"),
+    }
+
+    @classmethod
+    def metrics_for(cls, params: Any) -> dict[str, Metric]:
+        absent = [] if params.epochs else ["checkpoint_time_sec", "checkpoint_gb_per_sec"]
+        absent += [] if params.dtype == "fp16" else ["skipped_steps"]
+        return {k: v for k, v in against_peak(cls.metrics, params.dtype).items() if k not in absent}
+
+    def run(self, rank: FullRank) -> dict[str, float]:
+        params = self.params
+        with training(params, rank) as trainer:
+            host_time = trainer.phase = rank.phases(synchronize=False)
+
+            def step() -> None:
+                if trainer.steps == params.warmup_steps:
+                    trainer.tokens = trainer.samples = 0
+                    host_time.seconds.clear()
+                trainer.step()
+
+            epochs = params.epochs or 1
+            seconds: list[float] = []
+            saves = []
+            for epoch in range(epochs):
+                seconds += rank.time(step, **params.length(epochs, warm_up=not epoch)).seconds
+                if params.epochs:
+                    saves.append(self._checkpoint(trainer, rank))
+            timing = Timing(seconds)
+            metrics = self._rates(trainer, timing, rank) | _step_statistics(timing) | _memory(rank)
+            metrics["data_wait_ms"] = 1000 * host_time.seconds["data"] / len(seconds)
+            check_training(trainer, rank)
+            assert trainer.first_loss is not None
+            metrics |= {"first_loss": float(trainer.first_loss), "final_loss": float(trainer.last_loss)}
+            if params.dtype == "fp16":
+                metrics["skipped_steps"] = trainer.skipped_steps
+            if saves and saves[0][0]:
+                taken = statistics.fmean(spent for _, spent in saves)
+                metrics |= {"checkpoint_time_sec": taken, "checkpoint_gb_per_sec": saves[0][0] / taken / GB}
+            return metrics | self._own_time(trainer, timing, rank)
+
+    def _rates(self, trainer: Trainer, timing: Timing, rank: FullRank) -> dict[str, float]:
+        tokens = trainer.tokens / timing.total
+        metrics = {
+            "tokens_per_sec": tokens,
+            "samples_per_sec": trainer.samples / timing.total,
+            "tflops": tokens * trainer.parallel.model.flops_per_token / 1e12,
+            "devices_used_pct": 100 * rank.local_world_size / (rank.node_gpus or rank.node_ranks),
+        }
+        if peak := rank.info.peaks.get(self.params.dtype):
+            metrics["mfu_pct"] = 100 * metrics["tflops"] / peak
+        return metrics
+
+    def _checkpoint(self, trainer: Trainer, rank: FullRank) -> tuple[int, float]:
+        """Bytes that this rank wrote, and seconds. Each rank writes its shard; of replicas, one on each node."""
+        from orchestrator.compute import checkpoint
+
+        state = trainer.state() if trainer.parallel.is_sharded or rank.local_rank == 0 else {}
+        with tempfile.TemporaryDirectory(prefix="checkpoint-", dir=self.params.checkpoint_dir) as folder:
+            path = Path(folder, f"rank{rank.rank}.pt")
+            timing = rank.time(lambda: checkpoint.write(state, path) if state else None, name="checkpoint")
+            if not state:
+                return 0, 0
+            rank.check(checkpoint.matches(state, path), "the checkpoint read back differs from what was written")
+            return path.stat().st_size, timing.total
+
+    def _own_time(self, trainer: Trainer, timing: Timing, rank: FullRank) -> dict[str, float]:
+        """Extra steps without communication. They come last, since they make the replicas differ."""
+        if self.params.strategy == "single" or rank.world_size == 1:
+            return {"compute_time_ms": 1000 * timing.mean, "wait_time_ms": 0}
+        if trainer.parallel.is_sharded:
+            gathered = 3 * sum(parameter.numel() * parameter.element_size() for parameter in trainer.parameters)
+            activations = rank.hardware.peak_memory_gib()[0] * 2**30
+            if min(rank.gather(rank.hardware.free_memory() - gathered - activations)) < 0:
+                rank.details["compute_time"] = "not measured: the unsharded model does not fit one device"
+                return {}
+        steps = min(_MOST_SOLO_STEPS, max(1, len(timing.seconds) // 4))
+        rows = next(trainer.batches)
+        update = rank.time(trainer.optimizer.step, steps=steps, name="own update")
+        with trainer.parallel.isolated():
+            warm = int(trainer.parallel.is_sharded)
+            passes = rank.time(lambda: trainer.backward(rows), warmup_steps=warm, steps=steps, name="own pass")
+        own = self.params.grad_accum_steps * passes.mean + update.mean
+        return {"compute_time_ms": 1000 * own, "wait_time_ms": 1000 * max(0, timing.mean - own)}
+
+
+def _step_statistics(timing: Timing) -> dict[str, float]:
+    mean = timing.mean
+    return {
+        "step_time_ms": 1000 * mean,
+        **{f"step_time_p{percent}_ms": 1000 * timing.percentile(percent) for percent in (50, 90, 99)},
+        "step_jitter_pct": 100 * max(abs(seconds - mean) for seconds in timing.seconds) / mean,
+        "step_spread_pct": 100 * (timing.percentile(75) - timing.percentile(25)) / timing.percentile(50),
+    }
+
+
+def _memory(rank: FullRank) -> dict[str, float]:
+    allocated, reserved = rank.hardware.peak_memory_gib()
+    if reserved is None:
+        rank.not_applicable("peak_reserved_gib", "the CPU's allocator reserves nothing")
+        return {"peak_memory_gib": allocated}
+    return {"peak_memory_gib": allocated, "peak_reserved_gib": reserved}

@@ -1,0 +1,110 @@
+"""Sets up training as `train` and `profile` describe it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field, model_validator
+
+from orchestrator.core.errors import SetupError
+from orchestrator.core.units import Count
+from orchestrator.workloads.base import FullRank, TimedParams
+from orchestrator.workloads.model_params import ModelParams, Precision, ShardingParams
+
+if TYPE_CHECKING:
+    from orchestrator.compute.trainer import Trainer
+
+
+class TrainingParams(ShardingParams, ModelParams, TimedParams):
+    strategy: Literal["single", "ddp", "fsdp", "hsdp"] = "ddp"
+    global_batch_size: Count | None = Field(None, description="Sequences in a step over all ranks and passes.")
+    grad_accum_steps: Count = Field(1, description="Passes in each optimizer step.")
+    dtype: Precision = Field("fp32", description="By autocast over fp32 weights; fp16 scales the loss.")
+    cast_weights: bool = Field(False, description="Keep weights and optimizer state in dtype, without autocast.")
+    learning_rate: float = Field(3e-4, gt=0)
+    fused_optimizer: bool = True
+    grad_clip: float | None = Field(None, gt=0, description="Clip to this norm; a non-finite norm fails.")
+    activation_checkpointing: bool = False
+    compile: bool = False
+    attention: Literal["fused", "reference"] = "fused"
+    data: Literal["resident", "loader"] = Field("resident", description="On the device, or through a DataLoader.")
+    loader_workers: int = Field(2, ge=0, le=256)
+
+    @model_validator(mode="after")
+    def _one_batch_size(self) -> TrainingParams:
+        if self.batch_size and self.global_batch_size:
+            raise ValueError("batch_size and global_batch_size are both set. Keep one.")
+        if self.compile and not self.warmup_steps:
+            raise ValueError("compilation would be timed as a step. Set warmup_steps to 1 or more.")
+        return self
+
+    def rows_on(self, world_size: int) -> int:
+        if not self.global_batch_size:
+            return self.rows
+        rows, rest = divmod(self.global_batch_size, world_size * self.grad_accum_steps)
+        if rest:
+            message = f"a global batch of {self.global_batch_size} does not divide among {world_size} ranks"
+            raise SetupError(f"{message}. Use batch_size, which is per rank.")
+        return rows
+
+
+@contextlib.contextmanager
+def training(params: TrainingParams, rank: FullRank) -> Iterator[Trainer]:
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    from orchestrator.compute import models, parallel
+    from orchestrator.compute.compiling import compiler
+    from orchestrator.compute.device import DTYPES
+    from orchestrator.compute.tokens import Tokens
+    from orchestrator.compute.trainer import Recipe, Trainer
+
+    rank.hardware.require(params.dtype)
+    rows = params.rows_on(rank.world_size)
+    with contextlib.ExitStack() as stack:
+        torch.manual_seed(params.seed)  # The same weights on every rank.
+        model = models.build(params.source, params.seq_len, rank.device)
+        if params.cast_weights:
+            model.to(DTYPES[params.dtype])
+        if params.activation_checkpointing:
+            parallel.checkpoint_blocks(model)
+        if params.compile:
+            stack.enter_context(compiler(params.compile_backend))
+            # FSDP's hooks run between the blocks, outside any graph.
+            for part in model.blocks if params.strategy in ("fsdp", "hsdp") else [model]:
+                part.compile(backend=params.compile_backend)
+        if params.attention == "reference":
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        shards = params.shards_in(rank) if params.strategy == "hsdp" else 1
+        tokens = Tokens(model.vocab_size, params.seq_len, rows, params.seed, rank.rank, rank.world_size)
+        if params.data == "loader":
+            batches = tokens.loaded(rank.device, params.loader_workers, pin=rank.hardware.is_gpu)
+        else:
+            batches = tokens.resident(rank.device)
+        stack.callback(batches.close)
+        recipe = Recipe(
+            dtype=params.dtype,
+            autocast=params.dtype != "fp32" and not params.cast_weights,
+            learning_rate=params.learning_rate,
+            fused=params.fused_optimizer,
+            passes=params.grad_accum_steps,
+            clip=params.grad_clip,
+        )
+        yield Trainer(parallel.Parallel(model, params.strategy, rank.device, shards), batches, recipe, rank.device)
+
+
+def check_training(trainer: Trainer, rank: FullRank) -> None:
+    rank.phase("checks")
+    drift = trainer.parallel.replica_drift()
+    rank.check(math.isfinite(trainer.loss_sum), "the loss was not finite")
+    rank.check(math.isfinite(trainer.norm_sum), "the gradient norm was not finite")
+    rank.check(trainer.scaler.get_scale() >= 1, "gradients overflow even without loss scaling")
+    rank.check(trainer.weights_are_finite(), "the weights are not finite")
+    # One unsynchronised step moves replicas about a learning rate apart.
+    rank.check(
+        drift <= trainer.recipe.learning_rate / 100,
+        "replicas' weights differ: gradients were not synchronised",
+    )
