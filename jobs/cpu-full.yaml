@@ -1,0 +1,64 @@
+# Every workload, on two cores, in a few minutes; it needs no network, extra or compiler.
+# The limits follow from the maths and not from speed, so a busy machine passes.
+name: cpu-full
+device: cpu
+x-model: &model {model: gpt-tiny, batch_size: 2, seq_len: 64}
+x-steps: &steps {<<: *model, warmup_steps: 2, steps: 6}
+x-sizes: &sizes {sizes: [1KiB, 64KiB, 4MiB], warmup_steps: 1, steps: 5}
+x-sane: &sane
+  final_loss: {max: 7, source: "guessing among 512 tokens gives ln 512 = 6.24"}
+jobs:
+  - {name: health, workload: health}
+  - {name: matmul-fp32, workload: matmul, params: {size: 512}}
+  - {name: matmul-bf16, workload: matmul, params: {size: 128, dtype: bf16, steps: 5}}
+  - {name: matmul-fp8, workload: matmul, params: {size: 128, dtype: fp8}}
+  - {name: memory, workload: memory, params: {size: 32MiB, share: 0.5%, steps: 5}}
+  - {name: all-reduce, workload: collective, params: {<<: *sizes, op: all_reduce}}
+  - {name: all-gather, workload: collective, params: {<<: *sizes, op: all_gather}}
+  - {name: reduce-scatter, workload: collective, params: {<<: *sizes, op: reduce_scatter}}
+  - {name: all-to-all, workload: collective, params: {<<: *sizes, op: all_to_all}}
+  - {name: broadcast, workload: collective, params: {<<: *sizes, op: broadcast}}
+  - {name: reduce, workload: collective, params: {<<: *sizes, op: reduce}}
+  - {name: send-recv, workload: collective, params: {<<: *sizes, op: send_recv}}
+  - {name: pairs, workload: collective, scope: pair, params: *sizes}
+  - {name: rails, workload: collective, scope: rail, params: *sizes}
+  - {name: single, workload: train, scope: device, params: {<<: *steps, strategy: single}, accept: *sane}
+  - name: ddp
+    workload: train
+    params: {<<: *steps, strategy: ddp, grad_accum_steps: 2, grad_clip: 1, data: loader, loader_workers: 1}
+    accept: *sane
+  - name: fsdp
+    workload: train
+    params: {<<: *steps, strategy: fsdp, dtype: bf16, activation_checkpointing: true, epochs: 2}
+    accept: *sane
+  - {name: hsdp, workload: train, scope: cluster, params: {<<: *steps, strategy: hsdp}, accept: *sane}
+  - {name: fp16, workload: train, params: {<<: *steps, dtype: fp16, seq_len: 16}, accept: *sane}
+  - {name: compiled, workload: train, params: {<<: *steps, compile: true, compile_backend: aot_eager}, accept: *sane}
+  - {name: parity-ddp, workload: parity, params: {<<: *model, route: ddp}}
+  - {name: parity-fsdp, workload: parity, params: {<<: *model, route: fsdp}}
+  - name: parity-compile
+    workload: parity
+    params: {<<: *model, route: compile, compile_backend: aot_eager}
+    accept:
+      graph_breaks: {max: 0, source: "the model has no data-dependent control flow"}
+  - name: parity-checkpointing
+    workload: parity
+    params: {<<: *model, route: checkpointing}
+    accept:
+      added_flops_pct: {max: 33.4, source: "one more forward pass is a third of the work"}
+  - {name: parity-flops, workload: parity, params: {<<: *model, route: flops}}
+  - {name: profile, workload: profile, params: *steps}
+  - name: decode
+    workload: decode
+    params: {<<: *model, prompt_len: 48, warmup_steps: 1, steps: 3, compile: true, compile_backend: aot_eager}
+    accept:
+      recompilations: {max: 0, source: "the cache keeps every shape fixed"}
+  - {name: burn, workload: burn, params: {size: 256, duration: 3s}}
+  - name: command
+    workload: command
+    params:
+      argv: [python, -c, "import os; print('ranks=' + os.environ['WORLD_SIZE'])"]
+      metrics:
+        ranks: {pattern: 'ranks=(\d+)', better: higher}
+    accept:
+      ranks: {min: 1, source: "every group has a rank"}

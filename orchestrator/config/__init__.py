@@ -1,0 +1,1 @@
+"""Suites and cluster files, read with file and line in every error."""

@@ -1,0 +1,140 @@
+"""YAML as plain data, with the line of every key."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from orchestrator.core.errors import InputError, Problem, bad_input
+from orchestrator.core.files import read_text
+from orchestrator.core.units import WrittenFloat
+
+MAX_BYTES = 2**20
+MAX_DEPTH = 50
+MAX_VALUES = 200_000
+
+Place = tuple[str | int, ...]
+
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,30}")
+_FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
+_STANDARD = "tag:yaml.org,2002:"
+_TAGS = {_STANDARD + name for name in ("str", "int", "float", "bool", "null", "seq", "map")}
+_TOO_DEEP = f"nested more than {MAX_DEPTH} deep", "Flatten it."
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class Source:
+    """One file, and the problems found in it so far."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.problems: list[Problem] = []
+        self._lines: dict[Place, int] = {}
+        self._values = 0
+        self._as_text: set[int] = set()
+        root = self._compose(read_text(path, MAX_BYTES))
+        self.data: dict[str, Any] = self._build(root, ())
+
+    def complain(self, place: Sequence[str | int], message: str, remedy: str) -> None:
+        known = tuple(place)
+        while known and known not in self._lines:
+            known = known[:-1]
+        self._complain_at(self._lines.get(known, 1), message, remedy)
+
+    def _complain_at(self, line: int, message: str, remedy: str) -> None:
+        problem = Problem(message, remedy, str(self.path), line)
+        if problem not in self.problems[-100:]:
+            self.problems.append(problem)
+
+    def _compose(self, text: str) -> yaml.Node:
+        try:
+            self._screen(text)
+            root = yaml.compose(text, Loader=_LOADER)
+        except yaml.YAMLError as error:
+            raise InputError(*self._syntax_problems(text, error)) from None
+        if root is None or root.value == "":
+            raise bad_input("the file is empty", "See docs/suites.md for what it should hold.", self.path, 1)
+        if not isinstance(root, yaml.MappingNode):
+            raise bad_input("expected keys and values", "Start with a line like `name: x`.", self.path, 1)
+        return root
+
+    def _screen(self, text: str) -> None:
+        """Refuses deep nesting before the composer recurses into it."""
+        depth = 0
+        for event in yaml.parse(text, Loader=_LOADER):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            mark: Any = event.start_mark
+            line, tag = mark.line + 1, getattr(event, "tag", None)
+            if depth > MAX_DEPTH:
+                raise bad_input(*_TOO_DEEP, self.path, line)
+            if tag == _STANDARD + "str":
+                self._as_text.add(mark.index)
+            elif tag and tag not in _TAGS:
+                self._complain_at(line, f"the tag '{tag}' is not supported", "Remove it.")
+
+    def _syntax_problems(self, text: str, error: yaml.YAMLError) -> list[Problem]:
+        file = str(self.path)
+        tabs = [n for n, line in enumerate(text.split("\n"), 1) if re.match(r" *\t\s*[^\s#]", line)]
+        if tabs:
+            return [Problem("a tab indents this line", "Indent with spaces.", file, n) for n in tabs]
+        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+            if "nesting depth" in str(error.problem):  # The scanner looks ahead, and can hit its own limit first.
+                return [Problem(*_TOO_DEEP, file, error.problem_mark.line + 1)]
+            what = ", ".join(part for part in (error.context, error.problem) if part)
+            remedy = "Check the indentation here and above, and quote text that holds any of : # [ ] { } *."
+            return [Problem(f"not valid YAML: {what}", remedy, file, error.problem_mark.line + 1)]
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        return [Problem("the file holds a control character", "Save it as plain text.", file, line)]
+
+    def _visit(self, node: yaml.Node, depth: int) -> None:
+        self._values += 1
+        line = node.start_mark.line + 1
+        if depth > MAX_DEPTH:
+            message = f"aliases nest more than {MAX_DEPTH} deep, or refer to themselves"
+            raise bad_input(message, "Write the values out.", self.path, line)
+        if self._values > MAX_VALUES:
+            message = f"the file expands to more than {MAX_VALUES:,} values"
+            raise bad_input(message, "Use fewer aliases of aliases.", self.path, line)
+
+    def _build(self, node: yaml.Node, place: Place) -> Any:
+        self._visit(node, len(place))
+        self._lines.setdefault(place, node.start_mark.line + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._build(item, (*place, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            entries = self._entries(node, len(place))
+            self._lines.update({(*place, name): line for name, (line, _) in entries.items()})
+            return {name: self._build(value, (*place, name)) for name, (_, value) in entries.items()}
+        text: str = node.value
+        if getattr(node, "style", None) or node.start_mark.index in self._as_text:
+            return text
+        # Everything else stays text for the field's type to read: `no` and `010` are fine names.
+        if node.tag == _STANDARD + "null":
+            return None
+        if _INTEGER.fullmatch(text):
+            return int(text)
+        return WrittenFloat(text) if _FLOAT.fullmatch(text) else text
+
+    def _entries(self, node: yaml.MappingNode, depth: int) -> dict[str, tuple[int, yaml.Node]]:
+        own: dict[str, tuple[int, yaml.Node]] = {}
+        merged: dict[str, tuple[int, yaml.Node]] = {}
+        for key, value in node.value:
+            self._visit(key, depth)
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
+                self._complain_at(line, "a key must be a plain word", "Quote it, or remove the brackets.")
+            elif key.tag == _STANDARD + "merge":
+                for parent in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    self._visit(parent, depth)
+                    if isinstance(parent, yaml.MappingNode):
+                        merged = self._entries(parent, depth + 1) | merged
+                    else:
+                        self._complain_at(line, "`<<` can only merge a mapping", "Point it at one.")
+            elif key.value in own:
+                message = f"duplicate key '{key.value}', first on line {own[key.value][0]}"
+                self._complain_at(line, message, "Keep one of them.")
+            else:
+                own[key.value] = line, value
+        return merged | own
