@@ -1,0 +1,1 @@
+"""Measurements made by other tools, turned into a run's record."""

@@ -1,0 +1,129 @@
+"""CSV, as spreadsheets save it."""
+
+import csv
+import io
+import itertools
+import math
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from orchestrator.core.errors import InputError, Problem, bad_input
+from orchestrator.importers.measurement import Measurement
+
+COLUMNS = ("nodes", "device", "job", "metric", "value", "better")
+_DELIMITERS = ",;\t|"
+_TITLE_ROWS = 50
+_MOST_PROBLEMS = 30
+_COMMA_DECIMAL = re.compile(r"[-+]?(\d*|\d{1,3}(\.\d{3})+),\d+(e[-+]?\d+)?|[-+]?\d{1,3}(\.\d{3}){2,}", re.I)
+_POINT_DECIMAL = re.compile(r"[-+]?(\d*|\d{1,3}(,\d{3})+)\.\d+(e[-+]?\d+)?|[-+]?\d{1,3}(,\d{3}){2,}", re.I)
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def _rows(text: str, delimiter: str, file: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            yield reader.line_num, [unicodedata.normalize("NFKC", cell).strip(" \t\u200b\ufeff\0") for cell in row]
+    except csv.Error as error:
+        raise bad_input(f"not valid CSV: {error}", "Look for an unclosed quote.", file, reader.line_num) from None
+
+
+def find_header(text: str, file: str) -> tuple[str, int, list[str]] | None:
+    """The delimiter, line and cells of the row that is most like the header."""
+    start = "\n".join(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS])[:100_000]
+    candidates = [(d, line, [cell.lower() for cell in row]) for d in _DELIMITERS for line, row in _rows(start, d, file)]
+    best = max(candidates, key=lambda candidate: len(set(COLUMNS) & set(candidate[2])), default=None)
+    return best if best and len(set(COLUMNS) & set(best[2])) >= 3 else None
+
+
+def read(text: str, file: str, found: tuple[str, int, list[str]]) -> list[Measurement]:
+    delimiter, header_line, header = found
+    for column in COLUMNS:
+        if header.count(column) != 1:
+            message = f"the header has {'no' if column not in header else 'more than one'} column '{column}'"
+            raise bad_input(message, f"The columns are {','.join(COLUMNS)}.", file, header_line)
+    below = itertools.dropwhile(lambda row: row[0] <= header_line, _rows(text, delimiter, file))
+    rows = [(line, row) for line, row in below if any(row) and [cell.lower() for cell in row] != header]
+    place = {column: header.index(column) for column in COLUMNS}
+    decimal = _decimal_mark([row[place["value"]] for _, row in rows if len(row) > place["value"]], delimiter)
+    _respell([row for _, row in rows if len(row) > max(place.values())], place["job"], place["nodes"])
+    measurements, problems = [], []
+    for line, row in rows:
+        try:
+            if len(row) <= max(place.values()) or any(row[len(header) :]):
+                remedy = "Give each column a cell, and quote a value that holds the delimiter."
+                raise bad_input(f"the row has {len(row)} cells, and the header {len(header)}", remedy)
+            measurements.append(_measurement({name: row[index] for name, index in place.items()}, decimal, file, line))
+        except InputError as error:
+            problems += [Problem(problem.message, problem.remedy, file, line) for problem in error.problems]
+    if not rows:
+        raise bad_input("there is no row below the header", "Export the measurements too.", file, header_line)
+    if problems:
+        raise InputError(*problems[:_MOST_PROBLEMS])
+    return measurements
+
+
+def _respell(rows: list[list[str]], *columns: int) -> None:
+    """Names that differ only in letter case are one name, spelled as it first was."""
+    for column in columns:
+        first: dict[str, str] = {}
+        for row in rows:
+            row[column] = " ".join(first.setdefault(word.casefold(), word) for word in row[column].split())
+
+
+def _measurement(cells: dict[str, str], decimal: str | None, file: str, line: int) -> Measurement:
+    if empty := [column for column in ("nodes", "job", "metric") if not cells[column]]:
+        raise bad_input(f"'{empty[0]}' is empty", "Fill it in on every row.")
+    nodes = cells["nodes"].split()
+    if len(set(nodes)) < len(nodes) or any("," in node for node in nodes):
+        raise bad_input(f"nodes cannot be '{cells['nodes']}'", "Name each node once, with spaces between them.")
+    if cells["better"].lower() not in ("higher", "lower"):
+        raise bad_input(f"better cannot be '{cells['better']}'", "Write higher or lower.")
+    device = re.fullmatch(r"(\d{1,4})(?:[.,]0+)?", cells["device"])
+    if cells["device"] and not device:
+        raise bad_input(f"device cannot be '{cells['device']}'", "Write a GPU's index, or nothing.")
+    if device and len(nodes) > 2:
+        raise bad_input(f"a device is given for {len(nodes)} nodes", "Leave it empty for more than two.")
+    return Measurement(
+        job=cells["job"],
+        nodes=tuple(nodes),
+        device=int(device[1]) if device else None,
+        metric=cells["metric"].lower(),
+        better="higher" if cells["better"].lower() == "higher" else "lower",
+        value=_number(cells["value"], decimal) if cells["value"] else None,
+        file=file,
+        line=line,
+    )
+
+
+def _bare(cell: str) -> str:
+    return re.sub(r"(?<=\d)[ \xa0\u202f'\u2019](?=\d{3}(\D|$))", "", cell).replace("\u2212", "-")
+
+
+def _decimal_mark(values: list[str], delimiter: str) -> str | None:
+    """By the values that can be read one way only. None where the file does not settle it."""
+    telling = [value for value in map(_bare, values) if not _EITHER.fullmatch(value)]
+    marks = {mark for mark, form in ((",", _COMMA_DECIMAL), (".", _POINT_DECIMAL)) if any(map(form.fullmatch, telling))}
+    if not marks and delimiter == "," and not any("," in value for value in values):
+        return "."
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _number(cell: str, decimal: str | None) -> float:
+    bare = _bare(cell)
+    if _EITHER.fullmatch(bare) and decimal is None:
+        raise bad_input(
+            f"the value '{cell}' can be read in two ways",
+            "Save the values without thousands separators, with 1, 2 or 4 decimals.",
+        )
+    if decimal == "," if _EITHER.fullmatch(bare) else _COMMA_DECIMAL.fullmatch(bare):
+        bare = bare.replace(".", "").replace(",", ".")
+    elif _EITHER.fullmatch(bare) or _POINT_DECIMAL.fullmatch(bare):
+        bare = bare.replace(",", "")
+    try:
+        if math.isfinite(value := float(bare)):
+            return value
+    except ValueError:
+        pass
+    raise bad_input(f"the value '{cell}' is not a number", "Write the number alone, or nothing for a test that failed.")

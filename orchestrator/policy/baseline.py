@@ -1,0 +1,48 @@
+"""An earlier run, as the peers of this one."""
+
+from collections import defaultdict
+
+from orchestrator.core.errors import InputError, Problem
+from orchestrator.core.plan import Plan
+from orchestrator.policy.evidence import Evidence
+from orchestrator.policy.rules import comparable, first_of_each
+from orchestrator.policy.verdicts import judge
+
+_NOT_ITS_DOING = ("few_peers", "unknown_peak", "unmeasured")
+
+
+def with_baseline(plan: Plan, earlier: Evidence, name: str) -> Plan:
+    """Takes the readings of the nodes against which each job found nothing."""
+    verdicts = judge(earlier).nodes
+    then = {job.name: job for job in earlier.plan.jobs}
+    baseline, problems = {}, []
+    for job in plan.jobs:
+        metrics = [metric for metric, rule in job.accept.items() if rule.peers]
+        old = then.get(job.name)
+        if not metrics:
+            continue
+        if old is None:
+            problems.append(
+                Problem(f"the baseline has no job '{job.name}'", "Use a run of the same suite, or --only.", name)
+            )
+            continue
+        changed = [key for key in job.params.keys() & old.params.keys() if job.params[key] != old.params[key]]
+        changed += [key for key in ("workload", "scope") if getattr(job, key) != getattr(old, key)]
+        if changed and not earlier.is_imported:
+            message = f"job '{job.name}' differs from the baseline's in {', '.join(sorted(changed))}"
+            problems.append(Problem(message, "Only the same work can be compared: use the same suite.", name))
+        accused = {
+            name
+            for name, node in verdicts.items()
+            for finding in node.findings
+            if finding.job == job.name and finding.severity != "warning" and finding.kind not in _NOT_ITS_DOING
+        }
+        values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for one in first_of_each(comparable(earlier.observations[job.name])):
+            if not one.trial.split and accused.isdisjoint(one.nodes):
+                for metric in one.metrics.keys() & metrics:
+                    values[one.hardware][metric].append(one.metrics[metric])
+        baseline[job.name] = {hardware: dict(readings) for hardware, readings in values.items()}
+    if problems:
+        raise InputError(*problems)
+    return plan.model_copy(update={"baseline": baseline, "baseline_run": name})

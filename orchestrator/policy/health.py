@@ -1,0 +1,179 @@
+"""Judges hardware readings. docs/verdicts.md has the table and its sources."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from orchestrator.core.fleet import GpuHealth, Health, NodeInfo, Port
+from orchestrator.core.plan import Cluster
+from orchestrator.policy.evidence import Evidence
+from orchestrator.policy.findings import Finding, Severity
+
+FATAL_XIDS = {48, 64, 74, 79, 95, 119, 120, 140}
+FATAL_THROTTLES = ("hardware slowdown", "hardware thermal slowdown", "power brake")
+FATAL_COUNTERS = ("link_downed", "symbol_error")
+
+
+def health_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
+    cluster = evidence.plan.cluster
+    links = defaultdict(list)
+    for readings in evidence.health.values():
+        for gpu in readings[0].gpus:
+            if gpu.nvlinks_up is not None:
+                links[gpu.name].append(gpu.nvlinks_up)
+    usual_links = {name: statistics.median_low(counts) for name, counts in links.items()}
+    for name, node in evidence.nodes.items():
+        readings = evidence.health.get(name, [])
+        found: dict[object, Finding] = {}
+        since_boot: dict[str | None, Health] = {}
+        for now in readings:
+            before = since_boot.setdefault(now.boot_id, now)
+            findings = [
+                *_ports(before, now, cluster),
+                *([] if evidence.on_cpu else _kernel(before, now, node)),
+            ]
+            if not evidence.on_cpu:
+                findings += _gpus(before, now, node, cluster, usual_links)
+            found |= {(f.kind, f.severity, f.device, f.message.partition(":")[0]): f for f in findings}
+        yield from ((name, finding) for finding in found.values())
+        if readings or name in evidence.available:
+            yield from ((name, finding) for finding in _required(readings, cluster, evidence.complete))
+    yield from _throttled(evidence)
+
+
+def _finding(severity: Severity, kind: str, message: str, device: int | None = None, **more: Any) -> Finding:
+    return Finding(severity=severity, kind=kind, message=message, device=device, **more)
+
+
+def _required(readings: list[Health], cluster: Cluster, complete: bool) -> Iterator[Finding]:
+    required = {
+        *cluster.require_health,
+        *["infiniband"] * bool(cluster.infiniband),
+        *["nvml"] * bool(cluster.nvlinks_per_gpu),
+    }
+    for source in sorted(required):
+        reasons = [reason for reading in readings for key, reason in reading.not_checked.items() if key == source]
+        if reasons or (complete and len(readings) < 2):
+            message = f"{source} is required, but was not checked: {reasons[0] if reasons else 'no answer'}"
+            yield _finding("inconclusive", "not_checked", message, remedy="Give Ray's workers access to it.")
+
+
+def _gpus(
+    before: Health, now: Health, node: NodeInfo, cluster: Cluster, usual_links: dict[str | None, int]
+) -> Iterator[Finding]:
+    ours = {device.uuid: device.index for device in node.devices}
+    earlier = {gpu.index: gpu for gpu in before.gpus}
+    for gpu in now.gpus:
+        first = earlier.get(gpu.index, gpu)
+        device = ours.get(first.uuid) if first.uuid else None
+        if gpu.lost:
+            # NVML lists every GPU of the machine, also those that are not ours to test.
+            whole_machine = not node.devices or len(now.gpus) <= (node.gpus or 0) + sum(g.lost for g in before.gpus)
+            severity: Severity = "fail" if device is not None or whole_machine else "warning"
+            yield _finding(severity, "gpu_lost", f"NVML's GPU {gpu.index} is lost, or needs a reset", device)
+        elif device is not None:
+            for finding in (*_memory(gpu), *_buses(first, gpu, cluster, usual_links.get(gpu.name, 0))):
+                yield finding.but(device=device)
+
+
+def _memory(gpu: GpuHealth) -> Iterator[Finding]:
+    if gpu.ecc_uncorrected:
+        yield _finding(
+            "fail",
+            "ecc",
+            f"uncorrected ECC errors: {gpu.ecc_uncorrected}",
+            value=gpu.ecc_uncorrected,
+            limit=0,
+        )
+    if gpu.remap_failed:
+        yield _finding("fail", "row_remap", "a row remapping has failed", remedy="Have the GPU replaced.")
+    elif gpu.remap_pending:
+        yield _finding("fail", "row_remap", "a row remapping is pending", remedy="Reset the GPU, then test it again.")
+
+
+def _buses(first: GpuHealth, gpu: GpuHealth, cluster: Cluster, usual_links: int) -> Iterator[Finding]:
+    up, expected = gpu.nvlinks_up or 0, max(cluster.nvlinks_per_gpu or 0, first.nvlinks_up or 0)
+    if gpu.nvlinks_up is None and cluster.nvlinks_per_gpu:
+        yield _finding(
+            "inconclusive",
+            "not_checked",
+            "NVML reports no NVLink state",
+            remedy="Check the GPU model and driver.",
+        )
+    elif gpu.nvlinks_up is not None and up < expected:
+        yield _finding("fail", "nvlink", f"NVLinks up: {up} of {expected}", value=up, limit=expected)
+    elif gpu.nvlinks_up is not None and up < usual_links and not cluster.nvlinks_per_gpu:
+        remedy = "Set nvlinks_per_gpu in the cluster file."
+        yield _finding(
+            "inconclusive",
+            "nvlink",
+            f"NVLinks up: {up}, where most like GPUs have {usual_links}",
+            remedy=remedy,
+        )
+    if gpu.pcie_width and gpu.pcie_max_width and gpu.pcie_width < gpu.pcie_max_width:
+        yield _finding("warning", "pcie", f"PCIe width: x{gpu.pcie_width} of x{gpu.pcie_max_width}")
+    if gpu.pcie_replays and first.pcie_replays is not None and gpu.pcie_replays > first.pcie_replays:
+        yield _finding("warning", "pcie", f"PCIe replays: {gpu.pcie_replays - first.pcie_replays} during the run")
+
+
+def _kernel(before: Health, now: Health, node: NodeInfo) -> Iterator[Finding]:
+    old = {error.last_line for error in before.kernel_errors}
+    ours = {device.pci: device.index for device in node.devices}
+    for error in now.kernel_errors:
+        is_new = error.last_line not in old and "kernel_log" not in before.not_checked
+        fatal = error.marked_fatal if error.kind == "SXid" else error.code in FATAL_XIDS and error.pci in ours
+        when = "during" if is_new else "before"
+        message = f"{error.kind} {error.code} at {error.pci} {when} the run: {error.last_line}"
+        yield _finding("fail" if fatal and is_new else "warning", "xid", message, ours.get(error.pci))
+
+
+def _ports(before: Health, now: Health, cluster: Cluster) -> Iterator[Finding]:
+    if "infiniband" in now.not_checked:
+        return
+    expected = cluster.infiniband
+    named = expected.ports if expected else []
+    earlier = {port.name: port for port in before.ports}
+
+    def called(port: Port, name: str) -> bool:
+        return name in (port.name, port.name.partition("/")[0])
+
+    for name in named:
+        matches = [port for port in now.ports if called(port, name)]
+        if not any(port.active for port in matches):
+            yield _finding("fail", "infiniband", f"{name} is {matches[0].state if matches else 'missing'}")
+    active = [port for port in now.ports if port.active and (not named or any(called(port, name) for name in named))]
+    rate = expected.rate_gbps if expected else None
+    slow = [port for port in active if rate and (port.rate_gbps or 0) < rate]
+    if expected and expected.active_ports and (count := len(active) - len(slow)) < expected.active_ports:
+        message = f"active ports{f' at {rate:g} Gb/s' if rate else ''}: {count} of {expected.active_ports}"
+        yield _finding("fail", "infiniband", message, value=count, limit=expected.active_ports)
+    if named or not (expected and expected.active_ports):
+        for port in slow:
+            message = f"{port.name} rate: {port.rate_gbps or 0:g} Gb/s, under {rate:g}"
+            yield _finding("fail", "infiniband", message, value=port.rate_gbps, limit=rate)
+    for port in now.ports:
+        first = earlier.get(port.name, port)
+        in_use = any(called(port, name) for name in named) if named else first.active
+        for counter, count in port.counters.items():
+            if (rise := count - first.counters.get(counter, count)) > 0:
+                severity: Severity = "fail" if in_use and counter in FATAL_COUNTERS else "warning"
+                yield _finding(severity, "infiniband", f"{port.name} {counter}: rose by {rise} during the run")
+
+
+def _throttled(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
+    found = {}
+    trials = {one.trial.id: one for job in evidence.observations.values() for one in job if one.load}
+    for observation in trials.values():
+        for name, loads in observation.load.items():
+            for device in evidence.nodes[name].devices:
+                load = loads.get(device.uuid or "")
+                for reason, count in load.throttled.items() if load else ():
+                    # NVML also raises the hardware flag for a moment when clocks change.
+                    if load and count >= 2:
+                        severity: Severity = "fail" if reason in FATAL_THROTTLES else "warning"
+                        message = f"{reason} for {count / load.samples:.0%} of the job"
+                        finding = _finding(severity, "throttle", message, device.index, job=observation.trial.job)
+                        # A power cap is the usual state under load, so one warning speaks for the node.
+                        found[name, reason, device.index if severity == "fail" else None] = name, finding
+    yield from found.values()

@@ -1,0 +1,73 @@
+"""Rounds of disjoint pairs that give every node new partners."""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from orchestrator.policy.case import ordered
+from orchestrator.policy.lane import Pair
+
+Partners = Mapping[str, set[str]]
+
+# Looking no further back keeps a round's work linear in the fleet.
+_LOOK_BACK = 64
+
+
+def every_pair(nodes: Sequence[str], tried: Partners) -> Iterator[list[Pair]]:
+    """A round-robin tournament, less the pairs already tried."""
+    seats: list[str | None] = [*ordered(nodes), *[None] * (len(nodes) % 2)]
+    for _ in range(len(seats) - 1):
+        facing = zip(seats[: len(seats) // 2], reversed(seats), strict=False)
+        if pairs := [ordered((a, b)) for a, b in facing if a and b and b not in tried.get(a, ())]:
+            yield pairs
+        seats.insert(1, seats.pop())
+
+
+def ring(nodes: Sequence[str]) -> list[list[Pair]]:
+    """Neighbours in rank order: the links that a ring collective uses."""
+    hops = [ordered((node, nodes[(index + 1) % len(nodes)])) for index, node in enumerate(nodes)]
+    closing = [hops.pop()] if len(nodes) % 2 else []
+    return [pairs for pairs in (hops[0::2], hops[1::2], closing) if pairs]
+
+
+def survey(
+    nodes: Sequence[str], tried: Partners, wanted: int, racks: Mapping[str, str], first_round: int
+) -> Iterator[list[Pair]]:
+    """Odd rounds stay inside racks and even ones cross them. The order of `nodes` does not matter."""
+    met = {node: set(tried.get(node, ())) for node in nodes}
+    for number in range(first_round, first_round + wanted):
+        lacking = sorted(node for node in nodes if len(met[node]) < wanted)
+        random.Random(number).shuffle(lacking)
+        lacking.sort(key=lambda node: len(met[node]))  # Who sat out goes first.
+
+        def are_new(one: str, other: str) -> bool:
+            return other not in met[one]
+
+        pairs: list[Pair] = []
+        if number % 2:
+            by_rack = defaultdict(list)
+            for node in lacking:
+                by_rack[racks.get(node)].append(node)
+            left = [node for members in by_rack.values() for node in _match(members, are_new, pairs)]
+        else:
+            left = _match(lacking, lambda a, b: are_new(a, b) and racks.get(a) != racks.get(b), pairs)
+        _match(left, are_new, pairs)
+        if not pairs:
+            return
+        for one, other in pairs:
+            met[one].add(other)
+            met[other].add(one)
+        yield pairs
+
+
+def _match(nodes: Iterable[str], fits: Callable[[str, str], bool], pairs: list[Pair]) -> list[str]:
+    """Adds to `pairs`, and returns who is left."""
+    waiting: list[str] = []
+    for node in nodes:
+        recent = range(max(0, len(waiting) - _LOOK_BACK), len(waiting))
+        index = next((index for index in recent if fits(node, waiting[index])), None)
+        if index is None:
+            waiting.append(node)
+        else:
+            pairs.append(ordered((node, waiting.pop(index))))
+    return waiting

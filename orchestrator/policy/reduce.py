@@ -1,0 +1,161 @@
+"""From the results of a trial's ranks to one observation for each group."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from orchestrator.core.events import RankResult, Trial
+from orchestrator.core.fleet import DeviceInfo, GpuLoad, NodeInfo
+from orchestrator.core.plan import Job
+
+Status = Literal["ok", "wrong", "crash", "hang", "oom", "setup", "busy", "void", "not_applicable"]
+Unit = tuple[tuple[str, ...], int | None]
+"""Nodes, and the device where a group has one on each."""
+
+OWN_TIME = "compute_time_ms"
+_STRAGGLER_MARGIN = 1.1
+# Command exits that reach the driver this close together cannot be put in order.
+_SAME_MOMENT = 0.05
+# The first that any rank has is the group's: it explains the ones after it.
+_PRECEDENCE: tuple[tuple[Status, tuple[str, ...]], ...] = (
+    ("void", ("void",)),
+    ("wrong", ("wrong",)),
+    ("busy", ("busy",)),
+    ("setup", ("setup",)),
+    ("not_applicable", ("not_applicable",)),
+    ("oom", ("oom",)),
+    ("crash", ("died", "error", "link_error")),
+    ("hang", ("hung", "stopped")),
+)
+
+
+@dataclass(slots=True)
+class Observation:
+    trial: Trial
+    device: int | None
+    results: Sequence[RankResult]
+    hardware: str
+    models: Sequence[DeviceInfo]
+    """One device of each kind in the group."""
+    load: Mapping[str, Mapping[str, GpuLoad]]
+    status: Status = "ok"
+    message: str = ""
+    phase: str | None = None
+    culprits: Sequence[RankResult] = ()
+    """The ranks that the failure began with, where their own state tells."""
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return self.trial.nodes
+
+    @property
+    def unit(self) -> Unit:
+        return self.trial.nodes, self.device
+
+    @property
+    def culprit_nodes(self) -> set[str]:
+        return {result.node for result in self.culprits}
+
+    def worst_rank(self, metric: str, side: str) -> RankResult:
+        pick = min if side == "min" else max
+        return pick((r for r in self.results if metric in r.metrics), key=lambda r: r.metrics[metric])
+
+    @property
+    def straggler(self) -> tuple[RankResult, float] | None:
+        """The rank whose own compute time stands out, and the others' median."""
+        timed = [result for result in self.results if OWN_TIME in result.metrics]
+        if len(timed) < 2 or len(self.models) > 1:
+            return None
+        slowest = self.worst_rank(OWN_TIME, "max")
+        others = [r for r in timed if r.node != slowest.node] or [r for r in timed if r is not slowest]
+        usual = statistics.median(result.metrics[OWN_TIME] for result in others)
+        return (slowest, usual) if slowest.metrics[OWN_TIME] > _STRAGGLER_MARGIN * usual else None
+
+
+def observe(
+    trial: Trial,
+    job: Job,
+    results: Sequence[RankResult],
+    nodes: Mapping[str, NodeInfo],
+    load: Mapping[str, Mapping[str, GpuLoad]],
+) -> list[Observation]:
+    groups: dict[int | None, list[RankResult]] = defaultdict(list)
+    for result in sorted(results, key=lambda result: (result.node, result.device or 0)):
+        groups[result.device if job.is_per_device else None].append(result)
+    observations = []
+    for device, ranks in groups.items():
+        if device is None:
+            devices = [one for name in trial.nodes for one in nodes[name].devices]
+            kinds = Counter(nodes[name].kind for name in trial.nodes)
+        else:
+            devices = [one for name in trial.nodes if (one := nodes[name].device(device))]
+            kinds = Counter(one.kind for one in devices)
+        hardware = " + ".join(kind if n == 1 else f"{n} x ({kind})" for kind, n in sorted(kinds.items()))
+        models = list({one.name: one for one in devices}.values())
+        observation = Observation(trial, device, ranks, hardware, models, load)
+        _conclude(observation, job, nodes)
+        observations.append(observation)
+    return observations
+
+
+def _conclude(observation: Observation, job: Job, nodes: Mapping[str, NodeInfo]) -> None:
+    results = observation.results
+    seen = {result.status for result in results}
+    for status, causes in _PRECEDENCE if seen != {"ok"} else ():
+        if seen.intersection(causes):
+            failed = [result for result in results if result.status in causes]
+            observation.status = status
+            observation.culprits = _culprits(status, failed, results)
+            first = (observation.culprits or failed)[0]
+            observation.message, observation.phase = first.message, first.phase
+            return
+    metrics = combine(job, results)
+    if missing := [name for name, metric in job.metrics.items() if metric.required and name not in metrics]:
+        observation.status, observation.phase = "crash", "command"
+        observation.message = f"no rank printed {', '.join(missing)}"
+    elif len(observation.nodes) > 1 and (idle := _idle_rdma(job, results, nodes)):
+        observation.status, observation.culprits = "setup", idle
+        observation.message = (
+            f"NCCL used {idle[0].network} although RDMA ports are active. Check NCCL_IB_DISABLE, NCCL_IB_HCA, "
+            "the verbs libraries and /dev/infiniband; to test sockets, set NCCL_NET: Socket in `env`."
+        )
+    else:
+        observation.metrics = metrics
+
+
+def combine(job: Job, results: Sequence[RankResult]) -> dict[str, float]:
+    if len(results) == 1:
+        return results[0].metrics
+    combined = {}
+    for name, metric in job.metrics.items():
+        if values := [result.metrics[name] for result in results if name in result.metrics]:
+            if metric.combine == "worst":
+                combined[name] = min(values) if metric.better == "higher" else max(values)
+            else:
+                combined[name] = sum(values) / (len(values) if metric.combine == "mean" else 1)
+    return combined
+
+
+def _idle_rdma(job: Job, results: Sequence[RankResult], nodes: Mapping[str, NodeInfo]) -> list[RankResult]:
+    if job.env.get("NCCL_NET", "").lower() == "socket" or job.env.get("NCCL_IB_DISABLE") == "1":
+        return []
+    return [r for r in results if r.network and r.network.startswith("Socket") and nodes[r.node].rdma_ports]
+
+
+def _culprits(status: Status, failed: list[RankResult], results: Sequence[RankResult]) -> list[RankResult]:
+    """By each rank's own fate and progress, never by error text. A hint: only new partners convict."""
+    if status == "crash":
+        own = [r for r in failed if r.status == "died"] or [r for r in failed if r.status == "error"]
+        own = own or [r for r in results if r.frozen]
+        earliest = min((result.ended_after or 0 for result in own), default=0)
+        return [result for result in own if (result.ended_after or 0) <= earliest + _SAME_MOMENT]
+    if status == "hang":
+        if frozen := [result for result in failed if result.frozen]:
+            return frozen
+        least = min(result.progress or (0, 0) for result in failed)
+        behind = [result for result in failed if (result.progress or (0, 0)) == least]
+        return behind if len(behind) < len(results) or len(results) == 1 else []
+    return failed
