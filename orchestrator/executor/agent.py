@@ -1,0 +1,160 @@
+"""The actor that holds a node for us and watches it. It never imports torch, so it answers when ranks cannot."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import socket
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+
+from orchestrator.core.secrets import Secrets
+from orchestrator.executor.reaping import end_tree, is_alive
+from orchestrator.hardware import Unreadable, host
+from orchestrator.hardware.nvml import Nvml
+from orchestrator.hardware.sampler import Sampler
+from orchestrator.rank import beacon
+
+_PROBE_SECONDS = 4
+_SILENT_PULSE = 3.0
+_STACK_SECONDS = 0.3
+Process = tuple[int, float]
+"""An id, and when it was created."""
+
+
+class Agent:
+    def __init__(self, run: str) -> None:
+        # The same path after a restart, so that the ranks' files are found again.
+        self._scratch = Path(tempfile.gettempdir(), f"orchestrator-{run}")
+        self._scratch.mkdir(mode=0o700, exist_ok=True)
+        self._sampler: Sampler | None = None
+        self._nvml: Nvml | None = None
+
+    def ping(self) -> None:
+        pass
+
+    def describe(self, address: str) -> dict[str, Any]:
+        interfaces = psutil.net_if_addrs().items()
+        found = {
+            "boot_id": host.boot_id(),
+            "cpu": host.cpu_name(),
+            "cores": len(os.sched_getaffinity(0)),
+            "gpu_ids": [str(gpu) for gpu in ray.get_gpu_ids()],
+            "interface": next((name for name, own in interfaces if any(one.address == address for one in own)), None),
+            "scratch": str(self._scratch),
+            "greeting": secrets.token_hex(8),
+        }
+        try:
+            listener = listen(address)
+        except OSError:
+            return found | {"port": None}
+        threading.Thread(target=_greet, args=(listener, found["greeting"]), daemon=True).start()
+        return found | {"port": listener.getsockname()[1]}
+
+    def reaches(self, targets: list[tuple[str, int, str]]) -> list[bool]:
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(_answers, targets))
+
+    def health(self) -> str:
+        return host.read_health().model_dump_json()
+
+    def numa(self, addresses: list[str | None]) -> list[tuple[int | None, set[int]]]:
+        return [host.numa_of(pci) for pci in addresses]
+
+    def _library(self) -> Nvml | None:
+        with contextlib.suppress(Unreadable):
+            self._nvml = self._nvml or Nvml()
+        return self._nvml
+
+    def processes(self, uuids: list[str]) -> list[int]:
+        nvml = self._library()
+        return [(nvml and nvml.processes(uuid)) or 0 for uuid in uuids]
+
+    def start_sampling(self, uuids: list[str]) -> None:
+        self.stop_sampling()
+        if nvml := self._library():
+            self._sampler = Sampler(nvml, uuids)
+
+    def stop_sampling(self) -> dict[str, dict[str, Any]]:
+        sampler, self._sampler = self._sampler, None
+        return {uuid: load.model_dump() for uuid, load in sampler.stop().items()} if sampler else {}
+
+    def examine(self, ranks: dict[int, Process]) -> dict[int, dict[str, Any]]:
+        """What each rank was doing, also if it is dead or frozen."""
+        found, living = {}, []
+        for device, identity in ranks.items():
+            signs = beacon.read_signs(self._scratch / f"rank{device}")
+            process = _find(identity)
+            frozen = bool(process and (_is_stopped(process) or time.monotonic() - signs.pulse > _SILENT_PULSE))
+            living += [process] if process else []
+            found[device] = {
+                "trial": signs.trial,
+                "alive": bool(process),
+                "frozen": frozen,
+                "phase": signs.phase,
+                "progress": (signs.begun, signs.collectives),
+            }
+        for process in living:
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(beacon.STACK_SIGNAL)
+                process.resume()
+        time.sleep(_STACK_SECONDS if living else 0)
+        hide = Secrets(os.environ).hide
+        for device, facts in found.items():
+            for part in ("stack", "log"):
+                facts[part] = hide(beacon.read_tail(self._scratch / f"rank{device}.{part}"))
+        return found
+
+    def end(self, ranks: list[Process]) -> None:
+        for identity in ranks:
+            if _find(identity):
+                end_tree(identity[0])
+
+    def close(self, ranks: list[Process]) -> None:
+        self.end(ranks)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def listen(address: str) -> socket.socket:
+    """On a port that the kernel picks, so that it cannot be taken."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    return socket.create_server((address, 0), family=family, backlog=4096)
+
+
+def _greet(listener: socket.socket, greeting: str) -> None:
+    listener.settimeout(600)
+    with listener, contextlib.suppress(OSError):
+        while True:
+            with listener.accept()[0] as caller:
+                caller.sendall(greeting.encode())
+
+
+def _answers(target: tuple[str, int, str]) -> bool:
+    address, port, greeting = target
+    try:
+        with socket.create_connection((address, port), _PROBE_SECONDS) as connection:
+            return connection.recv(64) == greeting.encode()
+    except OSError:
+        return False
+
+
+def _find(identity: Process) -> psutil.Process | None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(identity[0])
+        if abs(process.create_time() - identity[1]) < 5 and is_alive(process):
+            return process
+    return None
+
+
+def _is_stopped(process: psutil.Process) -> bool:
+    try:
+        return any(one.status() == psutil.STATUS_STOPPED for one in (process, *process.children(recursive=True)))
+    except psutil.NoSuchProcess:
+        return False

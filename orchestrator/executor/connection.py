@@ -1,0 +1,57 @@
+"""Connects to Ray, and ships our code and the user's."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+from orchestrator.core.errors import InputError, bad_input
+from orchestrator.executor.embedded import embedded_ray
+from orchestrator.executor.target import Target, job_runtime_env
+
+PACKAGE = str(Path(__file__).resolve().parents[1])
+_HANDSHAKE_SECONDS = 18
+_TOKEN_REMEDY = "Check that Ray's version and token (RAY_AUTH_TOKEN, or ~/.ray/auth_token) match the head's."
+
+
+@contextlib.contextmanager
+def connected(target: Target, working_dir: str | None, give_up: Callable[[InputError], NoReturn]) -> Iterator[None]:
+    """`give_up` ends the process from another thread: Ray's own retries take minutes, and cannot be cancelled."""
+    with contextlib.ExitStack() as stack:
+        embedded = stack.enter_context(embedded_ray(target.local_nodes)) if target.local_nodes else None
+        import ray
+
+        address = embedded() if embedded else str(target.address)
+        try:
+            if not embedded:
+                _shake_hands(target, give_up)
+            ray.init(address, runtime_env=_runtime_env(working_dir), log_to_driver=False)
+        except Exception as error:
+            reason = " ".join(str(error).split())[:400] or type(error).__name__
+            remedy = "Ship a smaller --working-dir." if "exceeds the maximum" in reason else _TOKEN_REMEDY
+            raise bad_input(f"cannot use {target.description}: {reason}", remedy) from None
+        stack.callback(ray.shutdown)
+        yield
+
+
+def _shake_hands(target: Target, give_up: Callable[[InputError], NoReturn]) -> None:
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
+
+    silence = bad_input(f"{target.description} does not answer as a Ray head", f"Check the port. {_TOKEN_REMEDY}")
+    watchdog = threading.Timer(_HANDSHAKE_SECONDS, give_up, [silence])
+    watchdog.daemon = True
+    watchdog.start()
+    try:
+        GcsClient(address=target.address)
+    finally:
+        watchdog.cancel()
+
+
+def _runtime_env(working_dir: str | None) -> dict[str, Any]:
+    inherited = job_runtime_env()
+    if inherited is not None:
+        os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"  # Else a key that the job has set too is an error.
+    env: dict[str, Any] = {"py_modules": [PACKAGE, *(inherited or {}).get("py_modules", [])]}
+    return env | ({"working_dir": working_dir} if working_dir else {})

@@ -1,0 +1,209 @@
+"""One node as the driver sees it: its agent, its heartbeat and its warm ranks."""
+
+import asyncio
+import ipaddress
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+import ray
+from ray.exceptions import RayActorError, RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from orchestrator.core import hosts
+from orchestrator.core.events import RankStatus
+from orchestrator.core.fleet import NodeInfo
+from orchestrator.core.plan import DeviceKind, Job
+from orchestrator.executor.agent import Agent, Process
+from orchestrator.executor.worker import Worker
+
+START_UP_SECONDS = 300
+_BEAT_SECONDS = 2
+_MISSED_BEATS = 8
+_ANSWER_SECONDS = 60
+# The loader and the interpreter read these before any of our code runs.
+_READ_AT_START = ("LD_", "PYTHON")
+
+_Agent: Any = ray.remote(max_concurrency=8, max_restarts=-1)(Agent)  # type: ignore[call-overload]
+_Worker: Any = ray.remote(num_cpus=0)(Worker)
+
+
+class Obstacle(Exception):
+    """Why a node cannot take part in a trial."""
+
+    def __init__(self, status: RankStatus, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(getattr(error, "cause", None) or error).strip().splitlines()), type(error).__name__)[:300]
+
+
+class Node:
+    def __init__(self, info: NodeInfo, ray_id: str, kind: DeviceKind, patience: float) -> None:
+        self.info = info
+        self.ray_id = ray_id
+        self.kind = kind
+        self.facts: dict[str, Any] = {}
+        self.workers: list[Any] = []
+        self.processes: list[Process] = []
+        self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.job: str | None = None
+        self._patience = patience
+        self._agent: Any = None
+        self._pinned = NodeAffinitySchedulingStrategy(ray_id, soft=False)
+        self._env: dict[str, str] | None = None
+        self._loaded: set[str] = set()
+        self._holds_context = False
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    @property
+    def is_on_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(str(self.info.address)).is_loopback
+        except ValueError:
+            return False
+
+    @property
+    def uuids(self) -> list[str]:
+        return [device.uuid for device in self.info.devices if device.uuid]
+
+    async def claim(self, run: str, resources: dict[str, float]) -> None:
+        """The agent holds the node's resources for the whole run, so no tenant slips in between two ranks."""
+        self._agent = _Agent.options(scheduling_strategy=self._pinned, **resources).remote(f"{run}-{self.ray_id[:8]}")
+        self.facts = await self.within(START_UP_SECONDS, self._agent.describe.remote(self.info.address))
+
+    async def heartbeat(self, on_loss: Callable[["Node", float], None]) -> None:
+        # Counts beats and not seconds, so that a stalled driver condemns nobody.
+        missed, ping, heard = 0, None, time.monotonic()
+        while missed < _MISSED_BEATS:
+            ping = ping or self._agent.ping.remote().future()
+            await asyncio.sleep(_BEAT_SECONDS)
+            missed += 1
+            if ping.done():
+                if ping.exception() is None:
+                    missed, heard = 0, time.monotonic() - _BEAT_SECONDS
+                ping = None
+        self.lost.set_result(None)
+        on_loss(self, time.monotonic() - heard)
+
+    async def within(self, seconds: float, call: Awaitable[Any]) -> Any:
+        pending = asyncio.ensure_future(call)
+        await asyncio.wait([pending, self.lost], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        if pending.done():
+            return pending.result()
+        pending.cancel()
+        if self.lost.done():
+            raise Obstacle("void", f"{self.name} was lost")
+        raise Obstacle("setup", f"no answer from {self.name} within {seconds:g} s. Check its load and its GPU driver.")
+
+    async def ask(self, method: str, *arguments: object) -> Any:
+        """Asks the agent, across its restarts, until it answers or the node is lost."""
+        while not self.lost.done():
+            try:
+                return await self.within(_ANSWER_SECONDS, getattr(self._agent, method).remote(*arguments))
+            except RayActorError:
+                await asyncio.sleep(0.5)
+            except RayError as error:
+                raise Obstacle("setup", f"{method} failed on {self.name}: {first_line(error)}") from None
+        raise Obstacle("void", f"{self.name} was lost")
+
+    async def on_all(self, calls: Iterable[Awaitable[Any]]) -> Any:
+        return await self.within(START_UP_SECONDS, asyncio.gather(*calls))
+
+    def spawn(self, count: int, env: dict[str, str]) -> None:
+        early = {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
+        options = {"runtime_env": {"env_vars": early}} if early else {}
+        self.workers = [_Worker.options(scheduling_strategy=self._pinned, **options).remote() for _ in range(count)]
+
+    async def ready(self, job: Job, uses_device: bool, fresh: bool) -> None:
+        """Makes the ranks fit for a job: its env, its imports, and their GPUs to themselves."""
+        for last_try in (False, True):
+            try:
+                stale = fresh or self._env != job.env or (self._holds_context and not uses_device)
+                if self.processes and (stale or await self._has_company()):
+                    await self.retire()
+                if not self.processes:
+                    await self.start(job.env)
+                if job.workload not in self._loaded:
+                    if problem := next(
+                        filter(None, await self.on_all(w.load.remote(job.workload) for w in self.workers)),
+                        None,
+                    ):
+                        raise Obstacle("setup", problem)
+                    self._loaded.add(job.workload)
+                self._holds_context |= uses_device and self.kind == "cuda"
+                return
+            except RayError as error:
+                await self.retire()
+                if last_try:
+                    raise Obstacle("setup", f"its ranks do not start: {first_line(error)}") from None
+            except Obstacle:
+                await self.retire()
+                raise
+
+    async def _has_company(self) -> bool:
+        return bool(self.uuids) and max(await self.ask("processes", self.uuids)) > self._holds_context
+
+    async def start(self, env: dict[str, str]) -> None:
+        # Looked at while we hold no context, since in a container NVML's process ids are not ours.
+        deadline = time.monotonic() + self._patience
+        while self.uuids and any(counts := await self.ask("processes", self.uuids)):
+            if time.monotonic() > deadline:
+                used = ", ".join(uuid for uuid, count in zip(self.uuids, counts, strict=True) if count)
+                raise Obstacle("busy", f"another process is on {used}. Free the GPU, or raise resource_wait.")
+            await asyncio.sleep(1)
+        if not self.workers:
+            self.spawn(len(self.info.devices), env)
+        late = {name: value for name, value in env.items() if not name.startswith(_READ_AT_START)}
+        self.processes = await self.on_all(
+            worker.start.remote(
+                f"{self.facts['scratch']}/rank{device.index}",
+                {"OMP_NUM_THREADS": str(device.threads)} | late | self._visible_devices(),
+                self._defaults(),
+                [int(cpu) for cpu in hosts.expand(f"[{device.cpus}]")] if device.cpus else None,
+            )
+            for worker, device in zip(self.workers, self.info.devices, strict=True)
+        )
+        self._env = env
+
+    def _visible_devices(self) -> dict[str, str]:
+        """Every rank sees all the node's GPUs, or NCCL could not go peer to peer."""
+        if self.kind == "cpu":
+            return {"CUDA_VISIBLE_DEVICES": ""}
+        return {"CUDA_VISIBLE_DEVICES": ",".join(self.facts["gpu_ids"]), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+    def _defaults(self) -> dict[str, str]:
+        # Gloo would use whatever the host name resolves to, which is often loopback.
+        defaults = {"GLOO_SOCKET_IFNAME": self.info.interface} if self.info.interface else {}
+        if self.kind == "cuda":
+            # NCCL says which transport it chose, and leaves a victim waiting rather than aborting it.
+            defaults |= {
+                "NCCL_DEBUG": "INFO",
+                "NCCL_DEBUG_SUBSYS": "INIT,NET",
+                "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0",
+                "TORCH_NCCL_ENABLE_MONITORING": "0",
+            }
+            defaults |= {"NCCL_SOCKET_IFNAME": "lo"} if self.is_on_loopback else {}
+        return defaults
+
+    async def retire(self) -> None:
+        """A process that saw any failure is unfit for the next rendezvous."""
+        workers, processes = self.workers, self.processes
+        self.workers, self.processes, self._loaded, self._holds_context = [], [], set(), False
+        try:
+            if processes:
+                await self.ask("end", processes)  # Ray cannot kill a frozen process.
+        except Obstacle:
+            pass
+        finally:
+            for worker in workers:
+                ray.kill(worker)
+
+    def close(self) -> Any:
+        """A call to wait for, if there is anyone to ask."""
+        return self._agent.close.remote(self.processes) if self.facts and not self.lost.done() else None

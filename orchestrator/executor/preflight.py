@@ -1,0 +1,220 @@
+"""Before any job: claim the nodes, take their inventory, and set aside those that cannot be tested."""
+
+import asyncio
+import contextlib
+import time
+import uuid
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import ray
+from ray._private.state import available_resources_per_node
+from ray.exceptions import RayError
+
+from orchestrator.core import hosts
+from orchestrator.core.fleet import DeviceInfo, GpuHealth, Health, NodeInfo
+from orchestrator.core.plan import Plan
+from orchestrator.executor.node import Node, Obstacle, first_line
+from orchestrator.executor.roster import Roster, count
+from orchestrator.executor.target import default_cpu_ranks
+from orchestrator.hardware.catalogue import identify
+
+_PROBERS = 3
+_MOST_THREADS_PER_GPU = 8
+
+
+class Preflight:
+    def __init__(self, plan: Plan, roster: Roster, watch: Callable[[Node], None]) -> None:
+        self._plan = plan
+        self._roster = roster
+        self._watch = watch
+        self._run = uuid.uuid4().hex[:12]
+        self._env = plan.cluster.env | plan.jobs[0].env
+        self.unusable: dict[str, str] = {}
+        self.health: dict[str, Health] = {}
+        own = ray.get_runtime_context().get_node_id()
+        self.nodes = {
+            name: Node(
+                NodeInfo(
+                    name=name,
+                    host=found["NodeManagerHostname"],
+                    address=found["NodeManagerAddress"],
+                    hosts_driver=found["NodeID"] == own,
+                    gpus=count(found, "GPU") if roster.kind == "cuda" else None,
+                ),
+                found["NodeID"],
+                roster.kind,
+                plan.cluster.resource_wait,
+            )
+            for name, found in roster.tested.items()
+        }
+
+    @property
+    def usable(self) -> list[Node]:
+        return [node for name, node in self.nodes.items() if name not in self.unusable]
+
+    async def run(self) -> None:
+        await self._wait_for_resources()
+        await self._on_each(self._take_inventory)
+        await asyncio.gather(self._check_addresses(), self._on_each(self._start_ranks))
+        self._check_gpus_are_distinct()
+
+    async def _on_each(self, step: Callable[[Node], Awaitable[None]]) -> None:
+        async def guarded(node: Node) -> None:
+            try:
+                await step(node)
+            except Obstacle as obstacle:
+                lost = "stopped answering before any job ran. Check its power and network."
+                self.unusable[node.name] = lost if obstacle.status == "void" else str(obstacle)
+            except RayError as error:
+                remedy = "Check that it has the driver's Python and Ray versions, and torch."
+                self.unusable[node.name] = f"set-up error: {first_line(error).rstrip('.')}. {remedy}"
+
+        await asyncio.gather(*map(guarded, self.usable))
+
+    @property
+    def _resource(self) -> str:
+        return "GPU" if self._roster.kind == "cuda" else "CPU"
+
+    def _total(self, node: Node) -> int:
+        return count(self._roster.tested[node.name], self._resource)
+
+    async def _wait_for_resources(self) -> None:
+        resource, patience = self._resource, self._plan.cluster.resource_wait
+        for node in self.usable:
+            if not self._total(node):
+                self.unusable[node.name] = f"Ray sees no {resource} on it. Check the driver, and how Ray was started."
+        deadline = time.monotonic() + patience
+        while True:
+            free = available_resources_per_node()
+            held = [node for node in self.usable if free.get(node.ray_id, {}).get(resource, 0) < self._total(node)]
+            if not held or time.monotonic() > deadline:
+                break
+            await asyncio.sleep(0.1)
+        for node in held:
+            self.unusable[node.name] = (
+                f"in use: someone else held its {resource}s for {patience:g} s. Free the node, or raise resource_wait."
+            )
+
+    async def _take_inventory(self, node: Node) -> None:
+        total, asked = self._total(node), self._plan.cluster.ranks_per_node
+        on_gpu = node.kind == "cuda"
+        ranks = asked or (total if on_gpu else default_cpu_ranks(total))
+        if on_gpu and ranks > total:
+            raise Obstacle("setup", f"it has {total} GPUs for {ranks} ranks. Lower ranks_per_node, or find the rest.")
+        node.spawn(ranks, self._env)  # Their interpreters start while the agent's does.
+        await node.claim(self._run, {"num_gpus": total, "num_cpus": 0} if on_gpu else {"num_cpus": total})
+        self._watch(node)
+        health = self.health[node.name] = Health.model_validate_json(await node.ask("health"))
+        if on_gpu:
+            devices = await self._gpus(node, health, ranks)
+        else:
+            # More threads than cores spin against each other, and run ten times slower.
+            cores = node.facts["cores"] // self._roster.at_address[str(node.info.address)]
+            threads = max(1, min(total, cores) // ranks)
+            devices = [DeviceInfo(index=index, name=node.facts["cpu"], threads=threads) for index in range(ranks)]
+        versions = {
+            "driver": health.driver if on_gpu else None,
+            "GPU firmware": ", ".join(sorted({gpu.firmware for gpu in health.gpus if gpu.firmware and on_gpu})),
+            "NIC firmware": ", ".join(sorted({port.firmware for port in health.ports if port.firmware})),
+        }
+        _update(
+            node,
+            boot_id=node.facts["boot_id"],
+            interface=node.facts["interface"],
+            devices=devices,
+            versions={part: version for part, version in versions.items() if version},
+            rdma_ports=[port.name for port in health.ports if port.active],
+        )
+
+    async def _gpus(self, node: Node, health: Health, ranks: int) -> list[DeviceInfo]:
+        gpus = in_pci_order(node.facts["gpu_ids"], health.gpus)
+        # By UUID where NVML knows it: CUDA renumbers the rest when one GPU is lost.
+        node.facts["gpu_ids"] = [gpu.uuid or given for given, gpu in gpus]
+        places = await node.ask("numa", [gpu.pci for _, gpu in gpus[:ranks]])
+        sharing = Counter(numa for numa, _ in places)
+        return [
+            DeviceInfo(
+                index=index,
+                name=gpu.name or "unidentified GPU",
+                uuid=gpu.uuid,
+                serial=gpu.serial,
+                pci=gpu.pci,
+                numa_node=numa,
+                cpus=None if numa is None else hosts.fold(map(str, cpus)).strip("[]"),
+                threads=max(1, min(_MOST_THREADS_PER_GPU, len(cpus) // sharing[numa])),
+            )
+            for index, ((_, gpu), (numa, cpus)) in enumerate(zip(gpus, places, strict=False))
+        ]
+
+    async def _start_ranks(self, node: Node) -> None:
+        await node.start(self._env)
+        seen = await node.on_all(worker.describe.remote(node.kind, n) for n, worker in enumerate(node.workers))
+        devices = []
+        for device, found in zip(node.info.devices, seen, strict=True):
+            if device.uuid and found.get("uuid", device.uuid) != device.uuid:
+                message = f"rank {device.index} got {found['uuid']} and not {device.uuid}"
+                raise Obstacle(
+                    "setup", f"set-up error: {message}. Check CUDA_VISIBLE_DEVICES and MIG where Ray starts."
+                )
+            own = {key: found[key] for key in ("name", "uuid", "memory_gib") if key in found}
+            devices.append(identify(device.model_copy(update=own), self._plan.cluster))
+        # The first job's own env is in the plan, and is not the node's.
+        settings = {name: value for name, value in seen[0]["settings"].items() if name not in self._plan.jobs[0].env}
+        _update(
+            node,
+            devices=devices,
+            versions=seen[0]["versions"] | node.info.versions,
+            settings=settings,
+            warnings=sorted({found["problem"] for found in seen if "problem" in found}),
+        )
+
+    async def _check_addresses(self) -> None:
+        """A few others call each node, which is set aside if none gets through. A bad link is a job's to find."""
+        for node in self.usable:
+            if node.facts["port"] is None:
+                self.unusable[node.name] = _bad_address(node, "which is none of its own")
+        nodes = self.usable
+        answered: dict[str, list[bool]] = {node.name: [] for node in nodes}
+
+        async def call(index: int) -> None:
+            others = [nodes[(index + step) % len(nodes)] for step in range(1, min(_PROBERS + 1, len(nodes)))]
+            targets = [(other.info.address, other.facts["port"], other.facts["greeting"]) for other in others]
+            with contextlib.suppress(Obstacle):
+                for other, answer in zip(others, await nodes[index].ask("reaches", targets), strict=True):
+                    answered[other.name].append(answer)
+
+        await asyncio.gather(*map(call, range(len(nodes))))
+        for node in nodes:
+            if answered[node.name] and not any(answered[node.name]):
+                self.unusable[node.name] = _bad_address(node, "where other nodes cannot reach it")
+
+    def _check_gpus_are_distinct(self) -> None:
+        uses = Counter(gpu for node in self.usable for gpu in node.uuids)
+        for node in self.usable:
+            if shared := [gpu for gpu in node.uuids if uses[gpu] > 1]:
+                self.unusable[node.name] = (
+                    f"set-up error: two ranks would share {shared[0]}. Give each Ray node GPUs of its own."
+                )
+
+
+def in_pci_order(given: Sequence[str], known: Sequence[GpuHealth]) -> list[tuple[str, GpuHealth]]:
+    """Ray's ids for a node's GPUs, which are indices or UUIDs, each with what NVML says of it."""
+
+    def match(gpu_id: str) -> GpuHealth:
+        unknown = GpuHealth(index=int(gpu_id) if gpu_id.isdigit() else len(known))
+        fits = (gpu for gpu in known if str(gpu.index) == gpu_id or (gpu.uuid or "").startswith(gpu_id))
+        return next(fits, unknown)
+
+    return sorted(((gpu_id, match(gpu_id)) for gpu_id in given), key=lambda pair: pair[1].index)
+
+
+def _bad_address(node: Node, why: str) -> str:
+    return (
+        f"set-up error: it advertises {node.info.address}, {why}. Check --node-ip-address, /etc/hosts and the firewall."
+    )
+
+
+def _update(node: Node, **facts: Any) -> None:
+    node.info = NodeInfo(**dict(node.info) | facts)

@@ -1,0 +1,72 @@
+"""Which of Ray's nodes are tested, under what names, and on what device."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.core.hosts import natural
+from orchestrator.core.plan import DeviceKind, Plan
+from orchestrator.executor.embedded import ORDER_LABEL
+
+RayNode = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Roster:
+    kind: DeviceKind
+    tested: dict[str, RayNode]
+    left_out: dict[str, str]
+    at_address: Counter[str]
+    """How many Ray nodes share each address, and so its cores."""
+
+
+def count(node: RayNode, resource: str) -> int:
+    return int(node["Resources"].get(resource, 0))
+
+
+def draw_up(ray_nodes: Sequence[RayNode], plan: Plan) -> Roster:
+    cluster, expected = plan.cluster, set(plan.expected or ())
+    alive = _named([node for node in ray_nodes if node["Alive"]], expected)
+    dead = {_own_name(node, expected) for node in ray_nodes if not node["Alive"]} - alive.keys() - expected
+    left_out = dict.fromkeys(sorted(dead), "Ray lists it as dead")
+    candidates = {name: node for name, node in alive.items() if not expected or name in expected}
+    any_gpus = any(count(node, "GPU") for node in alive.values())
+    wants_gpus = any_gpus or cluster.gpu or cluster.gpus_per_node
+    kind: DeviceKind = cluster.device if cluster.device != "auto" else "cuda" if wants_gpus else "cpu"
+    resource = "GPU" if any_gpus and kind == "cuda" else "CPU"
+    tested = {name: node for name, node in candidates.items() if expected or count(node, resource)}
+    for name in alive.keys() - tested.keys():
+        unlisted = "not in --nodes" if plan.selected else "not in the cluster file"
+        left_out[name] = f"has no {resource}s" if name in candidates else unlisted
+    return Roster(
+        kind, tested, dict(sorted(left_out.items())), Counter(n["NodeManagerAddress"] for n in alive.values())
+    )
+
+
+def _own_name(node: RayNode, expected: set[str]) -> str:
+    name: str = node.get("Labels", {}).get("node-name") or node["NodeManagerHostname"]
+    short = name.partition(".")[0]
+    return short if short in expected and name not in expected else name
+
+
+def _named(nodes: Sequence[RayNode], expected: set[str]) -> dict[str, RayNode]:
+    sharing = defaultdict(list)
+    for node in nodes:
+        sharing[_own_name(node, expected)].append(node)
+    named = {name: group[0] for name, group in sharing.items() if len(group) == 1}
+    for name, group in sorted(sharing.items()):
+        # In an order that a restarted cluster is likely to repeat, for the sake of `resume`.
+        group.sort(
+            key=lambda n: (
+                n.get("Labels", {}).get(ORDER_LABEL, ""),
+                natural(n["NodeManagerAddress"]),
+                n["NodeID"],
+            )
+        )
+        number = 0
+        for node in group if len(group) > 1 else ():
+            while f"{name}-{(number := number + 1)}" in named:
+                pass
+            named[f"{name}-{number}"] = node
+    return {name: named[name] for name in sorted(named, key=natural)}

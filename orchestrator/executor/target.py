@@ -1,0 +1,104 @@
+"""Which Ray to use. Decided without importing Ray, which reads its settings on import."""
+
+import json
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from orchestrator.core.errors import bad_input
+from orchestrator.core.plan import Cluster
+from orchestrator.core.text import plural
+from orchestrator.hardware import Unreadable
+from orchestrator.hardware.nvml import Nvml
+
+_CONNECT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Target:
+    description: str
+    address: str | None = None
+    """None for an embedded Ray."""
+    local_nodes: int | None = None
+
+    def shape(self, cluster: Cluster) -> tuple[int | None, int | None]:
+        """Nodes and ranks on each, where they are known before Ray starts."""
+        if not self.local_nodes:
+            return None, None
+        cpus, gpus = embedded_nodes(self.local_nodes)[0]
+        return self.local_nodes, len(gpus) if gpus and cluster.device != "cpu" else default_cpu_ranks(cpus)
+
+
+def default_cpu_ranks(cpus: float) -> int:
+    return 2 if cpus >= 2 else 1
+
+
+def embedded_nodes(count: int) -> list[tuple[int, list[str]]]:
+    """Each node's CPUs and GPUs. Nodes share cores where there are too few, but never a GPU."""
+    cores = len(os.sched_getaffinity(0))
+    try:
+        gpus = [str(index) for index in range(Nvml().count)]
+    except Unreadable:
+        gpus = []
+    if gpus and (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        gpus = [gpu for gpu in visible.split(",") if gpu and not gpu.startswith("-")]
+    each = len(gpus) // count
+    if gpus and len(gpus) % count:
+        remedy = "Use a divisor, or test on CPUs with an empty CUDA_VISIBLE_DEVICES."
+        raise bad_input(f"--local-nodes: {plural(len(gpus), 'GPU')} cannot be shared by {count} nodes", remedy)
+    return [(max(min(2, cores), cores // count), gpus[n * each : (n + 1) * each]) for n in range(count)]
+
+
+def job_runtime_env() -> dict[str, Any] | None:
+    """None unless this process is the entry point of a Ray job."""
+    config = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")
+    return (json.loads(config).get("runtime_env") or {}) if config else None
+
+
+def choose(address: str | None, local_nodes: int | None) -> Target:
+    if local_nodes and address:
+        raise bad_input("--local-nodes is for the embedded Ray, and --address names another", "Give one of them.")
+    if local_nodes:
+        return Target(f"an embedded Ray of {plural(local_nodes, 'node')}", local_nodes=local_nodes)
+    given, origin = (address, "--address") if address else (os.environ.get("RAY_ADDRESS"), "RAY_ADDRESS")
+    if given and given != "auto":
+        return Target(f"the Ray at {given} ({origin})", given)
+    running = _last_started()
+    if running and refusal(running) is None:
+        return Target(f"the Ray running on this machine at {running}", running)
+    if given:
+        raise bad_input(f"{origin} is auto, but no Ray is running here", "Start one with `ray start --head`.")
+    stale = f" (the one last started here, at {running}, does not answer)" if running else ""
+    return Target(f"an embedded Ray{stale}", local_nodes=1)
+
+
+def check_reachable(target: Target) -> None:
+    if not target.address:
+        return
+    if "://" in target.address:
+        remedy = "Give the head's host:port, usually port 6379; `orchestrator submit` takes the dashboard's URL."
+        raise bad_input(f"cannot run on {target.description}", remedy)
+    if reason := refusal(target.address):
+        raise bad_input(f"cannot reach {target.description}: {reason}", "Check the address, and that Ray is up there.")
+
+
+def _last_started() -> str | None:
+    temporary = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+    try:
+        return Path(temporary, "ray", "ray_current_cluster").read_text().strip() or None
+    except OSError:
+        return None
+
+
+def refusal(address: str) -> str | None:
+    try:
+        parts = urlsplit(f"//{address}")
+        if not parts.hostname or not parts.port:
+            return "it is not of the form host:port"
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        return str(getattr(error, "strerror", None) or error)
+    return None

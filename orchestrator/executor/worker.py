@@ -1,0 +1,102 @@
+"""The actor that is one rank. It works on its main thread, and is watched from outside."""
+
+import contextlib
+import gc
+import importlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from orchestrator.core.errors import SetupError
+from orchestrator.core.plan import DeviceKind
+from orchestrator.core.secrets import Secrets
+from orchestrator.executor.agent import Process, listen
+from orchestrator.executor.embedded import REAL_HOME
+from orchestrator.rank.assignment import Assignment
+from orchestrator.rank.beacon import Beacon
+from orchestrator.rank.harness import run_rank
+from orchestrator.workloads import registry
+
+_SETTINGS = ("NCCL_", "TORCH_NCCL_", "GLOO_", "FI_", "UCX_")
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._store: Any = None
+        self._site = dict(os.environ)
+
+    def start(self, prefix: str, env: dict[str, str], defaults: dict[str, str], cpus: list[int] | None) -> Process:
+        """Before torch is imported. `defaults` give way to the site's own settings."""
+        os.environ.update(defaults | self._site | env)
+        if REAL_HOME in os.environ and "HOME" not in env:
+            os.environ["HOME"] = os.environ[REAL_HOME]
+        self._beacon = Beacon(Path(prefix))
+        # In the agent's folder, so that what a killed rank leaves behind is removed with it.
+        tempfile.tempdir = str(Path(prefix).parent)
+        sys.path.append(os.getcwd())
+        for thread in os.listdir("/proc/self/task") if cpus else ():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), cpus or ())
+        return os.getpid(), psutil.Process().create_time()
+
+    def describe(self, kind: DeviceKind, index: int) -> dict[str, Any]:
+        from orchestrator.compute.device import open_device
+
+        settings = {name: value for name, value in sorted(os.environ.items()) if name.startswith(_SETTINGS)}
+        found = {"settings": Secrets(os.environ).hide_env(settings)}
+        try:
+            return found | open_device(kind, index).describe()
+        except (SetupError, RuntimeError, AssertionError) as error:
+            return found | open_device("cpu", 0).describe() | {"problem": " ".join(str(error).split())[:300]}
+
+    def load(self, workload: str) -> str | None:
+        """Imports what a workload needs before its clock starts. Returns what went wrong."""
+        gc.disable()  # Importing torch makes half a million objects, and no garbage.
+        try:
+            kind = registry.find(workload)
+            for module in (*kind.imports, *["orchestrator.compute.device"] * kind.uses_device):
+                importlib.import_module(module)
+        except (SetupError, ImportError) as error:
+            return ". ".join(map(str, error.args))
+        finally:
+            gc.freeze()  # So that the collection after each job need not walk them.
+            gc.enable()
+        return None
+
+    def open_store(self, address: str) -> int:
+        """The port of this rank's rendezvous store, which serves every group that it leads."""
+        from torch.distributed import TCPStore
+
+        if self._store is None:
+            listener = listen(address)
+            port = listener.getsockname()[1]
+            self._store = TCPStore(
+                address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+            )
+        return int(self._store.port)
+
+    def free_port(self, address: str) -> int:
+        with listen(address) as listener:
+            return int(listener.getsockname()[1])
+
+    def run(self, assigned: str, rendezvous_file: str | None) -> tuple[str, dict[str, bytes]]:
+        """JSON both ways, so that the driver and the node need not have the same pydantic."""
+        assignment = Assignment.model_validate_json(assigned)
+
+        def store() -> Any:
+            from torch.distributed import FileStore, PrefixStore, TCPStore
+
+            if rendezvous_file:
+                opened: Any = FileStore(rendezvous_file, assignment.world_size)
+            else:
+                opened = TCPStore(assignment.master_address, assignment.master_port, timeout=patience)
+            opened.set_timeout(patience)
+            return PrefixStore(f"trial{assignment.trial}", opened)
+
+        patience = assignment.backend_timeout
+        result, files = run_rank(assignment, store, self._beacon)
+        return result.model_dump_json(exclude_defaults=True), files
