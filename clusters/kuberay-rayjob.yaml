@@ -1,0 +1,79 @@
+# kubectl apply -f clusters/kuberay-rayjob.yaml
+# Set the image, which needs `pip install` of this package and a CUDA build of torch, and the number of workers.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: orchestrator-runs
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 20Gi}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: orchestrator-cluster
+data:
+  # The names are Kubernetes' node names, so `failed-nodes` suits `kubectl cordon`.
+  cluster.yaml: |
+    nodes: gpu[001-004]
+    device: cuda
+    gpus_per_node: 8
+---
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: orchestrator
+spec:
+  entrypoint: python -m orchestrator run acceptance --cluster /config/cluster.yaml
+  shutdownAfterJobFinishes: true
+  ttlSecondsAfterFinished: 600
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    authOptions: {mode: token}
+    headGroupSpec:
+      rayStartParams: {num-cpus: "0", num-gpus: "0"}
+      template:
+        spec:
+          securityContext: {fsGroup: 100}  # The group of the user in Ray's images, so that it can write /runs.
+          containers:
+            - name: head
+              image: &image registry.example/orchestrator:latest
+              env:
+                - {name: ORCHESTRATOR_HOME, value: /runs}
+              resources:
+                requests: {cpu: "4", memory: 16Gi}
+                limits: {memory: 16Gi}
+              volumeMounts:
+                - {name: runs, mountPath: /runs}
+                - {name: config, mountPath: /config}
+          volumes:
+            - {name: runs, persistentVolumeClaim: {claimName: orchestrator-runs}}
+            - {name: config, configMap: {name: orchestrator-cluster}}
+    workerGroupSpecs:
+      - groupName: gpu
+        # KubeRay submits the job only once every worker is up: count just the nodes that can be scheduled.
+        replicas: 4
+        minReplicas: 4
+        maxReplicas: 4
+        rayStartParams: {labels: node-name=$NODE_NAME}
+        template:
+          spec:
+            tolerations:
+              - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+            containers:
+              - name: worker
+                image: *image
+                env:
+                  - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+                securityContext:
+                  capabilities: {add: [IPC_LOCK]}  # RDMA pins memory.
+                resources:
+                  # All of a node's GPUs, so that one pod is one node. Add your RDMA device resource here.
+                  requests: {cpu: "64", memory: 512Gi}
+                  limits: {nvidia.com/gpu: 8, memory: 512Gi}
+                volumeMounts:
+                  - {name: shm, mountPath: /dev/shm}
+            volumes:
+              # NCCL, DataLoader workers and Ray's object store all need more than a pod's 64 MiB.
+              - {name: shm, emptyDir: {medium: Memory}}

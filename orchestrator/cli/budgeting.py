@@ -1,0 +1,59 @@
+"""`budget`."""
+
+import json
+from typing import Any
+
+from orchestrator.compute.architecture import MODELS
+from orchestrator.compute.budget import memory_gib
+from orchestrator.core import text
+from orchestrator.core.errors import bad_input, suggest
+from orchestrator.hardware.catalogue import catalogue
+from orchestrator.report.tables import table
+
+
+def work_out(
+    model: str, seq_len: int, batch_size: int, gpu: str, gpus: int, tokens: float | None, mfu: float
+) -> dict[str, Any]:
+    size = MODELS.get(model.lower())
+    if not size:
+        raise bad_input(f"unknown model '{model}'", suggest(model, MODELS))
+    cards = catalogue()
+    key = next((key for key, card in cards.items() if gpu.lower() == key or gpu in card.names), None)
+    if not key:
+        raise bad_input(f"unknown GPU '{gpu}'", suggest(gpu, cards))
+    flops, peak = size.flops_per_token(seq_len), cards[key].peaks["bf16"]
+    rate = gpus * peak * 1e12 * mfu / 100 / flops
+    return {
+        "model": model.lower(),
+        "parameters": size.parameters,
+        "seq_len": seq_len,
+        "batch_size": batch_size,
+        "flops_per_token": flops,
+        "memory_per_gpu_gib": memory_gib(size, seq_len, batch_size, gpus),
+        "gpu": key,
+        "gpus": gpus,
+        "peak_tflops": peak,
+        "assumed_mfu_pct": mfu,
+        "tokens_per_sec": rate,
+        "tokens": tokens and round(tokens),
+        "time_sec": tokens and tokens / rate,
+    }
+
+
+def render(budget: dict[str, Any], form: str) -> str:
+    if form == "json":
+        return json.dumps(budget, indent=2)
+    basis = f"estimated for bf16 autocast, AdamW and {text.plural(budget['batch_size'], 'sequence')} a GPU"
+    hardware = f"{budget['gpus']} x {budget['gpu']} at an assumed {budget['assumed_mfu_pct']:g}% MFU"
+    rows = [
+        ("parameters", f"{budget['parameters']:,}", ""),
+        ("FLOPs a token", f"{budget['flops_per_token']:,}", f"at a sequence of {budget['seq_len']:,}"),
+        *(
+            (f"memory a GPU, {name.upper()}", f"{text.number(gib)} GiB", basis)
+            for name, gib in budget["memory_per_gpu_gib"].items()
+        ),
+        ("tokens a second", text.number(budget["tokens_per_sec"]), hardware),
+    ]
+    if budget["tokens"]:
+        rows.append(("time", text.duration(budget["time_sec"]), f"for {budget['tokens']:,} tokens"))
+    return table((budget["model"], "", ""), rows)

@@ -1,0 +1,121 @@
+"""The user's terminal: the report on stdout, progress on stderr, and everyone else's chatter in a file."""
+
+import contextlib
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from orchestrator.core import events, hosts, text
+
+
+class Console:
+    def __init__(self) -> None:
+        # Copies, which keep pointing at the user when the originals are diverted.
+        self.out = open(os.dup(1), "w", errors="backslashreplace")  # noqa: SIM115
+        self.err = open(os.dup(2), "w", errors="backslashreplace", buffering=1)  # noqa: SIM115
+        self._began = time.monotonic()
+        self._live: Any = None
+        self._trials: dict[int, events.Trial] = {}
+        self._troubled: set[int] = set()
+
+    def say(self, message: str) -> None:
+        minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
+        line = f"[{minutes:02}:{seconds:02}] {text.printable(message)}"
+        # A closed terminal must not end a run that takes hours.
+        with contextlib.suppress(OSError):
+            if self._live:
+                self._live.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
+            else:
+                print(line, file=self.err)
+
+    @contextlib.contextmanager
+    def diverted(self, log: Path) -> Iterator[None]:
+        """Ray and gloo write straight to the descriptors, some of it as late as at exit; so this is not undone."""
+        log.parent.mkdir(exist_ok=True)
+        with log.open("a") as file:
+            for stream in (sys.stdout, sys.stderr):
+                stream.flush()
+                os.dup2(file.fileno(), stream.fileno())
+        if not self.err.isatty():
+            yield
+            return
+        from rich import console, progress
+
+        columns = (
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TimeElapsedColumn(),
+        )
+        terminal = console.Console(file=self.err)
+        with progress.Progress(
+            *columns,
+            console=terminal,
+            transient=True,
+            refresh_per_second=2,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        ) as self._live:
+            self._task = self._live.add_task("preflight", total=None)
+            try:
+                yield
+            finally:
+                self._live = None
+
+    def announce(self, trials: Sequence[events.Trial]) -> None:
+        jobs = Counter(trial.job for trial in trials)
+        for job, count in jobs.items():
+            own = [trial for trial in trials if trial.job == job]
+            suspects = {n for t in own if t.purpose == "retest" for n in ([t.suspect] if t.suspect else t.nodes)}
+            nodes = text.plural(len({node for trial in own for node in trial.nodes}), "node")
+            self.say(
+                f"{job}: "
+                + (
+                    f"retesting {hosts.fold(suspects)[:200]}"
+                    if suspects
+                    else f"{text.plural(count, 'trial')} on {nodes}"
+                )
+            )
+        if self._live:
+            # Never quite full, since a finished task's clock stops.
+            self._live.update(
+                self._task,
+                total=len(trials) + 0.01,
+                completed=0,
+                description=text.printable(trials[0].job)[:40],
+            )
+
+    def observe(self, event: events.Event) -> None:
+        match event:
+            case events.FleetFound():
+                ranks = sum(len(node.devices) for node in event.nodes if node.name not in event.unusable)
+                self.say(
+                    f"found {text.plural(len(event.nodes), 'node')}, "
+                    f"{text.plural(ranks, 'GPU' if event.device == 'cuda' else 'CPU rank')}"
+                )
+                for name, reason in list(event.unusable.items())[:10]:
+                    self.say(f"{name} cannot be tested: {reason}")
+            case events.TrialStarted():
+                self._trials[event.trial.id] = event.trial
+                if self._live:
+                    self._live.update(self._task, description=text.printable(event.trial.job)[:40])
+            case events.RankFinished(result=result) if result.status not in (
+                "ok",
+                "not_applicable",
+                "stopped",
+            ):
+                if event.trial not in self._troubled:
+                    self._troubled.add(event.trial)
+                    self.say(
+                        f"{self._trials[event.trial].job}: {result.node}, device {result.device}: "
+                        f"{result.message[:200]}"
+                    )
+            case events.TrialFinished():
+                del self._trials[event.trial]
+                if self._live:
+                    self._live.advance(self._task)
+            case events.NodeLost():
+                self.say(f"{event.node} is lost: silent for {text.duration(event.silent_for)}")

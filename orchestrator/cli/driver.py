@@ -1,0 +1,196 @@
+"""Wires the record, the engine and Ray together, for `run`, `resume` and a submitted job."""
+
+import contextlib
+import os
+import shutil
+import signal
+import statistics
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from orchestrator import __version__, record
+from orchestrator.cli import status
+from orchestrator.cli.console import Console
+from orchestrator.config.load import batch_problem
+from orchestrator.core import events, secrets, text
+from orchestrator.core.errors import CannotRun, InputError, bad_input
+from orchestrator.core.plan import Plan
+from orchestrator.engine import Engine
+from orchestrator.executor.target import Target, check_reachable
+from orchestrator.policy.evidence import Evidence
+
+Publish = Callable[[Evidence, Path, Console], int]
+"""Writes and prints the reports, and returns the exit status."""
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def without_secrets(plan: Plan) -> Plan:
+    known = secrets.Secrets(os.environ, plan.cluster.env, *(job.env for job in plan.jobs))
+    jobs = [
+        job.model_copy(update={"env": known.hide_env(job.env), "params": known.hide_within(job.params)})
+        for job in plan.jobs
+    ]
+    cluster = plan.cluster.model_copy(update={"env": known.hide_env(plan.cluster.env)})
+    return plan.model_copy(update={"jobs": jobs, "cluster": cluster})
+
+
+def with_secrets(plan: Plan) -> Plan:
+    try:
+        return Plan.model_validate(secrets.restore(plan.model_dump(mode="json"), os.environ))
+    except KeyError as error:
+        raise bad_input(
+            f"the suite used {error.args[0]}, which the record does not keep", "Set it in the environment."
+        ) from None
+
+
+def start(plan: Plan, target: Target, folder: Path, publish: Publish) -> int:
+    check_reachable(target)
+    is_new = not folder.exists()
+    with contextlib.closing(record.Writer(folder)) as writer:
+        started = events.RunStarted(
+            format=events.FORMAT, version=__version__, time=time.time(), plan=without_secrets(plan)
+        )
+
+        def discard() -> None:
+            """Nothing was measured, so the same --out must work again."""
+            shutil.rmtree(folder if is_new else folder / "logs", ignore_errors=True)
+            writer.path.unlink(missing_ok=True)
+
+        try:
+            writer.append(started)
+        except CannotRun:
+            discard()
+            raise bad_input("there is no room for a record", "Make room, or choose another --out.", folder) from None
+        return _Drive(plan, Evidence(started), writer, publish, discard).on(target)
+
+
+def resume(folder: Path, choose: Callable[[Evidence], Target], publish: Publish) -> int:
+    with contextlib.closing(record.Writer(folder, resume=True)) as writer:
+        evidence = Evidence.replay(record.replay(folder))
+        if evidence.complete:
+            console = Console()
+            console.say("this run is complete, so nothing is run")
+            return publish(evidence, folder, console)
+        plan, target = with_secrets(evidence.plan), choose(evidence)
+        if evidence.fleet:  # `auto` must not come out otherwise the second time.
+            plan = plan.model_copy(
+                update={"cluster": plan.cluster.model_copy(update={"device": evidence.fleet.device})}
+            )
+        check_reachable(target)
+        return _Drive(plan, evidence, writer, publish, lambda: None).on(target)
+
+
+class _Drive:
+    def __init__(
+        self,
+        plan: Plan,
+        evidence: Evidence,
+        writer: record.Writer,
+        publish: Publish,
+        discard: Callable[[], None],
+    ) -> None:
+        self._plan = plan
+        self._writer = writer
+        self._folder = writer.path.parent
+        self._publish = publish
+        self._discard = discard
+        self._console = Console()
+        self._engine = Engine(evidence, self._record)
+
+    def _record(self, event: events.Event) -> None:
+        self._writer.append(event)
+        self._console.observe(event)
+
+    def on(self, target: Target) -> int:
+        self._console.say(f"{self._plan.suite}: using {target.description}; recording to {self._folder}")
+        # Reports come before Ray is left, since `ray job stop` kills after three seconds.
+        with contextlib.ExitStack() as leaving:
+            try:
+                return self._attempt(target, leaving)
+            except InputError as error:
+                leaving.close()
+                self._refuse(error)
+                return status.BAD_INPUT
+
+    def _attempt(self, target: Target, leaving: contextlib.ExitStack) -> int:
+        try:
+            _interrupt_once()
+            with self._console.diverted(self._folder / "logs" / "driver.log"):
+                self._measure(target, leaving)
+            _ignore_signals()
+        except KeyboardInterrupt:
+            self._end_early(f"interrupted; finish with: orchestrator resume {self._folder}")
+            return status.INTERRUPTED
+        except InputError:
+            raise
+        except Exception as error:
+            _ignore_signals()
+            if isinstance(error, OSError) and error.filename and str(self._folder) in str(error.filename):
+                error = CannotRun.writing(self._folder, error)
+            if not isinstance(error, CannotRun):
+                self._console.err.write(secrets.Secrets(os.environ).hide(traceback.format_exc()))
+            self._end_early(f"error: {error}")
+            return status.INCONCLUSIVE
+        return self._report(self._engine.evidence)
+
+    def _measure(self, target: Target, leaving: contextlib.ExitStack) -> None:
+        from orchestrator.executor.connection import connected
+
+        leaving.enter_context(connected(target, self._plan.working_dir, self._give_up))
+        _interrupt_once()  # Ray has put in a handler of its own.
+        from orchestrator.executor.pool import Pool
+
+        pool = leaving.enter_context(contextlib.closing(Pool(self._plan, self._folder)))
+        pool.survey(target, self._engine.emit)
+        self._check_fleet()
+        self._engine.run(pool, self._console.announce)
+        self._engine.emit(events.RunEnded(time=time.time(), complete=True))
+
+    def _check_fleet(self) -> None:
+        evidence = self._engine.evidence
+        if not evidence.names:
+            raise bad_input("the Ray cluster has no node with CPUs or GPUs", "Start Ray on the nodes to test.")
+        if ranks := [len(evidence.nodes[name].devices) for name in evidence.available]:
+            shape = None if evidence.last_trial else len(ranks), statistics.mode(ranks)
+            if problems := [problem for job in self._plan.jobs if (problem := batch_problem(job, shape))]:
+                raise InputError(*problems)
+
+    def _end_early(self, why: str) -> None:
+        self._console.say(why)
+        with contextlib.suppress(CannotRun):
+            self._writer.append(events.RunEnded(time=time.time(), complete=False))
+        # From the file, since the signal may have come half-way through an update in memory.
+        self._report(Evidence.replay(record.replay(self._folder)))
+
+    def _report(self, evidence: Evidence) -> int:
+        try:
+            return self._publish(evidence, self._folder, self._console)
+        except CannotRun as error:
+            self._console.say(f"error: {error}")
+            return status.INCONCLUSIVE
+
+    def _refuse(self, error: InputError) -> None:
+        self._discard()
+        self._console.err.writelines(f"error: {text.printable(str(problem))}\n" for problem in error.problems)
+
+    def _give_up(self, error: InputError) -> NoReturn:
+        self._refuse(error)
+        os._exit(status.BAD_INPUT)
+
+
+def _interrupt_once() -> None:
+    def interrupt(*_: object) -> None:
+        _ignore_signals()
+        raise KeyboardInterrupt
+
+    for number in _SIGNALS:
+        signal.signal(number, interrupt)
+
+
+def _ignore_signals() -> None:
+    for number in _SIGNALS:
+        signal.signal(number, lambda *_: None)

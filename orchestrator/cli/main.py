@@ -1,0 +1,246 @@
+"""The commands. Each imports what it needs when it runs, so that the light ones start fast."""
+
+import gc
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator import __version__
+from orchestrator.cli import status
+from orchestrator.core.errors import CannotRun, InputError, bad_input
+from orchestrator.core.text import printable
+from orchestrator.report.formats import FORMATS
+
+if TYPE_CHECKING:
+    from orchestrator.executor.target import Target
+    from orchestrator.policy.evidence import Evidence
+
+PATH = click.Path(path_type=Path)
+FOLDER = click.Path(path_type=Path, exists=True, file_okay=False)
+TABLE_OR_JSON = click.option("--format", "form", type=click.Choice(["table", "json"]), default="table")
+CLUSTER = click.option("--cluster", type=PATH, metavar="FILE", help="Who must be there, and what they must have.")
+OUT = click.option("--out", type=PATH, metavar="DIR", help="The run folder. [default: results/<UTC time>-<suite>]")
+DASHBOARD = click.option("--address", required=True, metavar="URL", help="Ray's dashboard, like http://head:8265.")
+HEAD = click.option(
+    "--address",
+    metavar="ADDR",
+    help="A Ray head's host:port. [default: RAY_ADDRESS, a running Ray, or an embedded one]",
+)
+
+
+class Percentage(click.ParamType):  # type: ignore[type-arg]
+    name = "percent"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        from orchestrator.core.units import parse_percent
+
+        try:
+            percent = parse_percent(value)
+        except ValueError as error:
+            self.fail(str(error))
+        return percent if 0 < percent <= 100 else self.fail("it must be above 0% and at most 100%.")
+
+
+def plan_options(command: Callable[..., int]) -> Callable[..., int]:
+    for option in (
+        click.option("--working-dir", type=FOLDER, metavar="DIR", help="Shipped to every node; commands run there."),
+        click.option("--baseline", type=PATH, metavar="RUN", help="An earlier run, as the peers of this one."),
+        click.option("--only", multiple=True, metavar="JOB", help="Run only this job; may be repeated."),
+        click.option("--nodes", metavar="LIST", help="Test only these nodes, like gpu[001-004],gpu009."),
+        OUT,
+        CLUSTER,
+        click.argument("suite"),
+    ):
+        command = option(command)
+    return command
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="orchestrator")
+def commands() -> None:
+    """Acceptance tests for GPU clusters: which nodes are good, and proof of the others.
+
+    \b
+    Exit status: 0 all passed; 1 a node, link or rack failed; 2 bad input;
+    3 nothing failed, but something is inconclusive or could not run; 130 interrupted.
+    """
+
+
+@commands.command()
+@plan_options
+@HEAD
+@click.option("--local-nodes", type=click.IntRange(1, 64), metavar="N", help="Use an embedded Ray of N nodes.")
+def run(out: Path | None, address: str | None, local_nodes: int | None, **options: Any) -> int:
+    """Run a suite and print the report. SUITE is a file, or a bundled suite's name."""
+    from orchestrator.cli import driver, folders, planning, publish
+    from orchestrator.executor.target import choose
+
+    target = choose(address, local_nodes)
+    plan = planning.make_plan(**options, known_shape=target.shape)
+    return driver.start(plan, target, folders.run_folder(out, plan.suite), publish.publish)
+
+
+@commands.command()
+@click.argument("run", type=PATH)
+@HEAD
+def resume(run: Path, address: str | None) -> int:
+    """Finish an interrupted run, without repeating a finished trial."""
+    from orchestrator.cli import driver, folders, planning, publish
+    from orchestrator.executor.target import choose
+
+    def target(evidence: "Evidence") -> "Target":
+        planning.see_user_code(evidence.plan.working_dir)
+        before = evidence.fleet
+        chosen = choose(address, before.local_nodes if before and not address else None)
+        if before and chosen.local_nodes and not before.local_nodes:
+            raise bad_input(f"this run used {before.ray}, and no Ray is running here", "Name it with --address.")
+        return chosen
+
+    return driver.resume(folders.lasting(run), target, publish.publish)
+
+
+@commands.command()
+@plan_options
+@DASHBOARD
+def submit(out: Path | None, address: str, **options: Any) -> int:
+    """Run a suite as a Ray job, and bring the run folder back."""
+    from orchestrator.cli import folders, planning, remote
+
+    plan = planning.make_plan(**options)
+    return remote.submit(plan, address, folders.run_folder(out, plan.suite))
+
+
+@commands.command()
+@click.argument("job")
+@DASHBOARD
+@OUT
+def fetch(job: str, address: str, out: Path | None) -> int:
+    """Wait for a submitted job, and bring its run folder back."""
+    from orchestrator.cli import remote
+    from orchestrator.core.text import file_name
+
+    return remote.fetch(job, address, out or Path("results", file_name(job)))
+
+
+@commands.command()
+@click.argument("suite")
+@CLUSTER
+@click.option("--working-dir", type=FOLDER, metavar="DIR", help="Where the suite's own workloads are.")
+def validate(**options: Any) -> int:
+    """Check a suite and a cluster file, and print the plan."""
+    from orchestrator.cli import describe, planning
+
+    click.echo(describe.plan(planning.make_plan(**options)))
+    return status.PASSED
+
+
+@commands.command()
+@click.argument("run", type=PATH)
+@click.option("--format", "form", type=click.Choice(list(FORMATS)), default="table", show_default=True)
+@click.option("--node", metavar="NAME", help="One node: its page for the vendor, or its part of another format.")
+@click.option("--rules", metavar="SUITE", help="Judge the run again by this suite's accept rules.")
+def report(run: Path, form: str, node: str | None, rules: str | None) -> int:
+    """Print a report from a run's record."""
+    from orchestrator.cli import reporting
+
+    return reporting.report(run, form, node, rules)
+
+
+@commands.command()
+@click.argument("old", type=PATH)
+@click.argument("new", type=PATH)
+@click.option("--tolerance", type=Percentage(), default="10%", show_default=True, help="Smaller changes are not shown.")
+@TABLE_OR_JSON
+def compare(old: Path, new: Path, tolerance: float, form: str) -> int:
+    """Show what got worse or better, node by node. Exits 1 on a regression."""
+    from orchestrator.cli import reporting
+
+    return reporting.compare(old, new, tolerance, form)
+
+
+@commands.command("import")
+@click.argument("files", nargs=-1, required=True, type=PATH, metavar="FILE...")
+@click.option("--out", type=PATH, required=True, metavar="DIR", help="The run folder to make.")
+@click.option(
+    "--peers",
+    type=Percentage(),
+    default="10%",
+    show_default=True,
+    help="How much worse than the median passes.",
+)
+@CLUSTER
+@click.option("--collective", metavar="OP", help="For nccl-tests logs that do not name theirs.")
+@click.option("--hosts", metavar="LIST", help="For nccl-tests logs that do not name theirs.")
+def import_(**options: Any) -> int:
+    """Judge measurements made by other tools: nccl-tests logs, or CSV."""
+    from orchestrator.cli import reporting
+
+    return reporting.import_files(**options)
+
+
+@commands.command()
+@click.argument("name", required=False)
+def workloads(name: str | None) -> int:
+    """List the workloads, or one's parameters and metrics."""
+    from orchestrator.cli import describe
+
+    click.echo(describe.workload(name) if name else describe.workloads())
+    return status.PASSED
+
+
+@commands.command()
+@click.argument("model")
+@click.option("--seq-len", type=click.IntRange(1), default=1024, show_default=True)
+@click.option("--batch-size", type=click.IntRange(1), default=1, show_default=True, help="Sequences on each GPU.")
+@click.option("--gpu", metavar="NAME", default="h100-sxm", show_default=True, help="A catalogue key or device name.")
+@click.option("--gpus", type=click.IntRange(1), default=8, show_default=True)
+@click.option("--tokens", type=click.FloatRange(1, 1e30), metavar="N", help="To train on, like 1e9.")
+@click.option("--mfu", type=Percentage(), default="40%", show_default=True, help="Assumed, of the bf16 peak.")
+@TABLE_OR_JSON
+def budget(form: str, **options: Any) -> int:
+    """Work out a model's size, FLOPs, memory and training time."""
+    from orchestrator.cli import budgeting
+
+    click.echo(budgeting.render(budgeting.work_out(**options), form))
+    return status.PASSED
+
+
+@commands.command()
+@click.argument("kind", type=click.Choice(["suite", "cluster", "report"]))
+def schema(kind: str) -> int:
+    """Print the JSON Schema of suites, cluster files or report.json."""
+    from orchestrator.cli import describe
+
+    click.echo(describe.schema(kind))
+    return status.PASSED
+
+
+def collect_garbage_rarely() -> None:
+    """A large run is millions of objects that all stay in use; by default Python walks them again and again."""
+    gc.set_threshold(100_000, 20, 100)
+
+
+def main() -> None:
+    collect_garbage_rarely()
+    try:
+        code = commands(prog_name="orchestrator", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        code = status.BAD_INPUT
+    except InputError as error:
+        for problem in error.problems:
+            click.echo(f"error: {printable(str(problem))}", err=True)
+        code = status.BAD_INPUT
+    except CannotRun as error:
+        click.echo(f"error: {printable(str(error))}", err=True)
+        code = status.INCONCLUSIVE
+    except (click.Abort, KeyboardInterrupt):
+        code = status.INTERRUPTED
+    except Exception:
+        # Python would exit 1, which says that a node failed.
+        sys.excepthook(*sys.exc_info())
+        code = status.INCONCLUSIVE
+    sys.exit(code)

@@ -1,0 +1,60 @@
+"""What `submit` and `fetch` run on the head. It only records, so the head needs no more than a worker does."""
+
+import base64
+import importlib.util
+import io
+import sys
+import tarfile
+from pathlib import Path
+
+from orchestrator.cli import driver, status
+from orchestrator.cli.console import Console
+from orchestrator.cli.folders import lasting
+from orchestrator.core.errors import InputError
+from orchestrator.core.plan import Plan
+from orchestrator.executor.target import choose
+from orchestrator.policy.evidence import Evidence
+from orchestrator.policy.verdicts import judge
+
+PLAN_MODULE = "orchestrator_plan"
+CARGO = "cargo:"
+_LINE = 2**16
+
+
+def _folder(job: str) -> Path:
+    return lasting(Path("results", job))
+
+
+def _conclude(evidence: Evidence, folder: Path, console: Console) -> int:
+    verdict = judge(evidence).verdict
+    console.say(f"verdict: {verdict}; the record stays on the head in {folder}")
+    return status.OF_VERDICT[verdict]
+
+
+def _run(job: str) -> int:
+    spec = importlib.util.find_spec(PLAN_MODULE)
+    assert spec and spec.origin
+    plan = Plan.model_validate_json(Path(spec.origin).with_name("plan.json").read_text())
+    return driver.start(plan, choose(None, None), _folder(job), _conclude)
+
+
+def _pack(job: str) -> int:
+    """Prints the run folder: a job's log is the only way back through the Jobs API."""
+    if not _folder(job).is_dir():
+        print(f"the head has no {_folder(job)}")
+        return status.BAD_INPUT
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=6) as tar:
+        tar.add(_folder(job), ".")
+    encoded = base64.b64encode(archive.getvalue()).decode()
+    for start in range(0, len(encoded), _LINE):
+        print(CARGO + encoded[start : start + _LINE])
+    return status.PASSED
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit({"run": _run, "pack": _pack}[sys.argv[1]](sys.argv[2]))
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(status.BAD_INPUT)

@@ -1,0 +1,79 @@
+"""`submit` and `fetch`."""
+
+import base64
+import gzip
+import io
+import tarfile
+import tempfile
+import uuid
+from pathlib import Path
+
+from orchestrator import record
+from orchestrator.cli import status
+from orchestrator.cli.console import Console
+from orchestrator.cli.folders import run_name
+from orchestrator.cli.on_head import CARGO, PLAN_MODULE
+from orchestrator.cli.planning import open_run
+from orchestrator.cli.publish import publish
+from orchestrator.core import text
+from orchestrator.core.errors import CannotRun
+from orchestrator.core.plan import Plan
+from orchestrator.executor.jobs import Jobs
+
+
+def submit(plan: Plan, url: str, folder: Path) -> int:
+    jobs, console = Jobs(url), Console()
+    record.make_empty(folder)
+    job = f"{run_name(plan.suite)}-{uuid.uuid4().hex[:4]}"
+    env = {"working_dir": plan.working_dir} if plan.working_dir else {}
+    with tempfile.TemporaryDirectory() as staging:
+        module = Path(staging, PLAN_MODULE)
+        module.mkdir()
+        (module / "__init__.py").touch()
+        (module / "plan.json").write_text(plan.model_copy(update={"working_dir": None}).model_dump_json())
+        jobs.start(job, ["run", job], [str(module)], **env)
+    console.say(f"submitted; if the connection drops: {_fetch_command(job, url, folder)}")
+    return _bring_back(jobs, job, folder, console)
+
+
+def fetch(job: str, url: str, folder: Path) -> int:
+    jobs = Jobs(url)
+    jobs.check_exists(job)
+    record.make_empty(folder)
+    return _bring_back(jobs, job, folder, Console())
+
+
+def _fetch_command(job: str, url: str, folder: Path) -> str:
+    return f"orchestrator fetch {job} --address {url} --out {folder}"
+
+
+def _bring_back(jobs: Jobs, job: str, folder: Path, console: Console) -> int:
+    try:
+        try:
+            code, log = jobs.follow(job, lambda line: print(text.printable(line), file=console.err))
+        except KeyboardInterrupt:
+            console.say("interrupted: stopping the job, and fetching what it has")
+            jobs.stop(job)
+            code, log = status.INTERRUPTED, jobs.follow(job)[1]
+        if code == status.BAD_INPUT:
+            return code
+        packed, cargo = jobs.follow(jobs.start(None, ["pack", job]))
+    except CannotRun as error:
+        raise CannotRun(
+            f"{error} The job goes on. Get its results with: {_fetch_command(job, jobs.url, folder)}"
+        ) from None
+    if packed != status.PASSED:
+        raise CannotRun(f"the job left no record. Its log ends: {log[-500:]} {cargo[-300:]}")
+    _unpack(cargo, folder)
+    own = publish(open_run(folder), folder, console)
+    return status.INTERRUPTED if code in (status.INTERRUPTED, None) and own != status.PASSED else own
+
+
+def _unpack(log: str, folder: Path) -> None:
+    encoded = "".join(line.removeprefix(CARGO) for line in log.splitlines() if line.startswith(CARGO))
+    try:
+        archive = gzip.decompress(base64.b64decode(encoded))  # Checks the length and the CRC.
+        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+            tar.extractall(folder, filter="data")
+    except (OSError, EOFError, ValueError, tarfile.TarError) as error:
+        raise CannotRun(f"cannot unpack the run folder: {error}. It is still on the head.") from None

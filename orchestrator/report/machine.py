@@ -1,0 +1,180 @@
+"""Formats for programs."""
+
+import csv
+import io
+import re
+from datetime import datetime
+from xml.etree import ElementTree
+
+from orchestrator.core.text import printable
+from orchestrator.policy.findings import Finding, has_own_failure
+from orchestrator.report.view import View, sentence
+
+_CSV_COLUMNS = (
+    "node",
+    "verdict",
+    "ran_on",
+    "job",
+    "job_status",
+    "device",
+    "group_size",
+    "partner",
+    "attempt",
+    "status",
+    "metric",
+    "value",
+    "message",
+)
+
+
+def as_json(view: View) -> str:
+    # JSON leaves the C1 controls as they are, and a terminal would obey them.
+    return re.sub("[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", view.report.model_dump_json(indent=1)) + "\n"
+
+
+def failed_nodes(view: View) -> str:
+    return "".join(f"{printable(node.name)}\n" for node in view.report.nodes if has_own_failure(node.findings))
+
+
+def spared_nodes(view: View) -> list[str]:
+    """Failed, but only as every node did."""
+    return [node.name for node in view.report.nodes if node.verdict == "fail" and not has_own_failure(node.findings)]
+
+
+def _no_formula(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    return ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(cell)
+
+
+def as_csv(view: View) -> str:
+    """For each node, a row for each finding, then one for each metric of each attempt."""
+    output = io.StringIO()
+    writer = csv.DictWriter(output, _CSV_COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    for node in view.report.nodes:
+        fabric = [fault for fault in (*view.report.links, *view.report.racks) if node.name in fault.nodes]
+        rows: list[dict[str, object]] = [
+            {
+                "job": f.job,
+                "device": f.device,
+                "status": f.severity,
+                "metric": f.metric,
+                "value": f.value,
+                "message": f.message,
+            }
+            for f in (*node.findings, *node.warnings)
+        ]
+        rows += [
+            {
+                "job": f.job,
+                "status": "fabric",
+                "partner": " ".join(n for n in f.nodes if n != node.name),
+                "message": f.message,
+            }
+            for f in fabric
+        ]
+        for one, _ in view.attempts[node.name]:
+            partner = one.nodes[1 - one.nodes.index(node.name)] if len(one.nodes) == 2 else None
+            about = {"job": one.job, "device": one.device, "group_size": len(one.nodes), "partner": partner}
+            about |= {"attempt": one.attempt, "status": one.status, "message": one.message}
+            rows += [{**about, "metric": name, "value": value} for name, value in one.metrics.items()] or [dict(about)]
+        for row in rows:
+            row |= {
+                "node": node.name,
+                "verdict": node.verdict,
+                "ran_on": view.ran_on,
+                "job_status": node.jobs.get(str(row["job"])),
+            }
+            writer.writerow({column: _no_formula(cell) for column, cell in row.items()})
+    return output.getvalue()
+
+
+def as_junit(view: View) -> str:
+    """A test suite for each node. A failure is the hardware's; an error is anything inconclusive."""
+    report = view.report
+    root = ElementTree.Element(
+        "testsuites", name=printable(f"{report.suite} on {view.ran_on}"), time=str(report.seconds)
+    )
+
+    def add(suite: ElementTree.Element, name: str, findings: list[Finding], skipped: str | None = None) -> None:
+        case = ElementTree.SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name))
+        if findings:
+            tag = "failure" if any(finding.severity == "fail" for finding in findings) else "error"
+            lines = [printable(sentence(finding)) for finding in findings]
+            ElementTree.SubElement(case, tag, message=lines[0], type=findings[0].kind).text = "\n".join(lines)
+        elif skipped:
+            ElementTree.SubElement(case, "skipped", message=printable(skipped))
+
+    for node in report.nodes:
+        suite = ElementTree.SubElement(root, "testsuite", name=printable(node.name))
+        add(suite, "presence and hardware", [finding for finding in node.findings if finding.job is None])
+        for job, status in node.jobs.items():
+            skipped = "not run" if status == "not_run" else node.not_applicable.get(job)
+            add(suite, job, [finding for finding in node.findings if finding.job == job], skipped)
+    if report.links or report.racks or not report.complete:
+        suite = ElementTree.SubElement(root, "testsuite", name="run")
+        for link in report.links:
+            add(suite, f"link {' - '.join(link.nodes)}: {link.job}", [link])
+        for rack in report.racks:
+            add(suite, f"rack {rack.rack}: {rack.job}", [rack])
+        if not report.complete:
+            add(
+                suite,
+                "complete",
+                [Finding(severity="inconclusive", kind="not_run", message="the run is incomplete")],
+            )
+    for element in (root, *root):
+        for attribute, tag in (
+            ("tests", "testcase"),
+            ("failures", "failure"),
+            ("errors", "error"),
+            ("skipped", "skipped"),
+        ):
+            element.set(attribute, str(sum(1 for _ in element.iter(tag))))
+    ElementTree.indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
+
+
+def as_prometheus(view: View) -> str:
+    from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+    report, registry = view.report, CollectorRegistry()
+    gauges: dict[str, Gauge] = {}
+
+    def put(name: str, meaning: str, value: float, **labels: object) -> None:
+        if name not in gauges:
+            gauges[name] = Gauge(f"orchestrator_{name}", meaning, ["suite", *labels], registry=registry)
+        texts = ("" if label is None else printable(str(label)) for label in (report.suite, *labels.values()))
+        gauges[name].labels(*texts).set(value)
+
+    put("run_complete", "1 if the run reached its end.", report.complete, ran_on=view.ran_on)
+    put("run_start_time_seconds", "When the run began.", datetime.fromisoformat(report.started).timestamp())
+    for verdict in ("pass", "fail", "inconclusive"):
+        put("run_verdict", "1 for the run's verdict.", report.verdict == verdict, verdict=verdict)
+        for node in report.nodes:
+            put(
+                "node_verdict",
+                "1 for the node's verdict.",
+                node.verdict == verdict,
+                node=node.name,
+                verdict=verdict,
+            )
+    # Prometheus reserves the label `job`.
+    for link in report.links:
+        put("link_failed", "1 for a failed link.", 1, job_name=link.job, nodes=",".join(link.nodes))
+    for rack in report.racks:
+        put("rack_failed", "1 for a failed rack.", 1, job_name=rack.job, rack=rack.rack)
+    for one in report.measurements:
+        for metric, value in one.metrics.items():
+            nodes = ",".join(one.nodes) if len(one.nodes) <= 2 else "cluster"
+            put(
+                "measurement",
+                "The latest reading, in the unit that its metric names.",
+                value,
+                job_name=one.job,
+                metric=metric,
+                nodes=nodes,
+                device=one.device,
+            )
+    return generate_latest(registry).decode()

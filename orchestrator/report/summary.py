@@ -1,0 +1,147 @@
+"""The parts that the terminal, Markdown and HTML reports share, as plain text."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from orchestrator.core import hosts, text
+from orchestrator.policy.findings import Finding
+from orchestrator.report.model import NodeReport
+from orchestrator.report.view import View, sentence, subject
+
+MOST_ROWS = 16
+"""Up to this many nodes get a row each; beyond it, like nodes share one."""
+_MOST_ALIKE = 3
+_ORDER = {"fail": 0, "inconclusive": 1, "warning": 2, "pass": 3}
+NODE_HEADERS = ("node", "verdict", "devices", "jobs passed", "not passed")
+JOB_HEADERS = ("job", "scope", "metric", "lowest", "median", "highest", "limit")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One finding, or several of a kind."""
+
+    severity: str
+    who: str
+    what: str
+    finding: Finding
+    count: int = 1
+
+    @property
+    def details(self) -> list[str]:
+        finding = self.finding
+        parts = (
+            ("GPU", self.count == 1 and finding.uuid),
+            ("limit", finding.limit_source),
+            ("to do", finding.remedy),
+        )
+        return [f"{label}: {value}" for label, value in parts if value]
+
+
+def entries(view: View) -> list[Entry]:
+    """Worst first."""
+    found: list[tuple[str, str, Finding]] = [
+        *(("node", node.name, f) for node in view.report.nodes for f in (*node.findings, *node.warnings)),
+        *(("rack", rack.rack, rack) for rack in view.report.racks),
+        *(("link", " - ".join(link.nodes), link) for link in view.report.links),
+    ]
+    kinds: dict[object, list[tuple[str, Finding]]] = defaultdict(list)
+    for what, who, finding in found:
+        gist = "" if finding.job and finding.kind != "setup" else re.sub(r"\d+", "", finding.message)[:60]
+        kinds[what, finding.severity, finding.job, finding.kind, finding.metric, gist].append((who, finding))
+    listed = []
+    for (what, *_), group in kinds.items():  # type: ignore[misc]
+        same = len({sentence(finding) for _, finding in group}) == 1
+        if len(group) > _MOST_ALIKE or (same and len(group) > 1):
+            listed.append(_merged(what, group, same))
+        else:
+            listed += [
+                Entry(f.severity, who if what == "node" else f"{what} {who}", sentence(f), f) for who, f in group
+            ]
+    return sorted(listed, key=lambda entry: _ORDER[entry.severity])
+
+
+def _merged(what: str, group: list[tuple[str, Finding]], same: bool) -> Entry:
+    def miss(member: tuple[str, Finding]) -> float:
+        return abs((member[1].value or 0) - (member[1].limit or 0))
+
+    names = list(dict.fromkeys(who for who, _ in group))
+    worst, finding = max(group, key=miss)
+    who = hosts.fold(names) if what == "node" else ", ".join(names)
+    who = f"{text.plural(len(names), what)}, {who}" if len(names) > 1 else who
+    device = "" if finding.device is None else f" device {finding.device}"
+    lead = f"{subject(finding)}: " if subject(finding) else ""
+    example = (
+        f"{lead}{len(group)} like findings; "
+        f"{'worst' if finding.value is not None else 'such as'} {worst}{device}: {finding.message}"
+    )
+    return Entry(finding.severity, who, sentence(finding) if same else example, finding, len(group))
+
+
+def _standing(node: NodeReport) -> tuple[str, str, str, str]:
+    applies = {job: status for job, status in node.jobs.items() if status != "not_applicable"}
+    missed = [job for job, status in applies.items() if status not in ("pass", "warning")]
+    passed = f"{len(applies) - len(missed)} of {len(applies)}"
+    labels = [job + " (not run)" * (applies[job] == "not_run") for job in missed]
+    other = dict.fromkeys(f.kind.replace("_", " ") for f in node.findings if f.job not in missed)
+    devices = node.inventory.kind if node.inventory and node.inventory.devices else "-"
+    return (
+        node.verdict,
+        devices,
+        passed,
+        ", ".join([*other, *(labels if len(missed) < len(applies) or not other else [])]),
+    )
+
+
+def node_rows(view: View) -> list[tuple[str, ...]]:
+    nodes = sorted(view.report.nodes, key=lambda node: _ORDER[node.verdict])
+    if len(nodes) <= MOST_ROWS:
+        return [(node.name, *_standing(node)) for node in nodes]
+    alike = defaultdict(list)
+    for node in nodes:
+        alike[_standing(node)].append(node.name)
+    return [(hosts.fold(names), f"{verdict} ({len(names)})", *rest) for (verdict, *rest), names in alike.items()]
+
+
+def limit_text(view: View, job: str, metric: str) -> str:
+    """The tightest on each side, for each kind of hardware."""
+    bounds: dict[tuple[str, str], float] = {}
+    for limit in view.limits[job]:
+        if limit.metric == metric:
+            key = limit.side, limit.hardware
+            bounds[key] = (max if limit.side == "min" else min)(bounds.get(key, limit.bound), limit.bound)
+    return ", ".join(dict.fromkeys(f"{side} {text.number(bound)}" for (side, _), bound in bounds.items()))
+
+
+def job_rows(view: View) -> Iterator[tuple[str, ...]]:
+    for job in view.jobs.values():
+        lead: tuple[str, str] = job.name, job.scope
+        for metric in dict.fromkeys([next(iter(job.metrics), ""), *job.accept]):
+            spread = view.spread(job.name, metric)
+            values = map(text.number, (spread.lowest, spread.median, spread.highest)) if spread else "---"
+            yield (*lead, metric, *values, limit_text(view, job.name, metric))
+            lead = "", ""
+
+
+def remarks(view: View) -> list[str]:
+    """What the run did not cover."""
+    report = view.report
+    lines = [
+        f"{job.name}: tried {job.links_tried:,} of {text.plural(job.links_possible, 'link')} "
+        f"({text.number(100 * job.links_tried / job.links_possible, 2)}%)"
+        for job in report.jobs
+        if job.links_possible and job.links_tried is not None
+    ]
+    gaps = defaultdict(list)
+    for node in report.nodes:
+        for job, reason in node.not_applicable.items():
+            gaps[f"{job} is not applicable", reason].append(node.name)
+        if node.not_checked and view.evidence.health.get(node.name):
+            gaps["not checked", ", ".join(node.not_checked)].append(node.name)
+    for name, reason in report.left_out.items():
+        gaps["left out", reason].append(name)
+    for (what, reason), names in gaps.items():
+        everywhere = what != "left out" and len(names) == len(report.nodes)
+        lines.append(f"{what}: {reason}" + ("" if everywhere else f" ({hosts.fold(names)})"))
+    return lines

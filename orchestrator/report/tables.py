@@ -1,0 +1,73 @@
+"""Tables for terminals and for Markdown, in which all text stays text."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from tabulate import tabulate
+
+from orchestrator.core.plan import Rule
+from orchestrator.core.text import number, printable
+
+WIDTH = 100
+Cell = str | Sequence[str]
+"""One line, or several."""
+
+_MARKUP = re.compile(r"[\\`*\[\]|#~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+class _Wrapper(textwrap.TextWrapper):
+    def _split(self, text: str) -> list[str]:
+        """A long host list breaks after a comma, and not inside a number."""
+        words = super()._split(text)
+        return [part for word in words for part in (re.split("(?<=,)", word) if len(word) > 20 else [word]) if part]
+
+
+def wrap(line: str, width: int = WIDTH, first: str = "", rest: str = "") -> list[str]:
+    line = printable(line)
+    if len(first + line) <= width:
+        return [first + line]
+    return _Wrapper(width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False).wrap(line)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
+    """Wraps the widest columns until it fits the terminal."""
+    cells = [[[cell] if isinstance(cell, str) else cell for cell in row] for row in rows]
+    least = [len(header) + 2 for header in headers]
+    widths = [
+        max([floor, *(len(printable(line)) for row in cells for line in row[n])]) for n, floor in enumerate(least)
+    ]
+    while sum(widths) + 2 * (len(widths) - 1) > WIDTH and widths != least:
+        widths[max(range(len(widths)), key=lambda n: (widths[n] > least[n], widths[n]))] -= 1
+    fitted = [
+        [
+            "\n".join(part for line in cell for part in wrap(line, width))
+            for cell, width in zip(row, widths, strict=True)
+        ]
+        for row in cells
+    ]
+    return "\n".join(line.rstrip() for line in tabulate(fitted, headers, disable_numparse=True).splitlines())
+
+
+@lru_cache(maxsize=4096)
+def escaped(line: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(line)).translate(_ENTITIES)
+
+
+def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return tabulate([map(escaped, row) for row in rows], list(map(escaped, headers)), "github", disable_numparse=True)
+
+
+def fenced(content: str, language: str = "text") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", content))])
+    return "\n".join([fence + language, *map(printable, content.rstrip().split("\n")), fence])
+
+
+def rule_text(rule: Rule) -> str:
+    parts = [
+        f"{side} {number(bound, 6)}" for side, bound in (("min", rule.min), ("max", rule.max)) if bound is not None
+    ]
+    parts += [f"{rule.of_peak:g}% of peak"] if rule.of_peak else []
+    return ", ".join(parts + ([f"peers {rule.peers:g}%"] if rule.peers else []))
