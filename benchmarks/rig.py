@@ -1,0 +1,79 @@
+"""The product's own engine, record and actors on an embedded Ray, kept up between measurements."""
+
+import contextlib
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import yaml
+
+from orchestrator import __version__, record
+from orchestrator.config.load import load_plan
+from orchestrator.core import events
+from orchestrator.core.plan import Cluster
+from orchestrator.engine import Engine
+from orchestrator.executor.connection import connected
+from orchestrator.executor.target import choose
+from orchestrator.policy.evidence import Evidence
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+class Rig:
+    def __init__(self, pool, plan, writer, fleet):
+        self.pool, self.plan, self.writer, self.fleet = pool, plan, writer, fleet
+        self._last_trial = 0
+
+    def run(self, names, nodes=None):
+        """Runs some of the plan's jobs, on the first so many nodes. Returns the evidence."""
+        plan = self.plan.model_copy(update={"jobs": [job for job in self.plan.jobs if job.name in names]})
+        evidence = Evidence(events.RunStarted(format=events.FORMAT, version=__version__, time=time.time(), plan=plan))
+        evidence.add(self.fleet.model_copy(update={"nodes": self.fleet.nodes[:nodes]}))
+        evidence.last_trial = self._last_trial
+        Engine(evidence, self.writer.append).run(self.pool)
+        self._last_trial = evidence.last_trial
+        return evidence
+
+
+@contextlib.contextmanager
+def rig(jobs, nodes, ranks, selected=None):
+    target = choose(None, nodes)
+    before = dict(os.environ)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        stack.callback(lambda: (os.environ.clear(), os.environ.update(before)))
+        os.environ["PYTHONPATH"] = str(ROOT)
+        suite, folder = Path(scratch, "suite.yaml"), Path(scratch, "run")
+        suite.write_text(yaml.safe_dump({"jobs": jobs}))
+        cluster = Cluster(device="cpu", ranks_per_node=ranks)
+        plan = load_plan(str(suite)).model_copy(update={"cluster": cluster, "selected": selected})
+        writer = stack.enter_context(contextlib.closing(record.Writer(folder)))
+        (folder / "logs").mkdir()
+        stack.enter_context(connected(target, None, give_up=None))
+        from orchestrator.executor.pool import Pool
+
+        pool, found = stack.enter_context(contextlib.closing(Pool(plan, folder))), []
+        pool.survey(target, lambda event: (found.append(event), writer.append(event)))
+        yield Rig(pool, plan, writer, found[0])
+
+
+def timed(action):
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def interleaved(repeats, **sides):
+    """Each side's results, taken in turns, and starting with another side each time."""
+    results, names = {name: [] for name in sides}, list(sides)
+    for turn in range(repeats):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            results[name].append(sides[name]())
+    return results
+
+
+def shown(values, unit=""):
+    """The median, and the quartiles."""
+    low, middle, high = statistics.quantiles(values, n=4, method="inclusive")
+    return f"{middle:.3g}{unit} ({low:.3g} to {high:.3g})"

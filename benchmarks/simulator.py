@@ -1,0 +1,183 @@
+"""A fleet too big to run: stands in for the executor, under the real engine and policy."""
+
+import random
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from orchestrator import __version__
+from orchestrator.core import events
+from orchestrator.core.events import RankResult, groups_of
+from orchestrator.core.fleet import DeviceInfo, Health, NodeInfo
+from orchestrator.core.plan import Cluster, Job, Metric, Plan, Rule
+from orchestrator.engine import Engine
+from orchestrator.hardware.catalogue import identify
+from orchestrator.policy.evidence import Evidence
+
+H100, A100 = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-80GB"
+SPEED = {H100: 700.0, A100: 260.0}
+
+
+def job(name="gemm", scope="device", accept=None, **more):
+    """A job with one metric, `speed`. Local scopes measure the GPUs, and the others the network."""
+    rule = Rule.model_validate(accept or {"peers": "10%"})
+    local = scope in ("device", "node")
+    metrics = {"speed": Metric(better="higher", shared=not local, peak="bf16")}
+    fields = {"metrics": metrics, "accept": {"speed": rule}, "retests": 2 if local else 4} | more
+    return Job(name=name, workload="simulated", scope=scope, **fields)
+
+
+@dataclass
+class Noise:
+    """Standard deviations, as shares."""
+
+    between_devices: float = 0.02
+    between_runs: float = 0.01
+    hiccups: float = 0.01
+    """The share of readings that lose another 10 to 50%."""
+
+
+QUIET = Noise(0, 0, 0)
+
+
+@dataclass
+class Fleet:
+    """Faults are factors on speed. Set them after construction."""
+
+    size: int
+    gpus: int = 8
+    seed: int = 0
+    noise: Noise = field(default_factory=Noise)
+    rack_size: int | None = None
+    older: int = 0
+    """How many of the nodes are A100s."""
+    samples: int = 0
+
+    def __post_init__(self):
+        self.random = random.Random(self.seed)
+        self.names = [f"gpu{number:04}" for number in range(1, self.size + 1)]
+        self.model = {name: A100 if index >= self.size - self.older else H100 for index, name in enumerate(self.names)}
+        self.rack = {name: f"r{index // self.rack_size}" for index, name in enumerate(self.names) if self.rack_size}
+        self.slow_gpus, self.slow_nics, self.slow_rails = {}, {}, {}
+        self.slow_links, self.slow_racks, self.intermittent = {}, {}, {}
+        self.link_faults = 0.0
+        """The share of all links that run at 40 to 80%, besides `slow_links`."""
+        self.broken = {}
+        """By node: the status of its ranks, or "lost"."""
+        self.override = lambda trial, seat: None
+        self.trials = []
+        self._lost = set()
+        self._quality = {(name, part): self._born() for name in self.names for part in (*range(self.gpus), "nic")}
+
+    def _born(self):
+        # Cut off at three deviations: a part further out than that is not one to call healthy.
+        return 1 + self.noise.between_devices * max(-3, min(3, self.random.gauss(0, 1)))
+
+    def nodes(self):
+        return [
+            NodeInfo(
+                name=name,
+                host=name,
+                boot_id=name,
+                gpus=self.gpus,
+                devices=[self._device(name, index) for index in range(self.gpus)],
+                versions={"torch": "2.13.0", "driver": "580.65"},
+            )
+            for name in self.names
+        ]
+
+    def _device(self, name, index):
+        identity = {"uuid": f"GPU-{name}-{index}", "serial": f"S{name}{index}", "pci": f"0000:{index + 16:02x}:00.0"}
+        return identify(DeviceInfo(index=index, name=self.model[name], **identity))
+
+    def link(self, one, other):
+        pair = tuple(sorted((one, other)))
+        factor = self.slow_links.get(pair, 1)
+        if self.link_faults and (own := random.Random(f"{self.seed}{pair}")).random() < self.link_faults:
+            factor = own.uniform(0.4, 0.8)
+        if self.rack.get(one) != self.rack.get(other):
+            factor = min(factor, *(self.slow_racks.get(self.rack[node], 1) for node in pair))
+        return factor
+
+    def _luck(self, nodes):
+        factor = self.random.gauss(1, self.noise.between_runs)
+        if self.random.random() < self.noise.hiccups:
+            factor *= self.random.uniform(0.5, 0.9)
+        return factor * min(
+            self.intermittent[n] if n in self.intermittent and self.random.random() < 0.5 else 1 for n in nodes
+        )
+
+    def compute(self, name, index):
+        factor = self._quality[name, index] * self.slow_gpus.get((name, index), 1)
+        return SPEED[self.model[name]] * factor * self._luck([name])
+
+    def network(self, nodes, rails):
+        ends = min(
+            SPEED[self.model[name]]
+            / 2
+            * self._quality[name, "nic"]
+            * self.slow_nics.get(name, 1)
+            * self.slow_rails.get((name, rail), 1)
+            for name in nodes
+            for rail in rails
+        )
+        ring = min(self.link(one, other) for one, other in zip(nodes, [*nodes[1:], nodes[0]], strict=True))
+        return ends * ring * self._luck(nodes)
+
+    def _results(self, trial, job, seats):
+        sick = {name: self.broken[name] for name in trial.nodes if name in self.broken}
+        forced = {seat: facts for seat in seats if (facts := self.override(trial, seat))}
+        stops = sick or any(facts.get("status", "ok") != "ok" for facts in forced.values())
+        shared = None if job.is_local or stops else self.network(trial.nodes, {seat.device for seat in seats})
+        for seat in seats:
+            if stops:
+                status = sick.get(seat.node, "stopped").replace("lost", "void")
+                facts = {"status": status, "phase": "timed steps", "message": f"simulated: {status}"}
+            else:
+                speed = shared or self.compute(*seat)
+                facts = {"status": "ok", "metrics": {"speed": speed}}
+                if self.samples:
+                    facts["samples"] = {
+                        "step": [round(self.random.gauss(1, 0.01) / speed, 8) for _ in range(self.samples)]
+                    }
+            yield RankResult(node=seat.node, device=seat.device, **facts | forced.get(seat, {}))
+
+    def execute(self, trials, emit):
+        self.trials.append(trials)
+        for trial in trials:
+            job = self._jobs[trial.job]
+            emit(events.TrialStarted(trial=trial))
+            for name in trial.nodes:
+                if self.broken.get(name) == "lost" and name not in self._lost:
+                    self._lost.add(name)
+                    emit(events.NodeLost(node=name, time=0, silent_for=16, job=job.name))
+            for seats in groups_of(trial, job, self._evidence.nodes):
+                for result in self._results(trial, job, seats):
+                    emit(events.RankFinished(trial=trial.id, result=result))
+            emit(events.TrialFinished(trial=trial.id, time=trial.id / 100))
+
+    def read_health(self, emit):
+        for name in sorted(self._evidence.available):
+            emit(events.HealthRead(node=name, health=Health()))
+
+    def plan(self, jobs, **cluster):
+        racks = defaultdict(list)
+        for name, rack in self.rack.items():
+            racks[rack].append(name)
+        return Plan(suite="simulated", jobs=jobs, cluster=Cluster(racks=racks, **cluster))
+
+    def run(self, plan, record=lambda event: None, nodes=None, device="cuda"):
+        """Runs a plan, or a list of jobs, and returns the evidence."""
+        plan = plan if isinstance(plan, Plan) else self.plan(plan)
+        started = events.RunStarted(format=events.FORMAT, version=__version__, time=0, plan=plan)
+        record(started)
+        engine = Engine(Evidence(started), record)
+        engine.emit(events.FleetFound(ray="a simulated fleet", device=device, nodes=nodes or self.nodes()))
+        return self.finish(engine)
+
+    def finish(self, engine):
+        self._evidence = engine.evidence
+        self._jobs = {job.name: job for job in engine.evidence.plan.jobs}
+        self.read_health(engine.emit)
+        engine.run(self)
+        engine.emit(events.RunEnded(time=engine.evidence.last_time, complete=True))
+        return engine.evidence

@@ -1,0 +1,79 @@
+"""GPUs behind the real `pynvml` module. Only the C library under it is replaced, so names, signatures,
+structures and errors are the real ones, and cannot drift."""
+
+import ctypes
+
+import pynvml
+
+HEALTHY = {
+    "lost": False,
+    "GetName": b"NVIDIA H100 80GB HBM3",
+    "GetSerial": b"1650000000001",
+    "GetVbiosVersion": b"96.00.74.00.01",
+    "GetTotalEccErrors": (0, 0),
+    "GetRemappedRows": (0, 0, 0, 0),
+    "GetTemperature": 41,
+    "GetPowerUsage": 120_500,
+    "GetClockInfo": 1980,
+    "GetCurrPcieLinkWidth": 16,
+    "GetMaxPcieLinkWidth": 16,
+    "GetCurrPcieLinkGeneration": 1,
+    "GetMaxPcieLinkGeneration": 5,
+    "GetPcieReplayCounter": 0,
+    "GetNvLinkState": [1] * 18,
+    "GetCurrentClocksEventReasons": 0,
+    "processes": 0,
+}
+
+
+def gpu(**changes):
+    """A value of None is a field that the GPU does not support."""
+    return HEALTHY | changes
+
+
+def install(monkeypatch, gpus):
+    def call(name, *arguments):
+        targets = [getattr(argument, "_obj", argument) for argument in arguments]
+        name = name.removeprefix("nvml").removeprefix("Device").partition("_v")[0]
+        if name == "GetCount":
+            targets[0].value = len(gpus)
+        elif name == "SystemGetDriverVersion":
+            targets[0].value = b"580.65.06"
+        elif name in ("GetHandleByIndex", "GetHandleByUUID"):
+            index = targets[0].value if name.endswith("Index") else int(targets[0].value.rpartition(b"-")[2])
+            if gpus[index]["lost"]:
+                return pynvml.NVML_ERROR_GPU_IS_LOST
+            ctypes.c_void_p.from_address(ctypes.addressof(targets[1])).value = index + 1
+        elif name != "InitWithFlags":
+            index = ctypes.cast(targets[0], ctypes.c_void_p).value - 1
+            return _answer(name, index, gpus[index], targets[1:])
+        return pynvml.NVML_SUCCESS
+
+    monkeypatch.setattr(pynvml, "_LoadNvmlLibrary", lambda: None)
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", lambda name: lambda *arguments: call(name, *arguments))
+
+
+def _answer(name, index, state, targets):
+    if name == "GetUUID":
+        targets[0].value = f"GPU-{index}".encode()
+    elif name == "GetPciInfo":
+        targets[0].bus = 0x10 + index
+    elif name == "GetComputeRunningProcesses":
+        targets[0].value = state["processes"]
+        if state["processes"] and targets[1] is None:
+            return pynvml.NVML_ERROR_INSUFFICIENT_SIZE
+    elif name != "GetMemoryInfo":
+        value = state.get(name)
+        if value is None:
+            return pynvml.NVML_ERROR_NOT_SUPPORTED
+        if name == "GetRemappedRows":
+            for target, part in zip(targets, value, strict=True):
+                target.value = part
+        elif name in ("GetTotalEccErrors", "GetNvLinkState"):
+            which = getattr(targets[0], "value", targets[0])
+            if which >= len(value):
+                return pynvml.NVML_ERROR_INVALID_ARGUMENT
+            targets[-1].value = value[which]
+        else:
+            targets[0 if isinstance(value, bytes) else -1].value = value
+    return pynvml.NVML_SUCCESS
