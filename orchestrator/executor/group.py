@@ -1,6 +1,7 @@
 """One process group, from rendezvous to a result for every rank."""
 
 import asyncio
+import itertools
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -52,7 +53,8 @@ class Group:
         in_time = await self._collect(calls)
         if self._open:
             self.is_clean = False
-            await asyncio.gather(*(self._examine(node, in_time) for node in self._nodes.values()))
+            by_node = itertools.groupby(sorted(self._open), lambda seat: seat.node)
+            await asyncio.gather(*(self._examine(self._nodes[name], list(seats), in_time) for name, seats in by_node))
 
     async def _launch(self, uses_device: bool) -> dict[asyncio.Future[Any], Seat]:
         leader = self._nodes[self._seats[0].node]
@@ -77,7 +79,7 @@ class Group:
                 trial=self._trial.id,
                 job=self._job,
                 node=seat.node,
-                nodes=self._trial.nodes,
+                nodes=() if uses_device else self._trial.nodes,
                 device=device.model_copy(update={"threads": int(threads)}) if threads.isdigit() else device,
                 kind=node.kind,
                 visible_index=seat.device,
@@ -134,10 +136,7 @@ class Group:
         self._deliver(result if fine else result.model_copy(update={"ended_after": after}), files)
         return fine
 
-    async def _examine(self, node: Node, in_time: bool) -> None:
-        seats = sorted(seat for seat in self._open if seat.node == node.name)
-        if not seats:
-            return
+    async def _examine(self, node: Node, seats: list[Seat], in_time: bool) -> None:
         try:
             found = await node.ask("examine", {seat.device: node.processes[seat.device] for seat in seats})
         except Obstacle as obstacle:

@@ -16,7 +16,7 @@ FATAL_COUNTERS = ("link_downed", "symbol_error")
 
 
 def health_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
-    cluster = evidence.plan.cluster
+    cluster, available = evidence.plan.cluster, evidence.available
     links = defaultdict(list)
     for readings in evidence.health.values():
         for gpu in readings[0].gpus:
@@ -37,7 +37,7 @@ def health_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
                 findings += _gpus(before, now, node, cluster, usual_links)
             found |= {(f.kind, f.severity, f.device, f.message.partition(":")[0]): f for f in findings}
         yield from ((name, finding) for finding in found.values())
-        if readings or name in evidence.available:
+        if readings or name in available:
             yield from ((name, finding) for finding in _required(readings, cluster, evidence.complete))
     yield from _throttled(evidence)
 

@@ -87,7 +87,8 @@ def _versions(nodes: list[NodeInfo]) -> Iterator[tuple[str, Finding]]:
 
 
 def _losses(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
-    tested = [node for node in evidence.nodes.values() if node.name in evidence.lost or node.name in evidence.available]
+    present = evidence.available.union(evidence.lost)
+    tested = [node for node in evidence.nodes.values() if node.name in present]
     # From a head that is itself cut off, every other node seems to vanish.
     others = [node.name for node in tested if not node.hosts_driver]
     everyone = len(tested) >= FEWEST_ALIKE and all(name in evidence.lost for name in others)

@@ -32,7 +32,9 @@ class Lane:
             self.partners[one][other] = self.partners[other][one] = readings
             if self.crosses((one, other)) and any(reading.completes for reading in readings):
                 self.outward |= {self.rack(one), self.rack(other)}
-        self._rack_sizes = Counter(map(self.rack, case.nodes))
+        self.members: dict[str, list[str]] = defaultdict(list)
+        for node in case.nodes:
+            self.members[self.rack(node)].append(node)
         self.cleared = {node for node in self.partners if self._is_cleared(node)}
         self.suspects = [n for n in self.partners if n not in self.cleared and any(r.is_bad for r in self.readings(n))]
         self.links: dict[Pair, Outcome] = {}
@@ -82,7 +84,7 @@ class Lane:
     def can_witness(self, partner: str, suspect: str) -> bool:
         """A bad pair with this partner speaks against the suspect, and not against a rack's uplink."""
         own, other = self.rack(suspect), self.rack(partner)
-        way_is_sound = own == other or (other in self.outward and (own in self.outward or self._rack_sizes[own] == 1))
+        way_is_sound = own == other or (other in self.outward and (own in self.outward or len(self.members[own]) == 1))
         return partner in self.cleared and way_is_sound
 
     def testimony(self, suspect: str) -> dict[str, list[Reading]]:
@@ -133,7 +135,7 @@ class Lane:
         members = {node for pair in testimony for node in pair if self.rack(node) == rack}
         confirmed = self.case.as_it_stands or any(r.is_retest for pair in testimony for r in self.pairs[pair])
         tried = {self.rack(node) for pair in testimony for node in pair}
-        enough = len(testimony) >= ENOUGH_BAD and (self.outward or len(tried) == len(self._rack_sizes))
+        enough = len(testimony) >= ENOUGH_BAD and (self.outward or len(tried) == len(self.members))
         spent = self.case.as_it_stands or self.rack_retests(rack) >= self.case.job.retests
         return len(members) >= 2 and confirmed and bool(enough or spent)
 

@@ -1,8 +1,8 @@
 """Which pairs to run next."""
 
 import itertools
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from orchestrator.core.events import Trial
 from orchestrator.policy import pairing
@@ -34,6 +34,30 @@ def next_pairs(case: Case, lanes: Sequence[Lane], usable: set[str], faster: Part
     return planner.trials
 
 
+class _Crowd:
+    """Nodes in order, from which a partner is drawn without passing those of other kinds or those who have left."""
+
+    def __init__(self, nodes: Iterable[str], class_of: Mapping[str, Sequence[str]]) -> None:
+        self._class_of = class_of
+        self._all = OrderedDict.fromkeys(nodes)
+        self._by_class: dict[str, OrderedDict[str, None]] = defaultdict(OrderedDict)
+        for node in self._all:
+            self.like(node)[node] = None
+
+    def __contains__(self, node: str) -> bool:
+        return node in self._all
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all)
+
+    def like(self, node: str) -> OrderedDict[str, None]:
+        return self._by_class[self._class_of[node][0]]
+
+    def discard(self, node: str) -> None:
+        self._all.pop(node, None)
+        self.like(node).pop(node, None)
+
+
 class _Planner:
     def __init__(self, case: Case, lanes: Sequence[Lane], usable: set[str]) -> None:
         self.case = case
@@ -43,10 +67,14 @@ class _Planner:
         self.everyone = ordered(usable)
         self.classes = self._classes()
         self.class_of = {node: members for members in self.classes for node in members}
-        self.free = dict.fromkeys(self.everyone)
+        self._shrinking: list[_Crowd] = []
+        self.free = self._free_among(self.everyone)
+        self.cleared = {lane: _Crowd(filter(lane.cleared.__contains__, self.everyone), self.class_of) for lane in lanes}
+        self.free_cleared = {lane: self._free_among(self.cleared[lane]) for lane in lanes}
         self.rack_mates: dict[str | None, list[str]] = defaultdict(list)
         for node in self.everyone:
-            self.rack_mates[case.racks.get(node)].append(node)
+            if node in case.racks:
+                self.rack_mates[case.racks[node]].append(node)
         self.tried: dict[str, set[str]] = defaultdict(set)
         self.completed: dict[str, set[str]] = defaultdict(set)
         self.attempts: Counter[str] = Counter()
@@ -69,6 +97,11 @@ class _Planner:
         largest, *rest = sorted(kinds.values(), key=len, reverse=True) or [[]]
         largest += [members[0] for members in rest if len(members) == 1]
         return [largest, *(members for members in rest if len(members) > 1)]
+
+    def _free_among(self, nodes: Iterable[str]) -> _Crowd:
+        """A crowd that loses each node which is taken for a trial."""
+        self._shrinking.append(_Crowd(nodes, self.class_of))
+        return self._shrinking[-1]
 
     def _wanted(self, node: str) -> int:
         rounds = self.case.job.rounds
@@ -97,23 +130,24 @@ class _Planner:
         ]
         return sorted(trials, key=lambda trial: trial.round)
 
-    def _find(self, node: str, fits: Test, *, new: bool = True, among: Iterable[str] | None = None) -> str | None:
-        """A partner of the node's own kind and rack if there is one, else of its kind, else any."""
-        pool = self.free if among is None else among
-        mates = [mate for mate in self.rack_mates[self.case.racks.get(node)] if mate in pool] if self.case.racks else []
+    def _find_alike(self, node: str, fits: Test, among: _Crowd, *, new: bool = True) -> str | None:
+        """A partner of the node's own kind, and of its rack if there is one."""
+        alike = among.like(node)
+        mates = (mate for mate in self.rack_mates[self.case.racks.get(node)] if mate in alike)
+        return self._first(node, fits, itertools.chain(mates, alike), new)
 
-        def suits(partner: str) -> bool:
-            return partner != node and (partner not in self.tried[node]) == new and fits(partner)
+    def _find(self, node: str, fits: Test, among: _Crowd, *, new: bool = True) -> str | None:
+        return self._find_alike(node, fits, among, new=new) or self._first(node, fits, among, new)
 
-        alike = (p for p in itertools.chain(mates, pool) if self.class_of[p] is self.class_of[node] and suits(p))
-        return next(alike, None) or next(filter(suits, pool), None)
+    def _first(self, node: str, fits: Test, partners: Iterable[str], new: bool) -> str | None:
+        return next((p for p in partners if p != node and (p not in self.tried[node]) == new and fits(p)), None)
 
-    def _take(self, pair: Iterable[str]) -> Pair:
-        for node in pair:
-            del self.free[node]
+    def _take(self, pair: Pair) -> Pair:
+        for crowd, node in itertools.product(self._shrinking, pair):
+            crowd.discard(node)
         return ordered(pair)
 
-    def _retest(self, lane: Lane, pair: Iterable[str], suspect: str | None, so_far: list[Reading]) -> None:
+    def _retest(self, lane: Lane, pair: Pair, suspect: str | None, so_far: list[Reading]) -> None:
         unit = self._take(pair), lane.device
         reference = self._reference(lane, unit[0]) if self.case.on_cpu and not so_far[-1].is_hard else None
         self.trials += self.case.retest(unit, reference, suspect)
@@ -139,45 +173,49 @@ class _Planner:
         """False if there is no witness to be had, now or by waiting a round."""
 
         def witness(partner: str) -> bool:
-            return lane.can_witness(partner, node) and self.class_of[partner] is self.class_of[node]
+            return lane.can_witness(partner, node)
 
-        new = bool(self._find(node, witness, among=self.class_of[node]))
+        new = bool(self._find_alike(node, witness, self.cleared[lane]))
         if not new and len(lane.testimony(node)) < 2:
             return False
-        if partner := self._find(node, witness, new=new):
+        if partner := self._find_alike(node, witness, self.free_cleared[lane], new=new):
             self._retest(lane, (node, partner), node, lane.readings(node))
         return True
 
     def _any_partner(self, lane: Lane, node: str) -> str | None:
         """Without a witness to hand, any new partner may still clear the node; the old one may clear a hiccup."""
+        cleared = self.free_cleared[lane]
         outside = any(lane.crosses((node, p)) and p in lane.cleared for p in lane.partners[node])
 
         def on_lane(partner: str) -> bool:
             return lane.device is None or bool(self.case.nodes[partner].device(lane.device))
 
         return (
-            (self._find(node, lambda p: on_lane(p) and not lane.crosses((node, p))) if outside else None)
-            or self._find(node, lambda p: p in lane.cleared and lane.rack(p) in lane.outward)
-            or self._find(node, lambda p: p in lane.cleared)
-            or self._find(node, on_lane)
-            or (None if lane.retests.get(node, 0) >= 2 else self._find(node, on_lane, new=False))
+            (self._find(node, lambda p: on_lane(p) and not lane.crosses((node, p)), self.free) if outside else None)
+            or (self._find(node, lambda p: lane.rack(p) in lane.outward, cleared) if lane.outward else None)
+            or self._find(node, _anyone, cleared)
+            or self._find(node, on_lane, self.free)
+            or (None if lane.retests.get(node, 0) >= 2 else self._find(node, on_lane, self.free, new=False))
         )
 
     def probe_racks(self, lane: Lane) -> None:
+        free = self.free_cleared[lane]
+        sound = self._free_among(node for node in free if lane.rack(node) in lane.outward) if lane.outward else free
         for rack, pairs in sorted(lane.rack_pairs.items()):
             if lane.rack_is_guilty(rack) or lane.rack_retests(rack) >= self.case.job.retests:
                 continue
             seen = Counter(node for pair in lane.rack_testimony(rack) for node in pair)
-            racks_seen = {lane.rack(node) for pair in pairs for node in pair}
-            members = [node for node in self.free if lane.rack(node) == rack and node in lane.cleared]
-            others = [node for node in self.free if lane.rack(node) != rack and node in lane.cleared]
-            if lane.outward:
-                others = [node for node in others if lane.rack(node) in lane.outward]
-            others.sort(key=lambda node: lane.rack(node) in racks_seen and not lane.outward)
-            for node in sorted(members, key=lambda member: seen[member]):
-                if partner := self._find(node, lambda p: True, among=others):
+            # Where no rack is known to be sound, one that this rack has not met tells the most.
+            met = set() if lane.outward else {lane.rack(node) for pair in pairs for node in pair}
+            for node in sorted(ordered(filter(free.__contains__, lane.members[rack])), key=lambda one: seen[one]):
+                if partner := self._outside(lane, node, met | {rack}, sound) or self._outside(
+                    lane, node, {rack}, sound
+                ):
                     self._retest(lane, (node, partner), None, lane.pairs[pairs[0]])
                     break
+
+    def _outside(self, lane: Lane, node: str, racks: set[str], among: _Crowd) -> str | None:
+        return self._find(node, lambda partner: lane.rack(partner) not in racks, among)
 
     def retest_links(self, lane: Lane) -> None:
         for pair, outcome in lane.links.items():
@@ -202,24 +240,20 @@ class _Planner:
             for node in pair
             if outcome in ("guilty", "unsure") and lane.good_pairs(node) < 2
         }
-        lacking = {
-            node: None
-            for node in self.free
-            if node not in suspects
-            and self.attempts[node] < self._wanted(node) + MOST_VOIDS
+        willing = self._free_among(node for node in self.free if node not in suspects)
+        lacking = self._free_among(
+            node
+            for node in willing
+            if self.attempts[node] < self._wanted(node) + MOST_VOIDS
             and (len(self.completed[node]) < self._wanted(node) or node in unjudged or node in unproven or node in fast)
-        }
+        )
         for node in list(lacking):
             if node not in self.free:
                 continue
-
-            def fits(partner: str, node: str = node) -> bool:
-                alike = self.class_of[partner] is self.class_of[node]
-                return (
-                    partner in self.free
-                    and partner not in suspects
-                    and (partner in fast[node] if node in fast else alike)
-                )
-
-            if partner := self._find(node, fits, among=lacking) or self._find(node, fits):
+            find, fits = (self._find, fast[node].__contains__) if node in fast else (self._find_alike, _anyone)
+            if partner := find(node, fits, lacking) or find(node, fits, willing):
                 self.trials.append(self.case.first(self._take((node, partner))))
+
+
+def _anyone(partner: str) -> bool:
+    return True

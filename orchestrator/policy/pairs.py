@@ -165,7 +165,7 @@ def _add_racks(lane: Lane, result: Assessment) -> None:
             if not lane.outward:
                 then += ". No rack reaches another, so the fault may lie between them"
             readings = [reading for pair in testimony for reading in lane.pairs[pair]]
-            members = sorted((node for node in lane.case.nodes if lane.rack(node) == rack), key=hosts.natural)
+            members = sorted(lane.members[rack], key=hosts.natural)
             for finding in explain.describe(lane.case, readings, "fail", None, then):
                 result.racks.append(RackFinding(**dict(finding), rack=rack, nodes=members))
             continue

@@ -1,9 +1,11 @@
 """From the results of a trial's ranks to one observation for each group."""
 
+import bisect
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Literal
 
 from orchestrator.core.events import RankResult, Trial
@@ -36,6 +38,7 @@ class Observation:
     trial: Trial
     device: int | None
     results: Sequence[RankResult]
+    """Sorted by node, then device."""
     hardware: str
     models: Sequence[DeviceInfo]
     """One device of each kind in the group."""
@@ -58,6 +61,12 @@ class Observation:
     @property
     def culprit_nodes(self) -> set[str]:
         return {result.node for result in self.culprits}
+
+    def ranks_on(self, node: str) -> Sequence[RankResult]:
+        key = attrgetter("node")
+        return self.results[
+            bisect.bisect_left(self.results, node, key=key) : bisect.bisect(self.results, node, key=key)
+        ]
 
     def worst_rank(self, metric: str, side: str) -> RankResult:
         pick = min if side == "min" else max

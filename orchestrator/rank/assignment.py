@@ -13,6 +13,7 @@ class Assignment(Fact):
     job: Job
     node: str
     nodes: tuple[str, ...]
+    """The group's, for a command. Other workloads get none: a list for each rank grows with the fleet's square."""
     device: DeviceInfo
     kind: DeviceKind
     visible_index: int

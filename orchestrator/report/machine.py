@@ -53,7 +53,6 @@ def as_csv(view: View) -> str:
     writer = csv.DictWriter(output, _CSV_COLUMNS, lineterminator="\n")
     writer.writeheader()
     for node in view.report.nodes:
-        fabric = [fault for fault in (*view.report.links, *view.report.racks) if node.name in fault.nodes]
         rows: list[dict[str, object]] = [
             {
                 "job": f.job,
@@ -72,7 +71,7 @@ def as_csv(view: View) -> str:
                 "partner": " ".join(n for n in f.nodes if n != node.name),
                 "message": f.message,
             }
-            for f in fabric
+            for f in view.fabric[node.name]
         ]
         for one, _ in view.attempts[node.name]:
             partner = one.nodes[1 - one.nodes.index(node.name)] if len(one.nodes) == 2 else None
