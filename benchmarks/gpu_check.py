@@ -27,7 +27,7 @@ PACED = {
         {"size": 8192, "dtype": "bf16", "warmup_steps": 10, "steps": 100},
         {"size": 64},
     ),
-    "copy": ("memory", "copy_gb_per_sec", "copy", {"size": 2**32, "warmup_steps": 5, "steps": 50}, {"size": 2**20}),
+    "copy": ("memory", "copy_gb_per_sec", "copy", {"size": 2**32, "warmup_steps": 3, "steps": 15}, {"size": 2**20}),
     "encoder": (
         "train",
         "tokens_per_sec",
@@ -37,14 +37,20 @@ PACED = {
     ),
 }
 _REPEATS = 3
-_NEW_GROUPS = 20
 
 
 def paced_params(name, on_gpu):
     return PACED[name][3] | ({} if on_gpu else PACED[name][4])
 
 
-def suite(on_gpu):
+def new_groups(gpus):
+    """A communicator of several GPUs takes seconds to build."""
+    return 20 if gpus == 1 else 5
+
+
+def suite(gpus):
+    on_gpu = gpus > 0
+
     def job(name, workload, scope=None, **params):
         return {"name": name, "workload": workload, "params": params, "retests": 0, "timeout": "4m"} | (
             {"scope": scope} if scope else {}
@@ -58,12 +64,12 @@ def suite(on_gpu):
     jobs = [job("health", "health")]
     jobs += [
         job(f"{name}-{turn}", workload, "device", **paced_params(name, on_gpu), **extra.get(name, {}))
-        for turn in range(_REPEATS)
         for name, (workload, *_) in PACED.items()
+        for turn in range(_REPEATS)
     ]
     jobs += [job(f"matmul-{dtype}", "matmul", size=size, dtype=dtype) for dtype in ("fp32", "tf32", "fp16", "fp8")]
     jobs += [job(op, "collective", op=op, sizes=["1KiB", "256MiB" if on_gpu else "64KiB"]) for op in get_args(Op)]
-    jobs += [job(f"new-group-{number}", "train", **few) for number in range(_NEW_GROUPS)]
+    jobs += [job(f"new-group-{number}", "train", **few) for number in range(new_groups(gpus))]
     jobs += [
         job(
             "fsdp", "train", **few, strategy="fsdp", dtype="bf16", activation_checkpointing=True, epochs=1, grad_clip=1
@@ -76,7 +82,7 @@ def suite(on_gpu):
         job("decode", "decode", **few, compile=True, compile_backend="aot_eager"),
         job("burn", "burn", size=size, dtype="bf16", duration="10s" if on_gpu else "0.2s"),
     ]
-    gpt = {"model": "gpt-135m", "batch_size": 32, "seq_len": 1024, "steps": 30} if on_gpu else few
+    gpt = {"model": "gpt-135m", "cast_weights": True, "batch_size": 64, "seq_len": 1024} if on_gpu else few
     jobs.append(job("compiled", "train", "device", **gpt, **backend, strategy="single", dtype="bf16", compile=True))
     script = "import os, torch; torch.ones(1, device=f\"cuda:{os.environ['LOCAL_RANK']}\")" if on_gpu else "pass"
     jobs.append(job("command", "command", argv=["python", "-c", script]))
@@ -88,10 +94,12 @@ def _bare(on_gpu):
 
     plain = {"encoder": {"fused": False}}
     device = "cuda" if on_gpu else "cpu"
-    return {
-        name: getattr(bare, loop)(**paced_params(name, on_gpu), **plain.get(name, {}), device=device)
-        for name, (_, _, loop, *_) in PACED.items()
-    }
+    rates = {name: [] for name in PACED}
+    for name, (_, _, loop, *_) in PACED.items():
+        for _ in range(1 if name == "encoder" else _REPEATS):
+            time.sleep(on_gpu)  # As a job's set-up does: a burst's rate depends on how long the GPU has rested.
+            rates[name].append(getattr(bare, loop)(**paced_params(name, on_gpu), **plain.get(name, {}), device=device))
+    return rates
 
 
 def bare_rates(on_gpu):
@@ -123,8 +131,10 @@ def rows_of(report, bare, health, on_gpu):
         "all pass",
         not broken,
     )
-    renewed = sum(status == "pass" for job, status in node["jobs"].items() if job.startswith("new-group"))
-    yield "new groups in warm actors", renewed, _NEW_GROUPS, renewed == _NEW_GROUPS
+    renewed = [status == "pass" for job, status in node["jobs"].items() if job.startswith("new-group")]
+    yield "new groups in warm actors", sum(renewed), len(renewed), all(renewed)
+    if len(node["inventory"]["devices"]) == 1:
+        yield "NCCL between GPUs, sharding, own compute time", "not checked", "needs two GPUs", None
     matched = {device["uuid"] for device in node["inventory"]["devices"]} <= {gpu.uuid for gpu in health.gpus}
     yield (
         "NVML",
@@ -133,13 +143,18 @@ def rows_of(report, bare, health, on_gpu):
         matched if on_gpu else None,
     )
     for name, (_, metric, *_) in PACED.items():
-        ours, theirs = measured(name, metric), statistics.median(rates[name] for rates in bare)
+        ours, theirs = measured(name, metric), statistics.median(rate for rates in bare for rate in rates[name])
         held = ours >= theirs if name == "encoder" else abs(ours / theirs - 1) <= 0.02
         target = "at least the bare loop's" if name == "encoder" else "within 2%"
         yield f"{name} {metric}", f"{ours:.5g}, bare {theirs:.5g}", target, held if on_gpu else None
     memory, mfu = measured("encoder", "peak_memory_gib"), measured("compiled", "mfu_pct")
     yield "encoder peak_memory_gib", f"{memory:.3g}", "under 70", memory < 70 if on_gpu else None
-    yield "compiled mfu_pct", f"{mfu:.3g}", "at least 40 on an H100 SXM", mfu >= 40 if h100 else None
+    yield (
+        "compiled gpt-135m mfu_pct, bf16 weights",
+        f"{mfu:.3g}",
+        "at least 40 on an H100 SXM",
+        mfu >= 40 if h100 else None,
+    )
 
 
 def main():
@@ -153,7 +168,7 @@ def main():
             f"gpu-check: no NVIDIA GPU here ({health.not_checked.get('nvml', 'NVML lists none')}); nothing was checked."
         )
     options.out.mkdir(parents=True)
-    (options.out / "suite.yaml").write_text(yaml.safe_dump(suite(on_gpu)))
+    (options.out / "suite.yaml").write_text(yaml.safe_dump(suite(len(health.gpus) * on_gpu)))
     bare = [bare_rates(on_gpu)]
     run = ["run", options.out / "suite.yaml", "--local-nodes", "1", "--out", options.out / "run"]
     status = subprocess.run([sys.executable, "-m", "orchestrator", *run], stdout=sys.stderr).returncode

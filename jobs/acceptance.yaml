@@ -8,7 +8,14 @@ x-flops: &flops
 x-bandwidth: &bandwidth
   busbw_gb_per_sec: {peers: 15%, source: "xxrjun/nccl-tests-cluster: a healthy fleet's slowest are within 3%"}
 x-sweep: &sweep {sizes: [1KiB, 1MiB, 32MiB, 256MiB, 4GiB]}
-x-encoder: &encoder {model: encoder-1.5b, dtype: bf16, cast_weights: true, batch_size: 2, seq_len: 2048, warmup_steps: 5}
+x-encoder: &encoder
+  model: encoder-1.5b
+  dtype: bf16
+  cast_weights: true
+  batch_size: 2
+  seq_len: 2048
+  warmup_steps: 5
+  learning_rate: 1e-5  # A loss that diverged by itself would read as corruption.
 jobs:
   - {name: health, workload: health}
   - {name: gemm-bf16, workload: matmul, params: {size: 8192, dtype: bf16, duration: 30s}, accept: *flops}

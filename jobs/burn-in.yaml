@@ -9,9 +9,11 @@ x-burn: &burn
   accept:
     tflops: {of_peak: 50%, peers: 10%, source: "stas00/ml-engineering: GPUs reach 51 to 87% of their peak"}
     final_tflops: {peers: 10%, source: "twice the 5% by which healthy GPUs differ"}
+# A low learning rate, since a loss that diverged by itself would read as corruption.
+x-encoder: &encoder {model: encoder-1.5b, dtype: bf16, batch_size: 2, seq_len: 2048, learning_rate: 1e-5, grad_clip: 1}
 x-train: &train
   workload: train
-  params: {model: encoder-1.5b, dtype: bf16, cast_weights: true, batch_size: 2, seq_len: 2048, grad_clip: 1, duration: 1h}
+  params: {<<: *encoder, cast_weights: true, duration: 1h}
   retest_duration: 10m
   accept:
     mfu_pct: {min: 25, peers: 10%, source: "our choice: half of what the burn job asks of a bare product"}
@@ -34,4 +36,4 @@ jobs:
   - name: cluster-hsdp
     workload: train
     scope: cluster
-    params: {model: encoder-1.5b, strategy: hsdp, dtype: bf16, batch_size: 2, seq_len: 2048, duration: 45m}
+    params: {<<: *encoder, strategy: hsdp, duration: 45m}

@@ -131,6 +131,9 @@ def test_a_slow_gpus_finding_carries_its_likely_cause(monkeypatch):
     node = node_after(Health(), Health(), load, slow=612 / 700)
     assert summary(node) == [("fail", "throttle", 1), ("fail", "limit", 1)]
     assert re.fullmatch("612, .*; hardware slowdown for 80% of the job", node.findings[1].message)
+    for reason, severity in (("hardware slowdown", "warning"), ("power brake", "fail")):
+        seldom = GpuLoad(samples=7200, throttled={reason: 3})
+        assert summary(node_after(Health(), Health(), seldom)) == [(severity, "throttle", 1)]
     capped = GpuLoad(samples=9, throttled={"software power cap": 9})
     assert summary(node_after(Health(), Health(), capped)) == [("warning", "throttle", 1)]
 

@@ -99,6 +99,8 @@ class Cuda(Device):
     def activate(self) -> None:
         torch.cuda.set_device(self.torch)
         torch.cuda.reset_peak_memory_stats(self.torch)
+        # Some containers turn it on, and fp32 would then be neither as exact nor as slow as its limits assume.
+        torch.backends.cuda.matmul.allow_tf32 = False
 
     def release(self) -> None:
         torch.cuda.empty_cache()
@@ -131,12 +133,11 @@ class Cuda(Device):
     @contextlib.contextmanager
     def tf32(self, allowed: bool) -> Iterator[None]:
         # The older switch: torch refuses a mix of the two, and its compiler still reads this one.
-        before = torch.backends.cuda.matmul.allow_tf32
         torch.backends.cuda.matmul.allow_tf32 = allowed
         try:
             yield
         finally:
-            torch.backends.cuda.matmul.allow_tf32 = before
+            torch.backends.cuda.matmul.allow_tf32 = False
 
 
 def open_device(kind: DeviceKind, index: int) -> Device:

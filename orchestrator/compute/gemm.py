@@ -15,7 +15,6 @@ _ROWS_AT_ONCE = 1024
 class Gemm:
     def __init__(self, size: int, dtype: str, seed: int, device: Device) -> None:
         device.require(dtype)
-        self.device = device
         self.dtype = dtype
         self.flops = 2 * size**3
         # Drawn on the CPU, so that every device gets the same numbers. Zeros would draw less power and run faster.
@@ -45,9 +44,8 @@ class Gemm:
         right = self.right.to(precise)
         spread = 4 * math.sqrt(len(right))
         wrong = 0
-        with self.device.tf32(False):
-            for rows, got in zip(self.left.split(_ROWS_AT_ONCE), self.product.split(_ROWS_AT_ONCE), strict=True):
-                expected = rows.to(precise) @ right
-                close = (got.to(precise) - expected).abs() <= _TOLERANCE[self.dtype] * (expected.abs() + spread)
-                wrong += int(torch.count_nonzero(~close))
+        for rows, got in zip(self.left.split(_ROWS_AT_ONCE), self.product.split(_ROWS_AT_ONCE), strict=True):
+            expected = rows.to(precise) @ right
+            close = (got.to(precise) - expected).abs() <= _TOLERANCE[self.dtype] * (expected.abs() + spread)
+            wrong += int(torch.count_nonzero(~close))
         return wrong

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from orchestrator.core import text
 from orchestrator.core.fleet import GpuHealth, Health, NodeInfo, Port
 from orchestrator.core.plan import Cluster
 from orchestrator.policy.evidence import Evidence
@@ -169,10 +170,11 @@ def _throttled(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
             for device in evidence.nodes[name].devices:
                 load = loads.get(device.uuid or "")
                 for reason, count in load.throttled.items() if load else ():
-                    # NVML also raises the hardware flag for a moment when clocks change.
                     if load and count >= 2:
-                        severity: Severity = "fail" if reason in FATAL_THROTTLES else "warning"
-                        message = f"{reason} for {count / load.samples:.0%} of the job"
+                        # NVML also raises this one for a moment when clocks change, and hours collect such moments.
+                        in_passing = reason == "hardware slowdown" and count < load.samples / 100
+                        severity: Severity = "fail" if reason in FATAL_THROTTLES and not in_passing else "warning"
+                        message = f"{reason} for {text.number(100 * count / load.samples, 2)}% of the job"
                         finding = _finding(severity, "throttle", message, device.index, job=observation.trial.job)
                         # A power cap is the usual state under load, so one warning speaks for the node.
                         found[name, reason, device.index if severity == "fail" else None] = name, finding

@@ -67,16 +67,15 @@ class Parity(Workload):
         tokens = Tokens(plain.vocab_size, params.seq_len, params.rows, params.seed)
         batches = tokens.draw(0, rank.world_size, params.rows).to(rank.device)
         rank.phase(params.route)
-        with rank.hardware.tf32(False):
-            if params.route == "flops":
-                formula = plain.flops_per_token * params.rows * params.seq_len
-                metrics = {"flops_error": abs(_cost(plain, batches[0])[0] / formula - 1)}
-            elif params.route == "compile":
-                metrics = self._compiled(plain, batches[rank.rank])
-            elif params.route == "checkpointing":
-                metrics = _checkpointed(plain, batches[rank.rank])
-            else:
-                metrics = self._distributed(plain, batches, rank)
+        if params.route == "flops":
+            formula = plain.flops_per_token * params.rows * params.seq_len
+            metrics = {"flops_error": abs(_cost(plain, batches[0])[0] / formula - 1)}
+        elif params.route == "compile":
+            metrics = self._compiled(plain, batches[rank.rank])
+        elif params.route == "checkpointing":
+            metrics = _checkpointed(plain, batches[rank.rank])
+        else:
+            metrics = self._distributed(plain, batches, rank)
         for name, value in metrics.items():
             if name.endswith("_error"):
                 rank.check(

@@ -25,6 +25,7 @@ _MODULE_NAMES = {
     "head": ("head", "lm_head"),
     "loss": ("loss",),
 }
+_OPERATORS = ("aten::", "c10d::", "record_param_comms")  # NCCL's kernels are charged to the last.
 _TOP_OPERATORS = 10
 
 
@@ -124,7 +125,7 @@ def _trace(trainer: Trainer, rank: FullRank) -> float:
         trainer.step()
         rank.hardware.synchronize()
     field = "self_device_time_total" if rank.hardware.is_gpu else "self_cpu_time_total"
-    events = [event for event in profiler.key_averages() if event.key.startswith(("aten::", "c10d::"))]
+    events = [event for event in profiler.key_averages() if event.key.startswith(_OPERATORS)]
     operators = [
         {"name": e.key, "calls": e.count, "ms": getattr(e, field) / 1000, "overlaps_phases": "copy" in e.key}
         for e in sorted(events, key=lambda event: -getattr(event, field))
