@@ -127,6 +127,8 @@ def of_outcome(case: Case, readings: Sequence[Reading], outcome: Outcome, node: 
             ", then passed a shortened retest, which cannot clear it",
             "Run it again at full length.",
         )
+    elif any(reading.drowned for reading in readings):
+        then, remedy = ", but the machine's other load drowned the retests", "Run it again when the machine is idle."
     else:
         then = ", and no retest has confirmed it"
     return [f.but(remedy=f.remedy or remedy) for f in describe(case, bad, "inconclusive", node, then)]

@@ -2,14 +2,15 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from orchestrator.core.plan import Better
 from orchestrator.policy.case import MOST_VOIDS, TURNS, Case
 from orchestrator.policy.findings import Finding
 from orchestrator.policy.reduce import Observation, Status, Unit
-from orchestrator.policy.rules import Breach, Yardstick, best
+from orchestrator.policy.rules import Breach, Yardstick, best, worst
 
 Kind = Literal["good", "unjudged", "slow", "broken", "wrong", "blocked", "not_applicable", "void"]
 Outcome = Literal["clear", "forgiven", "guilty", "open", "unsure", "untested"]
@@ -35,6 +36,8 @@ class Reading:
     observation: Observation
     breaches: Sequence[Breach] = ()
     gaps: Sequence[Finding] = ()
+    drowned: bool = False
+    """Void, because the machine's other load moved the reference as much."""
 
     @property
     def is_bad(self) -> bool:
@@ -91,20 +94,27 @@ def _of_series(case: Case, series: list[Observation], yardstick: Yardstick) -> I
     if not completed or not references:
         yield Reading("void", own[0]) if completed else _single(own[0], yardstick)
         return
-    reference = _best_of(case, references)
-    reading = _single(_best_of(case, completed), yardstick, reference.metrics)
-    # Where the reference misses a limit too, the machine was busy; and a cut-off series cannot convict.
-    excused = {breach.limit.metric for breach in yardstick.judge(reference, reference.metrics)[0]}
-    counted = [breach for breach in reading.breaches if breach.limit.metric not in excused]
-    if reading.kind == "slow" and (not counted or len(completed) < TURNS):
-        yield Reading("void", reading.observation)
+    suspect = _over_turns(case, completed, best)
+    at_best, at_worst = (_over_turns(case, references, pick) for pick in (best, worst))
+    reading = _single(suspect, yardstick, at_best.metrics)
+    # Where a turn of the reference misses a limit too, the machine was busy. Only a gap beyond that noise counts.
+    noisy = {breach.limit.metric for breach in yardstick.judge(at_worst, at_best.metrics)[0]}
+    beyond = {b.limit.metric for b in yardstick.judge(suspect, at_worst.metrics)[0] if b.limit.rule == "peers"}
+    counted = [
+        breach
+        for breach in reading.breaches
+        if breach.limit.metric not in noisy or (breach.limit.rule == "peers" and breach.limit.metric in beyond)
+    ]
+    cut_off = min(len(completed), len(references)) < TURNS
+    if reading.kind == "slow" and (not counted or cut_off):
+        yield Reading("void", suspect, drowned=not counted)
     else:
         yield dataclasses.replace(reading, breaches=counted)
 
 
-def _best_of(case: Case, turns: list[Observation]) -> Observation:
+def _over_turns(case: Case, turns: list[Observation], pick: Callable[[Iterable[float], Better], float]) -> Observation:
     metrics = {
-        name: best((one.metrics[name] for one in turns if name in one.metrics), case.job.metrics[name].better)
+        name: pick((one.metrics[name] for one in turns if name in one.metrics), case.job.metrics[name].better)
         for name in turns[-1].metrics
     }
     return dataclasses.replace(turns[-1], metrics=metrics)
@@ -125,8 +135,9 @@ def settle(case: Case, readings: Sequence[Reading], retests: int) -> Outcome:
         return "unsure"
     if case.imported or (case.as_it_stands and slow):
         return "guilty"
-    if sum(reading.is_retest for reading in readings) < retests:
-        return "open"
+    taken = [reading.kind for reading in readings if reading.is_retest]
+    if len(taken) - taken.count("void") < retests:
+        return "open" if taken.count("void") < MOST_VOIDS else "unsure"
     return "guilty" if len(slow) >= 2 and common_breaches(slow) else "unsure"
 
 

@@ -50,6 +50,10 @@ def best(values: Iterable[float], better: Better) -> float:
     return max(values) if better == "higher" else min(values)
 
 
+def worst(values: Iterable[float], better: Better) -> float:
+    return min(values) if better == "higher" else max(values)
+
+
 def comparable(observations: Iterable[Observation]) -> list[Observation]:
     """Those taken at full length, under the load of an ordinary round."""
     return [o for o in observations if o.status == "ok" and not o.trial.shortened and not o.trial.alone]
