@@ -1,6 +1,6 @@
 """The lines of `events.jsonl`. Released fields keep their meaning; new ones need defaults."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -82,7 +82,7 @@ class RankResult(Fact):
     metrics: dict[str, float] = Field(default_factory=dict)
     not_applicable: dict[str, str] = Field(default_factory=dict)
     """Metrics that this device cannot have, with the reason."""
-    samples: dict[str, Sequence[float]] = Field(default_factory=dict)
+    samples: dict[str, list[float]] = Field(default_factory=dict)
     """Seconds a step, for each timed section."""
     details: dict[str, Any] = Field(default_factory=dict)
     checksum: str | None = None

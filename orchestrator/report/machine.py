@@ -3,28 +3,33 @@
 import csv
 import io
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from orchestrator.core.text import printable
 from orchestrator.policy.findings import Finding, has_own_failure
+from orchestrator.report.model import NodeReport
 from orchestrator.report.view import View, sentence
 
-_CSV_COLUMNS = (
-    "node",
-    "verdict",
-    "ran_on",
-    "job",
-    "job_status",
-    "device",
-    "group_size",
-    "partner",
-    "attempt",
-    "status",
-    "metric",
-    "value",
-    "message",
-)
+
+class _Row(NamedTuple):
+    """The CSV's columns after the node's own."""
+
+    job: str | None
+    job_status: str | None = None
+    device: int | None = None
+    group_size: int | None = None
+    partner: str | None = None
+    attempt: int | None = None
+    status: str | None = None
+    metric: str | None = None
+    value: float | None = None
+    message: str | None = None
 
 
 def as_json(view: View) -> str:
@@ -41,51 +46,37 @@ def spared_nodes(view: View) -> list[str]:
     return [node.name for node in view.report.nodes if node.verdict == "fail" and not has_own_failure(node.findings)]
 
 
-def _no_formula(cell: object) -> object:
-    if not isinstance(cell, str):
-        return cell
+@lru_cache(maxsize=4096)
+def _no_formula(cell: str) -> str:
     return ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(cell)
+
+
+def _rows(view: View, node: NodeReport) -> Iterator[_Row]:
+    for f in (*node.findings, *node.warnings):
+        yield _Row(
+            f.job, node.jobs.get(f.job or ""), f.device, None, None, None, f.severity, f.metric, f.value, f.message
+        )
+    for f in view.fabric[node.name]:
+        others = " ".join(name for name in f.nodes if name != node.name)
+        yield _Row(f.job, node.jobs.get(f.job or ""), partner=others, status="fabric", message=f.message)
+    for one, _ in view.attempts[node.name]:
+        partner = one.nodes[1 - one.nodes.index(node.name)] if len(one.nodes) == 2 else None
+        about = one.job, node.jobs[one.job], one.device, len(one.nodes), partner, one.attempt, one.status
+        yield from [_Row(*about, *metric, one.message) for metric in one.metrics.items()] or [
+            _Row(*about, message=one.message)
+        ]
 
 
 def as_csv(view: View) -> str:
     """For each node, a row for each finding, then one for each metric of each attempt."""
-    output = io.StringIO()
-    writer = csv.DictWriter(output, _CSV_COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    for node in view.report.nodes:
-        rows: list[dict[str, object]] = [
-            {
-                "job": f.job,
-                "device": f.device,
-                "status": f.severity,
-                "metric": f.metric,
-                "value": f.value,
-                "message": f.message,
-            }
-            for f in (*node.findings, *node.warnings)
-        ]
-        rows += [
-            {
-                "job": f.job,
-                "status": "fabric",
-                "partner": " ".join(n for n in f.nodes if n != node.name),
-                "message": f.message,
-            }
-            for f in view.fabric[node.name]
-        ]
-        for one, _ in view.attempts[node.name]:
-            partner = one.nodes[1 - one.nodes.index(node.name)] if len(one.nodes) == 2 else None
-            about = {"job": one.job, "device": one.device, "group_size": len(one.nodes), "partner": partner}
-            about |= {"attempt": one.attempt, "status": one.status, "message": one.message}
-            rows += [{**about, "metric": name, "value": value} for name, value in one.metrics.items()] or [dict(about)]
-        for row in rows:
-            row |= {
-                "node": node.name,
-                "verdict": node.verdict,
-                "ran_on": view.ran_on,
-                "job_status": node.jobs.get(str(row["job"])),
-            }
-            writer.writerow({column: _no_formula(cell) for column, cell in row.items()})
+    output, ran_on = io.StringIO(), view.ran_on
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(("node", "verdict", "ran_on", *_Row._fields))
+    writer.writerows(
+        [_no_formula(cell) if isinstance(cell, str) else cell for cell in (node.name, node.verdict, ran_on, *row)]
+        for node in view.report.nodes
+        for row in _rows(view, node)
+    )
     return output.getvalue()
 
 
@@ -136,16 +127,15 @@ def as_junit(view: View) -> str:
 
 
 def as_prometheus(view: View) -> str:
-    from prometheus_client import CollectorRegistry, Gauge, generate_latest
+    from prometheus_client import generate_latest
+    from prometheus_client.core import GaugeMetricFamily
 
-    report, registry = view.report, CollectorRegistry()
-    gauges: dict[str, Gauge] = {}
+    report = view.report
+    gauges: dict[tuple[str, ...], dict[tuple[str, ...], float]] = defaultdict(dict)
 
     def put(name: str, meaning: str, value: float, **labels: object) -> None:
-        if name not in gauges:
-            gauges[name] = Gauge(f"orchestrator_{name}", meaning, ["suite", *labels], registry=registry)
         texts = ("" if label is None else printable(str(label)) for label in (report.suite, *labels.values()))
-        gauges[name].labels(*texts).set(value)
+        gauges[(name, meaning, "suite", *labels)][tuple(texts)] = value
 
     put("run_complete", "1 if the run reached its end.", report.complete, ran_on=view.ran_on)
     put("run_start_time_seconds", "When the run began.", datetime.fromisoformat(report.started).timestamp())
@@ -176,4 +166,8 @@ def as_prometheus(view: View) -> str:
                 nodes=nodes,
                 device=one.device,
             )
-    return generate_latest(registry).decode()
+    families = [GaugeMetricFamily(f"orchestrator_{name}", meaning, labels=labels) for name, meaning, *labels in gauges]
+    for family, series in zip(families, gauges.values(), strict=True):
+        for texts, value in series.items():
+            family.add_metric(texts, float(value))
+    return generate_latest(SimpleNamespace(collect=lambda: families)).decode()
