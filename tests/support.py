@@ -30,6 +30,7 @@ def isolated_env(home):
     (home / ".ray").mkdir(exist_ok=True)
     (home / ".ray" / "auth_token").write_text(secrets.token_hex(32))
     own = {"HOME": str(home), "RAY_TMPDIR": str(home), "RAY_AUTH_MODE": "token", "RAY_USAGE_STATS_ENABLED": "0"}
+    own["RAY_worker_niceness"] = "0"  # Else the tests beside it would starve its ranks.
     return plain_env() | own | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_REPORT_URL": "nowhere:"}
 
 

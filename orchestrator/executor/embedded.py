@@ -48,6 +48,8 @@ def embedded_ray(nodes: int) -> Iterator[Callable[[], str]]:
         # Idle workers would only compete with ours for the cores at start-up.
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
+        # At Ray's usual 15, any other busy process would take nearly all of a rank's core.
+        "RAY_worker_niceness": "0",
     }
     told, tell = os.pipe()
     start = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); import {__name__} as m; m.serve()"
