@@ -69,12 +69,14 @@ def _breach(
 ) -> Finding:
     limit = breach.limit
     metric = case.job.metrics[limit.metric]
-    message, device = missed(breach) + then, observation.device
+    device, lag = observation.device, ""
     if (straggler := observation.straggler) and straggler[0].node == node:
-        device = straggler[0].device
-        message += f"; {lagging(*straggler)}"
+        device, lag = straggler[0].device, f"; {lagging(*straggler)}"
     elif device is None and not case.imported and metric.combine == "worst" and not metric.shared:
-        worst = observation.worst_rank(limit.metric, limit.side)
+        # Another device may have had a worse hiccup in this reading than the one that is always slow.
+        worst = observation.worst_rank(limit.metric, limit.side, breach.devices - {None})
+        if None not in breach.devices and not observation.trial.series:
+            breach = Breach(limit, worst.metrics[limit.metric])
         others = [r.metrics[limit.metric] for r in observation.results if r is not worst and limit.metric in r.metrics]
         device = worst.device if worst.node == node and any(map(limit.holds, others)) else None
     return Finding(
@@ -86,7 +88,7 @@ def _breach(
         value=breach.value,
         limit=limit.bound,
         limit_source=limit.source,
-        message=message + _likely_cause(case, observation, node, device),
+        message=missed(breach) + then + lag + _likely_cause(case, observation, node, device),
         trial=observation.trial.id,
     )
 

@@ -1,6 +1,7 @@
 """Judged observations, and what a run of them says about one group."""
 
 import dataclasses
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -128,7 +129,8 @@ def settle(case: Case, readings: Sequence[Reading], retests: int) -> Outcome:
     if hard >= 2:
         return "guilty"
     if completed:
-        return "unsure" if hard or len(slow) >= 2 else "forgiven" if slow else "clear"
+        again = any(common_breaches(two) for two in itertools.combinations(slow, 2))
+        return "unsure" if hard or again else "forgiven" if slow else "clear"
     if not hard and not slow:
         return "untested" if all(r.kind == "void" for r in readings) and len(readings) < MOST_VOIDS else "unsure"
     if any(reading.kind in ("good", "unjudged", "blocked") for reading in readings):
@@ -148,10 +150,16 @@ def fewest_gaps(readings: Sequence[Reading]) -> list[Finding]:
 
 
 def common_breaches(slow: Sequence[Reading]) -> list[Breach]:
-    """The last reading's tightest breach of each metric that all of them break."""
-    always = set.intersection(*({breach.limit.metric for breach in reading.breaches} for reading in slow))
+    """The last reading's tightest breach of each metric that all of them break, and on the same device."""
+    always = set.intersection(*({place for breach in reading.breaches for place in breach.places} for reading in slow))
     by_miss = sorted(slow[-1].breaches, key=lambda breach: abs(breach.value - breach.limit.bound))
-    return list({breach.limit.metric: breach for breach in by_miss if breach.limit.metric in always}.values())
+    return list(
+        {
+            breach.limit.metric: dataclasses.replace(breach, devices=frozenset(device for _, device in common))
+            for breach in by_miss
+            if (common := breach.places & always)
+        }.values()
+    )
 
 
 def all_fail_alike(readings: dict[Unit, list[Reading]]) -> dict[str, Reading]:

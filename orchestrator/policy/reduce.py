@@ -3,7 +3,7 @@
 import bisect
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Literal
@@ -68,9 +68,9 @@ class Observation:
             bisect.bisect_left(self.results, node, key=key) : bisect.bisect(self.results, node, key=key)
         ]
 
-    def worst_rank(self, metric: str, side: str) -> RankResult:
-        pick = min if side == "min" else max
-        return pick((r for r in self.results if metric in r.metrics), key=lambda r: r.metrics[metric])
+    def worst_rank(self, metric: str, side: str, devices: Collection[int | None] = ()) -> RankResult:
+        ranks = (r for r in self.results if metric in r.metrics and (not devices or r.device in devices))
+        return (min if side == "min" else max)(ranks, key=lambda r: r.metrics[metric])
 
     @property
     def straggler(self) -> tuple[RankResult, float] | None:

@@ -27,6 +27,13 @@ class Level:
 class Breach:
     limit: Limit
     value: float
+    devices: frozenset[int | None] = frozenset([None])
+    """Within one node, those whose own values break it; None stands for the group."""
+
+    @property
+    def places(self) -> set[tuple[str, int | None]]:
+        """Two readings confirm each other only where these meet."""
+        return {(self.limit.metric, device) for device in self.devices}
 
 
 @dataclass(frozen=True)
@@ -94,11 +101,17 @@ class Yardstick:
                 limit = self._peers_limit(limit.metric, limit.hardware, level)
             value = observation.metrics.get(limit.metric)
             if value is not None and not limit.holds(value):
-                breaches.append(Breach(limit, value))
+                breaches.append(Breach(limit, value, self._devices_beyond(observation, limit)))
         if missing := [name for name in self._case.job.accept if name not in observation.metrics]:
             gaps = [gap for gap in gaps if gap.metric not in missing]
             gaps += [self._unmeasured(observation, name) for name in missing]
         return breaches, gaps
+
+    def _devices_beyond(self, observation: Observation, limit: Limit) -> frozenset[int | None]:
+        metric = self._case.job.metrics[limit.metric]
+        own = metric.combine == "worst" and not metric.shared and len(observation.nodes) == 1
+        ranks = (r for r in observation.results if own and limit.metric in r.metrics)
+        return frozenset([r.device for r in ranks if not limit.holds(r.metrics[limit.metric])] or [None])
 
     def _unmeasured(self, observation: Observation, metric: str) -> Finding:
         about = {"job": self._case.job.name, "metric": metric}
