@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import types
 import uuid
 from pathlib import Path
 from statistics import median
@@ -18,9 +19,9 @@ from benchmarks.rig import ROOT, interleaved, rig, shown, timed
 
 ORCHESTRATOR = [sys.executable, "-m", "orchestrator"]
 SAME_WORK = {
-    "matmul": ("matmul", "tflops", {"size": 512, "warmup_steps": 5, "steps": 100}),
-    "all_reduce": ("collective", "busbw_gb_per_sec", {"sizes": [2**24], "warmup_steps": 3, "steps": 30}),
-    "train": ("train", "tokens_per_sec", TINY_JOB | {"batch_size": 8, "seq_len": 128, "warmup_steps": 3, "steps": 20}),
+    "matmul": ("matmul", "tflops", {"size": 512, "warmup_steps": 5, "steps": 600}),
+    "all_reduce": ("collective", "busbw_gb_per_sec", {"sizes": [2**24], "warmup_steps": 3, "steps": 150}),
+    "train": ("train", "tokens_per_sec", TINY_JOB | {"batch_size": 8, "seq_len": 128, "warmup_steps": 3, "steps": 40}),
 }
 
 
@@ -133,6 +134,20 @@ def cold_suite():
     )
 
 
+def sample_health(node):
+    """Has the node's agent sample a GPU for each rank, as it would real ones, from the stand-in for NVML."""
+    import ray
+
+    def install(agent):
+        from tests import fake_nvml
+
+        fake_nvml.install(types.SimpleNamespace(setattr=setattr), [fake_nvml.gpu()] * 2)
+
+    ray.get(node._agent.__ray_call__.remote(install))
+    devices = [device.model_copy(update={"uuid": f"GPU-{device.index}"}) for device in node.info.devices]
+    node.info = node.info.model_copy(update={"devices": devices})
+
+
 def bias():
     jobs = [
         {"name": name, "workload": workload, "scope": "node", "params": params}
@@ -140,23 +155,27 @@ def bias():
     ]
     with rig(jobs, nodes=1, ranks=2) as ours:
         bare = bare_pair()
+        sample_health(*ours.pool.nodes.values())
         for name, (_, metric, params) in SAME_WORK.items():
+            sampled = []
 
             def plain(name=name, params=params):
                 return {"matmul": min, "all_reduce": median, "train": sum}[name](bare(name, params))
 
-            def reported(name=name, metric=metric):
-                return ours.run([name]).observations[name][0].metrics[metric]
+            def reported(name=name, metric=metric, sampled=sampled):
+                (observation,) = ours.run([name]).observations[name]
+                sampled.append(bool(observation.load))
+                return observation.metrics[metric]
 
             reported(), plain()
-            rates = interleaved(30, ours=reported, bare=plain, again=plain)
+            rates = interleaved(21, ours=reported, bare=plain, again=plain)
             own, control = (
                 [a / b for a, b in zip(rates[side], rates["bare"], strict=True)] for side in ("ours", "again")
             )
             spread = median(abs(ratio - 1) for ratio in control)
             off = median(own) - 1
             say(
-                f"Reported {name} rate, over the bare loop's",
+                f"Reported {name} rate over the bare loop's; health was sampled in {sum(sampled)} of {len(sampled)}",
                 shown(own),
                 f"the bare loop over itself {shown(control)}",
                 f"{off:+.1%}",
