@@ -7,7 +7,8 @@ demo: .venv/installed
 	@$(BIN)/orchestrator run smoke
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not alone' --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -m alone
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -5,6 +5,8 @@ import re
 import shlex
 import subprocess
 
+import pytest
+
 from tests.support import ROOT, cli, finish, shell_job, start, wait_until, write_yaml
 
 ALL_PASS = dict.fromkeys(("n1", "n2", "n3", "n4"), "pass")
@@ -29,6 +31,7 @@ def run(hosts, folder, *jobs, options=()):
     return cli("run", suite, "--address", hosts.address, "--out", folder / "run", *options, host=hosts.head)
 
 
+@pytest.mark.alone
 def test_without_a_fault_every_scope_passes(four_hosts, tmp_path):
     tiny = {"model": "gpt-tiny", "seq_len": 16, "global_batch_size": 8, "warmup_steps": 1, "steps": 2}
     with four_hosts.shaped(400):
@@ -99,6 +102,7 @@ def test_a_pages_command_repeats_a_finding_across_two_nodes(four_hosts):
     assert re.search(r"busbw_gb_per_sec [\d.]+ GB/s \(min 0.037\d*\): FAIL", first.out)
 
 
+@pytest.mark.alone
 def test_a_half_speed_link_fails_its_node_alone(four_hosts, tmp_path):
     with four_hosts.shaped(400):
         four_hosts.shape("n2", 200)
@@ -107,6 +111,7 @@ def test_a_half_speed_link_fails_its_node_alone(four_hosts, tmp_path):
     assert result.report["links"] == []
 
 
+@pytest.mark.alone
 def test_one_slow_pair_is_a_link_and_its_nodes_pass(four_hosts, tmp_path):
     with four_hosts.shaped(400):
         four_hosts.shape_pair("n2", "n4", 150, rest=400)
@@ -115,6 +120,7 @@ def test_one_slow_pair_is_a_link_and_its_nodes_pass(four_hosts, tmp_path):
     assert [link["nodes"] for link in result.report["links"]] == [["n2", "n4"]]
 
 
+@pytest.mark.alone
 def test_a_node_stopped_half_of_the_time_fails_alone(four_hosts, tmp_path):
     with four_hosts.stopped_half_the_time("n4"):
         result = run(
