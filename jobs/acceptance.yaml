@@ -15,7 +15,7 @@ x-encoder: &encoder
   batch_size: 2
   seq_len: 2048
   warmup_steps: 5
-  learning_rate: 1e-5  # A loss that diverged by itself would read as corruption.
+  learning_rate: 1.0e-5  # A loss that diverged by itself would read as corruption.
 jobs:
   - {name: health, workload: health}
   - {name: gemm-bf16, workload: matmul, params: {size: 8192, dtype: bf16, duration: 30s}, accept: *flops}

@@ -10,7 +10,7 @@ x-burn: &burn
     tflops: {of_peak: 50%, peers: 10%, source: "stas00/ml-engineering: GPUs reach 51 to 87% of their peak"}
     final_tflops: {peers: 10%, source: "twice the 5% by which healthy GPUs differ"}
 # A low learning rate, since a loss that diverged by itself would read as corruption.
-x-encoder: &encoder {model: encoder-1.5b, dtype: bf16, batch_size: 2, seq_len: 2048, learning_rate: 1e-5, grad_clip: 1}
+x-encoder: &encoder {model: encoder-1.5b, dtype: bf16, batch_size: 2, seq_len: 2048, learning_rate: 1.0e-5, grad_clip: 1}
 x-train: &train
   workload: train
   params: {<<: *encoder, cast_weights: true, duration: 1h}
