@@ -1,6 +1,7 @@
 """What must hold on any fleet, whatever happens on it."""
 
 import random
+import sys
 from collections import Counter
 
 from hypothesis import given, settings
@@ -12,6 +13,7 @@ from orchestrator.core import events, hosts
 from orchestrator.engine import Engine
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.verdicts import judge
+from orchestrator.report import formats
 from orchestrator.report.view import View
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=150)
@@ -129,3 +131,28 @@ def test_a_small_run_of_the_accuracy_benchmark_meets_its_targets():
     assert accuracy.rate(ours, "steady", "fail")[0] > 50
     assert extra["most rounds"] <= 6
     assert accuracy.rate(tallies["one pass against the mean"], "healthy", "fail")[0] > 0
+
+
+def test_work_grows_with_the_fleet_and_not_with_its_square():
+    def lines_run(size):
+        """Lines of ours, which unlike seconds are the same on a busy machine."""
+        fleet, lines = Fleet(size, gpus=2, noise=QUIET, rack_size=16), 0
+        fleet.slow_gpus = {(name, 1): 0.7 for name in fleet.names[5::8]}
+        fleet.slow_nics = dict.fromkeys(fleet.names[2::8], 0.5)
+
+        def count(frame, event, _):
+            nonlocal lines
+            lines += event == "line"
+            return count if frame.f_globals.get("__name__", "").startswith("orchestrator") else None
+
+        before = sys.gettrace()
+        sys.settrace(count)
+        try:
+            view = View(fleet.run([job(), job("fabric", "pair"), job("all", "cluster", {"min": 300})]))
+            formats.renderer("table")(view)
+        finally:
+            sys.settrace(before)
+        assert len(view.named("fail")) == size // 4
+        return lines
+
+    assert lines_run(512) < 8 * 1.2 * lines_run(64)
