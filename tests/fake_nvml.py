@@ -62,7 +62,9 @@ def _answer(name, index, state, targets):
         targets[0].value = state["processes"]
         if state["processes"] and targets[1] is None:
             return pynvml.NVML_ERROR_INSUFFICIENT_SIZE
-    elif name != "GetMemoryInfo":
+    elif name == "GetMemoryInfo":
+        return state.get("memory_error", pynvml.NVML_SUCCESS)
+    else:
         value = state.get(name)
         if value is None:
             return pynvml.NVML_ERROR_NOT_SUPPORTED

@@ -143,3 +143,10 @@ def stale_cache(rank):
             layer.zero_()
 
     after(Gpt, "forward", forget, [0])
+
+
+def nothing_readable(rank):
+    from orchestrator.core.fleet import Health
+    from orchestrator.hardware import host
+
+    host.read_health = lambda: Health(not_checked=dict.fromkeys(("nvml", "kernel_log", "infiniband"), "planted"))

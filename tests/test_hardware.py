@@ -95,6 +95,8 @@ def test_a_missing_library_is_not_checked(monkeypatch):
         ({"GetRemappedRows": (0, 9, 0, 1)}, [("fail", "row_remap", 1)]),
         ({"GetNvLinkState": [1] * 17 + [0]}, [("fail", "nvlink", 1)]),
         ({"lost": True}, [("fail", "gpu_lost", 1)]),
+        ({"memory_error": pynvml.NVML_ERROR_UNKNOWN}, [("inconclusive", "gpu_lost", 1)]),
+        ({"memory_error": pynvml.NVML_ERROR_NO_PERMISSION}, []),
         ({"GetCurrPcieLinkWidth": 8}, [("warning", "pcie", 1)]),
         ({"GetPcieReplayCounter": 5}, [("warning", "pcie", 1)]),
     ],
@@ -228,6 +230,12 @@ def test_an_unreadable_source_is_never_clean_and_can_be_required(tmp_path):
     blind = Health(not_checked={"kernel_log": "no permission"})
     assert node_after(blind, blind).not_checked == {"kernel_log": "no permission"}
     assert node_after(blind, blind, require_health=["kernel_log"]).verdict == "inconclusive"
+
+
+def test_one_gpu_that_nvml_cannot_read_is_not_checked(read_gpus):
+    partial = read_gpus(gpu(), gpu(memory_error=pynvml.NVML_ERROR_UNKNOWN))
+    assert node_after(partial, partial).not_checked == {"nvml": "it says nothing of device 1"}
+    assert node_after(partial, partial, require_health=["nvml"]).verdict == "inconclusive"
 
 
 def test_the_catalogue_matches_names_exactly_and_can_be_extended():

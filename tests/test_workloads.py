@@ -178,3 +178,8 @@ def test_how_a_command_can_go_wrong():
     command("echo loss=nan", loss=r"loss=(\S+)").fails("wrong", "loss is nan")
     command("echo loss=high", loss=r"loss=(\S+)").fails("setup", "no number")
     run("command", argv=["no-such-program"]).fails("setup", "cannot start")
+
+
+def test_a_rule_on_health_is_not_skipped_where_nothing_can_be_read():
+    run("health", plant=plants.nothing_readable).fails("not_applicable", "not checked")
+    assert run("health", plant=plants.nothing_readable, accept={"active_ports": {"min": 8}}).metrics == {}

@@ -108,7 +108,8 @@ class Preflight:
         self._watch(node)
         health = self.health[node.name] = Health.model_validate_json(await node.ask("health"))
         if on_gpu:
-            devices = await self._gpus(node, health, ranks)
+            # Named at once: a node that is in use never starts a rank.
+            devices = [identify(gpu, self._plan.cluster) for gpu in await self._gpus(node, health, ranks)]
         else:
             # More threads than cores spin against each other, and run ten times slower.
             cores = node.facts["cores"] // self._roster.at_address[str(node.info.address)]

@@ -52,7 +52,9 @@ class Nvml:
         except api.NVMLError as error:
             if error.value in (api.NVML_ERROR_GPU_IS_LOST, api.NVML_ERROR_RESET_REQUIRED):
                 return GpuHealth(index=index, lost=True)
-            gpu = ask(api.nvmlDeviceGetHandleByIndex, index)
+            # MIG and unified memory refuse that call alone. After any other error, no field can be trusted.
+            refused = error.value in (api.NVML_ERROR_NO_PERMISSION, api.NVML_ERROR_NOT_SUPPORTED)
+            gpu = ask(api.nvmlDeviceGetHandleByIndex, index) if refused else None
             if gpu is None or (uuid := ask(api.nvmlDeviceGetUUID, gpu)) is None:
                 return GpuHealth(index=index)
         pci = ask(api.nvmlDeviceGetPciInfo, gpu)

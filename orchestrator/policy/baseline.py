@@ -27,7 +27,7 @@ def with_baseline(plan: Plan, earlier: Evidence, name: str) -> Plan:
             )
             continue
         changed = [key for key in job.params.keys() & old.params.keys() if job.params[key] != old.params[key]]
-        changed += [key for key in ("workload", "scope") if getattr(job, key) != getattr(old, key)]
+        changed += [key for key in ("workload", "scope", "env") if getattr(job, key) != getattr(old, key)]
         if changed and not earlier.is_imported:
             message = f"job '{job.name}' differs from the baseline's in {', '.join(sorted(changed))}"
             problems.append(Problem(message, "Only the same work can be compared: use the same suite.", name))

@@ -28,7 +28,8 @@ class Case:
     next_round: int
     racks: Mapping[str, str] = field(default_factory=dict)
     """Each node's."""
-    baseline: Mapping[str, Mapping[str, Sequence[float]]] = field(default_factory=dict)
+    baseline: Mapping[str, Mapping[str, Sequence[float]]] | None = None
+    """By hardware and metric; None without `--baseline`."""
     on_cpu: bool = False
     imported: bool = False
     as_it_stands: bool = False
@@ -65,6 +66,9 @@ class Case:
         return [
             Trial(**common, **side, fresh=side is own and turn == 0) for turn in range(TURNS) for side in (own, other)
         ]
+
+    def earlier(self, metric: str, hardware: str) -> Sequence[float]:
+        return (self.baseline or {}).get(hardware, {}).get(metric, [])
 
     def machines(self, nodes: Iterable[str]) -> set[str | None]:
         return {self.nodes[name].boot_id for name in nodes}

@@ -153,8 +153,10 @@ def obstacle(case: Case, observation: Observation) -> Finding:
 def excuse_all(case: Case, failures: dict[str, Reading], result: Assessment) -> None:
     """One typo must not drain a fleet."""
     remedy = "Suspect the suite or the set-up before the hardware."
+    same = len({reading.observation.status for reading in failures.values()}) == 1
+    then = f", as on all {len(failures)} nodes" if same else f", and none of {len(failures)} nodes completed the job"
     for node, reading in failures.items():
-        for finding in describe(case, [reading], "inconclusive", None, f", as on all {len(failures)} nodes"):
+        for finding in describe(case, [reading], "inconclusive", None, then):
             result.add(node, finding.but(remedy=remedy, fleet_wide=True, device=None))
     result.notes.append(f"all {len(failures)} nodes fail alike. {remedy}")
 

@@ -3,11 +3,11 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 from orchestrator.core import text
 from orchestrator.core.fleet import GpuHealth, Health, NodeInfo, Port
-from orchestrator.core.plan import Cluster
+from orchestrator.core.plan import Cluster, HealthSource
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding, Severity
 
@@ -39,25 +39,38 @@ def health_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
             found |= {(f.kind, f.severity, f.device, f.message.partition(":")[0]): f for f in findings}
         yield from ((name, finding) for finding in found.values())
         if readings or name in available:
-            yield from ((name, finding) for finding in _required(readings, cluster, evidence.complete))
+            yield from ((name, finding) for finding in _required(not_checked(evidence, name), cluster))
     yield from _throttled(evidence)
+
+
+def not_checked(evidence: Evidence, name: str) -> dict[str, str]:
+    """The sources that one of the node's readings lacks, with the reason."""
+    readings = evidence.health.get(name)
+    if not readings:
+        return dict.fromkeys(get_args(HealthSource), "it was not read")
+    gaps: dict[str, str] = {}
+    for reading in readings:
+        seen = {gpu.uuid for gpu in reading.gpus} - {None}
+        unseen = [device.index for device in evidence.nodes[name].devices if device.uuid not in seen]
+        if unseen and not evidence.on_cpu and any(not gpu.uuid and not gpu.lost for gpu in reading.gpus):
+            gaps["nvml"] = f"it says nothing of device {unseen[0]}"
+        gaps.update(reading.not_checked.items())
+    return gaps
 
 
 def _finding(severity: Severity, kind: str, message: str, device: int | None = None, **more: Any) -> Finding:
     return Finding(severity=severity, kind=kind, message=message, device=device, **more)
 
 
-def _required(readings: list[Health], cluster: Cluster, complete: bool) -> Iterator[Finding]:
+def _required(gaps: dict[str, str], cluster: Cluster) -> Iterator[Finding]:
     required = {
         *cluster.require_health,
         *["infiniband"] * bool(cluster.infiniband),
         *["nvml"] * bool(cluster.nvlinks_per_gpu),
     }
-    for source in sorted(required):
-        reasons = [reason for reading in readings for key, reason in reading.not_checked.items() if key == source]
-        if reasons or (complete and len(readings) < 2):
-            message = f"{source} is required, but was not checked: {reasons[0] if reasons else 'no answer'}"
-            yield _finding("inconclusive", "not_checked", message, remedy="Give Ray's workers access to it.")
+    for source in sorted(required & gaps.keys()):
+        message = f"{source} is required, but was not checked: {gaps[source]}"
+        yield _finding("inconclusive", "not_checked", message, remedy="Give Ray's workers access to it.")
 
 
 def _gpus(
@@ -73,6 +86,9 @@ def _gpus(
             whole_machine = not node.devices or len(now.gpus) <= (node.gpus or 0) + sum(g.lost for g in before.gpus)
             severity: Severity = "fail" if device is not None or whole_machine else "warning"
             yield _finding(severity, "gpu_lost", f"NVML's GPU {gpu.index} is lost, or needs a reset", device)
+        elif device is not None and not gpu.uuid:
+            remedy = "Look at nvidia-smi and the kernel log, then test the node again."
+            yield _finding("inconclusive", "gpu_lost", "NVML no longer answers for this GPU", device, remedy=remedy)
         elif device is not None:
             for finding in (*_memory(gpu), *_buses(first, gpu, cluster, usual_links.get(gpu.name, 0))):
                 yield finding.but(device=device)

@@ -9,7 +9,6 @@ from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.plan import Cluster
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
-from orchestrator.policy.readings import FEWEST_ALIKE
 
 
 def inventory_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
@@ -87,11 +86,7 @@ def _versions(nodes: list[NodeInfo]) -> Iterator[tuple[str, Finding]]:
 
 
 def _losses(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
-    present = evidence.available.union(evidence.lost)
-    tested = [node for node in evidence.nodes.values() if node.name in present]
-    # From a head that is itself cut off, every other node seems to vanish.
-    others = [node.name for node in tested if not node.hosts_driver]
-    everyone = len(tested) >= FEWEST_ALIKE and all(name in evidence.lost for name in others)
+    everyone = evidence.lost_everyone
     for name, lost in evidence.lost.items():
         message = f"stopped answering; given up after {text.duration(lost.silent_for)}"
         yield (
@@ -102,7 +97,7 @@ def _losses(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
                 job=lost.job,
                 phase="trial" if lost.job else "between trials",
                 message=message + (", as was every node but the driver's" if everyone else ""),
-                remedy="Suspect the head or its network first."
+                remedy="Suspect the head or its network first, then `resume`."
                 if everyone
                 else "Check its power, network and kernel log.",
                 fleet_wide=everyone,

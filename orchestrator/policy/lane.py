@@ -35,6 +35,8 @@ class Lane:
         self.members: dict[str, list[str]] = defaultdict(list)
         for node in case.nodes:
             self.members[self.rack(node)].append(node)
+        # By the cluster file, since `--nodes` may pick one node of a full rack.
+        self._rack_size = Counter(case.racks.values()) + Counter({NO_RACK: len(self.members.get(NO_RACK, ()))})
         self.cleared = {node for node in self.partners if self._is_cleared(node)}
         self.suspects = [n for n in self.partners if n not in self.cleared and any(r.is_bad for r in self.readings(n))]
         self.links: dict[Pair, Outcome] = {}
@@ -84,7 +86,7 @@ class Lane:
     def can_witness(self, partner: str, suspect: str) -> bool:
         """A bad pair with this partner speaks against the suspect, and not against a rack's uplink."""
         own, other = self.rack(suspect), self.rack(partner)
-        way_is_sound = own == other or (other in self.outward and (own in self.outward or len(self.members[own]) == 1))
+        way_is_sound = own == other or (other in self.outward and (own in self.outward or self._rack_size[own] == 1))
         return partner in self.cleared and way_is_sound
 
     def testimony(self, suspect: str) -> dict[str, list[Reading]]:

@@ -34,6 +34,7 @@ def assess_pairs(case: Case) -> Assessment:
         return result
     for lane in lanes:
         _add_nodes(lane, result)
+        _add_corruption(lane, result)
         _add_links(lane, result)
         _add_racks(lane, result)
     cleared_on = Counter(node for lane in lanes for node in lane.cleared)
@@ -72,8 +73,11 @@ def _add_nodes(lane: Lane, result: Assessment) -> None:
             then = f"; {len(bad)} of its {len(lane.partners[node])} pairs are bad"
         against = sorted((r for readings in bad.values() for r in readings), key=lambda r: r.observation.trial.id)
         slow = [reading for reading in against if reading.kind == "slow"]
-        for finding in explain.describe(case, slow if 2 * len(slow) > len(against) else against, "fail", node, then):
+        mostly_slow = 2 * len(slow) > len(against)
+        for finding in explain.describe(case, slow if mostly_slow else against, "fail", node, then):
             result.add(node, finding)
+        if mostly_slow and (wrong := [reading for reading in against if reading.kind == "wrong"]):
+            result.add(node, *explain.describe(case, wrong, "inconclusive", node, " in a pair"))
     unsettled = [node for node in lane.suspects if node not in lane.convicted]
     all_slow = _all_miss_one_limit(lane)
     for node in unsettled:
@@ -97,6 +101,18 @@ def _add_nodes(lane: Lane, result: Assessment) -> None:
                     case, began_here, "inconclusive", node, f" with {partner}, and passed with others"
                 ):
                     result.add(node, finding.but(remedy=explain.RERUN))
+
+
+def _add_corruption(lane: Lane, result: Assessment) -> None:
+    """A suspect's slowness or crashes do not explain a wrong value. Only a second one, with a new partner, does."""
+    for suspect in sorted({*lane.suspects, *lane.convicted}):
+        partners = lane.partners[suspect].items()
+        wrong = {partner: rs for partner, readings in partners if (rs := [r for r in readings if r.kind == "wrong"])}
+        if len(wrong) == 1 and lane.cleared.issuperset(wrong):
+            ((partner, readings),) = wrong.items()
+            then = f" with {suspect}, and it may have come from either"
+            for finding in explain.describe(lane.case, readings, "inconclusive", partner, then):
+                result.add(partner, finding.but(remedy="Run the job on this node and two good nodes."))
 
 
 def _all_miss_one_limit(lane: Lane) -> bool:

@@ -163,7 +163,7 @@ def common_breaches(slow: Sequence[Reading]) -> list[Breach]:
 
 
 def all_fail_alike(readings: dict[Unit, list[Reading]]) -> dict[str, Reading]:
-    """Each node's failure, where three or more were tested and none escaped the same one."""
+    """Each node's failure, where three or more were tested, and all had the same one or none completed."""
     tested: set[str] = set()
     failures: dict[Status, dict[str, Reading]] = defaultdict(dict)
     for (nodes, _), (first, *_) in readings.items():
@@ -171,9 +171,11 @@ def all_fail_alike(readings: dict[Unit, list[Reading]]) -> dict[str, Reading]:
             tested.update(nodes)
             if first.is_hard:
                 failures[first.observation.status].update(dict.fromkeys(nodes, first))
-    alike = next((hit for hit in failures.values() if len(hit) == len(tested) >= FEWEST_ALIKE), {})
+    spared = any(group[0].kind in ("good", "unjudged", "slow") for group in readings.values())
+    # One bad suite can crash here and hang there.
+    anyhow = {} if spared else {node: reading for hit in failures.values() for node, reading in hit.items()}
+    alike = next((hit for hit in (*failures.values(), anyhow) if len(hit) == len(tested) >= FEWEST_ALIKE), {})
     # With every pair tried, one sick node alone is in a failed pair with every other. And wrong results
     # are the suite's doing only if no device at all got them right.
     strict = any(reading.kind == "wrong" or len(reading.observation.nodes) > 1 for reading in alike.values())
-    spared = any(group[0].kind in ("good", "unjudged", "slow") for group in readings.values())
     return {} if strict and spared else alike

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from orchestrator.core import text
@@ -200,16 +200,22 @@ class Yardstick:
             self._levels[metric, hardware] = self._find_level(metric, hardware)
         return self._levels[metric, hardware]
 
-    def _earlier(self, metric: str, hardware: str) -> Sequence[float]:
-        return self._case.baseline.get(hardware, {}).get(metric, [])
+    def _count_peers(self, firsts: list[Observation]) -> int:
+        """Readings that one node's fault would spoil together count as one, where more was to be expected."""
+        groups = {one.nodes for one in firsts}
+        members = {node for group in groups for node in group}
+        in_all = [node for node in next(iter(groups), ()) if all(node in group for group in groups)]
+        if len(in_all) == 1 and len({self._case.nodes[node].kind for node in members}) > 1:
+            return 1
+        return len(firsts if self._case.baseline is None else groups)
 
     def _find_level(self, metric: str, hardware: str) -> Level | None:
-        earlier = self._earlier(metric, hardware)
+        earlier = self._case.earlier(metric, hardware)
         if len(earlier) >= FEWEST_PEERS:
             return Level(statistics.median(earlier), f"the median of {len(earlier)} in the baseline")
         every = [observation for observation in self._alike[hardware] if metric in observation.metrics]
         firsts = first_of_each(every)
-        if len(earlier) + len(firsts) < FEWEST_PEERS:
+        if len(earlier) + self._count_peers(firsts) < FEWEST_PEERS:
             return None
         if self._case.job.scope not in ("pair", "rail"):
             values = [*earlier, *(observation.metrics[metric] for observation in firsts)]
@@ -248,7 +254,7 @@ class Yardstick:
     def doubts(self, set_aside: set[str]) -> list[Doubt]:
         found = []
         for (metric, hardware), level in sorted(self._levels.items()):
-            if level is None or len(self._earlier(metric, hardware)) >= FEWEST_PEERS:
+            if level is None or len(self._case.earlier(metric, hardware)) >= FEWEST_PEERS:
                 continue
             percent, better = self._terms(metric)
             readings = defaultdict(list)

@@ -1,7 +1,9 @@
 """Jobs of scope `cluster`. A bad group is split into pairs, then run again without the culprits."""
 
 import dataclasses
+import math
 from collections import Counter
+from collections.abc import Collection
 
 from orchestrator.core import hosts
 from orchestrator.core.plan import Rule
@@ -22,7 +24,7 @@ def assess_whole(case: Case, failed: set[str]) -> Assessment:
     whole = dataclasses.replace(case, observations=[one for one in case.observations if not one.trial.split])
     eligible = set(case.available) - failed
     members = {node for one in whole.observations for node in one.nodes} or eligible
-    if len(members) == 1:
+    if len(members) == 1 and eligible <= members:
         return assess_local(dataclasses.replace(whole, nodes={name: case.nodes[name] for name in members}))
     yardstick = Yardstick(whole)
     every = sorted(
@@ -43,7 +45,8 @@ def assess_whole(case: Case, failed: set[str]) -> Assessment:
                 result.add(reading.observation.nodes, gap)
     if bad:
         _explain_the_rest(case, bad, members, result)
-    if not result.wanted and not result.cleared and remaining:
+    latecomers = remaining - members  # They joined at a `resume`.
+    if not result.wanted and remaining and (latecomers or not result.cleared):
         _run_again(case, every, remaining, result)
     return result
 
@@ -74,7 +77,7 @@ def _narrow(case: Case, bad: list[Reading]) -> Assessment:
         nodes={name: case.nodes[name] for name in group.nodes},
         available=case.available & set(group.nodes),
         observations=parts,
-        baseline={},
+        baseline=None,
         # Jitter and the like vary by far more than a tolerance among healthy pairs.
         tolerated={breach.limit.metric: breach.limit.bound for breach in breaches if breach.limit.side == "max"},
     )
@@ -83,18 +86,18 @@ def _narrow(case: Case, bad: list[Reading]) -> Assessment:
     if not parts and len(present := [node for node in group.nodes if node in case.available]) >= 3:
         result.wanted = [case.first(pair, later) for later, pairs in enumerate(pairing.ring(present)) for pair in pairs]
     result.wanted = [
-        trial.model_copy(update={"split": True, "params": trial.params | _same_batch(case, bad)})
+        trial.model_copy(update={"split": True, "params": trial.params | _same_batch(case, trial.nodes)})
         for trial in result.wanted
     ]
     return result
 
 
-def _same_batch(case: Case, bad: list[Reading]) -> dict[str, int | None]:
-    """A smaller group keeps each rank's batch."""
-    if not bad or not (batch := case.job.params.get("global_batch_size")):
+def _same_batch(case: Case, group: Collection[str]) -> dict[str, int | None]:
+    """In a group smaller than the fleet, each rank keeps its batch."""
+    if len(group) == len(case.nodes) or not (batch := case.job.params.get("global_batch_size")):
         return {}
-    parts = len(bad[0].observation.results) * case.job.params.get("grad_accum_steps", 1)
-    return {"global_batch_size": None, "batch_size": max(1, batch // parts)}
+    parts = sum(len(node.devices) for node in case.nodes.values()) * case.job.params.get("grad_accum_steps", 1)
+    return {"global_batch_size": None, "batch_size": math.ceil(batch / parts)}
 
 
 def _set_aside(case: Case, every: list[Reading], result: Assessment) -> None:
@@ -161,12 +164,10 @@ def _run_again(case: Case, every: list[Reading], remaining: set[str], result: As
     counted = [reading for reading in every if reading.kind != "void"]
     bad = [reading for reading in counted if reading.is_bad]
     same = [reading for reading in counted if set(reading.observation.nodes) == remaining]
+    trial = case.first(remaining).model_copy(update={"params": _same_batch(case, remaining)})
     if len(every) - len(counted) >= MOST_VOIDS + sum(name not in case.available for name in case.nodes):
         result.add(remaining, explain.obstacle(case, every[-1].observation))
     elif not bad and not same:
-        result.wanted = [case.first(remaining)]
+        result.wanted = [trial]
     elif len(same) < 2 and sum(reading.is_retest for reading in counted) < case.job.retests:
-        trial = case.first(remaining)
-        result.wanted = [
-            trial.model_copy(update={"purpose": "retest", "fresh": True, "params": _same_batch(case, bad)})
-        ]
+        result.wanted = [trial.model_copy(update={"purpose": "retest", "fresh": True})]

@@ -32,6 +32,7 @@ class Context:
             assignment.node_gpus,
             assignment.node_ranks,
         )
+        self.has_rules = bool(assignment.job.accept)
         self.details: dict[str, Any] = {}
         self.checksum: str | None = None
         self.health: Health | None = None

@@ -117,6 +117,7 @@ class FullRank(Rank, Protocol):
     info: DeviceInfo
     node_gpus: int | None
     node_ranks: int
+    has_rules: bool
     checksum: str | None
     health: Health | None
 

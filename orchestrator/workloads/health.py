@@ -26,7 +26,8 @@ class Health(Workload):
         from orchestrator.hardware.host import read_health
 
         health = read_health()
-        if len(health.not_checked) == 3:
+        # A rule must find its metric unmeasured, and not be skipped.
+        if len(health.not_checked) == 3 and not rank.has_rules:
             raise NotApplicable("not checked: " + "; ".join(health.not_checked.values()))
         if rank.local_rank == 0:
             rank.health = health
