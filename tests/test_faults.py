@@ -114,10 +114,12 @@ def test_a_killed_driver_is_resumed_on_a_restarted_cluster(four_hosts, tmp_path)
     assert "INCOMPLETE" in cli("report", folder).expect(3).out
 
     four_hosts.stop_ray()
-    four_hosts.start_ray()
+    four_hosts.start_ray(["n1", "n2", "n3"])
     (tmp_path / "go").touch()
-    result = cli("resume", folder, "--address", four_hosts.address, host=four_hosts.head).expect(0)
-    result.folder = folder
+    process = start("resume", folder, "--address", four_hosts.address, host=four_hosts.head)
+    assert any("for n4 to join" in line for line in process.stderr)
+    four_hosts.start_ray(["n4"])
+    result = finish(process, folder).expect(0)
     assert result.verdicts == ALL_PASS
     assert len((tmp_path / "count").read_text()) == 4
     assert four_hosts.leftovers(SLEEPER) == []

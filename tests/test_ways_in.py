@@ -302,6 +302,20 @@ def test_ray_job_submit_prints_the_report_and_keeps_the_run(head, tmp_path):
     assert json.loads(Path(last.removeprefix("Run folder: "), "report.json").read_text())["verdict"] == "pass"
 
 
+def test_a_jobs_run_is_never_resumed_without_its_working_folder(head, tmp_path):
+    code, folder = tmp_path / "code", tmp_path / "run"
+    code.mkdir()
+    (code / "speed.sh").write_text("echo speed=1")
+    suite = write_yaml(tmp_path / "suite.yaml", device="cpu", jobs=[shell_job("mine", "sh speed.sh")])
+    entry = "python", "-m", "orchestrator", "run", suite, f"--out={folder}"
+    cli("job", "submit", "--working-dir", code, "--", *entry, program=RAY, env=head).expect(0)
+    started = events(folder)[0]
+    started["plan"]["working_dir"] += "-of-a-stopped-cluster"
+    (folder / "events.jsonl").write_text(json.dumps(started) + "\n")
+    assert "--working-dir" in cli("resume", folder, env=head).expect(2).err
+    assert "PASS" in cli("resume", folder, "--working-dir", code, env=head).expect(0).out
+
+
 def test_ray_job_stop_leaves_a_partial_report_and_no_process(head, tmp_path):
     script = f"(setsid sh -c 'echo $$ > {tmp_path}/pid$RANK; exec sleep 9999' &); sleep 9999"
     suite = write_yaml(tmp_path / "suite.yaml", device="cpu", jobs=[shell_job("waits", script)])

@@ -19,8 +19,9 @@ from orchestrator.core import events, secrets, text
 from orchestrator.core.errors import CannotRun, InputError, bad_input
 from orchestrator.core.plan import Plan
 from orchestrator.engine import Engine
-from orchestrator.executor.target import Target, check_reachable
+from orchestrator.executor.target import Target, check_reachable, job_runtime_env
 from orchestrator.policy.evidence import Evidence
+from orchestrator.policy.verdicts import judge
 
 Publish = Callable[[Evidence, Path, Console], int]
 """Writes and prints the reports, and returns the exit status."""
@@ -51,9 +52,10 @@ def start(plan: Plan, target: Target, folder: Path, publish: Publish) -> int:
     check_reachable(target)
     is_new = not folder.exists()
     with contextlib.closing(record.Writer(folder)) as writer:
-        started = events.RunStarted(
-            format=events.FORMAT, version=__version__, time=time.time(), plan=without_secrets(plan)
-        )
+        kept = without_secrets(plan)
+        if not plan.working_dir and (job_runtime_env() or {}).get("working_dir"):
+            kept = kept.model_copy(update={"working_dir": os.getcwd()})  # So that `resume` knows that there was one.
+        started = events.RunStarted(format=events.FORMAT, version=__version__, time=time.time(), plan=kept)
 
         def discard() -> None:
             """Nothing was measured, so the same --out must work again."""
@@ -68,20 +70,16 @@ def start(plan: Plan, target: Target, folder: Path, publish: Publish) -> int:
         return _Drive(plan, Evidence(started), writer, publish, discard).on(target)
 
 
-def resume(folder: Path, choose: Callable[[Evidence], Target], publish: Publish) -> int:
+def resume(folder: Path, prepare: Callable[[Evidence], tuple[Plan, Target]], publish: Publish) -> int:
     with contextlib.closing(record.Writer(folder, resume=True)) as writer:
         evidence = Evidence.replay(record.replay(folder))
-        if evidence.complete:
+        if evidence.complete and not judge(evidence).left_waiting:
             console = Console()
             console.say("this run is complete, so nothing is run")
             return publish(evidence, folder, console)
-        plan, target = with_secrets(evidence.plan), choose(evidence)
-        if evidence.fleet:  # `auto` must not come out otherwise the second time.
-            plan = plan.model_copy(
-                update={"cluster": plan.cluster.model_copy(update={"device": evidence.fleet.device})}
-            )
+        plan, target = prepare(evidence)
         check_reachable(target)
-        return _Drive(plan, evidence, writer, publish, lambda: None).on(target)
+        return _Drive(with_secrets(plan), evidence, writer, publish, lambda: None).on(target)
 
 
 class _Drive:
@@ -145,6 +143,7 @@ class _Drive:
         from orchestrator.executor.pool import Pool
 
         pool = leaving.enter_context(contextlib.closing(Pool(self._plan, self._folder)))
+        pool.wait_for(self._engine.evidence.available, self._console.say)
         pool.survey(target, self._engine.emit)
         self._check_fleet()
         self._engine.run(pool, self._console.announce)

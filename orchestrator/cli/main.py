@@ -15,6 +15,7 @@ from orchestrator.core.text import printable
 from orchestrator.report.formats import FORMATS
 
 if TYPE_CHECKING:
+    from orchestrator.core.plan import Plan
     from orchestrator.executor.target import Target
     from orchestrator.policy.evidence import Evidence
 
@@ -86,20 +87,20 @@ def run(out: Path | None, address: str | None, local_nodes: int | None, **option
 @commands.command()
 @click.argument("run", type=PATH)
 @HEAD
-def resume(run: Path, address: str | None) -> int:
-    """Finish an interrupted run, without repeating a finished trial."""
+@click.option("--working-dir", type=FOLDER, metavar="DIR", help="A copy of the run's own, where that is gone.")
+def resume(run: Path, address: str | None, working_dir: Path | None) -> int:
+    """Finish a run that was interrupted or lacked nodes, without repeating a finished trial."""
     from orchestrator.cli import driver, folders, planning, publish
     from orchestrator.executor.target import choose
 
-    def target(evidence: "Evidence") -> "Target":
-        planning.see_user_code(evidence.plan.working_dir)
+    def prepare(evidence: "Evidence") -> tuple["Plan", "Target"]:
         before = evidence.fleet
         chosen = choose(address, before.local_nodes if before and not address else None)
         if before and chosen.local_nodes and not before.local_nodes:
             raise bad_input(f"this run used {before.ray}, and no Ray is running here", "Name it with --address.")
-        return chosen
+        return planning.resumed_plan(evidence, working_dir), chosen
 
-    return driver.resume(folders.lasting(run), target, publish.publish)
+    return driver.resume(folders.lasting(run), prepare, publish.publish)
 
 
 @commands.command()

@@ -6,17 +6,17 @@ import os
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import ray
 
-from orchestrator.core import events, text
+from orchestrator.core import events, hosts, text
 from orchestrator.core.errors import CannotRun
 from orchestrator.core.events import Emit, RankResult, Trial, groups_of
 from orchestrator.core.fleet import Health
-from orchestrator.core.plan import Plan
+from orchestrator.core.plan import HealthSource, Plan
 from orchestrator.core.secrets import Secrets
 from orchestrator.executor.group import Group
 from orchestrator.executor.node import Node, Obstacle
@@ -26,6 +26,7 @@ from orchestrator.executor.target import Target
 from orchestrator.workloads import registry
 
 _CLOSE_SECONDS = 1.5
+_UNREAD = Health(not_checked=dict.fromkeys(get_args(HealthSource), "no answer after the last job"))
 
 
 class Pool:
@@ -39,6 +40,19 @@ class Pool:
         self._machines: dict[str | None, list[str]] = defaultdict(list)
         self._heartbeats: list[asyncio.Task[None]] = []
         self._emit: Emit | None = None
+
+    def wait_for(self, names: set[str], say: Callable[[str], None]) -> None:
+        """The nodes of a restarted cluster join one by one."""
+
+        def missing() -> set[str]:
+            return names and names - draw_up(ray.nodes(), self._plan).tested.keys()
+
+        patience = self._plan.cluster.resource_wait
+        deadline = time.monotonic() + patience
+        if late := missing():
+            say(f"waiting up to {text.duration(patience)} for {hosts.fold(late)} to join")
+            while missing() and time.monotonic() < deadline:
+                time.sleep(0.5)
 
     def survey(self, target: Target, emit: Emit) -> None:
         self._loop.run_until_complete(self._survey(target, emit))
@@ -163,8 +177,12 @@ class Pool:
     def read_health(self, emit: Emit) -> None:
         async def read() -> None:
             claimed = [node for node in self.nodes.values() if node.facts]
-            for name, health in (await self._ask_all(claimed, "health")).items():
-                emit(events.HealthRead(node=name, health=Health.model_validate_json(health)))
+            answers = await self._ask_all(claimed, "health")
+            for node in claimed:
+                if node.name in answers:
+                    emit(events.HealthRead(node=node.name, health=Health.model_validate_json(answers[node.name])))
+                elif not node.lost.done():
+                    emit(events.HealthRead(node=node.name, health=_UNREAD))
 
         self._run(read())
 
