@@ -232,6 +232,12 @@ def test_an_unreadable_source_is_never_clean_and_can_be_required(tmp_path):
     assert node_after(blind, blind, require_health=["kernel_log"]).verdict == "inconclusive"
 
 
+def test_nvml_that_dies_during_the_run_leaves_the_node_in_doubt(read_gpus):
+    dead = Health(not_checked={"nvml": "Unknown Error"})
+    assert summary(node_after(read_gpus(gpu(), gpu()), dead)) == [("inconclusive", "gpu_lost", None)]
+    assert summary(node_after(dead, dead)) == []
+
+
 def test_one_gpu_that_nvml_cannot_read_is_not_checked(read_gpus):
     partial = read_gpus(gpu(), gpu(memory_error=pynvml.NVML_ERROR_UNKNOWN))
     assert node_after(partial, partial).not_checked == {"nvml": "it says nothing of device 1"}

@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.simulator import QUIET, Fleet, job
 from orchestrator.core import events
+from orchestrator.core.fleet import Health, Port
 from orchestrator.engine import Engine
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.verdicts import judge
@@ -15,34 +16,44 @@ def fleet():
     return Fleet(6, gpus=2, noise=QUIET)
 
 
-def resumed(evidence):
-    """With every node there, and sound."""
-    machines, engine = fleet(), Engine(evidence, lambda event: None)
-    engine.emit(events.FleetFound(device="cuda", nodes=machines.nodes()))
+def resumed(evidence, machines=None, **found):
+    """By default with every node there, and sound."""
+    machines, engine = machines or fleet(), Engine(evidence, lambda event: None)
+    engine.emit(events.FleetFound(device="cuda", nodes=machines.nodes(), **found))
     return judge(machines.finish(engine))
+
+
+def without_the_last(machines, jobs=JOBS):
+    return machines.run(machines.plan(jobs, nodes=machines.names), nodes=machines.nodes()[:-1])
+
+
+def not_passed(judgement):
+    return {name: node.verdict for name, node in judgement.nodes.items() if node.verdict != "pass"}
 
 
 @pytest.mark.parametrize("present", [1, 4])
 def test_nodes_that_were_absent_get_every_job(present):
     machines = fleet()
     evidence = machines.run(machines.plan(JOBS, nodes=machines.names), nodes=machines.nodes()[:present])
-    assert judge(evidence).left_waiting == set(machines.names[present:])
+    assert judge(evidence).left_waiting >= set(machines.names[present:])
     after = resumed(evidence)
     assert (after.verdict, after.left_waiting) == ("pass", set())
 
 
-def test_an_outage_at_the_head_is_made_good_and_an_earlier_loss_is_not():
+@pytest.mark.parametrize("jobs", [JOBS, JOBS[2:]])
+def test_an_outage_at_the_head_is_made_good_and_an_earlier_loss_is_not(jobs):
     machines, record = fleet(), []
-    machines.broken = dict.fromkeys(machines.names, "lost")
-    assert judge(machines.run(JOBS, record.append)).left_waiting == set(machines.names)
+    head, *others = machines.nodes()
+    machines.broken = dict.fromkeys(machines.names[1:], "lost")
+    nodes = [head.model_copy(update={"hosts_driver": True}), *others]
+    assert judge(machines.run(jobs, record.append, nodes)).left_waiting == set(machines.names)
     assert resumed(Evidence.replay(record)).verdict == "pass"
 
     later = [
         event.model_copy(update={"time": 3600}) if event.event == "node_lost" and event.node != "gpu0002" else event
         for event in record
     ]
-    nodes = resumed(Evidence.replay(later)).nodes
-    assert {name: node.verdict for name, node in nodes.items() if node.verdict != "pass"} == {"gpu0002": "fail"}
+    assert not_passed(resumed(Evidence.replay(later))) == {"gpu0002": "fail"}
 
 
 def test_one_lost_node_stays_failed():
@@ -51,3 +62,28 @@ def test_one_lost_node_stays_failed():
     evidence = machines.run(JOBS)
     assert judge(evidence).left_waiting == set()
     assert resumed(evidence).nodes["gpu0002"].verdict == "fail"
+
+
+def test_a_larger_cluster_group_is_narrowed_down_afresh_and_keeps_its_convictions():
+    before, after = fleet(), fleet()
+    before.slow_nics["gpu0002"], after.slow_nics["gpu0006"] = 0.4, 0.4
+    assert not_passed(resumed(without_the_last(before, JOBS[2:]), after)) == {"gpu0002": "fail", "gpu0006": "fail"}
+
+
+def test_a_latecomer_does_not_pass_a_cluster_job_alone():
+    evidence = without_the_last(fleet(), JOBS[2:])
+    in_use = dict.fromkeys(fleet().names[:5], "in use. Free it.")
+    assert not_passed(resumed(evidence, unusable=in_use)) == {"gpu0006": "inconclusive"}
+    assert judge(evidence).left_waiting == {"gpu0006"}
+    assert resumed(evidence).verdict == "pass"
+
+
+def test_a_link_that_dropped_while_the_run_was_paused_is_a_warning():
+    def counting(downs):
+        machines = fleet()
+        health = Health(ports=[Port(name="mlx5_0/1", active=True, state="ACTIVE", counters={"link_downed": downs})])
+        machines.read_health = lambda emit: emit(events.HealthRead(node="gpu0001", health=health))
+        return machines
+
+    node = resumed(without_the_last(counting(0)), counting(1)).nodes["gpu0001"]
+    assert [(finding.severity, finding.kind) for finding in node.findings] == [("warning", "infiniband")]

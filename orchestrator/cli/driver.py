@@ -73,7 +73,7 @@ def start(plan: Plan, target: Target, folder: Path, publish: Publish) -> int:
 def resume(folder: Path, prepare: Callable[[Evidence], tuple[Plan, Target]], publish: Publish) -> int:
     with contextlib.closing(record.Writer(folder, resume=True)) as writer:
         evidence = Evidence.replay(record.replay(folder))
-        if evidence.complete and not judge(evidence).left_waiting:
+        if evidence.is_imported or (evidence.complete and not judge(evidence).left_waiting):
             console = Console()
             console.say("this run is complete, so nothing is run")
             return publish(evidence, folder, console)

@@ -14,6 +14,7 @@ from orchestrator.policy.findings import Finding, Severity
 FATAL_XIDS = {48, 64, 74, 79, 95, 119, 120, 140}
 FATAL_THROTTLES = ("hardware slowdown", "hardware thermal slowdown", "power brake")
 FATAL_COUNTERS = ("link_downed", "symbol_error")
+_LOOK = "Look at nvidia-smi and the kernel log, then test the node again."
 
 
 def health_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
@@ -28,16 +29,22 @@ def health_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
         readings = evidence.health.get(name, [])
         found: dict[object, Finding] = {}
         since_boot: dict[str | None, Health] = {}
-        for now in readings:
+        since_resume: dict[str | None, Health] = {}
+        for index, now in enumerate(readings):
             before = since_boot.setdefault(now.boot_id, now)
-            findings = [
-                *_ports(before, now, cluster),
-                *([] if evidence.on_cpu else _kernel(before, now, node)),
-            ]
+            findings = list(_ports(now, cluster))
+            if index in evidence.pauses.get(name, ()):
+                # Someone may have been at the cables while the run was paused.
+                since_resume = {}
+                paused = _counters(readings[index - 1], now, cluster, "before the run was resumed")
+                findings += [finding.but(severity="warning") for finding in paused]
+            findings += _counters(since_resume.setdefault(now.boot_id, now), now, cluster, "during the run")
             if not evidence.on_cpu:
-                findings += _gpus(before, now, node, cluster, usual_links)
+                findings += (*_kernel(before, now, node), *_gpus(before, now, node, cluster, usual_links))
             found |= {(f.kind, f.severity, f.device, f.message.partition(":")[0]): f for f in findings}
         yield from ((name, finding) for finding in found.values())
+        if not evidence.on_cpu and readings and readings[0].gpus and (why := readings[-1].not_checked.get("nvml")):
+            yield name, _finding("inconclusive", "gpu_lost", f"NVML no longer answers: {why}", remedy=_LOOK)
         if readings or name in available:
             yield from ((name, finding) for finding in _required(not_checked(evidence, name), cluster))
     yield from _throttled(evidence)
@@ -87,8 +94,7 @@ def _gpus(
             severity: Severity = "fail" if device is not None or whole_machine else "warning"
             yield _finding(severity, "gpu_lost", f"NVML's GPU {gpu.index} is lost, or needs a reset", device)
         elif device is not None and not gpu.uuid:
-            remedy = "Look at nvidia-smi and the kernel log, then test the node again."
-            yield _finding("inconclusive", "gpu_lost", "NVML no longer answers for this GPU", device, remedy=remedy)
+            yield _finding("inconclusive", "gpu_lost", "NVML no longer answers for this GPU", device, remedy=_LOOK)
         elif device is not None:
             for finding in (*_memory(gpu), *_buses(first, gpu, cluster, usual_links.get(gpu.name, 0))):
                 yield finding.but(device=device)
@@ -145,21 +151,22 @@ def _kernel(before: Health, now: Health, node: NodeInfo) -> Iterator[Finding]:
         yield _finding("fail" if fatal and is_new else "warning", "xid", message, ours.get(error.pci))
 
 
-def _ports(before: Health, now: Health, cluster: Cluster) -> Iterator[Finding]:
+def _is_called(port: Port, name: str) -> bool:
+    return name in (port.name, port.name.partition("/")[0])
+
+
+def _ports(now: Health, cluster: Cluster) -> Iterator[Finding]:
     if "infiniband" in now.not_checked:
         return
     expected = cluster.infiniband
     named = expected.ports if expected else []
-    earlier = {port.name: port for port in before.ports}
-
-    def called(port: Port, name: str) -> bool:
-        return name in (port.name, port.name.partition("/")[0])
-
     for name in named:
-        matches = [port for port in now.ports if called(port, name)]
+        matches = [port for port in now.ports if _is_called(port, name)]
         if not any(port.active for port in matches):
             yield _finding("fail", "infiniband", f"{name} is {matches[0].state if matches else 'missing'}")
-    active = [port for port in now.ports if port.active and (not named or any(called(port, name) for name in named))]
+    active = [
+        port for port in now.ports if port.active and (not named or any(_is_called(port, name) for name in named))
+    ]
     rate = expected.rate_gbps if expected else None
     slow = [port for port in active if rate and (port.rate_gbps or 0) < rate]
     if expected and expected.active_ports and (count := len(active) - len(slow)) < expected.active_ports:
@@ -169,13 +176,18 @@ def _ports(before: Health, now: Health, cluster: Cluster) -> Iterator[Finding]:
         for port in slow:
             message = f"{port.name} rate: {port.rate_gbps or 0:g} Gb/s, under {rate:g}"
             yield _finding("fail", "infiniband", message, value=port.rate_gbps, limit=rate)
+
+
+def _counters(before: Health, now: Health, cluster: Cluster, when: str) -> Iterator[Finding]:
+    named = cluster.infiniband.ports if cluster.infiniband else []
+    earlier = {port.name: port for port in before.ports}
     for port in now.ports:
         first = earlier.get(port.name, port)
-        in_use = any(called(port, name) for name in named) if named else first.active
+        in_use = any(_is_called(port, name) for name in named) if named else first.active
         for counter, count in port.counters.items():
             if (rise := count - first.counters.get(counter, count)) > 0:
                 severity: Severity = "fail" if in_use and counter in FATAL_COUNTERS else "warning"
-                yield _finding(severity, "infiniband", f"{port.name} {counter}: rose by {rise} during the run")
+                yield _finding(severity, "infiniband", f"{port.name} {counter}: rose by {rise} {when}")
 
 
 def _throttled(evidence: Evidence) -> Iterator[tuple[str, Finding]]:

@@ -3,9 +3,9 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from orchestrator.core import hosts
+from orchestrator.core import hosts, text
 from orchestrator.core.plan import Rule
 from orchestrator.policy import explain, pairing
 from orchestrator.policy.case import MOST_VOIDS, Case
@@ -20,11 +20,24 @@ _SPLIT_TOLERANCE = 10.0
 _PARTNERS = 3
 
 
-def assess_whole(case: Case, failed: set[str]) -> Assessment:
+@dataclasses.dataclass(frozen=True)
+class Roll:
+    """Who the whole cluster is."""
+
+    failed: set[str]
+    awaited: set[str]
+    """Neither failed nor to be had now."""
+    size: int
+    """What a limit on a total was written for: also the nodes that are absent, or that `--nodes` leaves out."""
+    enlarged_after: Sequence[int]
+
+
+def assess_group(case: Case, roll: Roll) -> Assessment:
     whole = dataclasses.replace(case, observations=[one for one in case.observations if not one.trial.split])
-    eligible = set(case.available) - failed
+    eligible = set(case.available) - roll.failed
     members = {node for one in whole.observations for node in one.nodes} or eligible
-    if len(members) == 1 and eligible <= members:
+    has_total = any(case.job.metrics[name].combine == "sum" for name in case.job.accept)
+    if len(members) == 1 and (roll.size == 1 or not has_total) and (whole.observations or not roll.awaited):
         return assess_local(dataclasses.replace(whole, nodes={name: case.nodes[name] for name in members}))
     yardstick = Yardstick(whole)
     every = sorted(
@@ -44,9 +57,9 @@ def assess_whole(case: Case, failed: set[str]) -> Assessment:
             for gap in reading.gaps:
                 result.add(reading.observation.nodes, gap)
     if bad:
-        _explain_the_rest(case, bad, members, result)
-    latecomers = remaining - members  # They joined at a `resume`.
-    if not result.wanted and remaining and (latecomers or not result.cleared):
+        _explain_the_rest(case, bad, members, roll.size, result)
+    # Alone, a node would pass without using its network.
+    if not result.wanted and not result.cleared and len(remaining) > bool(roll.awaited):
         _run_again(case, every, remaining, result)
     return result
 
@@ -120,18 +133,25 @@ def _set_aside(case: Case, every: list[Reading], result: Assessment) -> None:
                 result.add(node, finding.but(remedy="Run the job on this node and two good nodes."))
 
 
-def _explain_the_rest(case: Case, bad: list[Reading], members: set[str], result: Assessment) -> None:
+def _explain_the_rest(case: Case, bad: list[Reading], members: set[str], size: int, result: Assessment) -> None:
     has_culprit = bool(result.accused("fail") or result.links or result.racks)
     accused = result.accused("fail", "inconclusive")
     hard = [reading for reading in bad if reading.is_hard]
     unexplained = members - accused - result.cleared - result.not_applicable.keys()
-    if unexplained and not has_culprit and not result.wanted and _all_miss_one_limit(case, bad, result):
+    if unexplained and not has_culprit and not result.wanted and _all_miss_one_limit(case, bad, size, result):
         for finding in explain.describe(case, bad, "fail", None, ", and no part of the group stands out"):
             result.add(unexplained, finding)
         return
-    then = f" in the group of {len(bad[-1].observation.nodes)} nodes"
+    count = len(bad[-1].observation.nodes)
+    then = f" in the group of {text.plural(count, 'node')}"
+    why = "which is not narrowed down"
     remedy = "Run the job on each half of these nodes with --nodes, or a pair job with `rounds: all`."
-    for finding in explain.describe(case, bad[-1:], "inconclusive", None, f"{then}, which is not narrowed down"):
+    if count < size and any(case.job.metrics[b.limit.metric].combine == "sum" for b in bad[-1].breaches):
+        why, remedy = (
+            f"where the total may be meant for {size}",
+            "Run it on all nodes, or scale the limit with --rules.",
+        )
+    for finding in explain.describe(case, bad[-1:], "inconclusive", None, f"{then}, {why}"):
         result.add(unexplained, finding.but(remedy=finding.remedy or remedy))
     if has_culprit:
         return
@@ -144,11 +164,11 @@ def _explain_the_rest(case: Case, bad: list[Reading], members: set[str], result:
             result.add(node, finding)
 
 
-def _all_miss_one_limit(case: Case, bad: list[Reading], result: Assessment) -> bool:
+def _all_miss_one_limit(case: Case, bad: list[Reading], size: int, result: Assessment) -> bool:
     if any(reading.is_hard for reading in bad) or result.cleared or result.accused("inconclusive"):
         return False
     limits = [breach.limit for breach in common_breaches(bad) if breach.limit.rule != "peers"]
-    if len(bad[-1].observation.nodes) < len(case.nodes):
+    if len(bad[-1].observation.nodes) < size:
         # A total that was sized for the whole fleet says nothing against those who are left of it.
         limits = [limit for limit in limits if case.job.metrics[limit.metric].combine != "sum"]
     parts = [one for one in case.observations if one.trial.split and one.status == "ok"]

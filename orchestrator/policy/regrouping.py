@@ -1,0 +1,43 @@
+"""A `cluster` job over a run's resumes. Nodes that join make a new group, which is tested afresh."""
+
+import dataclasses
+import itertools
+import math
+
+from orchestrator.policy.case import Case
+from orchestrator.policy.findings import Assessment
+from orchestrator.policy.whole import Roll, assess_group
+
+_NEVER_FORGOTTEN = ("wrong", "crash", "hang")
+
+
+def assess_whole(case: Case, roll: Roll) -> Assessment:
+    result = Assessment()
+    for start, end in itertools.pairwise([0, *roll.enlarged_after, math.inf]):
+        own = [one for one in case.observations if start < one.trial.id <= end]
+        failed = roll.failed | result.accused("fail")
+        untested = case.available - failed - result.cleared - result.not_applicable.keys()
+        result.wanted = []
+        if own or (end == math.inf and untested):
+            later = assess_group(dataclasses.replace(case, observations=own), dataclasses.replace(roll, failed=failed))
+            again = {node for one in own if one.status != "void" for node in one.nodes}
+            result = _joined(result, later, again)
+    return result
+
+
+def _joined(earlier: Assessment, later: Assessment, again: set[str]) -> Assessment:
+    """For the nodes that ran again the later result stands, and of the earlier one only faults."""
+    kept = [
+        (node, finding)
+        for node, finding in earlier.findings
+        if node not in again or finding.severity == "fail" or finding.kind in _NEVER_FORGOTTEN
+    ]
+    return dataclasses.replace(
+        later,
+        cleared=later.cleared | (earlier.cleared - again),
+        not_applicable={n: why for n, why in earlier.not_applicable.items() if n not in again} | later.not_applicable,
+        findings=kept + later.findings,
+        links=[old for old in earlier.links if all(old.nodes != new.nodes for new in later.links)] + later.links,
+        racks=[old for old in earlier.racks if all(old.rack != new.rack for new in later.racks)] + later.racks,
+        limits=later.limits or earlier.limits,
+    )
