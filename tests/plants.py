@@ -68,6 +68,16 @@ def bit_in_late_collectives(rank):
         after(Exchange, "call", lambda _, exchange: flip(exchange.received), range(1, 100))
 
 
+def bit_in_a_collective_half_way(rank):
+    from orchestrator.compute.exchange import Exchange
+    from orchestrator.workloads import collective
+
+    collective._CHECK_EVERY = 0.05
+    fills = []
+    after(Exchange, "fill", lambda *_: fills.append(1))
+    after(Exchange, "call", lambda _, exchange: flip(exchange.received) if len(fills) == 5 else None)
+
+
 def dropped_gradient_sync(rank):
     from torch.nn.parallel import DistributedDataParallel
 

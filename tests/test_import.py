@@ -189,3 +189,15 @@ def test_a_real_sick_fabric_is_not_failed_wholesale():
     assert view.named("fail") == ["clusta-003"]
     assert len(view.report.links) > 50
     assert len(view.named("pass")) > 17 / 2
+
+
+def test_compare_takes_a_new_metric_and_refuses_runs_with_no_job_in_common(tmp_path):
+    def imported_run(name, job, *metrics):
+        rows = [f"n{node},,{job},{metric},700,higher" for node in range(3) for metric in metrics]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["nodes,device,job,metric,value,better", *rows]))
+        return cli("import", tmp_path / f"{name}.csv", "--out", tmp_path / name).expect(0).folder
+
+    old = imported_run("old", "gemm", "tflops")
+    more = cli("compare", old, imported_run("more", "gemm", "tflops", "watts")).expect(0)
+    assert "gemm watts is only in the new run" in more.out
+    assert "no job can be compared" in cli("compare", old, imported_run("other", "mm", "tflops")).expect(2).err

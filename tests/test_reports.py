@@ -142,6 +142,23 @@ def test_a_nodes_page_has_what_a_vendor_needs(small):
     assert page.count("| retest ") == 4
 
 
+def test_every_format_takes_a_job_without_metrics():
+    fleet = Fleet(4, gpus=1, noise=QUIET)
+    fleet.override = lambda trial, seat: {"metrics": {}}
+    view = View(fleet.run([job(scope="pair").model_copy(update={"metrics": {}, "accept": {}})]))
+    assert all("gpu000" in rendered(view, form) for form in formats.FORMATS.keys() - {"failed-nodes"})
+
+
+def test_a_pages_command_repeats_an_odd_checksum():
+    fleet = Fleet(3, gpus=1, noise=QUIET)
+    fleet.override = lambda trial, seat: {"checksum": "odd" if seat.node == "gpu0002" else "usual"}
+    burn = job(params={"size": 16, "duration": 0.01}).model_copy(update={"workload": "burn"})
+    page = node_page.render(View(fleet.run([burn], device="cpu")), "gpu0002")
+    result = cli("-c", re.search(r"```sh\n(.*?)```", page, re.S)[1], program=["sh"], env={"GLOO_SOCKET_IFNAME": "lo"})
+    assert result.status
+    assert re.search("checksum [0-9a-f]{16}: like devices gave usual: FAIL", result.out)
+
+
 def test_names_and_output_stay_text(hostile, tmp_path):
     for form in formats.FORMATS:
         assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f]", rendered(hostile, form)), form

@@ -91,6 +91,10 @@ def test_collectives_catch_a_flipped_bit(op):
     )
 
 
+def test_a_long_collective_is_checked_on_its_way():
+    run("collective", 2, plants.bit_in_a_collective_half_way, sizes=[256], duration="0.2s").fails("wrong", "all_reduce")
+
+
 def test_a_collective_of_one_rank_is_not_applicable():
     run("collective").fails("not_applicable", "two ranks")
 

@@ -29,6 +29,7 @@ class Change(Fact):
 
 class Comparison(Fact):
     nodes_compared: int
+    jobs_compared: list[str]
     changes: list[Change]
     notes: list[str]
     only_old: list[str]
@@ -43,7 +44,8 @@ def compare(old: Evidence, new: Evidence, tolerance: float) -> Comparison:
     before, after = judge(old), judge(new)
     common = ordered(old.names & new.names)
     notes: list[str] = []
-    changes = list(_metrics(old, new, tolerance, notes))
+    jobs: list[str] = []
+    changes = list(_metrics(old, new, tolerance, jobs, notes))
     for name in common:
         was, now = before.nodes[name].verdict, after.nodes[name].verdict
         if was != now:
@@ -63,6 +65,7 @@ def compare(old: Evidence, new: Evidence, tolerance: float) -> Comparison:
     changes.sort(key=lambda c: (c.direction != "worse", position.get(c.node, len(position)), c.subject != "verdict"))
     return Comparison(
         nodes_compared=len(common),
+        jobs_compared=jobs,
         changes=changes,
         notes=notes,
         only_old=list(ordered(old.names - new.names)),
@@ -70,7 +73,7 @@ def compare(old: Evidence, new: Evidence, tolerance: float) -> Comparison:
     )
 
 
-def _metrics(old: Evidence, new: Evidence, tolerance: float, notes: list[str]) -> Iterator[Change]:
+def _metrics(old: Evidence, new: Evidence, tolerance: float, compared: list[str], notes: list[str]) -> Iterator[Change]:
     earlier = {job.name: job for job in old.plan.jobs}
     notes += [f"job '{name}' is only in the old run" for name in earlier.keys() - new.observations.keys()]
     for job in new.plan.jobs:
@@ -85,9 +88,12 @@ def _metrics(old: Evidence, new: Evidence, tolerance: float, notes: list[str]) -
             )
             continue
         # Only what the suite cares about: the rest, such as jitter, moves by any tolerance from run to run.
-        for metric in [name for name in job.metrics if name in job.accept or name in was.accept] or list(job.metrics)[
-            :1
-        ]:
+        in_both = [name for name in job.metrics if name in was.metrics]
+        notes += [f"{job.name} {name} is only in the new run" for name in job.accept if name not in in_both]
+        notes += [f"{job.name} {name} is only in the old run" for name in was.accept if name not in in_both]
+        if in_both or not job.metrics:
+            compared.append(job.name)
+        for metric in [name for name in in_both if name in job.accept or name in was.accept] or in_both[:1]:
             better = job.metrics[metric].better
             then, now = _values(old, job.name, metric), _values(new, job.name, metric)
             for key in sorted(then.keys() & now.keys(), key=str):

@@ -116,7 +116,7 @@ def _odd_checksums(case: Case) -> Iterator[tuple[str, Finding]]:
     for result in (result for one in case.observations for result in one.results if result.checksum):
         node = case.nodes[result.node]
         device = node.device(result.device)
-        stack = device and device.kind, *(node.versions.get(part) for part in ("torch", "cuda", "driver"))
+        stack = device and device.kind, node.stack
         seen[stack][result.checksum or ""].add((result.node, result.device))
     for holders in seen.values():
         votes = Counter({checksum: len(seats) for checksum, seats in holders.items()})

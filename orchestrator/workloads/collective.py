@@ -1,3 +1,4 @@
+import math
 import statistics
 
 from pydantic import Field
@@ -7,6 +8,9 @@ from orchestrator.core import text
 from orchestrator.core.errors import NotApplicable
 from orchestrator.core.units import Size
 from orchestrator.workloads.base import FullRank, TimedParams, Workload, higher, lower
+
+_CHECK_EVERY = 10.0
+"""Seconds. A check between all calls would be timed with them."""
 
 
 class CollectiveParams(TimedParams):
@@ -54,15 +58,18 @@ class Collective(Workload):
         exchange.fill()
         exchange.call()
         verify()
-        exchange.fill()
-        length = params.length(sizes)
-        timing = rank.time(exchange.call, name=name, each_step=False, **length)
-        if exchange.is_in_place and params.op != "broadcast":
-            # Sums of sums outgrow exact arithmetic, so check one more call on fresh data.
+        stretches = math.ceil(params.duration / sizes / _CHECK_EVERY) if params.duration else 1
+        calls, spent = 0, 0.0
+        for _ in range(stretches):
             exchange.fill()
-            exchange.call()
-        verify()
-        seconds = statistics.fmean(rank.gather(timing.mean))
+            timing = rank.time(exchange.call, name=name, each_step=False, **params.length(sizes * stretches))
+            calls, spent = calls + len(timing.seconds), spent + timing.total
+            if exchange.is_in_place and params.op != "broadcast":
+                # Sums of sums outgrow exact arithmetic, so check one more call on fresh data.
+                exchange.fill()
+                exchange.call()
+            verify()
+        seconds = statistics.fmean(rank.gather(spent / calls))
         algorithm, bus = bandwidths(params.op, exchange.size, seconds, rank.world_size)
         return {
             "bytes": exchange.size,
