@@ -11,6 +11,8 @@ from tests.support import ROOT, cli, finish, shell_job, start, wait_until, write
 
 ALL_PASS = dict.fromkeys(("n1", "n2", "n3", "n4"), "pass")
 RENDEZVOUS = "import torch.distributed as d; d.init_process_group('gloo'); print(f'speed={d.get_world_size()}')"
+# At 400 the link is at times no longer the bottleneck on two shared cores, and half of it goes unseen.
+MBIT = 100
 FABRIC = {
     "name": "fabric",
     "workload": "collective",
@@ -31,11 +33,22 @@ def run(hosts, folder, *jobs, options=()):
     return cli("run", suite, "--address", hosts.address, "--out", folder / "run", *options, host=hosts.head)
 
 
+def run_until_heard(hosts, folder, *jobs, sick=None):
+    """Runs again where the report says that this machine's other load drowned the retests."""
+    for attempt in "123":
+        (folder / attempt).mkdir()
+        result = run(hosts, folder / attempt, *jobs)
+        assert {name for name, verdict in result.verdicts.items() if verdict == "fail"} <= {sick}, result.out
+        if not any("drowned" in f["message"] for node in result.report["nodes"] for f in node["findings"]):
+            break
+    return result
+
+
 @pytest.mark.alone
 def test_without_a_fault_every_scope_passes(four_hosts, tmp_path):
     tiny = {"model": "gpt-tiny", "seq_len": 16, "global_batch_size": 8, "warmup_steps": 1, "steps": 2}
-    with four_hosts.shaped(400):
-        result = run(
+    with four_hosts.shaped(MBIT):
+        result = run_until_heard(
             four_hosts,
             tmp_path,
             GEMM,
@@ -54,8 +67,8 @@ def test_without_a_fault_every_scope_passes(four_hosts, tmp_path):
     assert [(one["nodes"], one["ranks"]) for one in result.measured("hsdp")] == [(list(ALL_PASS), 4)]
     # Each host's name resolves to 127.0.1.1, which gloo would have used.
     assert result.node("n2")["inventory"]["settings"]["GLOO_SOCKET_IFNAME"] == "eth0"
-    # The link carries 0.05 GB/s each way, and the formula must not make more of it.
-    assert all(one["metrics"]["busbw_gb_per_sec"] < 0.055 for one in result.measured("fabric"))
+    # The link carries 0.0125 GB/s each way, and the formula must not make more of it.
+    assert all(one["metrics"]["busbw_gb_per_sec"] < 0.0138 for one in result.measured("fabric"))
 
 
 def test_a_broken_rule_fails_its_node_alone_and_a_repair_is_seen(four_hosts, tmp_path):
@@ -104,8 +117,8 @@ def test_a_pages_command_repeats_a_finding_across_two_nodes(four_hosts):
 
 @pytest.mark.alone
 def test_a_half_speed_link_fails_its_node_alone(four_hosts, tmp_path):
-    with four_hosts.shaped(400):
-        four_hosts.shape("n2", 200)
+    with four_hosts.shaped(MBIT):
+        four_hosts.shape("n2", MBIT // 2)
         result = run(four_hosts, tmp_path, FABRIC).expect(1)
     assert result.verdicts == ALL_PASS | {"n2": "fail"}
     assert result.report["links"] == []
@@ -113,8 +126,8 @@ def test_a_half_speed_link_fails_its_node_alone(four_hosts, tmp_path):
 
 @pytest.mark.alone
 def test_one_slow_pair_is_a_link_and_its_nodes_pass(four_hosts, tmp_path):
-    with four_hosts.shaped(400):
-        four_hosts.shape_pair("n2", "n4", 150, rest=400)
+    with four_hosts.shaped(MBIT):
+        four_hosts.shape_pair("n2", "n4", MBIT * 2 // 5, rest=MBIT)
         result = run(four_hosts, tmp_path, FABRIC | {"rounds": "all"}).expect(1)
     assert result.verdicts == ALL_PASS
     assert [link["nodes"] for link in result.report["links"]] == [["n2", "n4"]]
@@ -123,10 +136,11 @@ def test_one_slow_pair_is_a_link_and_its_nodes_pass(four_hosts, tmp_path):
 @pytest.mark.alone
 def test_a_node_stopped_half_of_the_time_fails_alone(four_hosts, tmp_path):
     with four_hosts.stopped_half_the_time("n4"):
-        result = run(
+        result = run_until_heard(
             four_hosts,
             tmp_path,
             GEMM | {"accept": {"tflops": {"peers": "20%"}}, "params": {"size": 256, "duration": "1s"}},
+            sick="n4",
         )
     assert result.expect(1).verdicts == ALL_PASS | {"n4": "fail"}
     assert [one["purpose"] for one in result.measured("gemm")].count("reference") >= 3
