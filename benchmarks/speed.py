@@ -249,6 +249,7 @@ def start_up():
 
 
 def main():
+    os.environ["RES_OPTIONS"] = "attempts:0"  # torchrun and TorchTrainer would ask DNS for loopback's name.
     every = {one.__name__: one for one in (one_more_job, cold_suite, bias, scale_out, large_fleet, start_up)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", nargs="?", choices=every)

@@ -154,7 +154,9 @@ def test_a_pages_command_repeats_an_odd_checksum():
     fleet.override = lambda trial, seat: {"checksum": "odd" if seat.node == "gpu0002" else "usual"}
     burn = job(params={"size": 16, "duration": 0.01}).model_copy(update={"workload": "burn"})
     page = node_page.render(View(fleet.run([burn], device="cpu")), "gpu0002")
-    result = cli("-c", re.search(r"```sh\n(.*?)```", page, re.S)[1], program=["sh"], env={"GLOO_SOCKET_IFNAME": "lo"})
+    # torchrun would ask DNS for loopback's name.
+    env = {"GLOO_SOCKET_IFNAME": "lo", "RES_OPTIONS": "attempts:0"}
+    result = cli("-c", re.search(r"```sh\n(.*?)```", page, re.S)[1], program=["sh"], env=env)
     assert result.status
     assert re.search("checksum [0-9a-f]{16}: like devices gave usual: FAIL", result.out)
 
