@@ -2,18 +2,15 @@
 
 import pytest
 
-from benchmarks.simulator import QUIET, Fleet, job
+from benchmarks.simulator import job
 from orchestrator.core import events
 from orchestrator.core.fleet import Health, Port
 from orchestrator.engine import Engine
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.verdicts import judge
+from tests.test_policy import fleet, not_passed
 
 JOBS = [job(), job("fabric", "pair"), job("all", "cluster", {"min": 300})]
-
-
-def fleet():
-    return Fleet(6, gpus=2, noise=QUIET)
 
 
 def resumed(evidence, machines=None, **found):
@@ -25,10 +22,6 @@ def resumed(evidence, machines=None, **found):
 
 def without_the_last(machines, jobs=JOBS):
     return machines.run(machines.plan(jobs, nodes=machines.names), nodes=machines.nodes()[:-1])
-
-
-def not_passed(judgement):
-    return {name: node.verdict for name, node in judgement.nodes.items() if node.verdict != "pass"}
 
 
 @pytest.mark.parametrize("present", [1, 4])
@@ -87,3 +80,10 @@ def test_a_link_that_dropped_while_the_run_was_paused_is_a_warning():
 
     node = resumed(without_the_last(counting(0)), counting(1)).nodes["gpu0001"]
     assert [(finding.severity, finding.kind) for finding in node.findings] == [("warning", "infiniband")]
+
+
+def test_a_required_source_needs_a_closing_reading_from_a_node_that_misses_the_resume():
+    machines, record = fleet(), []
+    machines.run(machines.plan([job()], require_health=["nvml"]), record.append)
+    last_trial = max(index for index, event in enumerate(record) if event.event == "trial_finished")
+    assert not_passed(resumed(Evidence.replay(record[: last_trial + 1]), fleet(5))) == {"gpu0006": "inconclusive"}

@@ -52,11 +52,10 @@ class NodeInfo(Fact):
         """Nodes of one kind are each other's peers."""
         return f"{len(self.devices)} x {' + '.join(sorted({device.kind for device in self.devices}))}"
 
-    @cached_property
-    def stack(self) -> tuple[str | None, ...]:
-        """Nodes with the same one must compute the same bits."""
-        kinds = sorted({device.kind for device in self.devices})
-        return *kinds, *(self.versions.get(part) for part in ("torch", "cuda", "driver"))
+    def stack(self, index: int | None) -> tuple[str | None, ...]:
+        """Devices with the same one must compute the same bits."""
+        device = self.device(index)
+        return device.kind if device else None, *(self.versions.get(part) for part in ("torch", "cuda", "driver"))
 
     def device(self, index: int | None) -> DeviceInfo | None:
         return next((device for device in self.devices if device.index == index), None)

@@ -46,7 +46,7 @@ def health_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
         if not evidence.on_cpu and readings and readings[0].gpus and (why := readings[-1].not_checked.get("nvml")):
             yield name, _finding("inconclusive", "gpu_lost", f"NVML no longer answers: {why}", remedy=_LOOK)
         if readings or name in available:
-            yield from ((name, finding) for finding in _required(not_checked(evidence, name), cluster))
+            yield from ((name, finding) for finding in _required(evidence, name))
     yield from _throttled(evidence)
 
 
@@ -69,7 +69,10 @@ def _finding(severity: Severity, kind: str, message: str, device: int | None = N
     return Finding(severity=severity, kind=kind, message=message, device=device, **more)
 
 
-def _required(gaps: dict[str, str], cluster: Cluster) -> Iterator[Finding]:
+def _required(evidence: Evidence, name: str) -> Iterator[Finding]:
+    cluster, gaps = evidence.plan.cluster, not_checked(evidence, name)
+    if evidence.complete and len(evidence.health.get(name, ())) < 2:
+        gaps = dict.fromkeys(get_args(HealthSource), "no answer") | gaps
     required = {
         *cluster.require_health,
         *["infiniband"] * bool(cluster.infiniband),

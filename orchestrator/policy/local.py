@@ -114,9 +114,7 @@ def _odd_checksums(case: Case) -> Iterator[tuple[str, Finding]]:
     """Like devices on like software must compute the same bits."""
     seen: dict[object, dict[str, set[tuple[str, int | None]]]] = defaultdict(lambda: defaultdict(set))
     for result in (result for one in case.observations for result in one.results if result.checksum):
-        node = case.nodes[result.node]
-        device = node.device(result.device)
-        stack = device and device.kind, node.stack
+        stack = case.nodes[result.node].stack(result.device)
         seen[stack][result.checksum or ""].add((result.node, result.device))
     for holders in seen.values():
         votes = Counter({checksum: len(seats) for checksum, seats in holders.items()})
