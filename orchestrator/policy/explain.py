@@ -23,6 +23,7 @@ _SIZE_PARAMS = (
 )
 _FAULTS = {"crash": "crashed", "hang": "hung", "wrong": "gave a wrong result", "oom": "ran out of memory"}
 RERUN = "Run the job again on this node."
+RERUN_WITH_PARTNERS = "Run the job on this node and two good nodes."
 
 
 def missed(breach: Breach) -> str:

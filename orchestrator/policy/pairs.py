@@ -112,7 +112,7 @@ def _add_corruption(lane: Lane, result: Assessment) -> None:
             ((partner, readings),) = wrong.items()
             then = f" with {suspect}, and it may have come from either"
             for finding in explain.describe(lane.case, readings, "inconclusive", partner, then):
-                result.add(partner, finding.but(remedy="Run the job on this node and two good nodes."))
+                result.add(partner, finding.but(remedy=explain.RERUN_WITH_PARTNERS))
 
 
 def _all_miss_one_limit(lane: Lane) -> bool:

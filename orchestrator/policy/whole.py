@@ -36,7 +36,7 @@ def assess_group(case: Case, roll: Roll) -> Assessment:
     whole = dataclasses.replace(case, observations=[one for one in case.observations if not one.trial.split])
     eligible = set(case.available) - roll.failed
     members = {node for one in whole.observations for node in one.nodes} or eligible
-    has_total = any(case.job.metrics[name].combine == "sum" for name in case.job.accept)
+    has_total = any(_is_total(case, name) for name in case.job.accept)
     if len(members) == 1 and (roll.size == 1 or not has_total) and (whole.observations or not roll.awaited):
         return assess_local(dataclasses.replace(whole, nodes={name: case.nodes[name] for name in members}))
     yardstick = Yardstick(whole)
@@ -58,15 +58,19 @@ def assess_group(case: Case, roll: Roll) -> Assessment:
                 result.add(reading.observation.nodes, gap)
     if bad:
         _explain_the_rest(case, bad, members, roll.size, result)
-    # Alone, a node would pass without using its network.
-    if not result.wanted and not result.cleared and len(remaining) > bool(roll.awaited):
+    fewest = 2 if roll.awaited else 1  # Alone, a node would pass without using its network.
+    if not result.wanted and not result.cleared and len(remaining) >= fewest:
         _run_again(case, every, remaining, result)
     return result
 
 
+def _is_total(case: Case, metric: str) -> bool:
+    return case.job.metrics[metric].combine == "sum"
+
+
 def _meet_the_limits(case: Case, bad: list[Reading]) -> set[str]:
     """Nodes with a part that meets the limits which the whole group broke, totals aside."""
-    limits = [b.limit for r in bad for b in r.breaches if case.job.metrics[b.limit.metric].combine != "sum"]
+    limits = [b.limit for r in bad for b in r.breaches if not _is_total(case, b.limit.metric)]
     parts = (one for one in case.observations if one.trial.split and one.status == "ok")
     return {node for part in parts if all(x.holds(part.metrics[x.metric]) for x in limits) for node in part.nodes}
 
@@ -130,7 +134,7 @@ def _set_aside(case: Case, every: list[Reading], result: Assessment) -> None:
     for node, count in began.items():
         if count >= 2 and len(began) < len(broken[0].observation.nodes):
             for finding in explain.describe(case, broken, "inconclusive", node, f", first of its group {count} times"):
-                result.add(node, finding.but(remedy="Run the job on this node and two good nodes."))
+                result.add(node, finding.but(remedy=explain.RERUN_WITH_PARTNERS))
 
 
 def _explain_the_rest(case: Case, bad: list[Reading], members: set[str], size: int, result: Assessment) -> None:
@@ -146,7 +150,7 @@ def _explain_the_rest(case: Case, bad: list[Reading], members: set[str], size: i
     then = f" in the group of {text.plural(count, 'node')}"
     why = "which is not narrowed down"
     remedy = "Run the job on each half of these nodes with --nodes, or a pair job with `rounds: all`."
-    if count < size and any(case.job.metrics[b.limit.metric].combine == "sum" for b in bad[-1].breaches):
+    if count < size and any(_is_total(case, b.limit.metric) for b in bad[-1].breaches):
         why, remedy = (
             f"where the total may be meant for {size}",
             "Run it on all nodes, or scale the limit with --rules.",
@@ -170,7 +174,7 @@ def _all_miss_one_limit(case: Case, bad: list[Reading], size: int, result: Asses
     limits = [breach.limit for breach in common_breaches(bad) if breach.limit.rule != "peers"]
     if len(bad[-1].observation.nodes) < size:
         # A total that was sized for the whole fleet says nothing against those who are left of it.
-        limits = [limit for limit in limits if case.job.metrics[limit.metric].combine != "sum"]
+        limits = [limit for limit in limits if not _is_total(case, limit.metric)]
     parts = [one for one in case.observations if one.trial.split and one.status == "ok"]
     confirmed = case.as_it_stands or bool(parts)
     return (
