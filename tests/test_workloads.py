@@ -1,11 +1,14 @@
 """Each workload through the real harness, and each check against the fault that it is there for."""
 
 import json
+import os
 import statistics
+import time
 import zlib
 
 import pytest
 
+from orchestrator.rank import process
 from tests import plants
 from tests.ranks import run
 
@@ -173,6 +176,19 @@ def test_a_command_gives_its_last_match_and_its_worst_rank():
     outcome = command(script, 2, speed=r"speed=(\d+)")
     assert [rank.metrics["speed"] for rank in outcome.ranks] == [2, 3]
     assert outcome.metrics["speed"] == 2
+
+
+def test_a_commands_run_time_leaves_out_our_own_work():
+    reads = []
+
+    def read_slowly(_):
+        reads.append(time.perf_counter())
+        time.sleep(0.5)
+
+    started = time.perf_counter()
+    seconds = process.run(["sleep", "0.1"], dict(os.environ), read_slowly, print)
+    # The last read comes after the exit, however busy the machine is.
+    assert 0.1 <= seconds < reads[-1] - started
 
 
 def test_how_a_command_can_go_wrong():

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -43,7 +42,6 @@ def run(argv: Sequence[str], env: dict[str, str], read: Callable[[str], None], l
     """Passes the output to `read` in whole lines, and returns the seconds it ran."""
     outcome, writer = os.pipe()
     supervisor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py")), str(writer)]
-    started = time.perf_counter()
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with (
         open(outcome) as told,
@@ -64,10 +62,11 @@ def run(argv: Sequence[str], env: dict[str, str], read: Callable[[str], None], l
         what, _, detail = told.read().partition(" ")
     if what == "unstarted":
         raise SetupError(f"cannot start '{argv[0]}': {detail}. Install it on the node, or ship it with --working-dir.")
-    status = int(detail) if what == "exited" else -signal.SIGKILL
+    code, _, seconds = detail.partition(" ")
+    status = int(code) if what == "exited" else -signal.SIGKILL
     if status < 0:
         raise CommandFailed(f"the command was killed by signal {-status}", killed=True)
     if status:
         port_taken = b"address already in use" in tail.lower()
         raise CommandFailed(f"the command exited with status {status}", port_taken=port_taken)
-    return time.perf_counter() - started
+    return float(seconds)

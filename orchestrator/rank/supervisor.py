@@ -10,6 +10,7 @@ import os
 import select
 import signal
 import sys
+import time
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -37,6 +38,8 @@ def _supervise(argv: list[str]) -> str:
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake)
     signal.signal(signal.SIGCHLD, lambda *_: None)
+    # Timed here: on a busy node our own start and clean-up can outlast a short command, and hide a slow one.
+    started = time.perf_counter()
     try:
         command = os.posix_spawnp(
             argv[0],
@@ -54,7 +57,7 @@ def _supervise(argv: list[str]) -> str:
             os.read(woken, 4096)
             while pid_and_status := _reap():
                 if pid_and_status[0] == command:
-                    return f"exited {os.waitstatus_to_exitcode(pid_and_status[1])}"
+                    return f"exited {os.waitstatus_to_exitcode(pid_and_status[1])} {time.perf_counter() - started}"
         return "abandoned"
     finally:
         _end_descendants()
