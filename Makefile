@@ -7,8 +7,7 @@ demo: .venv/installed
 	@$(BIN)/orchestrator run smoke
 
 test: .venv/installed-dev
-	$(BIN)/pytest -m 'not alone' --numprocesses 2 --dist loadfile --no-loadscope-reorder
-	$(BIN)/pytest -m alone
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -20,6 +19,7 @@ bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.soak
+	$(BIN)/pytest -m timed
 
 # A GPU machine's own torch is the one to check, so this uses $(PYTHON) as it is where that has the package's needs.
 gpu-check:

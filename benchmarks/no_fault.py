@@ -13,6 +13,7 @@ from pathlib import Path
 from tests import hosts
 from tests.support import cli, events, finish, shell_job, start, wait_until, write_yaml
 from tests.test_four_hosts import FABRIC, GEMM
+from tests.test_real_speeds import against_peers
 
 
 def _work_in_fits(seed):
@@ -43,7 +44,7 @@ def main():
     cluster, failed = hosts.Hosts(), False
     with tempfile.TemporaryDirectory() as scratch:
         folder, on_head = Path(scratch), ("--address", cluster.address)
-        jobs = [job | {"accept": {metric: {"peers": "15%"} for metric in job["accept"]}} for job in (GEMM, FABRIC)]
+        jobs = [against_peers(job, "15%") for job in (GEMM, FABRIC)]
         suite = write_yaml(folder / "suite.yaml", jobs=jobs)
         try:
             cluster.start_ray()

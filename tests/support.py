@@ -42,7 +42,7 @@ def plain_env():
     return env | {"PATH": path, "RAY_TMPDIR": "/nonexistent", "MPLCONFIGDIR": cache}
 
 
-def wait_until(condition, seconds=120, must=True):
+def wait_until(condition, seconds=300, must=True):
     deadline = time.monotonic() + seconds
     while not (holds := condition()) and time.monotonic() < deadline:
         time.sleep(0.1)

@@ -13,7 +13,7 @@ SLEEPER = "sleep 86400"
 
 def faulty(name, host="", fault="none", once=None, **more):
     params = {"host": host, "fault": fault, "once": once and str(once)}
-    return {"name": name, "workload": "faults:Faulty", "scope": "pair", "timeout": "6s", "params": params} | more
+    return {"name": name, "workload": "faults:Faulty", "scope": "pair", "timeout": "12s", "params": params} | more
 
 
 def begin(hosts, folder, *jobs):
@@ -80,7 +80,7 @@ def test_two_nodes_that_cannot_reach_each_other_are_a_link(four_hosts, tmp_path)
         result = run(four_hosts, tmp_path, faulty("fabric", rounds="all")).expect(1)
     assert result.verdicts == ALL_PASS
     assert [(link["nodes"], link["kind"]) for link in result.report["links"]] == [(["n2", "n3"], "hang")]
-    assert "the timeout of 6 s" in result.report["links"][0]["message"]
+    assert "the timeout of 12 s" in result.report["links"][0]["message"]
 
 
 def test_an_interrupt_leaves_a_partial_report_and_no_process(four_hosts, tmp_path):

@@ -1,11 +1,9 @@
-"""Verdicts from real processes on four hosts, which all share this machine's two cores."""
+"""Verdicts from real processes on four hosts. None depends on this machine's speed; test_real_speeds has those."""
 
 import json
 import re
 import shlex
 import subprocess
-
-import pytest
 
 from tests.support import ROOT, cli, finish, shell_job, start, wait_until, write_yaml
 
@@ -18,14 +16,8 @@ FABRIC = {
     "workload": "collective",
     "scope": "pair",
     "params": {"sizes": ["2MiB"], "warmup_steps": 1, "steps": 3},
-    "accept": {"busbw_gb_per_sec": {"peers": "25%"}},
 }
-GEMM = {
-    "name": "gemm",
-    "workload": "matmul",
-    "params": {"size": 256, "duration": "0.6s"},
-    "accept": {"tflops": {"peers": "25%"}},
-}
+GEMM = {"name": "gemm", "workload": "matmul", "params": {"size": 256, "duration": "0.6s"}}
 
 
 def run(hosts, folder, *jobs, options=()):
@@ -33,22 +25,10 @@ def run(hosts, folder, *jobs, options=()):
     return cli("run", suite, "--address", hosts.address, "--out", folder / "run", *options, host=hosts.head)
 
 
-def run_until_heard(hosts, folder, *jobs, sick=None):
-    """Runs again where the report says that this machine's other load drowned the retests."""
-    for attempt in "123":
-        (folder / attempt).mkdir()
-        result = run(hosts, folder / attempt, *jobs)
-        assert {name for name, verdict in result.verdicts.items() if verdict == "fail"} <= {sick}, result.out
-        if not any("drowned" in f["message"] for node in result.report["nodes"] for f in node["findings"]):
-            break
-    return result
-
-
-@pytest.mark.alone
 def test_without_a_fault_every_scope_passes(four_hosts, tmp_path):
     tiny = {"model": "gpt-tiny", "seq_len": 16, "global_batch_size": 8, "warmup_steps": 1, "steps": 2}
     with four_hosts.shaped(MBIT):
-        result = run_until_heard(
+        result = run(
             four_hosts,
             tmp_path,
             GEMM,
@@ -85,6 +65,7 @@ def test_a_broken_rule_fails_its_node_alone_and_a_repair_is_seen(four_hosts, tmp
         ("alike", 50, 180),
     ]
     assert first.node("n5")["findings"][0]["kind"] == "absent"
+    assert [one["purpose"] for one in first.measured("alike")].count("reference") >= 3
     assert cli("report", first.folder, "--format", "failed-nodes").out == "n3\n"
 
     command = re.search(r"```sh\n(.*?)\n```", cli("report", first.folder, "--node", "n3").out, re.S)[1]
@@ -105,7 +86,7 @@ def test_a_pages_command_repeats_a_finding_across_two_nodes(four_hosts):
     page = cli("report", ROOT / "tests" / "fixtures" / "format-1", "--node", "n3").out
     command = re.findall(r"```sh\n(.*?)\n```", page, re.S)[1]
     nodes = json.loads(shlex.split(command)[-1])["nodes"]
-    with four_hosts.shaped(100):
+    with four_hosts.shaped(MBIT):
         hosts = [four_hosts.hosts[name] for name in nodes]
         ranks = [
             start("-c", command, program=["sh"], host=host, env={"NODE_RANK": str(n)}) for n, host in enumerate(hosts)
@@ -115,35 +96,22 @@ def test_a_pages_command_repeats_a_finding_across_two_nodes(four_hosts):
     assert re.search(r"busbw_gb_per_sec [\d.]+ GB/s \(min 0.037\d*\): FAIL", first.out)
 
 
-@pytest.mark.alone
-def test_a_half_speed_link_fails_its_node_alone(four_hosts, tmp_path):
-    with four_hosts.shaped(MBIT):
-        four_hosts.shape("n2", MBIT // 2)
-        result = run(four_hosts, tmp_path, FABRIC).expect(1)
+def slow_in(pattern, **more):
+    """A pair job that prints half the speed where the pair, in either order, matches a shell pattern."""
+    script = f'case "$ORCHESTRATOR_NODES" in {pattern}) echo speed=50;; *) echo speed=100;; esac'
+    return shell_job("fabric", script, scope="pair", accept={"speed": {"peers": "25%"}}, **more)
+
+
+def test_a_fault_that_follows_a_node_to_new_partners_fails_it_alone(four_hosts, tmp_path):
+    result = run(four_hosts, tmp_path, slow_in("*n2*")).expect(1)
     assert result.verdicts == ALL_PASS | {"n2": "fail"}
     assert result.report["links"] == []
 
 
-@pytest.mark.alone
-def test_one_slow_pair_is_a_link_and_its_nodes_pass(four_hosts, tmp_path):
-    with four_hosts.shaped(MBIT):
-        four_hosts.shape_pair("n2", "n4", MBIT * 2 // 5, rest=MBIT)
-        result = run(four_hosts, tmp_path, FABRIC | {"rounds": "all"}).expect(1)
+def test_a_fault_that_stays_with_one_pair_is_a_link(four_hosts, tmp_path):
+    result = run(four_hosts, tmp_path, slow_in("n2,n4|n4,n2", rounds="all")).expect(1)
     assert result.verdicts == ALL_PASS
     assert [link["nodes"] for link in result.report["links"]] == [["n2", "n4"]]
-
-
-@pytest.mark.alone
-def test_a_node_stopped_half_of_the_time_fails_alone(four_hosts, tmp_path):
-    with four_hosts.stopped_half_the_time("n4"):
-        result = run_until_heard(
-            four_hosts,
-            tmp_path,
-            GEMM | {"accept": {"tflops": {"peers": "20%"}}, "params": {"size": 256, "duration": "1s"}},
-            sick="n4",
-        )
-    assert result.expect(1).verdicts == ALL_PASS | {"n4": "fail"}
-    assert [one["purpose"] for one in result.measured("gemm")].count("reference") >= 3
 
 
 def test_a_node_that_someone_else_holds_is_left_alone(four_hosts, tmp_path):

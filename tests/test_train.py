@@ -121,10 +121,11 @@ def test_an_overflow_that_the_scaler_skips_is_no_fault():
 def test_a_hugging_face_config_in_a_folder(tmp_path):
     config = {"model_type": "llama", "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
     (tmp_path / "config.json").write_text(json.dumps(config | {"num_attention_heads": 2, "vocab_size": 100}))
-    metrics = run("train", 2, model=f"hf:{tmp_path}", strategy="fsdp", activation_checkpointing=True, **TINY).metrics
+    outcome = run("train", 2, model=f"hf:{tmp_path}", strategy="fsdp", activation_checkpointing=True, **TINY)
     flops = 6 * (2 * (4 * 32 * 32 + 3 * 32 * 64) + 100 * 32) + 12 * 2 * 16 * 32
-    assert metrics["tflops"] * 1e12 / flops == pytest.approx(metrics["tokens_per_sec"] / 2, rel=0.5)
-    assert metrics["first_loss"] == pytest.approx(4.6, abs=0.2)
+    own = outcome.ranks[0].metrics
+    assert own["tflops"] * 1e12 / own["tokens_per_sec"] == pytest.approx(flops)
+    assert outcome.metrics["first_loss"] == pytest.approx(4.6, abs=0.2)
 
 
 def test_a_hugging_face_model_by_name():

@@ -127,19 +127,32 @@ import pathlib, sys, types
 sys.path.append({root!r})
 from tests import fake_nvml
 
+class Throttled(dict):
+    def get(self, key, default=None):
+        if key == "GetCurrentClocksEventReasons":
+            with open({samples!r}, "a") as samples:
+                samples.write("\\n")
+        return super().get(key, default)
+
 class Visited(dict):
     def __getitem__(self, key):
         return 2 * pathlib.Path({tenant!r}).exists() if key == "processes" else super().__getitem__(key)
 
-gpus = [fake_nvml.gpu(), fake_nvml.gpu(GetCurrentClocksEventReasons=8), Visited(fake_nvml.gpu())]
+gpus = [fake_nvml.gpu(), Throttled(fake_nvml.gpu(GetCurrentClocksEventReasons=8)), Visited(fake_nvml.gpu())]
 fake_nvml.install(types.SimpleNamespace(setattr=setattr), gpus)
 """
 
 
 def test_gpus_are_matched_sampled_and_never_shared_with_a_tenant(tmp_path):
     """Three nodes of one GPU each, behind a stand-in for NVML: one is sound, one throttles, one gets a tenant."""
-    (tmp_path / "sitecustomize.py").write_text(FAKE_GPUS.format(root=str(ROOT), tenant=str(tmp_path / "tenant")))
-    script = f"sleep 5; touch {tmp_path}/tenant; echo speed=${{CUDA_VISIBLE_DEVICES#GPU-}}"
+    samples, tenant = f"{tmp_path}/samples", f"{tmp_path}/tenant"
+    (tmp_path / "sitecustomize.py").write_text(FAKE_GPUS.format(root=str(ROOT), samples=samples, tenant=tenant))
+    script = f"""
+        case $CUDA_VISIBLE_DEVICES in
+            GPU-1) : > {samples}; until [ $(wc -l < {samples}) -ge 3 ]; do sleep 0.1; done;;
+            GPU-2) touch {tenant};;
+        esac
+        echo speed=${{CUDA_VISIBLE_DEVICES#GPU-}}"""
     suite = write_yaml(
         tmp_path / "suite.yaml", jobs=[shell_job("load", script), {"name": "health", "workload": "health"}]
     )
@@ -316,13 +329,17 @@ def test_a_jobs_run_is_never_resumed_without_its_working_folder(head, tmp_path):
     assert "PASS" in cli("resume", folder, "--working-dir", code, env=head).expect(0).out
 
 
-def test_ray_job_stop_leaves_a_partial_report_and_no_process(head, tmp_path):
+# Ray's own grace is 3 s.
+@pytest.mark.parametrize("grace", ["60", pytest.param("3", marks=pytest.mark.timed)])
+def test_ray_job_stop_leaves_a_partial_report_and_no_process(head, tmp_path, grace):
     script = f"(setsid sh -c 'echo $$ > {tmp_path}/pid$RANK; exec sleep 9999' &); sleep 9999"
     suite = write_yaml(tmp_path / "suite.yaml", device="cpu", jobs=[shell_job("waits", script)])
     entry = "python", "-m", "orchestrator", "run", suite, f"--out={tmp_path}/run"
-    cli("job", "submit", "--no-wait", "--submission-id", "stopped", "--", *entry, program=RAY, env=head).expect(0)
+    patience = json.dumps({"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": grace}})
+    options = "--no-wait", "--submission-id", f"stopped-{grace}", "--runtime-env-json", patience
+    cli("job", "submit", *options, "--", *entry, program=RAY, env=head).expect(0)
     wait_until(lambda: all((tmp_path / f"pid{rank}").exists() for rank in (0, 1)))
-    cli("job", "stop", "stopped", program=RAY, env=head).expect(0)
+    cli("job", "stop", f"stopped-{grace}", program=RAY, env=head).expect(0)
     assert json.loads((tmp_path / "run" / "report.json").read_text())["complete"] is False
     wait_until(
         lambda: not any(os.path.exists(f"/proc/{int((tmp_path / f'pid{rank}').read_text())}") for rank in (0, 1))

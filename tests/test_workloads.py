@@ -42,7 +42,7 @@ def test_matmul_catches_one_low_bit():
 def test_ranks_agree_on_the_number_of_steps_in_a_duration():
     outcome = run("train", 2, plants.rank_1_computes_slowly, **TINY, warmup_steps=1, duration="1s")
     assert len({len(rank.samples["step"]) for rank in outcome.ranks}) == 1
-    assert sum(outcome.ranks[1].samples["step"]) > 0.5
+    assert max(sum(rank.samples["step"]) for rank in outcome.ranks) > 0.999
 
 
 def test_a_job_too_big_for_memory_is_told_as_such():
@@ -59,9 +59,12 @@ def test_burn_gives_like_devices_one_checksum_and_the_odd_one_another():
 
 
 def test_burn_sees_droop():
-    metrics = run("burn", plant=plants.products_get_slower, size=64, duration="1s").metrics
-    assert metrics["droop_pct"] > 0
-    assert metrics["final_tflops"] < metrics["tflops"]
+    outcome = run("burn", plant=plants.products_get_slower, size=64, duration="1s")
+    seconds = outcome.ranks[0].samples["step"]
+    tenth = max(1, len(seconds) // 10)
+    first, last = statistics.fmean(seconds[:tenth]), statistics.fmean(seconds[-tenth:])
+    assert outcome.metrics["droop_pct"] == pytest.approx(max(0, 100 - 100 * first / last), abs=0.01)
+    assert outcome.metrics["final_tflops"] == pytest.approx(2 * 64**3 / last / 1e12, rel=1e-4)
 
 
 def test_memory_counts_bytes_read_and_written():
