@@ -160,3 +160,57 @@ def nothing_readable(rank):
     from orchestrator.hardware import host
 
     host.read_health = lambda: Health(not_checked=dict.fromkeys(("nvml", "kernel_log", "infiniband"), "planted"))
+
+
+def tokens_left_on_the_host(rank):
+    from orchestrator.compute.tokens import Tokens
+
+    resident = Tokens.resident
+    Tokens.resident = lambda tokens, device: resident(tokens, torch.device("cpu"))
+
+
+def gathered_on_the_host(rank):
+    from orchestrator.rank.context import Context
+
+    Context.gather = lambda _, value: dist.all_reduce(torch.tensor([value]))
+
+
+def everything_on_the_first_gpu(rank):
+    from orchestrator.rank.context import Context
+
+    Context.device = property(lambda context: torch.device(context.hardware.torch.type, 0))
+
+
+def events_read_without_a_synchronise(rank):
+    from orchestrator.compute.device import Cuda, Device
+
+    Cuda.synchronize = Device.synchronize
+
+
+def steps_timed_by_the_hosts_clock(rank):
+    from orchestrator.compute.device import Cuda, Device
+
+    Cuda.mark, Cuda.seconds = Device.mark, Device.seconds
+
+
+def loss_read_in_every_step(rank):
+    from orchestrator.compute.trainer import Trainer
+
+    after(Trainer, "step", lambda _, trainer: trainer.last_loss.item())
+
+
+def batch_copied_in_every_step(rank):
+    from orchestrator.compute.trainer import Trainer
+
+    after(Trainer, "step", lambda _, trainer: torch.zeros(2).to(trainer.device))
+
+
+def groups_must_have_our_timeout(rank):
+    from orchestrator.compute import parallel
+
+    def check(_, part):
+        groups = next(part.parameters()).device_mesh.get_all_groups()
+        timeouts = [group._get_backend(torch.device("cpu")).options._timeout.total_seconds() for group in groups]
+        assert timeouts == [720, 720], f"the groups' timeouts are {timeouts}"
+
+    after(parallel, "fully_shard", check)

@@ -66,6 +66,11 @@ def test_text_keeps_its_spelling(tmp_path):
     assert (job.env, job.params["argv"]) == ({"A": "1.10", "B": "no", "C": "010"}, ["sleep", "1.50", "true", "1e3"])
 
 
+def test_profile_takes_compile_false_and_explains_true(tmp_path):
+    assert load(tmp_path, one_job("workload: profile, params: {compile: false}")).jobs[0].params["compile"] is False
+    assert "no phases to time" in problems(tmp_path, one_job("workload: profile, params: {compile: true}"))[0]
+
+
 def test_every_error_comes_at_once_with_its_line_and_remedy(tmp_path):
     suite = """\
 name: bad

@@ -19,7 +19,6 @@ from orchestrator.hardware.catalogue import identify
 from orchestrator.hardware.nvml import Nvml
 from orchestrator.hardware.sampler import Sampler
 from orchestrator.policy.evidence import Evidence
-from orchestrator.rank.harness import nccl_network
 from orchestrator.report.view import View
 from tests import fake_nvml
 from tests.fake_nvml import gpu
@@ -259,13 +258,3 @@ def test_real_device_names():
         }
     assert len({model for _, model in found} - {None}) == 9
     assert all(model.startswith(family.split()[0].lower()) for family, model in found if model)
-
-
-def test_the_transport_that_nccl_chose():
-    lead = "n1:7:7 [0] NCCL INFO"
-    verbs = f"{lead} NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/IB [RO]; OOB eth0:10.0.0.1<0>\n{lead} Using network IB\n"
-    sockets = (
-        f"{lead} NET/IB : No device found.\n"
-        f"{lead} NET/Socket : Using [0]eth0:10.0.0.1<0>\n{lead} Using network Socket\n"
-    )
-    assert [nccl_network(log) for log in (verbs, sockets, "")] == ["IB (mlx5_0, mlx5_1)", "Socket (eth0)", None]

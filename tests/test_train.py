@@ -63,6 +63,10 @@ def test_every_route_trains_the_same_model():
         assert run("train", 2, **common, **options).metrics["final_loss"] == pytest.approx(plain, rel=1e-4)
 
 
+def test_hsdps_groups_get_the_jobs_timeout():
+    assert not run("train", 4, plants.groups_must_have_our_timeout, **TINY, strategy="hsdp").failure
+
+
 def test_training_learns():
     metrics = run("train", seq_len=8, batch_size=1, steps=600, learning_rate=0.001).metrics
     assert metrics["final_loss"] < metrics["first_loss"] / 2

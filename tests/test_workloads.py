@@ -84,7 +84,8 @@ def test_memory_catches_a_flipped_bit():
 def test_collectives_on_three_ranks(op, factor):
     outcome = run("collective", 3, op=op, sizes=["15MB", 120], warmup_steps=1, steps=2)
     small, large = outcome.ranks[0].details["sweep"]
-    assert (small["bytes"], large["bytes"]) == (120, 15 * 10**6)
+    # Each rank's chunk is cut to a multiple of 16 bytes, as in nccl-tests: from 40 to 32.
+    assert (small["bytes"], large["bytes"]) == (96 if factor == 2 / 3 else 120, 15 * 10**6)
     assert outcome.metrics["algbw_gb_per_sec"] == pytest.approx(15e-3 / (large["time_us"] / 1e6))
     assert outcome.metrics["busbw_gb_per_sec"] == pytest.approx(factor * outcome.metrics["algbw_gb_per_sec"])
     assert outcome.metrics["latency_us"] == small["time_us"]
@@ -99,6 +100,10 @@ def test_collectives_catch_a_flipped_bit(op):
 
 def test_a_long_collective_is_checked_on_its_way():
     run("collective", 2, plants.bit_in_a_collective_half_way, sizes=[256], duration="0.2s").fails("wrong", "all_reduce")
+
+
+def test_a_chunk_is_never_cut_to_nothing():
+    assert run("collective", 2, op="all_gather", sizes=[4], steps=1).ranks[0].details["sweep"][0]["bytes"] == 32
 
 
 def test_a_collective_of_one_rank_is_not_applicable():

@@ -136,10 +136,12 @@ class _Drive:
         return self._report(self._engine.evidence)
 
     def _measure(self, target: Target, leaving: contextlib.ExitStack) -> None:
-        from orchestrator.executor.connection import connected
+        from orchestrator.executor.connection import connected, token_warning
 
         leaving.enter_context(connected(target, self._plan.working_dir, self._give_up))
         _interrupt_once()  # Ray has put in a handler of its own.
+        if warning := token_warning():
+            self._console.say(warning)
         from orchestrator.executor.pool import Pool
 
         pool = leaving.enter_context(contextlib.closing(Pool(self._plan, self._folder)))

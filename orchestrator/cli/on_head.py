@@ -4,7 +4,7 @@ import base64
 import importlib.util
 import io
 import sys
-import tarfile
+import zipfile
 from pathlib import Path
 
 from orchestrator.cli import driver, status
@@ -44,8 +44,10 @@ def _pack(job: str) -> int:
         print(f"the head has no {_folder(job)}")
         return status.BAD_INPUT
     archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=6) as tar:
-        tar.add(_folder(job), ".")
+    # Zip, since every Python unpacks it without leaving the folder. Tar is only safe from 3.11.4.
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:
+        for path in _folder(job).rglob("*"):
+            packed.write(path, path.relative_to(_folder(job)))
     encoded = base64.b64encode(archive.getvalue()).decode()
     for start in range(0, len(encoded), _LINE):
         print(CARGO + encoded[start : start + _LINE])

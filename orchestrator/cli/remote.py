@@ -1,11 +1,11 @@
 """`submit` and `fetch`."""
 
 import base64
-import gzip
 import io
-import tarfile
 import tempfile
 import uuid
+import zipfile
+import zlib
 from pathlib import Path
 
 from orchestrator import record
@@ -72,8 +72,10 @@ def _bring_back(jobs: Jobs, job: str, folder: Path, console: Console) -> int:
 def _unpack(log: str, folder: Path) -> None:
     encoded = "".join(line.removeprefix(CARGO) for line in log.splitlines() if line.startswith(CARGO))
     try:
-        archive = gzip.decompress(base64.b64decode(encoded))  # Checks the length and the CRC.
-        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-            tar.extractall(folder, filter="data")
-    except (OSError, EOFError, ValueError, tarfile.TarError) as error:
+        with zipfile.ZipFile(io.BytesIO(base64.b64decode(encoded))) as archive:
+            # Before anything is written, so that `fetch` finds the folder empty and can be tried again.
+            if damaged := archive.testzip():
+                raise ValueError(f"{damaged} is damaged")
+            archive.extractall(folder)
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise CannotRun(f"cannot unpack the run folder: {error}. It is still on the head.") from None

@@ -1,6 +1,7 @@
 """All that differs between a CPU and a GPU. Nothing else uses `torch.cuda`."""
 
 import contextlib
+import ctypes
 import re
 import time
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity
 
+from orchestrator.compute import cuda_errors
 from orchestrator.core.errors import NotApplicable, SetupError
 from orchestrator.core.plan import DeviceKind
 from orchestrator.core.units import GIB
@@ -77,8 +79,12 @@ class Cuda(Device):
     activities = (ProfilerActivity.CPU, ProfilerActivity.CUDA)
 
     def __init__(self, index: int) -> None:
-        if not torch.cuda.is_available():
-            raise SetupError(f"torch {torch.__version__} finds no GPU. Install a build that fits the driver.")
+        try:
+            torch.cuda.init()  # Unlike `is_available`, it says why not.
+        except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
+            build = f"torch {torch.__version__}" + (f" for CUDA {torch.version.cuda}" if torch.version.cuda else "")
+            said = cuda_errors.explained(str(error)) or f'"{error}". Look at nvidia-smi and the kernel log.'
+            raise SetupError(f"{build} finds no GPU: {said}") from error
         self.torch = torch.device("cuda", index)
 
     def describe(self) -> dict[str, Any]:
@@ -86,7 +92,7 @@ class Cuda(Device):
         versions = {
             "torch": str(torch.__version__),
             "cuda": str(torch.version.cuda or f"ROCm {torch.version.hip}"),
-            "nccl": ".".join(map(str, torch.cuda.nccl.version())),
+            "nccl": loaded_nccl_version(),
         }
         memory = properties.total_memory / GIB
         return {
@@ -142,6 +148,17 @@ class Cuda(Device):
 
 def open_device(kind: DeviceKind, index: int) -> Device:
     return Cuda(index) if kind == "cuda" else Device()
+
+
+def loaded_nccl_version() -> str:
+    """torch reports the version of its build, and LD_PRELOAD or LD_LIBRARY_PATH may have given it another."""
+    # The loader's own order: what is preloaded or global, then what torch's libraries brought with them.
+    for library in (ctypes.CDLL(None), ctypes.CDLL(torch._C.__file__)):
+        if hasattr(library, "ncclGetVersion"):
+            code = ctypes.c_int()
+            library.ncclGetVersion(ctypes.byref(code))
+            return f"{code.value // 10000}.{code.value // 100 % 100}.{code.value % 100}"
+    return ".".join(map(str, torch.cuda.nccl.version()))  # It is linked into torch, so no other can be loaded.
 
 
 def _kib(path: str, field: str) -> int:

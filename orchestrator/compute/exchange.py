@@ -12,6 +12,8 @@ from orchestrator.compute.bandwidth import CHUNKED
 _all_gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
 _reduce_scatter = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
 _IN_PLACE = ("all_reduce", "reduce", "broadcast")
+# Bytes, as in nccl-tests. NCCL copies chunks that start elsewhere by a slower path.
+_CHUNK_ALIGNMENT = 16
 # A prime, so that a misplaced power-of-two slice does not line up with the pattern.
 _PATTERN = 1_048_573
 
@@ -23,7 +25,8 @@ class Exchange:
         self.op = op
         self.rank, self.world = dist.get_rank(), dist.get_world_size()
         chunks = self.world if op in CHUNKED else 1
-        self.chunk = max(1, size // 4 // chunks)
+        unit = _CHUNK_ALIGNMENT // 4 if op in CHUNKED else 1
+        self.chunk = unit * max(1, size // 4 // chunks // unit)
         self.size = 4 * self.chunk * chunks
         generator = torch.Generator().manual_seed(seed)
         self.pattern = torch.randint(1, 128, (min(self.chunk, _PATTERN),), generator=generator).float().to(device)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch import distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.distributed_c10d import _set_pg_timeout
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
@@ -35,7 +37,9 @@ def checkpoint_blocks(model: LanguageModel) -> None:
 class Parallel:
     """A model under one strategy. Call `module`."""
 
-    def __init__(self, model: LanguageModel, strategy: str, device: torch.device, shard_size: int) -> None:
+    def __init__(
+        self, model: LanguageModel, strategy: str, device: torch.device, shard_size: int, timeout: timedelta
+    ) -> None:
         self.model = model
         self.module: nn.Module = model
         self.is_sharded = strategy in ("fsdp", "hsdp")
@@ -51,6 +55,9 @@ class Parallel:
                 self._replicas = mesh.get_group("replicate")
             else:
                 mesh = init_device_mesh(device.type, (world,))
+            # A mesh's groups get torch's default timeout, ten minutes on NCCL, and not that of their parent.
+            for group in mesh.get_all_groups():
+                _set_pg_timeout(timeout, group)
             for part in (*model.blocks, model):
                 fully_shard(part, mesh=mesh)
 

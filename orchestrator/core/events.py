@@ -88,7 +88,9 @@ class RankResult(Fact):
     checksum: str | None = None
     threads: int | None = None
     network: str | None = None
-    """The transport and NICs that NCCL chose."""
+    """The transport and the NICs through which NCCL connected this rank, if through any."""
+    gpu_direct: bool | None = None
+    """Whether all those connections used GPUDirect RDMA."""
     health: Health | None = None
     phase: str | None = None
     progress: tuple[int, int] | None = None
@@ -97,6 +99,10 @@ class RankResult(Fact):
     ended_after: float | None = None
     stack: str = ""
     log: str = ""
+
+    @property
+    def used_sockets(self) -> bool:
+        return bool(self.network and self.network.startswith("Socket"))
 
 
 class RunStarted(Fact):

@@ -1,5 +1,6 @@
 """What was found on the nodes: inventory and hardware readings."""
 
+import ipaddress
 from functools import cached_property
 from typing import Literal
 
@@ -51,6 +52,13 @@ class NodeInfo(Fact):
     def kind(self) -> str:
         """Nodes of one kind are each other's peers."""
         return f"{len(self.devices)} x {' + '.join(sorted({device.kind for device in self.devices}))}"
+
+    @property
+    def is_on_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(str(self.address)).is_loopback
+        except ValueError:
+            return False
 
     def stack(self, index: int | None) -> tuple[str | None, ...]:
         """Devices with the same one must compute the same bits."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import textwrap
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -29,11 +30,31 @@ def connected(target: Target, working_dir: str | None, give_up: Callable[[InputE
                 _shake_hands(target, give_up)
             ray.init(address, runtime_env=_runtime_env(working_dir), log_to_driver=False)
         except Exception as error:
-            reason = " ".join(str(error).split())[:400] or type(error).__name__
+            reason = said_by_ray(error)
             remedy = "Ship a smaller --working-dir." if "exceeds the maximum" in reason else _TOKEN_REMEDY
             raise bad_input(f"cannot use {target.description}: {reason}", remedy) from None
         stack.callback(ray.shutdown)
         yield
+
+
+def said_by_ray(error: Exception) -> str:
+    """Long enough for Ray's own remedy, which comes last. Only a proxy's whole error page is cut."""
+    return textwrap.shorten(str(error), 2000) or type(error).__name__
+
+
+def token_warning() -> str | None:
+    """What to tell the user where the connected Ray lets anyone in."""
+    import ray
+
+    try:
+        from ray._private.authentication.authentication_utils import is_token_auth_enabled
+    except ImportError:
+        why = f"Ray {ray.__version__} has no token authentication, which came with 2.52"
+    else:
+        if is_token_auth_enabled():
+            return None
+        why = "this Ray has token authentication off; RAY_AUTH_MODE=token turns it on"
+    return f"warning: {why}. Whoever can reach its ports can run code on its nodes."
 
 
 def _shake_hands(target: Target, give_up: Callable[[InputError], NoReturn]) -> None:

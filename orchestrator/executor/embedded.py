@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from orchestrator.core.errors import CannotRun
-from orchestrator.executor.reaping import end_tree
 from orchestrator.executor.target import embedded_nodes
 
 ORDER_LABEL = "orchestrator-order"
@@ -70,6 +69,9 @@ def embedded_ray(nodes: int) -> Iterator[Callable[[], str]]:
 def serve() -> None:
     from ray._private.node import Node
     from ray.cluster_utils import Cluster
+
+    # Only after Ray: on a head that has nothing else, psutil is the copy that Ray brings.
+    from orchestrator.executor.reaping import end_tree
 
     count, tell = map(int, sys.argv[1:])
     os.set_inheritable(tell, False)

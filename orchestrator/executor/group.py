@@ -59,7 +59,7 @@ class Group:
     async def _launch(self, uses_device: bool) -> dict[asyncio.Future[Any], Seat]:
         leader = self._nodes[self._seats[0].node]
         lead = leader.workers[self._seats[0].device]
-        one_machine = len(self._nodes) == 1 or all(node.is_on_loopback for node in self._nodes.values())
+        one_machine = len(self._nodes) == 1 or all(node.info.is_on_loopback for node in self._nodes.values())
         address = "127.0.0.1" if one_machine else str(leader.info.address)
         port, file = 0, None
         if not uses_device:

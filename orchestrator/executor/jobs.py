@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import shlex
 import time
 import uuid
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from orchestrator.core.errors import CannotRun, bad_input
-from orchestrator.executor.connection import PACKAGE
+from orchestrator.executor.connection import PACKAGE, said_by_ray
 from orchestrator.executor.target import refusal
 
 _POLL_SECONDS = 0.5
@@ -25,6 +26,9 @@ class Jobs:
         host = place.partition("/")[0]
         if reason := refusal(host if ":" in host.rpartition("]")[2] else f"{host}:{443 if scheme == 'https' else 80}"):
             raise bad_input(f"cannot reach {url}: {reason}", "Check the address, and the head's --dashboard-host.")
+        # Ray's client prefers these to the address that it is given.
+        for name in ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS"):
+            os.environ.pop(name, None)
         from ray.job_submission import JobSubmissionClient
 
         class Client(JobSubmissionClient):
@@ -46,7 +50,7 @@ class Jobs:
             yield
         except Exception as error:
             remedy = "Check the address, and the token in RAY_AUTH_TOKEN or ~/.ray/auth_token."
-            raise bad_input(f"{self.url} refused: {' '.join(str(error).split())[:300]}", remedy) from None
+            raise bad_input(f"{self.url} refused: {said_by_ray(error)}", remedy) from None
 
     def start(self, job: str | None, arguments: Sequence[str], modules: Sequence[str] = (), **runtime_env: Any) -> str:
         """Runs our own code, shipped with the job, on the head."""

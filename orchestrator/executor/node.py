@@ -1,7 +1,6 @@
 """One node as the driver sees it: its agent, its heartbeat and its warm ranks."""
 
 import asyncio
-import ipaddress
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
@@ -15,6 +14,7 @@ from orchestrator.core.events import RankStatus
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.plan import DeviceKind, Job
 from orchestrator.executor.agent import Agent, Process
+from orchestrator.executor.settings import default_settings
 from orchestrator.executor.worker import Worker
 
 START_UP_SECONDS = 300
@@ -60,13 +60,6 @@ class Node:
     @property
     def name(self) -> str:
         return self.info.name
-
-    @property
-    def is_on_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(str(self.info.address)).is_loopback
-        except ValueError:
-            return False
 
     @property
     def uuids(self) -> list[str]:
@@ -164,7 +157,7 @@ class Node:
             worker.start.remote(
                 f"{self.facts['scratch']}/rank{device.index}",
                 {"OMP_NUM_THREADS": str(device.threads)} | late | self._visible_devices(),
-                self._defaults(),
+                default_settings(self.info, self.kind),
                 [int(cpu) for cpu in hosts.expand(f"[{device.cpus}]")] if device.cpus else None,
             )
             for worker, device in zip(self.workers, self.info.devices, strict=True)
@@ -176,20 +169,6 @@ class Node:
         if self.kind == "cpu":
             return {"CUDA_VISIBLE_DEVICES": ""}
         return {"CUDA_VISIBLE_DEVICES": ",".join(self.facts["gpu_ids"]), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-
-    def _defaults(self) -> dict[str, str]:
-        # Gloo would use whatever the host name resolves to, which is often loopback.
-        defaults = {"GLOO_SOCKET_IFNAME": self.info.interface} if self.info.interface else {}
-        if self.kind == "cuda":
-            # NCCL says which transport it chose, and leaves a victim waiting rather than aborting it.
-            defaults |= {
-                "NCCL_DEBUG": "INFO",
-                "NCCL_DEBUG_SUBSYS": "INIT,NET",
-                "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0",
-                "TORCH_NCCL_ENABLE_MONITORING": "0",
-            }
-            defaults |= {"NCCL_SOCKET_IFNAME": "lo"} if self.is_on_loopback else {}
-        return defaults
 
     async def retire(self) -> None:
         """A process that saw any failure is unfit for the next rendezvous."""

@@ -15,6 +15,7 @@ from ray.exceptions import RayError
 from orchestrator.core import hosts
 from orchestrator.core.fleet import DeviceInfo, GpuHealth, Health, NodeInfo
 from orchestrator.core.plan import Plan
+from orchestrator.executor import open_files
 from orchestrator.executor.node import Node, Obstacle, first_line
 from orchestrator.executor.roster import Roster, count
 from orchestrator.executor.target import default_cpu_ranks
@@ -55,6 +56,7 @@ class Preflight:
         return [node for name, node in self.nodes.items() if name not in self.unusable]
 
     async def run(self) -> None:
+        open_files.check_head(actors=sum(1 + self._ranks(node) for node in self.nodes.values()))
         await self._wait_for_resources()
         await self._on_each(self._take_inventory)
         await asyncio.gather(self._check_addresses(), self._on_each(self._start_ranks))
@@ -80,6 +82,10 @@ class Preflight:
     def _total(self, node: Node) -> int:
         return count(self._roster.tested[node.name], self._resource)
 
+    def _ranks(self, node: Node) -> int:
+        total = self._total(node)
+        return self._plan.cluster.ranks_per_node or (total if node.kind == "cuda" else default_cpu_ranks(total))
+
     async def _wait_for_resources(self) -> None:
         resource, patience = self._resource, self._plan.cluster.resource_wait
         for node in self.usable:
@@ -98,9 +104,7 @@ class Preflight:
             )
 
     async def _take_inventory(self, node: Node) -> None:
-        total, asked = self._total(node), self._plan.cluster.ranks_per_node
-        on_gpu = node.kind == "cuda"
-        ranks = asked or (total if on_gpu else default_cpu_ranks(total))
+        total, ranks, on_gpu = self._total(node), self._ranks(node), node.kind == "cuda"
         if on_gpu and ranks > total:
             raise Obstacle("setup", f"it has {total} GPUs for {ranks} ranks. Lower ranks_per_node, or find the rest.")
         node.spawn(ranks, self._env)  # Their interpreters start while the agent's does.

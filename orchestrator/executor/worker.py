@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,23 @@ from orchestrator.core.plan import DeviceKind
 from orchestrator.core.secrets import Secrets
 from orchestrator.executor.agent import Process, listen
 from orchestrator.executor.embedded import REAL_HOME
+from orchestrator.executor.settings import nccl_file_settings
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.beacon import Beacon
-from orchestrator.rank.harness import run_rank
+from orchestrator.rank.harness import MAX_MESSAGE, run_rank
 from orchestrator.workloads import registry
 
 _SETTINGS = ("NCCL_", "TORCH_NCCL_", "GLOO_", "FI_", "UCX_")
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    gc.disable()  # Importing torch makes half a million objects, and no garbage.
+    try:
+        yield
+    finally:
+        gc.freeze()  # So that the collection after each job need not walk them.
+        gc.enable()
 
 
 class Worker:
@@ -31,7 +43,7 @@ class Worker:
 
     def start(self, prefix: str, env: dict[str, str], defaults: dict[str, str], cpus: list[int] | None) -> Process:
         """Before torch is imported. `defaults` give way to the site's own settings."""
-        os.environ.update(defaults | self._site | env)
+        os.environ.update(defaults | nccl_file_settings(self._site | env) | self._site | env)
         if REAL_HOME in os.environ and "HOME" not in env:
             os.environ["HOME"] = os.environ[REAL_HOME]
         self._beacon = Beacon(Path(prefix))
@@ -44,27 +56,25 @@ class Worker:
         return os.getpid(), psutil.Process().create_time()
 
     def describe(self, kind: DeviceKind, index: int) -> dict[str, Any]:
-        from orchestrator.compute.device import open_device
+        with _importing():
+            from orchestrator.compute.device import open_device
 
         settings = {name: value for name, value in sorted(os.environ.items()) if name.startswith(_SETTINGS)}
         found = {"settings": Secrets(os.environ).hide_env(settings)}
         try:
             return found | open_device(kind, index).describe()
         except (SetupError, RuntimeError, AssertionError) as error:
-            return found | open_device("cpu", 0).describe() | {"problem": " ".join(str(error).split())[:300]}
+            return found | open_device("cpu", 0).describe() | {"problem": " ".join(str(error).split())[:MAX_MESSAGE]}
 
     def load(self, workload: str) -> str | None:
         """Imports what a workload needs before its clock starts. Returns what went wrong."""
-        gc.disable()  # Importing torch makes half a million objects, and no garbage.
         try:
-            kind = registry.find(workload)
-            for module in (*kind.imports, *["orchestrator.compute.device"] * kind.uses_device):
-                importlib.import_module(module)
+            with _importing():
+                kind = registry.find(workload)
+                for module in (*kind.imports, *["orchestrator.compute.device"] * kind.uses_device):
+                    importlib.import_module(module)
         except (SetupError, ImportError) as error:
             return ". ".join(map(str, error.args))
-        finally:
-            gc.freeze()  # So that the collection after each job need not walk them.
-            gc.enable()
         return None
 
     def open_store(self, address: str) -> int:

@@ -151,7 +151,7 @@ def combine(job: Job, results: Sequence[RankResult]) -> dict[str, float]:
 def _idle_rdma(job: Job, results: Sequence[RankResult], nodes: Mapping[str, NodeInfo]) -> list[RankResult]:
     if job.env.get("NCCL_NET", "").lower() == "socket" or job.env.get("NCCL_IB_DISABLE") == "1":
         return []
-    return [r for r in results if r.network and r.network.startswith("Socket") and nodes[r.node].rdma_ports]
+    return [r for r in results if r.used_sockets and nodes[r.node].rdma_ports]
 
 
 def _culprits(status: Status, failed: list[RankResult], results: Sequence[RankResult]) -> list[RankResult]:

@@ -12,9 +12,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.rank.nccl_log import NcclLog, Route
+
 TAIL_BYTES = 8000
 STACK_SIGNAL = signal.SIGUSR2
 _MAX_LOG_BYTES = 2**20
+WHOLE_LOG = 2 * _MAX_LOG_BYTES
 _PULSE_EVERY = 0.25
 _PLACE = struct.Struct("qq96s")  # Trial, phases and steps begun, phase.
 _PULSE = struct.Struct("dq")  # When the process last ran, collectives begun.
@@ -66,6 +69,9 @@ class Progress:
     def log(self, limit: int = TAIL_BYTES) -> str:
         return ""
 
+    def nccl_route(self) -> Route | None:
+        return None
+
 
 class Beacon(Progress):
     """Also takes over the process's stdout and stderr."""
@@ -76,6 +82,7 @@ class Beacon(Progress):
         self._log_path = prefix.with_suffix(".log")
         self._log = os.open(self._log_path, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
         self._trimming = threading.Lock()
+        self._nccl = NcclLog()
         for descriptor in (1, 2):
             os.dup2(self._log, descriptor)
         sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
@@ -89,7 +96,9 @@ class Beacon(Progress):
 
     def begin(self, trial: int) -> None:
         self._trial, self._begun = trial, 0
-        os.ftruncate(self._log, 0)
+        with self._trimming:
+            os.ftruncate(self._log, 0)
+            self._nccl.begin_trial()
         super().begin(trial)
 
     def enter(self, phase: str) -> None:
@@ -108,9 +117,16 @@ class Beacon(Progress):
         ctypes.CDLL(None).fflush(None)  # NCCL and gloo print through C's buffers.
         return read_tail(self._log_path, limit)
 
+    def nccl_route(self) -> Route | None:
+        with self._trimming:
+            self._nccl.read(self.log(WHOLE_LOG))
+            return self._nccl.route
+
     def _trim(self) -> None:
         with self._trimming:
             if (size := os.fstat(self._log).st_size) > _MAX_LOG_BYTES:
+                # A large group's connections, or a talkative workload, would push NCCL's lines out unread.
+                self._nccl.read(os.pread(self._log, WHOLE_LOG, 0).decode(errors="replace"))
                 tail = os.pread(self._log, 4 * TAIL_BYTES, size - 4 * TAIL_BYTES)
                 os.ftruncate(self._log, 0)
                 os.write(self._log, tail)

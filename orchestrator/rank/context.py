@@ -33,6 +33,8 @@ class Context:
             assignment.node_ranks,
         )
         self.has_rules = bool(assignment.job.accept)
+        self.timeout = assignment.backend_timeout
+        self.in_group = False
         self.details: dict[str, Any] = {}
         self.checksum: str | None = None
         self.health: Health | None = None

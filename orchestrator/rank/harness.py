@@ -11,22 +11,20 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from orchestrator.compute import cuda_errors
 from orchestrator.core.errors import CommandFailed, NotApplicable, SetupError, WrongResult
 from orchestrator.core.events import RankResult, RankStatus
 from orchestrator.core.secrets import Secrets
 from orchestrator.rank.assignment import Assignment
-from orchestrator.rank.beacon import Progress
+from orchestrator.rank.beacon import WHOLE_LOG, Progress
 from orchestrator.rank.context import Context
 from orchestrator.rank.timing import thinned
 from orchestrator.workloads import registry
 
-_MAX_MESSAGE = 600
-# NCCL lists its NICs only for a process's first group.
-_NETWORKS: dict[str, str] = {}
+MAX_MESSAGE = 600
 # Text never accuses a node, but it can excuse one: these come from settings and builds.
 _SET_UP = re.compile(
-    r"ncclInvalidUsage|no socket interface|/dev/shm|ibv_reg_mr.*Cannot allocate|"
-    r"no kernel image|Unable to find address for"
+    r"ncclInvalidUsage|no socket interface|/dev/shm|ibv_reg_mr.*Cannot allocate|Unable to find address for"
 )
 _COMMUNICATION = re.compile(r"gloo|nccl|Connection (reset|closed)", re.I)
 
@@ -41,13 +39,16 @@ def run_rank(
     try:
         _run(assignment, rank, store, progress, outcome)
     except (Exception, SystemExit) as error:
-        status, message = _classify(error)
+        status, message = _classify(error, progress.log(WHOLE_LOG))
         outcome |= {"status": status, "message": message, "phase": progress.phase, "metrics": {}}
         if not isinstance(error, CommandFailed | NotApplicable):
             outcome["stack"] = "".join(traceback.format_exception(error))[-8000:]
+    # A command's own NCCL writes to the same log, with NICs that are numbered in its own way.
+    if rank.in_group and (route := progress.nccl_route()):
+        outcome |= route._asdict()
     secrets = Secrets(os.environ)
     outcome = secrets.hide_within(outcome | {"log": progress.log()})
-    outcome["message"] = " ".join(outcome.get("message", "").split())[:_MAX_MESSAGE]
+    outcome["message"] = " ".join(outcome.get("message", "").split())[:MAX_MESSAGE]
     result = RankResult(
         node=assignment.node,
         device=assignment.device.index,
@@ -73,8 +74,6 @@ def _run(
     outcome["threads"] = assignment.device.threads
     if kind.uses_device:
         outcome["threads"] = _join(assignment, rank, store, progress)
-        if rank.hardware.is_gpu:
-            outcome["network"] = nccl_network(progress.log(2**20))
     rank.phase("set-up")
     try:
         metrics = {name: float(value) for name, value in workload.run(rank).items()}
@@ -101,12 +100,13 @@ def _join(assignment: Assignment, rank: Context, store: Callable[[], Any], progr
     if assignment.device.threads:
         torch.set_num_threads(assignment.device.threads)
     rank.phase("rendezvous")
+    rank.in_group = True
     dist.init_process_group(
         device.backend,
         store=store() if rank.world_size > 1 else dist.HashStore(),
         rank=rank.rank,
         world_size=rank.world_size,
-        timeout=assignment.backend_timeout,
+        timeout=rank.timeout,
         # Connects at once, so that the rendezvous is a phase of its own. A lone GPU needs no NCCL to be tested.
         device_id=device.torch if device.is_gpu and rank.world_size > 1 else None,
     )
@@ -123,33 +123,23 @@ def _leave(rank: Context, progress: Progress) -> None:
     rank.gather(0)  # Nobody closes its connections while another still reads.
     progress.group = None
     dist.destroy_process_group()
-    _forget_meshes()
+    forget_meshes()
     gc.collect()  # Device meshes hold groups, and so sockets, in cycles.
     rank.hardware.release()
 
 
-def _forget_meshes() -> None:
-    """DTensor's cache takes a new mesh for an old one of the same shape, whose groups are gone."""
+def forget_meshes() -> None:
+    """DTensor's caches take a new mesh for an old one of the same shape, whose groups are gone."""
     if "torch.distributed.tensor" in sys.modules:
-        from torch.distributed.tensor.debug import _clear_sharding_prop_cache
+        import torch
+        from torch.distributed.tensor import DTensor
 
-        _clear_sharding_prop_cache()
-
-
-def nccl_network(log: str) -> str | None:
-    """The transport and NICs in NCCL's start-up lines."""
-    transport = re.search(r"NCCL INFO Using network (.+)", log)
-    if not transport:
-        return None
-    name = transport[1].strip()
-    offered = re.findall(r"NCCL INFO NET/(\w+) : Using (.*)", log)
-    lines = [line for module, line in offered if (module == "Socket") == (name == "Socket")]
-    if nics := re.findall(r"\[\d+\]([\w.-]+)", lines[-1]) if lines else []:
-        _NETWORKS[name] = f"{name} ({', '.join(nics)})"
-    return _NETWORKS.get(name, name)
+        DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache_clear()
+        if hasattr(torch._C, "_clear_DTensor_sharding_propagator_cache"):  # Newer torch has a second one, in C++.
+            torch._C._clear_DTensor_sharding_propagator_cache()
 
 
-def _classify(error: BaseException) -> tuple[RankStatus, str]:
+def _classify(error: BaseException, log: str) -> tuple[RankStatus, str]:
     said = f"{type(error).__name__}: {error}"
     if isinstance(error, WrongResult):
         return "wrong", str(error)
@@ -159,6 +149,8 @@ def _classify(error: BaseException) -> tuple[RankStatus, str]:
         return "setup", ". ".join(map(str, error.args))
     if isinstance(error, CommandFailed):
         return ("void" if error.port_taken else "died" if error.killed else "error"), str(error)
+    if cause := cuda_errors.explained(str(error), log):
+        return "setup", f"CUDA failed with {cause}"
     if isinstance(error, MemoryError) or re.search(r"out of memory|can't allocate memory", str(error)):
         return "oom", said
     if "address already in use" in str(error).lower():

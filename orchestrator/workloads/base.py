@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from pydantic import Field, model_validator
@@ -118,6 +119,8 @@ class FullRank(Rank, Protocol):
     node_gpus: int | None
     node_ranks: int
     has_rules: bool
+    timeout: timedelta
+    """That of the process group, for any group that is made from it."""
     checksum: str | None
     health: Health | None
 

@@ -10,7 +10,7 @@ from orchestrator.core.errors import SetupError, suggest
 from orchestrator.core.units import Count, Text
 from orchestrator.workloads.base import Params, Rank
 
-_DIMENSIONS = ("layers", "width", "heads", "feed_forward", "vocab_size", "positions")
+DIMENSIONS = ("layers", "width", "heads", "feed_forward", "vocab_size", "positions")
 TORCH_FOR_TRAINING = ("torch._dynamo", "torch.distributed.fsdp", "orchestrator.compute.trainer")
 
 
@@ -42,7 +42,7 @@ class ModelParams(Params):
     def _dimensions_fit(self) -> "ModelParams":
         size = self.source
         if isinstance(size, str):
-            if any(getattr(self, name) for name in _DIMENSIONS):
+            if any(getattr(self, name) for name in DIMENSIONS):
                 raise ValueError("an hf: model has its own dimensions. Set them in its config.json.")
         elif size.width % size.heads:
             raise ValueError(f"a width of {size.width} does not divide among {size.heads} heads. Change either.")
@@ -54,7 +54,7 @@ class ModelParams(Params):
     def source(self) -> Architecture | str:
         if self.model.startswith("hf:"):
             return self.model[3:]
-        given = {name: value for name in _DIMENSIONS if (value := getattr(self, name))}
+        given = {name: value for name in DIMENSIONS if (value := getattr(self, name))}
         if self.width:
             given.setdefault("feed_forward", 4 * self.width)
         return dataclasses.replace(MODELS[self.model], **given)

@@ -88,7 +88,7 @@ class Parity(Workload):
         from orchestrator.compute.parallel import Parallel
 
         shards = self.params.shards_in(rank) if self.params.route == "hsdp" else 1
-        parallel = Parallel(copy.deepcopy(plain), self.params.route, rank.device, shards)
+        parallel = Parallel(copy.deepcopy(plain), self.params.route, rank.device, shards, rank.timeout)
         loss = statistics.fmean(rank.gather(_backward(parallel.module, batches[rank.rank])))
         # The whole batch, a rank's share at a time, so that it fits whatever the group's size.
         expected = sum(_backward(plain, rows, len(batches)) for rows in batches)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from orchestrator.core.units import Count
 from orchestrator.workloads.base import FullRank, Phases, Workload, higher, lower
@@ -31,8 +31,15 @@ _TOP_OPERATORS = 10
 
 class ProfileParams(TrainingParams):
     strategy: Literal["single", "ddp", "fsdp", "hsdp"] = "single"
-    compile: Literal[False] = Field(False, description="A compiled model has no phases to time.")
+    compile: bool = Field(False, description="A compiled model has no phases to time.")
     ceiling_size: Count | None = Field(None, description="Of the ceiling's matmul; 8192 on a GPU, 512 on a CPU.")
+
+    @field_validator("compile")
+    @classmethod
+    def _is_off(cls, compiled: bool) -> bool:
+        if compiled:
+            raise ValueError("a compiled model has no phases to time. Remove it, or use the train workload.")
+        return compiled
 
 
 class Profile(Workload):

@@ -93,7 +93,8 @@ def training(params: TrainingParams, rank: FullRank) -> Iterator[Trainer]:
             passes=params.grad_accum_steps,
             clip=params.grad_clip,
         )
-        yield Trainer(parallel.Parallel(model, params.strategy, rank.device, shards), batches, recipe, rank.device)
+        spread = parallel.Parallel(model, params.strategy, rank.device, shards, rank.timeout)
+        yield Trainer(spread, batches, recipe, rank.device)
 
 
 def check_training(trainer: Trainer, rank: FullRank) -> None:

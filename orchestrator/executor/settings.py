@@ -1,0 +1,44 @@
+"""The variables of gloo and NCCL that a rank starts with, where the site has not set them."""
+
+import contextlib
+import os
+import pwd
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from orchestrator.core.fleet import NodeInfo
+from orchestrator.core.plan import DeviceKind
+
+NCCL_SYSTEM_FILE = Path("/etc/nccl.conf")
+
+
+def default_settings(node: NodeInfo, kind: DeviceKind) -> dict[str, str]:
+    # Gloo would use whatever the host name resolves to, which is often loopback.
+    defaults = {"GLOO_SOCKET_IFNAME": node.interface} if node.interface else {}
+    if kind == "cuda":
+        # NCCL says which NICs it uses, and leaves a victim waiting rather than aborting it.
+        defaults |= {
+            "NCCL_DEBUG": "INFO",
+            "NCCL_DEBUG_SUBSYS": "INIT,NET",
+            "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0",
+            "TORCH_NCCL_ENABLE_MONITORING": "0",
+        }
+        # NCCL could pick a management link or a container's bridge. Without the `=`, eth1 would also match eth10.
+        if interface := "lo" if node.is_on_loopback else node.interface:
+            defaults["NCCL_SOCKET_IFNAME"] = f"={interface}"
+    return defaults
+
+
+def nccl_file_settings(env: Mapping[str, str]) -> dict[str, str]:
+    """NCCL reads its files only for what the environment leaves unset, so a default of ours would override them."""
+    own: list[Path] = []
+    with contextlib.suppress(KeyError):  # A container's user may have no entry, and then NCCL looks for no home.
+        own = [Path(env.get("NCCL_CONF_FILE") or f"{pwd.getpwuid(os.getuid()).pw_dir}/.nccl.conf")]
+    settings: dict[str, str] = {}
+    for path in (*own, NCCL_SYSTEM_FILE):
+        with contextlib.suppress(OSError):  # NCCL passes over a file that it cannot read.
+            for name, value in re.findall(r"^(\w+)=(.*)", path.read_text(errors="replace"), re.M):
+                settings.setdefault(name, value)
+    # A file's log level is meant for the site's own jobs, and would keep NCCL from naming its NICs to us.
+    return {name: value for name, value in settings.items() if not name.startswith("NCCL_DEBUG")}

@@ -1,0 +1,44 @@
+"""Reads in NCCL's log which NICs a rank used."""
+
+import re
+from typing import NamedTuple
+
+_OFFERED = re.compile(r"NCCL INFO NET/(\w+) : Using (.*)")
+_MERGED = re.compile(r"NCCL INFO NET/\w+ : Made virtual device \[(\d+)\] name=(\S+)")
+# The number in brackets is the rank that forwards to the NIC, where that is another.
+_CONNECTED = re.compile(r"\[(?:send|receive)\] via NET/([^/\n]+)/(\d+)(?:\(\d+\))?(/GDRDMA)?")
+
+
+class Route(NamedTuple):
+    network: str
+    """The transport and its NICs, like `IB (mlx5_3)`."""
+    gpu_direct: bool
+    """Every connection went between the GPU's memory and the NIC, and none through the host's."""
+
+
+class NcclLog:
+    """Follows one process's log. NCCL names its NICs once, and connects through them at a group's first collective."""
+
+    def __init__(self) -> None:
+        # By whether the transport is sockets, and the NIC's number. Plugins number their NICs as verbs do.
+        self._names: dict[tuple[bool, int], str] = {}
+        self._connections: set[tuple[str, int, bool]] = set()
+
+    def begin_trial(self) -> None:
+        self._connections.clear()
+
+    def read(self, text: str) -> None:
+        for module, offered in _OFFERED.findall(text):
+            for number, name in re.findall(r"\[(\d+)\]([\w.+-]+)", offered):
+                self._names[module == "Socket", int(number)] = name
+        self._names.update(((False, int(number)), name) for number, name in _MERGED.findall(text))
+        self._connections.update((how, int(nic), bool(direct)) for how, nic, direct in _CONNECTED.findall(text))
+
+    @property
+    def route(self) -> Route | None:
+        """None where the rank used no NIC in this trial, or NCCL was too quiet to say."""
+        nics: dict[str, dict[str, None]] = {}
+        for transport, number, _ in sorted(self._connections):
+            nics.setdefault(transport, {})[self._names.get((transport == "Socket", number), f"NIC {number}")] = None
+        network = " and ".join(f"{transport} ({', '.join(names)})" for transport, names in nics.items())
+        return Route(network, all(direct for *_, direct in self._connections)) if nics else None
