@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LANES := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test lint bench gpu-rehearsal gpu-check compat
 
 demo: .venv/installed
 	@$(BIN)/orchestrator run smoke
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest $(LANES)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -21,10 +22,27 @@ bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/pytest -m timed
 
+gpu-rehearsal: .venv/installed-dev
+	@$(BIN)/python -m tests.rehearsal
+
 # A GPU machine's own torch is the one to check, so this uses $(PYTHON) as it is where that has the package's needs.
 gpu-check:
-	@if $(PYTHON) -c 'import ray, torch, orchestrator.cli.publish' 2>/dev/null; then $(PYTHON) -m benchmarks.gpu_check; \
-	else $(MAKE) .venv/installed && $(BIN)/python -m benchmarks.gpu_check; fi
+	@if missing=$$($(PYTHON) -c 'import ray, torch, orchestrator.cli.publish, orchestrator.report.page' 2>&1); then \
+		$(PYTHON) -m benchmarks.gpu_check $(STEPS); \
+	else \
+		echo "gpu-check: using .venv, since $(PYTHON) says: $$(echo "$$missing" | tail -n 1)"; \
+		$(MAKE) .venv/installed && $(BIN)/python -m benchmarks.gpu_check $(STEPS); \
+	fi
+
+# The tests that use Ray or torch, on the oldest of each that we support. That torch is a download of gigabytes.
+compat: .venv-oldest/installed
+	.venv-oldest/bin/pytest $(LANES) $(addprefix tests/test_,ways_in.py faults.py four_hosts.py launchers.py \
+		workloads.py train.py versions.py)
+
+.venv-oldest/installed: pyproject.toml constraints-oldest.txt
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet --constraint constraints-oldest.txt --editable '.[dev,hf]'
+	@touch $@
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

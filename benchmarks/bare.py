@@ -19,7 +19,7 @@ def seconds_a_step(step, warmup_steps, steps, device):
         step()
     if dist.is_initialized():
         dist.barrier()
-    synchronize = torch.cuda.synchronize if device == "cuda" else lambda: None
+    synchronize = torch.cuda.synchronize if str(device) != "cpu" else lambda: None
     synchronize()
     start = time.perf_counter()
     for _ in range(steps):
@@ -46,8 +46,8 @@ def all_reduce(sizes, warmup_steps, steps):
 
 
 def train(model, batch_size, seq_len, warmup_steps, steps, dtype="fp32", device="cpu", fused=True):
-    """Tokens a second on this rank; under DDP where there is a process group."""
-    network = models.build(MODELS[model], seq_len, torch.device(device)).to(DTYPES[dtype])
+    """Tokens a second on this rank; under DDP where there is a process group. `model` is a name or a size."""
+    network = models.build(MODELS.get(model, model), seq_len, torch.device(device)).to(DTYPES[dtype])
     rows = torch.randint(network.vocab_size, (batch_size, seq_len + 1), device=device)
     if dist.is_initialized():
         network = DistributedDataParallel(network, gradient_as_bucket_view=True)

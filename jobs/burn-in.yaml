@@ -1,5 +1,5 @@
 # About eight hours of load, to bring out early failures, thermal limits and silent corruption.
-# It comes in parts, so that `resume` repeats little.
+# For GPUs of 40 GB or more. It comes in parts, so that `resume` repeats little.
 name: burn-in
 device: cuda
 x-burn: &burn

@@ -1,4 +1,5 @@
-# An example with absolute floors, for nodes of eight H100 SXM; see clusters/h100-8gpu.yaml. It needs no peers.
+# An example with absolute floors, for nodes of eight H100 SXM GPUs of 80 GB; see clusters/h100-8gpu.yaml.
+# It needs no peers.
 name: h100-8gpu
 device: cuda
 jobs:

@@ -1,4 +1,4 @@
-# One training job on each 8-GPU node, held to fixed terms such as a supply contract sets.
+# One training job on each node of eight GPUs of 40 GB or more, held to fixed terms such as a supply contract sets.
 # They are a floor and no more: 45,000 tokens/s is 5% MFU on eight H100s. `acceptance` asks for 25%.
 name: training-acceptance
 device: cuda

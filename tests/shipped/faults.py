@@ -44,3 +44,14 @@ class Faulty(Workload):
         if self.params.fault == "absent":
             time.sleep(3600)
         os.kill(os.getpid(), {"killed": signal.SIGKILL, "frozen": signal.SIGSTOP}[self.params.fault])
+
+
+class OnTheHost(Workload):
+    """Forgets to put a tensor on the device, which only a GPU minds."""
+
+    metrics = {"total": Metric(better="higher")}
+
+    def run(self, rank):
+        import torch
+
+        return {"total": (torch.ones(8, device=rank.device) + torch.ones(8)).sum()}

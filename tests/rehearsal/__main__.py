@@ -1,0 +1,75 @@
+"""Runs GPU suites, scaled down, through `orchestrator run` on stand-in GPUs. Prints a line for each."""
+
+import argparse
+import contextlib
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+from orchestrator.config.load import bundled_suites, load_plan
+from orchestrator.core.text import plural
+from orchestrator.executor.embedded import embedded_ray
+from tests.rehearsal import machine
+from tests.rehearsal.scaling import scaled_down
+from tests.support import cli, write_yaml
+
+GPUS_PER_NODE = 2
+CLUSTER = {"gpu": "h100-sxm", "gpus_per_node": GPUS_PER_NODE, "nvlinks_per_gpu": 18, "require_health": ["nvml"]}
+
+
+def gpu_suites():
+    return [name for name in bundled_suites() if load_plan(name).cluster.device == "cuda"]
+
+
+def problems_of(result):
+    """Stricter than the verdict: no job may be skipped, warned of, or saved by a second try."""
+    if not (result.folder / "report.json").exists():
+        return [f"no report, and exit status {result.status}: {result.err}"]
+    report = result.report
+    problems = [f"{m['job']}: {m['status']}: {m['message']}" for m in report["measurements"] if m["status"] != "ok"]
+    for node in report["nodes"]:
+        problems += [f"{job}: {status}" for job, status in node["jobs"].items() if status != "pass"]
+        problems += [f"{found['kind']}: {found['message']}" for found in node["findings"] + node["warnings"]]
+    return list(dict.fromkeys(problems)) or ([f"exit status {result.status}: {result.err}"] if result.status else [])
+
+
+@contextlib.contextmanager
+def stand_in_cluster(nodes):
+    """One Ray for all the suites, since it takes as long to start as a short one does to run."""
+    with machine.with_gpus(nodes * GPUS_PER_NODE) as env, mock.patch.dict(os.environ, env), embedded_ray(nodes) as wait:
+        yield wait()
+
+
+def rehearse(suite, address, nodes, folder):
+    """Prints how it went, and returns whether all was well."""
+    started, small = time.monotonic(), scaled_down(suite)
+    folder /= small["name"]
+    folder.mkdir(parents=True)
+    arguments = write_yaml(folder / "suite.yaml", **small), "--cluster", write_yaml(folder / "cluster.yaml", **CLUSTER)
+    result = cli("run", *arguments, "--address", address, "--out", folder / "run", env=dict(os.environ))
+    problems = problems_of(result)
+    what = f"{plural(len(small['jobs']), 'job')} on {plural(nodes, 'node')} of {GPUS_PER_NODE} stand-in GPUs"
+    print(f"{small['name']:20} {'FAILED' if problems else 'ok':6} {what}, {time.monotonic() - started:.0f} s")
+    for problem in problems:
+        print(f"    {problem}")
+    sys.stdout.flush()
+    return not problems
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.rehearsal", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help="files or bundled names; default: all for GPUs")
+    parser.add_argument("--nodes", type=int, default=3)
+    parser.add_argument("--out", type=Path, help="keep the small suites and their runs in this new folder")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="rehearsal-") as scratch, stand_in_cluster(options.nodes) as address:
+        folder = (options.out or Path(scratch)).resolve()
+        went_well = [rehearse(suite, address, options.nodes, folder) for suite in options.suites or gpu_suites()]
+    sys.exit(not all(went_well))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""Scales any suite down to seconds, by one rule: each amount of work is capped, and all else stays as written."""
+
+import re
+
+from orchestrator.config.load import load_plan
+from orchestrator.config.suite import JobEntry
+from orchestrator.workloads.model_params import DIMENSIONS
+
+CAPS = {
+    "duration": 0.2,
+    "steps": 3,
+    "size": 64,
+    "ceiling_size": 64,
+    "sizes": 2**14,
+    "batch_size": 2,
+    "seq_len": 16,
+    "prompt_len": 12,
+    "layers": 2,
+    "width": 32,
+    "heads": 2,
+    "feed_forward": 64,
+    "vocab_size": 64,
+    "positions": 16,
+}
+_MOST_SHARE = "1%"
+_SPEED = re.compile(r"tflops|_per_sec$|_(sec|ms|us)$|(mfu|jitter|spread|droop)_pct$")
+
+
+def capped(params):
+    def cap(name, value):
+        if isinstance(value, list):
+            return [cap(name, item) for item in value]
+        if value is None:
+            return CAPS[name] if name in DIMENSIONS else None  # The model's own is the full size.
+        return min(value, CAPS[name])
+
+    small = {name: cap(name, value) for name, value in params.items() if name in CAPS}
+    return params | small | ({"share": _MOST_SHARE} if "share" in params else {})
+
+
+def _without_speed(metric, rule):
+    """Any speed will do, but it must still have been measured, and a peak that the rule needs must be known."""
+    if not _SPEED.search(metric):
+        return rule.model_dump(mode="json", exclude_none=True)
+    return {"min": 0} | ({"of_peak": "0.000000000001%"} if rule.of_peak else {})
+
+
+def scaled_down(suite):
+    """`suite` is a file or a bundled name. Returns the small one as plain data."""
+    plan = load_plan(str(suite))
+    jobs = []
+    for job in plan.jobs:
+        entry = job.model_dump(include=JobEntry.model_fields.keys(), exclude_defaults=True)
+        entry["params"] = capped(job.params)
+        entry["accept"] = {metric: _without_speed(metric, rule) for metric, rule in job.accept.items()}
+        jobs.append(entry)
+    return {"name": plan.suite, "device": plan.cluster.device, "jobs": jobs}

@@ -1,0 +1,112 @@
+"""Each bundled training job at full size, on fake tensors, against the GPU size that its suite states."""
+
+import multiprocessing
+import re
+import types
+from concurrent.futures import ProcessPoolExecutor
+from datetime import timedelta
+from functools import cache
+from unittest import mock
+
+import pytest
+
+from orchestrator.compute.architecture import MODELS
+from orchestrator.config.load import find_suite, load_plan
+from orchestrator.core.units import GB
+from orchestrator.workloads.train import TrainParams
+from tests.rehearsal.__main__ import gpu_suites
+
+GPUS_PER_NODE, NODES = 8, 16
+# Fake tensors do not see the CUDA context, NCCL's buffers, cuBLAS's workspace or the allocator's fragments.
+MOST_SHARE = 0.8
+TRAINING_JOBS = [
+    pytest.param(suite, job, id=f"{suite}-{job.name}")
+    for suite in gpu_suites()
+    for job in load_plan(suite).jobs
+    if job.workload == "train"
+]
+
+
+def _peak_bytes(params, world):
+    """Of rank 0, over two steps of the workload's own trainer: the second has the optimizer's state."""
+    import torch
+    from torch import distributed as dist
+    from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
+    from torch.distributed._tools.fsdp2_mem_tracker import FSDPMemTracker
+    from torch.distributed._tools.mem_tracker import MemTracker
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    from orchestrator.compute import models, parallel
+    from orchestrator.compute.device import DTYPES, Device
+    from orchestrator.rank.harness import forget_meshes
+    from orchestrator.workloads.training import training
+
+    build, make_mesh, cpu = models.build, parallel.init_device_mesh, torch.device("cpu")
+    rank = types.SimpleNamespace(rank=0, world_size=world, local_world_size=GPUS_PER_NODE, device=cpu)
+    rank.hardware, rank.timeout = Device(), timedelta(minutes=1)
+
+    def build_in_its_dtype(*arguments):
+        """A fake model cannot be cast afterwards."""
+        torch.set_default_dtype(DTYPES[params.dtype] if params.cast_weights else torch.float32)
+        model = build(*arguments)
+        torch.set_default_dtype(torch.float32)
+        model.to = lambda _: model
+        return model
+
+    def real_mesh(*arguments, **options):
+        with unset_fake_temporarily():
+            return make_mesh(*arguments, **options)
+
+    # DDP's reducer cannot run on fake tensors. Its buckets are as large as the weights, and are added below.
+    without_ddp = params.model_copy(update={"strategy": "single"}) if params.strategy == "ddp" else params
+    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=world)
+    with (
+        mock.patch.object(models, "build", build_in_its_dtype),
+        mock.patch.object(parallel, "init_device_mesh", real_mesh),
+        FakeTensorMode(allow_non_fake_inputs=True),
+        training(without_ddp, rank) as trainer,
+    ):
+        model = trainer.parallel.model
+        if trainer.parallel.is_sharded:
+            tracker = FSDPMemTracker(model, trainer.optimizer)
+        else:
+            tracker = MemTracker()
+            tracker.track_external(model, trainer.optimizer)
+        with tracker:
+            for _ in range(2):
+                trainer.step()
+                tracker.reset_mod_stats()
+    dist.destroy_process_group()
+    forget_meshes()
+    buckets = sum(weight.nbytes for weight in trainer.parameters) if params.strategy == "ddp" else 0
+    return tracker.get_tracker_snapshot("peak")[cpu]["Total"] + buckets
+
+
+@pytest.fixture(scope="module")
+def peak_bytes():
+    """Works in a process of its own, since fake tensors and the fake back end change torch for good."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield cache(lambda params, world: pool.submit(_peak_bytes, params, world).result())
+
+
+def stated_bytes(suite):
+    stated = re.search(r"^#.* GPUs of (\d+) GB", find_suite(suite).read_text(), re.M)
+    assert stated, f"{suite} trains a model, so its opening comment must say 'GPUs of N GB'"
+    return int(stated[1]) * GB
+
+
+@pytest.mark.parametrize(("suite", "job"), TRAINING_JOBS)
+def test_a_training_job_fits_the_gpus_that_its_suite_states(peak_bytes, suite, job):
+    world = GPUS_PER_NODE * {"node": 1, "cluster": NODES}[job.scope]
+    peak = peak_bytes(TrainParams.model_validate(job.params), world)
+    print(f"{suite} {job.name}: {peak / GB:.1f} GB")
+    assert peak <= MOST_SHARE * stated_bytes(suite)
+
+
+def test_the_peak_holds_weights_state_and_activations_and_can_be_too_much(peak_bytes):
+    small, large = (
+        peak_bytes(TrainParams(model="encoder-1.5b", dtype="bf16", cast_weights=True, seq_len=2048, batch_size=rows), 8)
+        for rows in (1, 16)
+    )
+    # Weights, gradients, two moments and DDP's buckets, at two bytes each.
+    assert 10 * MODELS["encoder-1.5b"].parameters < small < 40 * GB < large
