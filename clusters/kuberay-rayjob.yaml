@@ -1,5 +1,6 @@
 # kubectl apply -f clusters/kuberay-rayjob.yaml
-# Set the image, which needs `pip install` of this package and a CUDA build of torch, and the number of workers.
+# For KubeRay 1.5.1 or later. Set the image, which clusters/Dockerfile builds, the nodes and the number of workers.
+# clusters/kuberay-results.yaml gets the run folders off the volume afterwards.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -56,7 +57,7 @@ spec:
         replicas: 4
         minReplicas: 4
         maxReplicas: 4
-        rayStartParams: {labels: node-name=$NODE_NAME}
+        rayStartParams: {}
         template:
           spec:
             tolerations:
@@ -66,6 +67,8 @@ spec:
                 image: *image
                 env:
                   - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+                  # KubeRay refuses `labels` in rayStartParams, and a group's own `labels` are the same on every pod.
+                  - {name: RAY_OVERRIDE_LABELS, value: '{"node-name": "$(NODE_NAME)"}'}
                 securityContext:
                   capabilities: {add: [IPC_LOCK]}  # RDMA pins memory.
                 resources:

@@ -1,13 +1,16 @@
 #!/bin/bash
 # sbatch --nodelist='gpu[001-128]' --gpus-per-node=8 clusters/slurm.sbatch acceptance [options of `orchestrator run`]
+# sbatch --nodelist='gpu[001-128]' --gpus-per-node=8 clusters/slurm.sbatch resume RUN [options of `orchestrator resume`]
 # Submit it with the virtual environment active, from a folder that all the nodes share.
+# The time allows for burn-in with retests. For a shorter suite, `sbatch --time` gets an earlier place in the queue.
 #SBATCH --job-name=orchestrator
 #SBATCH --exclusive
 #SBATCH --mem=0
 #SBATCH --no-kill
-#SBATCH --time=3:00:00
+#SBATCH --time=12:00:00
 #SBATCH --signal=B:TERM@60
 set -euo pipefail
+: "${1:?name a suite, or resume and a run folder}"
 
 export RAY_AUTH_MODE=token
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
@@ -17,12 +20,16 @@ export RAY_AUTH_TOKEN
 head=$SLURMD_NODENAME
 address=$(scontrol show node "$head" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p'):${RAY_PORT:-6379}
 
+# The usual 1,024 open files last a head for about 40 nodes, and RDMA needs to lock memory.
+# The limits are raised inside each step, since a site may keep Slurm from passing them on.
+with_limits=(bash -c 'ulimit -Sn hard; ulimit -Sl hard; exec "$@"' -)
+
 # A step for each node, so that one node's death ends no other's Ray.
 start_ray() {
     local node=$1
     shift
     srun --nodes=1 --ntasks=1 --nodelist="$node" --cpu-bind=none --output="/tmp/orchestrator-ray-%j-%N.log" \
-        ray start --block --labels "node-name=$node" "$@" &
+        "${with_limits[@]}" ray start --block --labels "node-name=$node" "$@" &
 }
 
 # Waits up to five minutes for so many nodes. Those that never join get their row in the report.
@@ -49,4 +56,7 @@ done
 wait_for_nodes "$SLURM_JOB_NUM_NODES" || echo "some nodes did not join" >&2
 
 # exec, so that Slurm's TERM before the time limit reaches the driver, which writes a partial report.
+if [[ $1 == resume ]]; then
+    exec orchestrator "$@" --address "$address"
+fi
 exec orchestrator run --address "$address" --nodes "$SLURM_JOB_NODELIST" "$@"

@@ -8,7 +8,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.installs import needs_of_a_node, python_with
 from tests.support import isolated_env, wait_until
 
 # `ray start --address` refuses the setting that keeps Ray from asking the network for its own address,
@@ -96,11 +96,12 @@ class Host:
 
 
 class Hosts:
-    """n1 is the head. `laptop` is on their network, and runs no Ray."""
+    """n1 is the head. `laptop` is on their network, and runs no Ray. Ray's Python has what the manual lists."""
 
     def __init__(self, count=4, cpus=1):
         self.folder = Path(tempfile.mkdtemp(prefix="hosts-", dir="/tmp"))
         self.cpus = cpus
+        self.python = python_with(needs_of_a_node(), self.folder / "python")
         self.env = isolated_env(self.folder)
         self.names = [f"n{number}" for number in range(1, count + 1)]
         self.addresses = {name: f"10.77.0.{number}" for number, name in enumerate([*self.names, "laptop"], 1)}
@@ -132,11 +133,10 @@ class Hosts:
         role = ["--head", "--dashboard-host", host.address] if host is self.head else ["--address", self.address]
         options = ["--node-ip-address", host.address, "--num-cpus", self.cpus, "--object-store-memory", 100 * 2**20]
         options += ["--temp-dir", self.folder / name, "--disable-usage-stats"]
-        argv = host.argv(sys.executable, "-c", LAUNCHER, host.address, "start", *role, *options)
+        argv = host.argv(self.python, "-c", LAUNCHER, host.address, "start", *role, *options, cwd=self.folder)
+        own = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "PATH": f"{self.python.parent}:{os.environ['PATH']}"}
         with open(self.folder / f"{name}.log", "a") as log:
-            return subprocess.Popen(
-                argv, env=self.env | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}, stdout=log, stderr=log
-            )
+            return subprocess.Popen(argv, env=self.env | own, stdout=log, stderr=log)
 
     def start_ray(self, names=None):
         names = names or self.names

@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 
+from tests.heads import needs_tokens
 from tests.support import ROOT, cli, finish, shell_job, start, wait_until, write_yaml
 
 ALL_PASS = dict.fromkeys(("n1", "n2", "n3", "n4"), "pass")
@@ -147,10 +148,20 @@ def test_submit_ships_the_code_and_brings_the_run_back(four_hosts, tmp_path):
     assert "mine: retesting n2" in result.err
     assert (result.folder / "report.html").exists()
 
-    refused = cli(
-        "submit", suite, *options, "--out", tmp_path / "no", host=four_hosts.laptop, env={"RAY_AUTH_TOKEN": "wrong"}
+
+@needs_tokens
+def test_submit_with_a_wrong_token_is_told(four_hosts, tmp_path):
+    options = "--address", four_hosts.dashboard, "--out", tmp_path / "no"
+    assert (
+        "token" in cli("submit", "smoke", *options, host=four_hosts.laptop, env={"RAY_AUTH_TOKEN": "x"}).expect(2).err
     )
-    assert "token" in refused.expect(2).err
+
+
+def test_the_hosts_have_only_what_the_manual_lists(four_hosts):
+    """So every test here also shows that a head and a node need no more."""
+    for module in ("orchestrator", "psutil", "tabulate", "matplotlib", "rich"):
+        tried = subprocess.run([four_hosts.python, "-c", f"import {module}"], cwd="/", capture_output=True, text=True)
+        assert "ModuleNotFoundError" in tried.stderr
 
 
 def test_a_submitted_job_outlives_the_connection(four_hosts, tmp_path):

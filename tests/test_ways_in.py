@@ -10,15 +10,13 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.heads import HAS_TOKENS, RAY, free_port, needs_tokens, running_head
 from tests.support import PROGRAM, ROOT, cli, events, finish, isolated_env, shell_job, start, wait_until, write_yaml
-
-RAY = [str(Path(sys.executable).with_name("ray"))]
 
 
 def marked(mark):
@@ -29,11 +27,6 @@ def marked(mark):
             if process.environ().get("TEST_MARK") == mark:
                 found.append(process)
     return found
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def test_the_installed_wheel_runs_smoke_on_an_embedded_ray_that_stays_on_loopback(tmp_path):
@@ -51,6 +44,7 @@ def test_the_installed_wheel_runs_smoke_on_an_embedded_ray_that_stays_on_loopbac
     assert result.out == (result.folder / "report.txt").read_text()
     assert "on CPU" in result.out
     assert "using an embedded Ray" in result.err
+    assert ("has no token authentication" in result.err) == (not HAS_TOKENS)
     assert all(re.match(r"\[\d\d:\d\d\] |Run folder: ", line) for line in result.err.splitlines())
     assert [(one["job"], one["ranks"]) for one in result.report["measurements"]] == [
         ("matmul", 1),
@@ -239,42 +233,9 @@ def test_an_address_that_is_not_a_ray_is_told(tmp_path):
 
 @pytest.fixture(scope="module")
 def head():
-    """`ray start --head` with token authentication, and two GPUs that are not there."""
-    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
-        env, port = isolated_env(home), free_port()
-        options = [
-            "--port",
-            free_port(),
-            "--dashboard-port",
-            port,
-            "--num-cpus",
-            2,
-            "--num-gpus",
-            2,
-            "--object-store-memory",
-            10**8,
-        ]
-        options += [
-            "--dashboard-agent-listen-port",
-            free_port(),
-            "--ray-client-server-port",
-            free_port(),
-            "--labels",
-            "node-name=alpha",
-        ]
-        with open(f"{home}/log", "w") as log:
-            ray = subprocess.Popen(
-                [*RAY, "start", "--head", "--block", *map(str, options)], env=env, stdout=log, stderr=log
-            )
-        try:
-            wait_until(lambda: Path(home, "ray", "ray_current_cluster").exists() or ray.poll() is not None)
-            assert ray.poll() is None, Path(home, "log").read_text()
-            yield env | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}"}
-        finally:
-            for process in [*psutil.Process(ray.pid).children(recursive=True), ray]:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
-            ray.wait()
+    """With token authentication, and two GPUs that are not there."""
+    with running_head("--num-gpus", 2, "--labels", "node-name=alpha") as env:
+        yield env
 
 
 def test_a_running_head_is_found_and_each_rank_gets_its_gpu(head, tmp_path):
@@ -293,6 +254,7 @@ def test_a_running_head_is_found_and_each_rank_gets_its_gpu(head, tmp_path):
         assert "finds no GPU" in result.out
 
 
+@needs_tokens
 def test_a_wrong_token_is_told(head, tmp_path):
     assert (
         "token" in cli("run", "smoke", "--out", tmp_path / "run", env=head | {"RAY_AUTH_TOKEN": "wrong"}).expect(2).err
