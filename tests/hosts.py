@@ -125,6 +125,8 @@ class Hosts:
         host.shell(
             f"ip addr add {host.address}/24 dev eth0; ip link set eth0 up; "
             f"mount --bind {self.folder}/hosts-{name} /etc/hosts;"
+            # Every node uses the head's path for Ray's files, and Ray 2.49 keeps a node's address in them.
+            f"mkdir -p {self.folder}/ray {self.folder}/{name}; mount --bind {self.folder}/{name} {self.folder}/ray;"
             f"[ ! -e /etc/resolv.conf ] || mount --bind {self.folder}/resolv.conf /etc/resolv.conf"
         )
 
@@ -132,7 +134,7 @@ class Hosts:
         host = self.hosts[name]
         role = ["--head", "--dashboard-host", host.address] if host is self.head else ["--address", self.address]
         options = ["--node-ip-address", host.address, "--num-cpus", self.cpus, "--object-store-memory", 100 * 2**20]
-        options += ["--temp-dir", self.folder / name, "--disable-usage-stats"]
+        options += ["--disable-usage-stats"]
         argv = host.argv(self.python, "-c", LAUNCHER, host.address, "start", *role, *options, cwd=self.folder)
         own = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "PATH": f"{self.python.parent}:{os.environ['PATH']}"}
         with open(self.folder / f"{name}.log", "a") as log:

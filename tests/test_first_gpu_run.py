@@ -45,6 +45,7 @@ def route_in(log):
         (VERBS + SOCKETS + via("NET/Socket/0"), ("Socket (eth0)", False)),
         (via("NET/AWS Libfabric/1/GDRDMA"), ("AWS Libfabric (NIC 1)", True)),
         (VERBS + f"{LEAD} Using network IB\n" + via("P2P/CUMEM", "P2P/MNNVL"), None),
+        (VERBS + via("NET/IB/1/GDRDMA") + via("NET/IB/1/GDRDMA")[:-4], ("IB (mlx5_1)", True)),
         ("", None),
     ],
 )
@@ -150,6 +151,7 @@ NCCL_FAILED = (
     "NCCL error in: NCCLUtils.cpp:93, unhandled cuda error\nncclUnhandledCudaError: Call to CUDA function failed.\n"
 )
 NO_BIND = "Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152 : CUDA error 2 'out of memory'"
+BAD_ECC = "Cuda failure 214 'uncorrectable ECC error encountered'"
 NO_MEMORY = "Cuda failure 2 'out of memory'"
 
 
@@ -173,6 +175,8 @@ NO_MEMORY = "Cuda failure 2 'out of memory'"
         ("CUDA error: no kernel image is available for execution on the device", "", "setup", "GPU model"),
         ("CUDA out of memory. Tried to allocate 2.00 GiB", "", "oom", "2.00 GiB"),
         ("CUDA error: uncorrectable ECC error encountered", "", "error", "ECC"),
+        ("CUDA error: uncorrectable ECC error", f"transport/nvls.cc:254 NCCL WARN {NO_MEMORY}\n", "error", "ECC"),
+        (NCCL_FAILED + BAD_ECC, f"transport/nvls.cc:254 NCCL WARN {BAD_ECC}\n", "link_error", "ECC"),
     ],
 )
 def test_errors_of_the_set_up_are_told_from_those_of_the_job_and_the_hardware(error, log, status, words):

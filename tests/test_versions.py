@@ -26,6 +26,10 @@ def test_pip_keeps_the_torch_that_a_cluster_has(version):
     assert admitted("torch").contains(version, prereleases=True)  # As pip asks of what is installed.
 
 
+def test_pip_brings_no_click_that_breaks_an_old_rays_command():
+    assert list(admitted("click").filter(["8.2.1", "8.3.3", "8.4.2", "8.5.0", "8.5.1"])) == ["8.2.1", "8.5.1"]
+
+
 @pytest.mark.parametrize("package", ["ray", "torch"])
 def test_make_compat_tests_the_oldest_that_is_admitted(package):
     oldest = re.search(rf"^{package}==(.*)", (ROOT / "constraints-oldest.txt").read_text(), re.M)[1]
@@ -50,7 +54,7 @@ def private_names_in(source):
 
 
 def test_the_architecture_page_lists_every_private_interface_in_use():
-    listed = {part for name, _ in PRIVATE for part in name.split(".")}
+    listed = set(re.findall(r"\w+", "".join(re.findall(r"^\| `(?:ray|torch)\..*", ARCHITECTURE, re.M))))
     used = {name for path in (ROOT / "orchestrator").rglob("*.py") for name in private_names_in(path.read_text())}
     assert {"_scaled_mm", "GcsClient"} <= used
     assert used - listed <= {"_asdict", "_fields", "_exit", "_split"}  # These are the standard library's.

@@ -29,11 +29,32 @@ def marked(mark):
     return found
 
 
+def without_port_probes(traced):
+    """Older Rays find a free port by binding it on every address, so a TCP bind counts once its thread listens."""
+    last_bind = {}
+    for line in traced:
+        thread, call = line.split(maxsplit=1)
+        if re.match(r"bind\(\d+<TCP", call):
+            last_bind[thread] = line
+        else:
+            yield last_bind.pop(thread, line) if call.startswith("listen(") else line
+
+
 def test_the_installed_wheel_runs_smoke_on_an_embedded_ray_that_stays_on_loopback(tmp_path):
     site, mark = tmp_path / "site", secrets.token_hex()
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation", "--no-index"]
     subprocess.run([*install, "--target", site, ROOT], check=True)
-    traced = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto", "-o", tmp_path / "calls"]
+    traced = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-qq",
+        "-yy",
+        "-e",
+        "trace=connect,bind,listen,sendto",
+        "-o",
+        tmp_path / "calls",
+    ]
     can_trace = shutil.which("strace") and not subprocess.run([*traced, "true"], capture_output=True).returncode
     program = [*traced * bool(can_trace), site / "bin" / "orchestrator"]
     result = cli(
@@ -69,8 +90,8 @@ def test_the_installed_wheel_runs_smoke_on_an_embedded_ray_that_stays_on_loopbac
     assert marked(mark) == []
     if not can_trace:
         pytest.skip("all held, but without strace the network's silence is unchecked")
-    calls = [line for line in (tmp_path / "calls").read_text().splitlines() if "AF_INET" in line]
-    assert calls
+    calls = [line for line in without_port_probes((tmp_path / "calls").read_text().splitlines()) if "AF_INET" in line]
+    assert any(" bind(" in line for line in calls)
     assert [line for line in calls if not re.search(r'127\.0\.0\.1"|"::1"', line)] == []
     assert [line for line in calls if "htons(53)" in line] == []
 

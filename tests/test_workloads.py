@@ -102,6 +102,11 @@ def test_a_long_collective_is_checked_on_its_way():
     run("collective", 2, plants.bit_in_a_collective_half_way, sizes=[256], duration="0.2s").fails("wrong", "all_reduce")
 
 
+def test_leaving_a_group_never_deadlocks():
+    """On torch 2.7, which `make compat` runs, about one in ten did on a busy machine."""
+    assert not run("collective", 2, times=60, sizes=[64], warmup_steps=0, steps=1).failure
+
+
 def test_a_chunk_is_never_cut_to_nothing():
     assert run("collective", 2, op="all_gather", sizes=[4], steps=1).ranks[0].details["sweep"][0]["bytes"] == 32
 

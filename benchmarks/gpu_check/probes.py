@@ -11,11 +11,12 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks.gpu_check.suites import PACED, REPEATS
+from benchmarks.gpu_check.suites import OVER_THE_NETWORK, PACED, REPEATS
 from orchestrator.config.load import load_plan
 from orchestrator.core.errors import SetupError
 from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.plan import Job
+from orchestrator.executor.settings import default_settings
 from orchestrator.rank.assignment import Assignment
 from orchestrator.workloads.collective import Collective
 from orchestrator.workloads.train import Train
@@ -55,13 +56,12 @@ def across_tcp_store(gpus):
 
 
 def _rank(rank, gpus, scratch):
-    from orchestrator.executor.settings import default_settings
     from orchestrator.executor.worker import Worker
 
     node, worker = NodeInfo(name=f"host{rank}", address="127.0.0.1", interface="lo"), Worker()
     # With host ids of their own NCCL takes the ranks for two machines', and so lets them share a lone GPU.
     # The store would ask the DNS for its callers' names, unless it is given no attempts.
-    env = {"NCCL_HOSTID": node.name, "RES_OPTIONS": "attempts:0"}
+    env = OVER_THE_NETWORK | {"NCCL_HOSTID": node.name, "RES_OPTIONS": "attempts:0"}
     worker.start(f"{scratch}/rank{rank}", env, default_settings(node, "cuda"), None)
     if rank == 0:
         _ports.put(port := worker.open_store(node.address))

@@ -59,8 +59,8 @@ def store(bench):
     ranks = bench.probe("across_tcp_store", gpus=len(bench.gpus))
     failures = [f"{rank['status']}: {rank.get('message')}" for rank in ranks if rank["status"] != "ok"]
     yield Row("all-reduce after the TCP store", "; ".join(failures) or "right on both ranks", "right", not failures)
-    networks = [rank.get("network") for rank in ranks]
-    yield Row("NICs in NCCL's log", "; ".join(map(str, networks)), "some for each rank", all(networks))
+    routes = "; ".join(f"{rank.get('network')}, GPUDirect: {rank.get('gpu_direct')}" for rank in ranks)
+    yield Row("NICs in NCCL's log", routes, "some for each rank", all("network" in rank for rank in ranks))
 
 
 def pairs(bench):

@@ -3,6 +3,7 @@
 from typing import get_args
 
 from orchestrator.compute.bandwidth import Op
+from orchestrator.executor.settings import NCCL_LOGGING
 
 REPEATS = 3
 # What is held against a bare loop: the workload, its metric, the loop, and the parameters.
@@ -16,6 +17,13 @@ PACED = {
         {"model": "encoder-1.5b", "dtype": "bf16", "batch_size": 8, "seq_len": 2048, "warmup_steps": 3, "steps": 10}
         | {"strategy": "single", "cast_weights": True},
     ),
+}
+# On one machine NCCL uses a NIC only if it is denied all else. It must then say so, whatever the site's logging is.
+OVER_THE_NETWORK = NCCL_LOGGING | {
+    "NCCL_P2P_DISABLE": "1",
+    "NCCL_SHM_DISABLE": "1",
+    "NCCL_NVLS_ENABLE": "0",
+    "NCCL_MNNVL_ENABLE": "0",
 }
 _TINY = {"seq_len": 64, "batch_size": 2}
 # DDP sorts its buckets in its second step, and waits for the GPU to do so.
@@ -72,11 +80,9 @@ def workloads(gpus):
 
 
 def two_nodes():
-    # The nodes share a machine, so NCCL uses the network only if it is denied all else.
-    env = {"NCCL_P2P_DISABLE": "1", "NCCL_SHM_DISABLE": "1", "NCCL_NVLS_ENABLE": "0"}
     sizes = ["1KiB", "16MiB"]
     jobs = [
-        _job("pair", "collective", "pair", env, op="all_reduce", sizes=sizes),
-        _job("rail", "collective", "rail", env, op="send_recv", sizes=sizes),
+        _job("pair", "collective", "pair", OVER_THE_NETWORK, op="all_reduce", sizes=sizes),
+        _job("rail", "collective", "rail", OVER_THE_NETWORK, op="send_recv", sizes=sizes),
     ]
     return _suite("two-nodes", jobs)

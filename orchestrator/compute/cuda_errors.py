@@ -24,14 +24,13 @@ _CAUSES = {
     r"Torch not compiled with CUDA enabled": "this is a CPU build of torch. Install a CUDA build.",
     r"Found no NVIDIA driver on your system": "the driver is not installed, or this container was not given it.",
 }
-# Older NCCL raises a bare "out of memory", and only its log shows where that came from.
-_NVLS_IN_LOG = re.compile(r"transport/nvls\.cc:\d+.* NCCL WARN Cuda failure .*")
+# Older NCCL raises a bare "out of memory" or the like, and only its log shows that this came from NVLink SHARP.
+_NVLS_IN_LOG = re.compile(r"transport/nvls\.cc:\d+.* NCCL WARN (Cuda failure (?:1|2|401) '.*?')")
 
 
 def explained(error: str, log: str = "") -> str | None:
     """CUDA's own words and their likely cause, or None for an error that is not known to be the set-up's."""
-    found = [(re.search(pattern, error), cause) for pattern, cause in _CAUSES.items()]
-    for said, cause in (*found, (_NVLS_IN_LOG.search(log), _NVLS)):
-        if said:
-            return f'"{said[0].strip()}". Likely cause: {cause}'
-    return None
+    found = [(said[0], cause) for pattern, cause in _CAUSES.items() if (said := re.search(pattern, error))]
+    # A failure that NCCL logged and then got past must not excuse a later one.
+    found += [(said, _NVLS) for said in _NVLS_IN_LOG.findall(log) if said in error]
+    return next((f'"{said.strip()}". Likely cause: {cause}' for said, cause in found), None)

@@ -16,6 +16,7 @@ from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
+from orchestrator.compute import old_fsdp
 from orchestrator.compute.models import LanguageModel
 
 
@@ -60,6 +61,8 @@ class Parallel:
                 _set_pg_timeout(timeout, group)
             for part in (*model.blocks, model):
                 fully_shard(part, mesh=mesh)
+                if device.type == "cpu":
+                    old_fsdp.fit_for_cpu(part)
 
     @property
     def shard_fraction(self) -> float:
@@ -76,7 +79,7 @@ class Parallel:
         if self.is_sharded:
             root: Any = self.model
             root.set_requires_gradient_sync(False)
-            root.set_reshard_after_forward(False)
+            old_fsdp.stay_gathered_after_forward(root)
             root.set_reshard_after_backward(False)
         with self.accumulating():
             yield

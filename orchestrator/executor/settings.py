@@ -11,6 +11,7 @@ from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.plan import DeviceKind
 
 NCCL_SYSTEM_FILE = Path("/etc/nccl.conf")
+NCCL_LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET", "NCCL_DEBUG_FILE": ""}
 
 
 def default_settings(node: NodeInfo, kind: DeviceKind) -> dict[str, str]:
@@ -19,8 +20,7 @@ def default_settings(node: NodeInfo, kind: DeviceKind) -> dict[str, str]:
     if kind == "cuda":
         # NCCL says which NICs it uses, and leaves a victim waiting rather than aborting it.
         defaults |= {
-            "NCCL_DEBUG": "INFO",
-            "NCCL_DEBUG_SUBSYS": "INIT,NET",
+            **NCCL_LOGGING,
             "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0",
             "TORCH_NCCL_ENABLE_MONITORING": "0",
         }
@@ -40,5 +40,5 @@ def nccl_file_settings(env: Mapping[str, str]) -> dict[str, str]:
         with contextlib.suppress(OSError):  # NCCL passes over a file that it cannot read.
             for name, value in re.findall(r"^(\w+)=(.*)", path.read_text(errors="replace"), re.M):
                 settings.setdefault(name, value)
-    # A file's log level is meant for the site's own jobs, and would keep NCCL from naming its NICs to us.
-    return {name: value for name, value in settings.items() if not name.startswith("NCCL_DEBUG")}
+    # A file's logging is meant for the site's own jobs, and would keep NCCL from naming its NICs to us.
+    return {name: value for name, value in settings.items() if name not in NCCL_LOGGING}

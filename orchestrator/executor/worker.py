@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -83,10 +84,14 @@ class Worker:
 
         if self._store is None:
             listener = listen(address)
-            port = listener.getsockname()[1]
-            self._store = TCPStore(
-                address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+            port, descriptor = listener.getsockname()[1], listener.detach()
+            serve = partial(
+                TCPStore, address, port, is_master=True, wait_for_workers=False, master_listen_fd=descriptor
             )
+            try:
+                self._store = serve()
+            except NotImplementedError:  # In torch 2.7 only the older, slower server takes a socket that is open.
+                self._store = serve(use_libuv=False)
         return int(self._store.port)
 
     def free_port(self, address: str) -> int:

@@ -117,14 +117,19 @@ def _join(assignment: Assignment, rank: Context, store: Callable[[], Any], progr
 
 def _leave(rank: Context, progress: Progress) -> None:
     from torch import distributed as dist
+    from torch.distributed.distributed_c10d import _world
 
     rank.phase("finish")
     rank.hardware.synchronize()
     rank.gather(0)  # Nobody closes its connections while another still reads.
     progress.group = None
+    # torch 2.7 frees a group with the GIL held, and waits there for gloo's threads, which may need the GIL to free
+    # their last tensors. A back end that outlives its group is freed without the GIL.
+    back_ends = [group._get_backend(rank.device) for group in _world.pg_map if not rank.hardware.is_gpu]
     dist.destroy_process_group()
     forget_meshes()
     gc.collect()  # Device meshes hold groups, and so sockets, in cycles.
+    back_ends.clear()
     rank.hardware.release()
 
 
@@ -134,7 +139,7 @@ def forget_meshes() -> None:
         import torch
         from torch.distributed.tensor import DTensor
 
-        DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache_clear()
+        DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache.cache_clear()
         if hasattr(torch._C, "_clear_DTensor_sharding_propagator_cache"):  # Newer torch has a second one, in C++.
             torch._C._clear_DTensor_sharding_propagator_cache()
 

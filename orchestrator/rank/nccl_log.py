@@ -28,6 +28,7 @@ class NcclLog:
         self._connections.clear()
 
     def read(self, text: str) -> None:
+        text = text.rpartition("\n")[0]  # A line that is cut before its `/GDRDMA` would read as GPUDirect off.
         for module, offered in _OFFERED.findall(text):
             for number, name in re.findall(r"\[(\d+)\]([\w.+-]+)", offered):
                 self._names[module == "Socket", int(number)] = name
