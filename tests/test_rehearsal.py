@@ -65,13 +65,13 @@ def test_a_rehearsal_says_what_went_wrong_and_exits_1(tmp_path):
         {"name": "across", "workload": "collective", "scope": "rail"},
         {"name": "planted", "workload": "tests.shipped.faults:OnTheHost", "retests": 0},
     ]
-    options = write_yaml(tmp_path / "mine.yaml", device="cuda", jobs=jobs), "--nodes", 2, "--out", tmp_path
+    options = write_yaml(tmp_path / "mine.yaml", device="cuda", jobs=jobs), "--nodes", 2, "--out", tmp_path / "out"
     env = {"NCCL_CONF_FILE": str(tmp_path / "nccl.conf")}
     printed = cli(*options, program=[sys.executable, "-m", "tests.rehearsal"], env=env).expect(1).out
     assert printed.split()[:2] == ["mine", "FAILED"]
     assert "planted: crash: RuntimeError: Expected all tensors to be on the same device" in printed
     assert "gpu_direct: GPUDirect RDMA is off" in printed
-    folder = tmp_path / "mine" / "run"
+    folder = tmp_path / "out" / "mine" / "run"
     report = Result(1, "", "", folder).report
     assert [job["networks"] for job in report["jobs"]] == [[], ["IB (mlx5_0)", "IB (mlx5_1)"], []]
     assert report["nodes"][0]["inventory"]["settings"]["NCCL_SOCKET_IFNAME"] == "lo"

@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 from orchestrator.config.load import bundled_suites, load_plan
+from orchestrator.core.errors import InputError
 from orchestrator.core.text import plural
 from orchestrator.executor.embedded import embedded_ray
 from tests.rehearsal import machine
@@ -17,7 +18,13 @@ from tests.rehearsal.scaling import scaled_down
 from tests.support import cli, write_yaml
 
 GPUS_PER_NODE = 2
-CLUSTER = {"gpu": "h100-sxm", "gpus_per_node": GPUS_PER_NODE, "nvlinks_per_gpu": 18, "require_health": ["nvml"]}
+CLUSTER = {
+    "name": "of simulated GPUs",
+    "gpu": "h100-sxm",
+    "gpus_per_node": GPUS_PER_NODE,
+    "nvlinks_per_gpu": 18,
+    "require_health": ["nvml"],
+}
 
 
 def gpu_suites():
@@ -43,9 +50,9 @@ def stand_in_cluster(nodes):
         yield wait()
 
 
-def rehearse(suite, address, nodes, folder):
+def rehearse(small, address, nodes, folder):
     """Prints how it went, and returns whether all was well."""
-    started, small = time.monotonic(), scaled_down(suite)
+    started = time.monotonic()
     folder /= small["name"]
     folder.mkdir(parents=True)
     arguments = write_yaml(folder / "suite.yaml", **small), "--cluster", write_yaml(folder / "cluster.yaml", **CLUSTER)
@@ -65,9 +72,15 @@ def main():
     parser.add_argument("--nodes", type=int, default=3)
     parser.add_argument("--out", type=Path, help="keep the small suites and their runs in this new folder")
     options = parser.parse_args()
+    try:
+        suites = [scaled_down(suite) for suite in options.suites or gpu_suites()]
+    except InputError as error:
+        parser.error(str(error))
+    if options.out and options.out.exists():
+        parser.error(f"{options.out} exists. Choose another --out.")
     with tempfile.TemporaryDirectory(prefix="rehearsal-") as scratch, stand_in_cluster(options.nodes) as address:
         folder = (options.out or Path(scratch)).resolve()
-        went_well = [rehearse(suite, address, options.nodes, folder) for suite in options.suites or gpu_suites()]
+        went_well = [rehearse(suite, address, options.nodes, folder) for suite in suites]
     sys.exit(not all(went_well))
 
 
