@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-LANES := --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test lint bench gpu-rehearsal gpu-check compat
 
@@ -8,7 +8,7 @@ demo: .venv/installed
 	@$(BIN)/orchestrator run smoke
 
 test: .venv/installed-dev
-	$(BIN)/pytest $(LANES)
+	$(BIN)/pytest $(PARALLEL)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -36,7 +36,7 @@ gpu-check:
 
 # The tests that use Ray or torch, on the oldest of each that we support. That torch is a download of gigabytes.
 compat: .venv-oldest/installed
-	.venv-oldest/bin/pytest $(LANES) $(addprefix tests/test_,ways_in.py faults.py four_hosts.py launchers.py \
+	.venv-oldest/bin/pytest $(PARALLEL) $(addprefix tests/test_,ways_in.py faults.py four_hosts.py launchers.py \
 		workloads.py train.py versions.py)
 
 .venv-oldest/installed: pyproject.toml constraints-oldest.txt

@@ -63,7 +63,7 @@ class Fleet:
         """The share of all links that run at 40 to 80%, besides `slow_links`."""
         self.broken = {}
         """By node: the status of its ranks, or "lost"."""
-        self.override = lambda trial, seat: None
+        self.override = lambda trial, slot: None
         self.trials = []
         self._lost = set()
         self._quality = {(name, part): self._born() for name in self.names for part in (*range(self.gpus), "nic")}
@@ -125,21 +125,23 @@ class Fleet:
         ring = min(self.link(one, other) for one, other in zip(nodes, [*nodes[1:], nodes[0]], strict=True))
         return ends * ring * self._luck(nodes)
 
-    def _results(self, trial, job, seats):
+    def _results(self, trial, job, slots):
         sick = {name: self.broken[name] for name in trial.nodes if name in self.broken}
-        forced = {seat: facts for seat in seats if (facts := self.override(trial, seat))}
+        forced = {slot: facts for slot in slots if (facts := self.override(trial, slot))}
         stops = sick or any(facts.get("status", "ok") != "ok" for facts in forced.values())
-        shared = None if job.is_local or stops else self.network(trial.nodes, {seat.device for seat in seats})
-        for seat in seats:
+        shared = (
+            None if job.layout.span == "one" or stops else self.network(trial.nodes, {slot.device for slot in slots})
+        )
+        for slot in slots:
             if stops:
-                status = sick.get(seat.node, "stopped").replace("lost", "void")
+                status = sick.get(slot.node, "stopped").replace("lost", "void")
                 facts = {"status": status, "phase": "timed steps", "message": f"simulated: {status}"}
             else:
-                speed = shared or self.compute(*seat)
+                speed = shared or self.compute(*slot)
                 facts = {"status": "ok", "metrics": {"speed": speed}}
                 if self.samples:
                     facts["samples"] = {"step": [time + 0 for time in self.random.choice(self._step_times)]}
-            yield RankResult(node=seat.node, device=seat.device, **facts | forced.get(seat, {}))
+            yield RankResult(node=slot.node, device=slot.device, **facts | forced.get(slot, {}))
 
     def execute(self, trials, emit):
         self.trials.append(trials)
@@ -150,8 +152,8 @@ class Fleet:
                 if self.broken.get(name) == "lost" and name not in self._lost:
                     self._lost.add(name)
                     emit(events.NodeLost(node=name, time=0, silent_for=16, job=job.name))
-            for seats in groups_of(trial, job, self._evidence.nodes):
-                for result in self._results(trial, job, seats):
+            for slots in groups_of(trial, job, self._evidence.nodes):
+                for result in self._results(trial, job, slots):
                     emit(events.RankFinished(trial=trial.id, result=result))
             emit(events.TrialFinished(trial=trial.id, time=trial.id / 100))
 

@@ -61,13 +61,13 @@ def test_gpu_direct_in_real_logs(name, direct):
 
 TALKATIVE_RANK = """
 import pathlib, sys
-from orchestrator.rank.beacon import Beacon
-beacon, routes = Beacon(pathlib.Path(sys.argv[1], "rank0")), []
+from orchestrator.rank.progress import ProgressFiles
+progress, routes = ProgressFiles(pathlib.Path(sys.argv[1], "rank0")), []
 for trial, log in enumerate(sys.argv[2:]):
-    beacon.begin(trial)
-    beacon.write(log.encode())
-    beacon.write(b"chatter\\n" * 500_000)
-    routes.append(beacon.nccl_route() and beacon.nccl_route().network)
+    progress.begin(trial)
+    progress.write(log.encode())
+    progress.write(b"chatter\\n" * 500_000)
+    routes.append(progress.nccl_route() and progress.nccl_route().network)
 pathlib.Path(sys.argv[1], "routes").write_text(repr(routes))
 """
 
@@ -80,7 +80,7 @@ def test_each_trial_has_its_own_nics_however_long_its_log(tmp_path):
 
 def test_gpu_direct_off_is_one_warning_for_its_node_with_the_remedy():
     machines = fleet(3)
-    machines.override = lambda trial, seat: {"network": f"IB (mlx5_{seat.device})", "gpu_direct": seat != (N2, 1)}
+    machines.override = lambda trial, slot: {"network": f"IB (mlx5_{slot.device})", "gpu_direct": slot != (N2, 1)}
     view = judged(machines, job("rails", "rail"), job("fabric", "pair"))
     assert view.report.verdict == "pass"
     assert [(node.name, found.kind) for node in view.report.nodes for found in node.warnings] == [(N2, "gpu_direct")]
@@ -91,7 +91,7 @@ def test_gpu_direct_off_is_one_warning_for_its_node_with_the_remedy():
 
 def test_a_cluster_without_rdma_is_not_told_to_mend_gpu_direct():
     machines = fleet(3)
-    machines.override = lambda trial, seat: {"network": "Socket (eth0)", "gpu_direct": False}
+    machines.override = lambda trial, slot: {"network": "Socket (eth0)", "gpu_direct": False}
     assert [node.warnings for node in judged(machines, job(scope="pair")).report.nodes] == [[]] * 3
 
 

@@ -16,7 +16,7 @@ import yaml
 from packaging.version import Version
 
 from orchestrator.cli import remote
-from orchestrator.cli.on_head import CARGO
+from orchestrator.cli.on_head import ARCHIVE_PREFIX
 from orchestrator.config.load import bundled_suites, load_cluster, load_plan
 from orchestrator.core.errors import CannotRun
 from tests import hosts
@@ -138,17 +138,17 @@ def test_a_head_with_too_few_open_files_is_told_before_any_rank_starts(plain_hea
     assert not (tmp_path / "run").exists()
 
 
-def cargo(files, damage=lambda packed: packed):
+def archive_log(files, damage=lambda packed: packed):
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for name, content in files.items():
             archive.writestr(name, content)
-    return f"other output\n{CARGO}{base64.b64encode(damage(packed.getvalue())).decode()}\n"
+    return f"other output\n{ARCHIVE_PREFIX}{base64.b64encode(damage(packed.getvalue())).decode()}\n"
 
 
 def test_a_run_folder_is_unpacked_without_tars_filters_and_stays_in_its_place(tmp_path, monkeypatch):
     monkeypatch.delattr("tarfile.TarFile.extractall")  # Before Python 3.11.4 it takes no `filter`.
-    remote._unpack(cargo({"logs/a.log": "kept", "../outside": "kept"}), tmp_path / "run")
+    remote._unpack(archive_log({"logs/a.log": "kept", "../outside": "kept"}), tmp_path / "run")
     assert {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()} == {
         "run/logs/a.log",
         "run/outside",
@@ -158,14 +158,14 @@ def test_a_run_folder_is_unpacked_without_tars_filters_and_stays_in_its_place(tm
 @pytest.mark.parametrize("damage", [lambda packed: packed[:-30], lambda packed: packed.replace(b"second", b"sec0nd")])
 def test_a_damaged_run_folder_is_not_half_unpacked(tmp_path, damage):
     with pytest.raises(CannotRun, match="still on the head"):
-        remote._unpack(cargo({"a": "first", "b": "second"}, damage), tmp_path)
+        remote._unpack(archive_log({"a": "first", "b": "second"}, damage), tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("suite", bundled_suites())
 def test_the_slurm_scripts_time_allows_for_each_suite_and_its_retests(suite):
     def longest(job):
-        rounds = job.rounds if job.scope in ("pair", "rail") else 1
+        rounds = job.rounds if job.layout.span == "two" else 1
         return rounds * (job.params.get("duration") or 0) + job.retests * (job.retest_duration or 0)
 
     hours = int(re.search(r"#SBATCH --time=(\d+):00:00", SBATCH.read_text())[1])

@@ -32,7 +32,7 @@ def chaos(draw):
     fleet.intermittent = draw(st.dictionaries(some, st.just(0.5), max_size=2))
     fleet.link_faults = draw(st.sampled_from([0, 0.2]))
     chance, dice = draw(st.sampled_from([0, 0.02, 0.2])), random.Random(fleet.seed)
-    fleet.override = lambda trial, seat: {"status": dice.choice(STATUSES)} if dice.random() < chance else None
+    fleet.override = lambda trial, slot: {"status": dice.choice(STATUSES)} if dice.random() < chance else None
     jobs = [
         job(
             f"job{index}",
@@ -56,10 +56,10 @@ def test_the_loop_ends_in_disjoint_rounds_and_nothing_unmeasured_passes(case):
 
     nodes = [node.model_copy(update={"boot_id": "one"}) for node in fleet.nodes()] if device == "cpu" else None
     evidence = fleet.run(jobs, record, nodes, device)
-    seats = Counter(
+    slots = Counter(
         (t.job, t.round, node) for trials in fleet.trials for t in trials if not t.alone for node in t.nodes
     )
-    assert set(seats.values()) <= {1}
+    assert set(slots.values()) <= {1}
     view = View(evidence)
     for name in view.named("pass"):
         applies = [one for one in jobs if view.nodes[name].jobs[one.name] != "not_applicable"]
@@ -68,7 +68,7 @@ def test_the_loop_ends_in_disjoint_rounds_and_nothing_unmeasured_passes(case):
             done = {
                 m.device for m in view.report.measurements if m.job == one.name and name in m.nodes and m.status == "ok"
             }
-            assert done == ({0, 1} if one.is_per_device else {None})
+            assert done == ({0, 1} if one.layout.per_device else {None})
 
 
 @SEEDED

@@ -45,8 +45,8 @@ def large():
 @pytest.fixture(scope="module")
 def hostile():
     fleet = Fleet(4, gpus=1, noise=QUIET)
-    fleet.override = lambda trial, seat: (
-        {"status": "error", "message": HOSTILE, "log": f"```\n{HOSTILE}"} if seat.node == "gpu0002" else None
+    fleet.override = lambda trial, slot: (
+        {"status": "error", "message": HOSTILE, "log": f"```\n{HOSTILE}"} if slot.node == "gpu0002" else None
     )
     fleet.slow_gpus["gpu0001", 0] = 0.5
     lines = []
@@ -144,14 +144,14 @@ def test_a_nodes_page_has_what_a_vendor_needs(small):
 
 def test_every_format_takes_a_job_without_metrics():
     fleet = Fleet(4, gpus=1, noise=QUIET)
-    fleet.override = lambda trial, seat: {"metrics": {}}
+    fleet.override = lambda trial, slot: {"metrics": {}}
     view = View(fleet.run([job(scope="pair").model_copy(update={"metrics": {}, "accept": {}})]))
     assert all("gpu000" in rendered(view, form) for form in formats.FORMATS.keys() - {"failed-nodes"})
 
 
 def test_a_pages_command_repeats_an_odd_checksum():
     fleet = Fleet(3, gpus=1, noise=QUIET)
-    fleet.override = lambda trial, seat: {"checksum": "odd" if seat.node == "gpu0002" else "usual"}
+    fleet.override = lambda trial, slot: {"checksum": "odd" if slot.node == "gpu0002" else "usual"}
     burn = job(params={"size": 16, "duration": 0.01}).model_copy(update={"workload": "burn"})
     page = node_page.render(View(fleet.run([burn], device="cpu")), "gpu0002")
     # torchrun would ask DNS for loopback's name.

@@ -8,7 +8,7 @@ from orchestrator.core.text import file_name
 from orchestrator.executor.target import job_runtime_env
 
 
-def lasting(path: Path) -> Path:
+def persistent(path: Path) -> Path:
     """A Ray job runs in a temporary copy of its working folder, so there a relative path goes elsewhere."""
     if job_runtime_env() is None:
         return path
@@ -21,8 +21,8 @@ def run_name(suite: str) -> str:
 
 def run_folder(out: Path | None, suite: str) -> Path:
     if out:
-        return lasting(out)
-    folder = first = lasting(Path("results", run_name(suite)))
+        return persistent(out)
+    folder = first = persistent(Path("results", run_name(suite)))
     number = 1
     while folder.exists():
         folder = first.with_name(f"{first.name}-{(number := number + 1)}")

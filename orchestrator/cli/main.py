@@ -100,7 +100,7 @@ def resume(run: Path, address: str | None, working_dir: Path | None) -> int:
             raise bad_input(f"this run used {before.ray}, and no Ray is running here", "Name it with --address.")
         return planning.resumed_plan(evidence, working_dir), chosen
 
-    return driver.resume(folders.lasting(run), prepare, publish.publish)
+    return driver.resume(folders.persistent(run), prepare, publish.publish)
 
 
 @commands.command()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator.cli import driver, status
 from orchestrator.cli.console import Console
-from orchestrator.cli.folders import lasting
+from orchestrator.cli.folders import persistent
 from orchestrator.core.errors import InputError
 from orchestrator.core.plan import Plan
 from orchestrator.executor.target import choose
@@ -17,12 +17,12 @@ from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.verdicts import judge
 
 PLAN_MODULE = "orchestrator_plan"
-CARGO = "cargo:"
+ARCHIVE_PREFIX = "cargo:"
 _LINE = 2**16
 
 
 def _folder(job: str) -> Path:
-    return lasting(Path("results", job))
+    return persistent(Path("results", job))
 
 
 def _conclude(evidence: Evidence, folder: Path, console: Console) -> int:
@@ -50,7 +50,7 @@ def _pack(job: str) -> int:
             packed.write(path, path.relative_to(_folder(job)))
     encoded = base64.b64encode(archive.getvalue()).decode()
     for start in range(0, len(encoded), _LINE):
-        print(CARGO + encoded[start : start + _LINE])
+        print(ARCHIVE_PREFIX + encoded[start : start + _LINE])
     return status.PASSED
 
 

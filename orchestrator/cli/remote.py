@@ -12,7 +12,7 @@ from orchestrator import record
 from orchestrator.cli import status
 from orchestrator.cli.console import Console
 from orchestrator.cli.folders import run_name
-from orchestrator.cli.on_head import CARGO, PLAN_MODULE
+from orchestrator.cli.on_head import ARCHIVE_PREFIX, PLAN_MODULE
 from orchestrator.cli.planning import open_run
 from orchestrator.cli.publish import publish
 from orchestrator.core import text
@@ -57,20 +57,20 @@ def _bring_back(jobs: Jobs, job: str, folder: Path, console: Console) -> int:
             code, log = status.INTERRUPTED, jobs.follow(job)[1]
         if code == status.BAD_INPUT:
             return code
-        packed, cargo = jobs.follow(jobs.start(None, ["pack", job]))
+        packed, archive_log = jobs.follow(jobs.start(None, ["pack", job]))
     except CannotRun as error:
         raise CannotRun(
             f"{error} The job goes on. Get its results with: {_fetch_command(job, jobs.url, folder)}"
         ) from None
     if packed != status.PASSED:
-        raise CannotRun(f"the job left no record. Its log ends: {log[-500:]} {cargo[-300:]}")
-    _unpack(cargo, folder)
+        raise CannotRun(f"the job left no record. Its log ends: {log[-500:]} {archive_log[-300:]}")
+    _unpack(archive_log, folder)
     own = publish(open_run(folder), folder, console)
     return status.INTERRUPTED if code in (status.INTERRUPTED, None) and own != status.PASSED else own
 
 
 def _unpack(log: str, folder: Path) -> None:
-    encoded = "".join(line.removeprefix(CARGO) for line in log.splitlines() if line.startswith(CARGO))
+    encoded = "".join(line.removeprefix(ARCHIVE_PREFIX) for line in log.splitlines() if line.startswith(ARCHIVE_PREFIX))
     try:
         with zipfile.ZipFile(io.BytesIO(base64.b64decode(encoded))) as archive:
             # Before anything is written, so that `fetch` finds the folder empty and can be tried again.

@@ -25,8 +25,8 @@ def local(tensor: Tensor) -> Tensor:
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
-def whole(tensor: Tensor) -> Tensor:
-    """A collective, if the tensor is sharded."""
+def unsharded(tensor: Tensor) -> Tensor:
+    """All of a tensor. If it is sharded this is a collective, which every rank must call."""
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from orchestrator.compute.device import DTYPES
-from orchestrator.compute.parallel import Parallel, local, whole
+from orchestrator.compute.parallel import Parallel, local, unsharded
 
 Phase = Callable[[str], contextlib.AbstractContextManager[Any]]
 
@@ -83,7 +83,7 @@ class Trainer:
             self.scaler.unscale_(self.optimizer)
             norm = torch.nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip)
             if not self.scaler.is_enabled():  # Under loss scaling an overflow only skips the step.
-                self.norm_sum += whole(norm)
+                self.norm_sum += unsharded(norm)
         self.scaler.step(self.optimizer)
         self.scaler.update()
 

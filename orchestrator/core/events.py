@@ -30,7 +30,7 @@ RankStatus = Literal[
 ]
 
 
-class Seat(NamedTuple):
+class Slot(NamedTuple):
     node: str
     device: int
 
@@ -60,18 +60,18 @@ class Trial(Fact):
     """Nothing else may run on these nodes' machines."""
 
 
-def groups_of(trial: Trial, job: Job, nodes: Mapping[str, NodeInfo]) -> list[list[Seat]]:
+def groups_of(trial: Trial, job: Job, nodes: Mapping[str, NodeInfo]) -> list[list[Slot]]:
     """The process groups of a trial, each in rank order."""
-    seats = [
-        Seat(name, device.index)
+    slots = [
+        Slot(name, device.index)
         for name in trial.nodes
         for device in nodes[name].devices
         if trial.device in (None, device.index)
     ]
-    if not job.is_per_device:
-        return [seats]
-    lanes = [[seat for seat in seats if seat.device == index] for index in sorted({s.device for s in seats})]
-    return [lane for lane in lanes if len(lane) == len(trial.nodes)]
+    if not job.layout.per_device:
+        return [slots]
+    by_index = [[slot for slot in slots if slot.device == index] for index in sorted({s.device for s in slots})]
+    return [group for group in by_index if len(group) == len(trial.nodes)]
 
 
 class RankResult(Fact):

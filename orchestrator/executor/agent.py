@@ -20,10 +20,10 @@ from orchestrator.executor.reaping import end_tree, is_alive
 from orchestrator.hardware import Unreadable, host
 from orchestrator.hardware.nvml import Nvml
 from orchestrator.hardware.sampler import Sampler
-from orchestrator.rank import beacon
+from orchestrator.rank import progress
 
 _PROBE_SECONDS = 4
-_SILENT_PULSE = 3.0
+_FROZEN_AFTER_SECONDS = 3.0
 _STACK_SECONDS = 0.3
 Process = tuple[int, float]
 """An id, and when it was created."""
@@ -90,26 +90,28 @@ class Agent:
         """What each rank was doing, also if it is dead or frozen."""
         found, living = {}, []
         for device, identity in ranks.items():
-            signs = beacon.read_signs(self._scratch / f"rank{device}")
+            last = progress.read_progress(self._scratch / f"rank{device}")
             process = _find(identity)
-            frozen = bool(process and (_is_stopped(process) or time.monotonic() - signs.pulse > _SILENT_PULSE))
+            frozen = bool(
+                process and (_is_stopped(process) or time.monotonic() - last.heartbeat > _FROZEN_AFTER_SECONDS)
+            )
             living += [process] if process else []
             found[device] = {
-                "trial": signs.trial,
+                "trial": last.trial,
                 "alive": bool(process),
                 "frozen": frozen,
-                "phase": signs.phase,
-                "progress": (signs.begun, signs.collectives),
+                "phase": last.phase,
+                "progress": (last.begun, last.collectives),
             }
         for process in living:
             with contextlib.suppress(psutil.Error):
-                process.send_signal(beacon.STACK_SIGNAL)
+                process.send_signal(progress.STACK_SIGNAL)
                 process.resume()
         time.sleep(_STACK_SECONDS if living else 0)
         hide = Secrets(os.environ).hide
         for device, facts in found.items():
             for part in ("stack", "log"):
-                facts[part] = hide(beacon.read_tail(self._scratch / f"rank{device}.{part}"))
+                facts[part] = hide(progress.read_tail(self._scratch / f"rank{device}.{part}"))
         return found
 
     def end(self, ranks: list[Process]) -> None:

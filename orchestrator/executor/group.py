@@ -10,7 +10,7 @@ from typing import Any
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from orchestrator.core import text
-from orchestrator.core.events import RankResult, RankStatus, Seat, Trial
+from orchestrator.core.events import RankResult, RankStatus, Slot, Trial
 from orchestrator.core.plan import Job
 from orchestrator.executor.node import START_UP_SECONDS, Node, Obstacle, first_line
 from orchestrator.rank.assignment import Assignment, positions
@@ -23,25 +23,25 @@ Deliver = Callable[[RankResult, dict[str, bytes]], None]
 
 
 class Group:
-    def __init__(self, trial: Trial, job: Job, seats: list[Seat], nodes: Mapping[str, Node], deliver: Deliver) -> None:
+    def __init__(self, trial: Trial, job: Job, slots: list[Slot], nodes: Mapping[str, Node], deliver: Deliver) -> None:
         self._trial = trial
         self._job = job
-        self._seats = seats
+        self._seats = slots
         self._nodes = {name: nodes[name] for name in trial.nodes}
         self._deliver = deliver
-        self._silent: dict[Seat, tuple[RayError, float]] = {}
-        self._open = set(seats)
+        self._silent: dict[Slot, tuple[RayError, float]] = {}
+        self._open = set(slots)
         self._started = time.monotonic()
         self.is_clean = True
         """The ranks' processes may be used again."""
 
     def refuse(self, obstacles: Mapping[str, Obstacle]) -> None:
         other = next(iter(obstacles))
-        for seat in self._seats:
-            if obstacle := obstacles.get(seat.node):
-                self._report(seat, obstacle.status, str(obstacle))
+        for slot in self._seats:
+            if obstacle := obstacles.get(slot.node):
+                self._report(slot, obstacle.status, str(obstacle))
             else:
-                self._report(seat, "stopped", f"{other} could not take part")
+                self._report(slot, "stopped", f"{other} could not take part")
 
     async def run(self, uses_device: bool) -> None:
         try:
@@ -53,10 +53,10 @@ class Group:
         in_time = await self._collect(calls)
         if self._open:
             self.is_clean = False
-            by_node = itertools.groupby(sorted(self._open), lambda seat: seat.node)
-            await asyncio.gather(*(self._examine(self._nodes[name], list(seats), in_time) for name, seats in by_node))
+            by_node = itertools.groupby(sorted(self._open), lambda slot: slot.node)
+            await asyncio.gather(*(self._examine(self._nodes[name], list(slots), in_time) for name, slots in by_node))
 
-    async def _launch(self, uses_device: bool) -> dict[asyncio.Future[Any], Seat]:
+    async def _launch(self, uses_device: bool) -> dict[asyncio.Future[Any], Slot]:
         leader = self._nodes[self._seats[0].node]
         lead = leader.workers[self._seats[0].device]
         one_machine = len(self._nodes) == 1 or all(node.info.is_on_loopback for node in self._nodes.values())
@@ -72,28 +72,28 @@ class Group:
         self._started = time.monotonic()
         threads = self._job.env.get("OMP_NUM_THREADS", "")
         calls = {}
-        for seat, position in zip(self._seats, positions(self._seats), strict=True):
-            node = self._nodes[seat.node]
-            device = node.info.devices[seat.device]
+        for slot, position in zip(self._seats, positions(self._seats), strict=True):
+            node = self._nodes[slot.node]
+            device = node.info.devices[slot.device]
             assignment = Assignment(
                 trial=self._trial.id,
                 job=self._job,
-                node=seat.node,
+                node=slot.node,
                 nodes=() if uses_device else self._trial.nodes,
                 device=device.model_copy(update={"threads": int(threads)}) if threads.isdigit() else device,
                 kind=node.kind,
-                visible_index=seat.device,
+                visible_index=slot.device,
                 node_gpus=node.info.gpus,
                 node_ranks=len(node.info.devices),
                 master_address=address,
                 master_port=port,
                 **position,
             )
-            call = node.workers[seat.device].run.remote(assignment.model_dump_json(), file)
-            calls[asyncio.wrap_future(call.future())] = seat
+            call = node.workers[slot.device].run.remote(assignment.model_dump_json(), file)
+            calls[asyncio.wrap_future(call.future())] = slot
         return calls
 
-    async def _collect(self, calls: dict[asyncio.Future[Any], Seat]) -> bool:
+    async def _collect(self, calls: dict[asyncio.Future[Any], Slot]) -> bool:
         """Delivers results as they come. False if the deadline came first."""
         # A queue, since waiting on all the calls again for each result is quadratic in a large group.
         arrivals: asyncio.Queue[asyncio.Future[Any]] = asyncio.Queue()
@@ -121,36 +121,36 @@ class Group:
                 future.add_done_callback(lambda done: done.cancelled() or done.exception())
         return failed
 
-    def _accept(self, seat: Seat, call: asyncio.Future[Any]) -> bool:
+    def _accept(self, slot: Slot, call: asyncio.Future[Any]) -> bool:
         """False if the rank failed."""
         after = round(time.monotonic() - self._started, 3)
         try:
             encoded, files = call.result()
         except RayError as error:
-            self._silent[seat] = error, after
+            self._silent[slot] = error, after
             return False
         result = RankResult.model_validate_json(encoded)
         fine = result.status in ("ok", "not_applicable")
         self.is_clean &= fine
-        self._open.discard(seat)
+        self._open.discard(slot)
         self._deliver(result if fine else result.model_copy(update={"ended_after": after}), files)
         return fine
 
-    async def _examine(self, node: Node, seats: list[Seat], in_time: bool) -> None:
+    async def _examine(self, node: Node, slots: list[Slot], in_time: bool) -> None:
         try:
-            found = await node.ask("examine", {seat.device: node.processes[seat.device] for seat in seats})
+            found = await node.ask("examine", {slot.device: node.processes[slot.device] for slot in slots})
         except Obstacle as obstacle:
-            for seat in seats:
-                self._report(seat, obstacle.status, str(obstacle))
+            for slot in slots:
+                self._report(slot, obstacle.status, str(obstacle))
             return
-        for seat in seats:
-            facts = found[seat.device]
-            error, after = self._silent.get(seat, (None, round(time.monotonic() - self._started, 3)))
+        for slot in slots:
+            facts = found[slot.device]
+            error, after = self._silent.get(slot, (None, round(time.monotonic() - self._started, 3)))
             status, message = self._fate(error, facts.pop("alive"), facts.pop("trial"), in_time)
             if status in ("died", "hung") and not facts["frozen"] and _WATCHDOG.search(facts["log"]):
                 status, message = "link_error", "NCCL's watchdog gave up on a collective"
             message += "; its process was frozen" if facts["frozen"] else ""
-            self._report(seat, status, message, ended_after=after, **facts)
+            self._report(slot, status, message, ended_after=after, **facts)
 
     def _fate(self, error: RayError | None, alive: bool, trial: int, in_time: bool) -> tuple[RankStatus, str]:
         if isinstance(error, RayTaskError):
@@ -167,6 +167,6 @@ class Group:
             return "stopped", "stopped, since another rank had failed"
         return "hung", f"no result within the timeout of {text.duration(self._job.timeout)}"
 
-    def _report(self, seat: Seat, status: RankStatus, message: str, **facts: Any) -> None:
-        self._open.discard(seat)
-        self._deliver(RankResult(node=seat.node, device=seat.device, status=status, message=message, **facts), {})
+    def _report(self, slot: Slot, status: RankStatus, message: str, **facts: Any) -> None:
+        self._open.discard(slot)
+        self._deliver(RankResult(node=slot.node, device=slot.device, status=status, message=message, **facts), {})

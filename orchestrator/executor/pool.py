@@ -21,7 +21,7 @@ from orchestrator.core.secrets import Secrets
 from orchestrator.executor.group import Group
 from orchestrator.executor.node import Node, Obstacle
 from orchestrator.executor.preflight import Preflight
-from orchestrator.executor.roster import draw_up
+from orchestrator.executor.selection import select_nodes
 from orchestrator.executor.target import Target
 from orchestrator.workloads import registry
 
@@ -45,7 +45,7 @@ class Pool:
         """The nodes of a restarted cluster join one by one."""
 
         def missing() -> set[str]:
-            return names and names - draw_up(ray.nodes(), self._plan).tested.keys()
+            return names and names - select_nodes(ray.nodes(), self._plan).tested.keys()
 
         patience = self._plan.cluster.resource_wait
         deadline = time.monotonic() + patience
@@ -58,8 +58,8 @@ class Pool:
         self._loop.run_until_complete(self._survey(target, emit))
 
     async def _survey(self, target: Target, emit: Emit) -> None:
-        roster = draw_up(ray.nodes(), self._plan)
-        preflight = Preflight(self._plan, roster, self._watch)
+        selection = select_nodes(ray.nodes(), self._plan)
+        preflight = Preflight(self._plan, selection, self._watch)
         self.nodes = preflight.nodes
         await preflight.run()
         for name, node in self.nodes.items():
@@ -69,10 +69,10 @@ class Pool:
         found = events.FleetFound(
             ray=target.description,
             local_nodes=target.local_nodes,
-            device=roster.kind,
+            device=selection.kind,
             nodes=[node.info for node in self.nodes.values()],
             unusable={name: self._secrets.hide(reason) for name, reason in preflight.unusable.items()},
-            left_out=roster.left_out,
+            left_out=selection.left_out,
         )
         emit(found)
         for name, health in preflight.health.items():
@@ -132,8 +132,8 @@ class Pool:
 
         emit(events.TrialStarted(trial=trial))
         await asyncio.gather(*map(prepare, nodes))
-        seating = groups_of(trial, job, {node.name: node.info for node in nodes})
-        groups = [Group(trial, job, seats, self.nodes, deliver) for seats in seating]
+        slots_by_group = groups_of(trial, job, {node.name: node.info for node in nodes})
+        groups = [Group(trial, job, slots, self.nodes, deliver) for slots in slots_by_group]
         if obstacles:
             for group in groups:
                 group.refuse(obstacles)

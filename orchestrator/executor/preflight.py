@@ -17,7 +17,7 @@ from orchestrator.core.fleet import DeviceInfo, GpuHealth, Health, NodeInfo
 from orchestrator.core.plan import Plan
 from orchestrator.executor import open_files
 from orchestrator.executor.node import Node, Obstacle, first_line
-from orchestrator.executor.roster import Roster, count
+from orchestrator.executor.selection import Selection, count
 from orchestrator.executor.target import default_cpu_ranks
 from orchestrator.hardware.catalogue import identify
 
@@ -26,9 +26,9 @@ _MOST_THREADS_PER_GPU = 8
 
 
 class Preflight:
-    def __init__(self, plan: Plan, roster: Roster, watch: Callable[[Node], None]) -> None:
+    def __init__(self, plan: Plan, selection: Selection, watch: Callable[[Node], None]) -> None:
         self._plan = plan
-        self._roster = roster
+        self._selection = selection
         self._watch = watch
         self._run = uuid.uuid4().hex[:12]
         self._env = plan.cluster.env | plan.jobs[0].env
@@ -42,13 +42,13 @@ class Preflight:
                     host=found["NodeManagerHostname"],
                     address=found["NodeManagerAddress"],
                     hosts_driver=found["NodeID"] == own,
-                    gpus=count(found, "GPU") if roster.kind == "cuda" else None,
+                    gpus=count(found, "GPU") if selection.kind == "cuda" else None,
                 ),
                 found["NodeID"],
-                roster.kind,
+                selection.kind,
                 plan.cluster.resource_wait,
             )
-            for name, found in roster.tested.items()
+            for name, found in selection.tested.items()
         }
 
     @property
@@ -77,10 +77,10 @@ class Preflight:
 
     @property
     def _resource(self) -> str:
-        return "GPU" if self._roster.kind == "cuda" else "CPU"
+        return "GPU" if self._selection.kind == "cuda" else "CPU"
 
     def _total(self, node: Node) -> int:
-        return count(self._roster.tested[node.name], self._resource)
+        return count(self._selection.tested[node.name], self._resource)
 
     def _ranks(self, node: Node) -> int:
         total = self._total(node)
@@ -116,7 +116,7 @@ class Preflight:
             devices = [identify(gpu, self._plan.cluster) for gpu in await self._gpus(node, health, ranks)]
         else:
             # More threads than cores spin against each other, and run ten times slower.
-            cores = node.facts["cores"] // self._roster.at_address[str(node.info.address)]
+            cores = node.facts["cores"] // self._selection.at_address[str(node.info.address)]
             threads = max(1, min(total, cores) // ranks)
             devices = [DeviceInfo(index=index, name=node.facts["cpu"], threads=threads) for index in range(ranks)]
         versions = {

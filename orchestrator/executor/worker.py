@@ -20,8 +20,8 @@ from orchestrator.executor.agent import Process, listen
 from orchestrator.executor.embedded import REAL_HOME
 from orchestrator.executor.settings import nccl_file_settings
 from orchestrator.rank.assignment import Assignment
-from orchestrator.rank.beacon import Beacon
 from orchestrator.rank.harness import MAX_MESSAGE, run_rank
+from orchestrator.rank.progress import ProgressFiles
 from orchestrator.workloads import registry
 
 _SETTINGS = ("NCCL_", "TORCH_NCCL_", "GLOO_", "FI_", "UCX_")
@@ -47,7 +47,7 @@ class Worker:
         os.environ.update(defaults | nccl_file_settings(self._site | env) | self._site | env)
         if REAL_HOME in os.environ and "HOME" not in env:
             os.environ["HOME"] = os.environ[REAL_HOME]
-        self._beacon = Beacon(Path(prefix))
+        self._progress = ProgressFiles(Path(prefix))
         # In the agent's folder, so that what a killed rank leaves behind is removed with it.
         tempfile.tempdir = str(Path(prefix).parent)
         sys.path.append(os.getcwd())
@@ -113,5 +113,5 @@ class Worker:
             return PrefixStore(f"trial{assignment.trial}", opened)
 
         patience = assignment.backend_timeout
-        result, files = run_rank(assignment, store, self._beacon)
+        result, files = run_rank(assignment, store, self._progress)
         return result.model_dump_json(exclude_defaults=True), files

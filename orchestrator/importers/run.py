@@ -12,7 +12,8 @@ from orchestrator.core.errors import InputError, Problem, bad_input
 from orchestrator.core.files import read_text
 from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.hosts import natural
-from orchestrator.core.plan import Cluster, Job, Metric, Plan, Rule, Scope
+from orchestrator.core.plan import Cluster, Job, Metric, Plan, Rule
+from orchestrator.core.scope import LAYOUTS, Scope
 from orchestrator.hardware.catalogue import identify
 from orchestrator.importers import nccl_tests, table
 from orchestrator.importers.measurement import Measurement
@@ -43,10 +44,9 @@ def read(files: Sequence[Path], collective: str | None, hosts: list[str] | None)
 
 
 def _scope(measurement: Measurement) -> Scope:
-    if len(measurement.nodes) > 2:
-        return "cluster"
-    scopes: tuple[Scope, Scope] = ("node", "pair") if measurement.device is None else ("device", "rail")
-    return scopes[len(measurement.nodes) - 1]
+    """The first scope whose groups have this measurement's shape."""
+    shape = {1: "one", 2: "two"}.get(len(measurement.nodes), "all"), measurement.device is not None
+    return next(scope for scope, layout in LAYOUTS.items() if (layout.span, layout.per_device) == shape)
 
 
 def _by_job(measurements: Sequence[Measurement]) -> dict[str, list[Measurement]]:
@@ -143,9 +143,9 @@ def as_events(
                 record.append(events.TrialStarted(trial=events.Trial(id=number, job=name, nodes=nodes, device=device)))
                 for node in nodes:
                     for rank in range(group[0].ranks_per_node):
-                        seat = {"node": node, "device": rank if group[0].gpu else device}
+                        slot = {"node": node, "device": rank if group[0].gpu else device}
                         record.append(
-                            events.RankFinished(trial=number, result=events.RankResult.model_validate(seat | outcome))
+                            events.RankFinished(trial=number, result=events.RankResult.model_validate(slot | outcome))
                         )
                 record.append(events.TrialFinished(trial=number, time=now))
     return [*record, events.RunEnded(time=now, complete=True)]

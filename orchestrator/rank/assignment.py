@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from orchestrator.core.events import Seat
+from orchestrator.core.events import Slot
 from orchestrator.core.fleet import DeviceInfo
 from orchestrator.core.plan import DeviceKind, Job
 from orchestrator.core.spec import Fact
@@ -33,17 +33,17 @@ class Assignment(Fact):
         return timedelta(seconds=self.job.timeout + 120)
 
 
-def positions(group: list[Seat]) -> list[dict[str, int]]:
-    """Each seat's rank numbers."""
-    on_node: dict[str, list[Seat]] = {}
-    for seat in group:
-        on_node.setdefault(seat.node, []).append(seat)
+def positions(group: list[Slot]) -> list[dict[str, int]]:
+    """Each slot's rank numbers."""
+    on_node: dict[str, list[Slot]] = {}
+    for slot in group:
+        on_node.setdefault(slot.node, []).append(slot)
     return [
         {
             "rank": rank,
             "world_size": len(group),
-            "local_rank": on_node[seat.node].index(seat),
-            "local_world_size": len(on_node[seat.node]),
+            "local_rank": on_node[slot.node].index(slot),
+            "local_world_size": len(on_node[slot.node]),
         }
-        for rank, seat in enumerate(group)
+        for rank, slot in enumerate(group)
     ]

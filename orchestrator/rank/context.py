@@ -11,7 +11,7 @@ from orchestrator.core.errors import WrongResult
 from orchestrator.core.fleet import Health
 from orchestrator.rank import process
 from orchestrator.rank.assignment import Assignment
-from orchestrator.rank.beacon import Progress
+from orchestrator.rank.progress import Progress
 from orchestrator.rank.timing import PhaseTimer, time_steps
 from orchestrator.workloads.base import Timing
 

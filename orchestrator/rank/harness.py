@@ -16,8 +16,8 @@ from orchestrator.core.errors import CommandFailed, NotApplicable, SetupError, W
 from orchestrator.core.events import RankResult, RankStatus
 from orchestrator.core.secrets import Secrets
 from orchestrator.rank.assignment import Assignment
-from orchestrator.rank.beacon import WHOLE_LOG, Progress
 from orchestrator.rank.context import Context
+from orchestrator.rank.progress import FULL_LOG_BYTES, Progress
 from orchestrator.rank.timing import thinned
 from orchestrator.workloads import registry
 
@@ -39,7 +39,7 @@ def run_rank(
     try:
         _run(assignment, rank, store, progress, outcome)
     except (Exception, SystemExit) as error:
-        status, message = _classify(error, progress.log(WHOLE_LOG))
+        status, message = _classify(error, progress.log(FULL_LOG_BYTES))
         outcome |= {"status": status, "message": message, "phase": progress.phase, "metrics": {}}
         if not isinstance(error, CommandFailed | NotApplicable):
             outcome["stack"] = "".join(traceback.format_exception(error))[-8000:]

@@ -20,7 +20,7 @@ def environment(assignment: Assignment) -> dict[str, str]:
     env.setdefault("PYTHONUNBUFFERED", "1")
     if "PATH" not in assignment.job.env:
         env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", os.defpath)])
-    if assignment.kind == "cuda" and assignment.job.is_per_device:
+    if assignment.kind == "cuda" and assignment.job.layout.per_device:
         # LOCAL_RANK is 0 here, so that must be the rank's own GPU.
         visible = env.get("CUDA_VISIBLE_DEVICES")
         index = assignment.visible_index

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from orchestrator.core.files import write_whole
+from orchestrator.core.files import write_atomically
 from orchestrator.core.text import file_name
 from orchestrator.report import node_page
 from orchestrator.report.formats import renderer
@@ -11,10 +11,10 @@ from orchestrator.report.view import View
 
 def write(view: View, folder: Path) -> None:
     """The quickest first, in case the process is about to be killed."""
-    write_whole(folder / "report.json", renderer("json")(view))
-    write_whole(folder / "report.txt", renderer("table")(view))
+    write_atomically(folder / "report.json", renderer("json")(view))
+    write_atomically(folder / "report.txt", renderer("table")(view))
     for part in ("nodes", "logs"):
         (folder / part).mkdir(exist_ok=True)
     for name in view.nodes:
-        write_whole(folder / "nodes" / f"{file_name(name)}.md", node_page.render(view, name))
-    write_whole(folder / "report.html", renderer("html")(view))
+        write_atomically(folder / "nodes" / f"{file_name(name)}.md", node_page.render(view, name))
+    write_atomically(folder / "report.html", renderer("html")(view))

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from pydantic import Field, model_validator
 
-from orchestrator.core.plan import Metric, Scope
+from orchestrator.core.plan import Metric
+from orchestrator.core.scope import Scope, every_scope
 from orchestrator.core.spec import Spec
 from orchestrator.core.units import Count, Duration
 
@@ -138,7 +139,7 @@ class Workload(ABC):
     Params: ClassVar[type[Params]] = Params
     metrics: ClassVar[dict[str, Metric]] = {}
     """The first is the headline."""
-    scopes: ClassVar[tuple[Scope, ...]] = ("node", "device", "rail", "pair", "cluster")
+    scopes: ClassVar[tuple[Scope, ...]] = every_scope(default="node")
     """The first is the default."""
     imports: ClassVar[tuple[str, ...]] = ("torch",)
     """Modules to load before the trial's clock starts."""

@@ -6,6 +6,7 @@ from pydantic import Field
 from orchestrator.compute.bandwidth import Op, bandwidths
 from orchestrator.core import text
 from orchestrator.core.errors import NotApplicable
+from orchestrator.core.scope import every_scope
 from orchestrator.core.units import Size
 from orchestrator.workloads.base import FullRank, TimedParams, Workload, higher, lower
 
@@ -23,7 +24,7 @@ class Collective(Workload):
 
     Params = CollectiveParams
     params: CollectiveParams
-    scopes = ("node", "rail", "pair", "cluster")
+    scopes = every_scope(default="node", without="device")
     metrics = {
         "busbw_gb_per_sec": higher("Bus bandwidth at the largest size.", shared=True),
         "algbw_gb_per_sec": higher("Size / time at the largest size.", shared=True),

@@ -3,6 +3,7 @@ from typing import Any, Literal
 from pydantic import Field, model_validator
 
 from orchestrator.core.plan import Metric
+from orchestrator.core.scope import every_scope
 from orchestrator.core.units import Count
 from orchestrator.workloads.base import FullRank, TimedParams, Workload, against_peak, higher, lower
 
@@ -23,7 +24,7 @@ class Matmul(Workload):
 
     Params = MatmulParams
     params: MatmulParams
-    scopes = ("device", "node", "rail", "pair", "cluster")
+    scopes = every_scope(default="device")
     metrics = {
         "tflops": higher("2 × size³ / mean time, per device.", peak="fp32"),
         "step_time_ms": lower("Mean time of a product.", combine="mean"),

@@ -122,10 +122,10 @@ def _backward(model: Any, rows: Tensor, parts: int = 1) -> float:
 def _errors(model: LanguageModel, loss: float, plain: LanguageModel, expected: float) -> dict[str, float]:
     import torch
 
-    from orchestrator.compute.parallel import whole
+    from orchestrator.compute.parallel import unsharded
 
     gradients: list[Any] = [(a.grad, b.grad) for a, b in zip(model.parameters(), plain.parameters(), strict=True)]
-    difference = torch.stack([(whole(got) - wanted).abs().max() for got, wanted in gradients]).max()
+    difference = torch.stack([(unsharded(got) - wanted).abs().max() for got, wanted in gradients]).max()
     largest = torch.stack([wanted.abs().max() for _, wanted in gradients]).max()
     return {"gradient_error": float(difference / largest), "loss_error": abs(loss / expected - 1)}
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, field_validator
 
+from orchestrator.core.scope import every_scope
 from orchestrator.core.units import Count
 from orchestrator.workloads.base import FullRank, Phases, Workload, higher, lower
 from orchestrator.workloads.model_params import TORCH_FOR_TRAINING
@@ -47,7 +48,7 @@ class Profile(Workload):
 
     Params = ProfileParams
     params: ProfileParams
-    scopes = ("device", "node", "rail", "pair", "cluster")
+    scopes = every_scope(default="device")
     imports = TORCH_FOR_TRAINING
     burdens_gpu_process = True  # CUPTI stays attached.
     metrics = {

@@ -4,9 +4,9 @@ import dataclasses
 import itertools
 import math
 
-from orchestrator.policy.case import Case
 from orchestrator.policy.findings import Assessment
-from orchestrator.policy.whole import Roll, assess_group
+from orchestrator.policy.job.evidence import Case
+from orchestrator.policy.scopes.cluster import Roll, assess_group
 
 _NEVER_FORGOTTEN = ("wrong", "crash", "hang")
 

@@ -93,7 +93,7 @@ def observe(
 ) -> list[Observation]:
     groups: dict[int | None, list[RankResult]] = defaultdict(list)
     for result in sorted(results, key=lambda result: (result.node, result.device or 0)):
-        groups[result.device if job.is_per_device else None].append(result)
+        groups[result.device if job.layout.per_device else None].append(result)
     observations = []
     for device, ranks in groups.items():
         if device is None:

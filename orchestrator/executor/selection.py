@@ -13,7 +13,7 @@ RayNode = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Roster:
+class Selection:
     kind: DeviceKind
     tested: dict[str, RayNode]
     left_out: dict[str, str]
@@ -25,7 +25,7 @@ def count(node: RayNode, resource: str) -> int:
     return int(node["Resources"].get(resource, 0))
 
 
-def draw_up(ray_nodes: Sequence[RayNode], plan: Plan) -> Roster:
+def select_nodes(ray_nodes: Sequence[RayNode], plan: Plan) -> Selection:
     cluster, expected = plan.cluster, set(plan.expected or ())
     alive = _named([node for node in ray_nodes if node["Alive"]], expected)
     dead = {_own_name(node, expected) for node in ray_nodes if not node["Alive"]} - alive.keys() - expected
@@ -39,7 +39,7 @@ def draw_up(ray_nodes: Sequence[RayNode], plan: Plan) -> Roster:
     for name in alive.keys() - tested.keys():
         unlisted = "not in --nodes" if plan.selected else "not in the cluster file"
         left_out[name] = f"has no {resource}s" if name in candidates else unlisted
-    return Roster(
+    return Selection(
         kind, tested, dict(sorted(left_out.items())), Counter(n["NodeManagerAddress"] for n in alive.values())
     )
 

@@ -8,7 +8,7 @@ from orchestrator.core.events import Trial
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.hosts import natural
 from orchestrator.core.plan import Job
-from orchestrator.policy.reduce import Observation, Unit
+from orchestrator.policy.observations import Observation, Unit
 
 TURNS = 3
 MOST_VOIDS = 3

@@ -17,25 +17,27 @@ from orchestrator.rank.nccl_log import NcclLog, Route
 TAIL_BYTES = 8000
 STACK_SIGNAL = signal.SIGUSR2
 _MAX_LOG_BYTES = 2**20
-WHOLE_LOG = 2 * _MAX_LOG_BYTES
-_PULSE_EVERY = 0.25
+FULL_LOG_BYTES = 2 * _MAX_LOG_BYTES
+_HEARTBEAT_SECONDS = 0.25
 _PLACE = struct.Struct("qq96s")  # Trial, phases and steps begun, phase.
-_PULSE = struct.Struct("dq")  # When the process last ran, collectives begun.
+_HEARTBEAT = struct.Struct("dq")  # When the process last ran, collectives begun.
 
 
 @dataclass(frozen=True)
-class Signs:
+class LastProgress:
     trial: int
     begun: int
     phase: str
-    pulse: float
+    heartbeat: float
     collectives: int
 
 
-def read_signs(prefix: Path) -> Signs:
-    data = prefix.with_suffix(".signs").read_bytes()
+def read_progress(prefix: Path) -> LastProgress:
+    data = prefix.with_suffix(".progress").read_bytes()
     trial, begun, phase = _PLACE.unpack_from(data)
-    return Signs(trial, begun, phase.rstrip(b"\0").decode(errors="replace"), *_PULSE.unpack_from(data, _PLACE.size))
+    return LastProgress(
+        trial, begun, phase.rstrip(b"\0").decode(errors="replace"), *_HEARTBEAT.unpack_from(data, _PLACE.size)
+    )
 
 
 def read_tail(path: Path, limit: int = TAIL_BYTES) -> str:
@@ -73,7 +75,7 @@ class Progress:
         return None
 
 
-class Beacon(Progress):
+class ProgressFiles(Progress):
     """Also takes over the process's stdout and stderr."""
 
     def __init__(self, prefix: Path) -> None:
@@ -86,13 +88,13 @@ class Beacon(Progress):
         for descriptor in (1, 2):
             os.dup2(self._log, descriptor)
         sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
-        with prefix.with_suffix(".signs").open("w+b") as file:
-            file.truncate(_PLACE.size + _PULSE.size)
-            self._signs = mmap.mmap(file.fileno(), 0)
+        with prefix.with_suffix(".progress").open("w+b") as file:
+            file.truncate(_PLACE.size + _HEARTBEAT.size)
+            self._shared = mmap.mmap(file.fileno(), 0)
         self._stacks = prefix.with_suffix(".stack").open("w")
         faulthandler.register(STACK_SIGNAL, self._stacks)
         faulthandler.enable(self._stacks)
-        threading.Thread(target=self._pulse, daemon=True, name="pulse").start()
+        threading.Thread(target=self._heartbeat, daemon=True, name="heartbeat").start()
 
     def begin(self, trial: int) -> None:
         self._trial, self._begun = trial, 0
@@ -107,7 +109,7 @@ class Beacon(Progress):
 
     def step(self) -> None:
         self._begun += 1
-        _PLACE.pack_into(self._signs, 0, self._trial, self._begun, self.phase.encode())
+        _PLACE.pack_into(self._shared, 0, self._trial, self._begun, self.phase.encode())
 
     def write(self, output: bytes) -> None:
         os.write(self._log, output)
@@ -119,23 +121,23 @@ class Beacon(Progress):
 
     def nccl_route(self) -> Route | None:
         with self._trimming:
-            self._nccl.read(self.log(WHOLE_LOG))
+            self._nccl.read(self.log(FULL_LOG_BYTES))
             return self._nccl.route
 
     def _trim(self) -> None:
         with self._trimming:
             if (size := os.fstat(self._log).st_size) > _MAX_LOG_BYTES:
                 # A large group's connections, or a talkative workload, would push NCCL's lines out unread.
-                self._nccl.read(os.pread(self._log, WHOLE_LOG, 0).decode(errors="replace"))
+                self._nccl.read(os.pread(self._log, FULL_LOG_BYTES, 0).decode(errors="replace"))
                 tail = os.pread(self._log, 4 * TAIL_BYTES, size - 4 * TAIL_BYTES)
                 os.ftruncate(self._log, 0)
                 os.write(self._log, tail)
 
-    def _pulse(self) -> None:
+    def _heartbeat(self) -> None:
         while True:
-            _PULSE.pack_into(self._signs, _PLACE.size, time.monotonic(), self._collectives())
+            _HEARTBEAT.pack_into(self._shared, _PLACE.size, time.monotonic(), self._collectives())
             self._trim()
-            time.sleep(_PULSE_EVERY)
+            time.sleep(_HEARTBEAT_SECONDS)
 
     def _collectives(self) -> int:
         count = getattr(self.group, "_get_sequence_number_for_group", None)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from orchestrator.core import text
 from orchestrator.core.events import RankResult
-from orchestrator.policy.case import Case
 from orchestrator.policy.findings import Assessment, Finding, Severity
-from orchestrator.policy.readings import Outcome, Reading, common_breaches
-from orchestrator.policy.reduce import OWN_TIME, Observation
-from orchestrator.policy.rules import Breach, Doubt
+from orchestrator.policy.job.evidence import Case
+from orchestrator.policy.job.limits import Breach, Doubt
+from orchestrator.policy.job.readings import Outcome, Reading, common_breaches
+from orchestrator.policy.observations import OWN_TIME, Observation
 
 _SIZE_PARAMS = (
     "model",
