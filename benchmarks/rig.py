@@ -53,8 +53,8 @@ def rig(jobs, nodes, ranks, selected=None):
         stack.enter_context(connected(target, None, give_up=None))
         from orchestrator.executor.pool import Pool
 
-        pool, found = stack.enter_context(contextlib.closing(Pool(plan, folder))), []
-        pool.survey(target, lambda event: (found.append(event), writer.append(event)))
+        pool, found = stack.enter_context(contextlib.closing(Pool(plan, target, folder))), []
+        pool.survey(lambda event: (found.append(event), writer.append(event)))
         yield Rig(pool, plan, writer, found[0])
 
 

@@ -9,6 +9,7 @@ from orchestrator.core import events
 from orchestrator.core.events import RankResult, groups_of
 from orchestrator.core.fleet import DeviceInfo, Health, NodeInfo
 from orchestrator.core.plan import Cluster, Job, Metric, Plan, Rule
+from orchestrator.core.scope import LAYOUTS
 from orchestrator.engine import Engine
 from orchestrator.hardware.catalogue import identify
 from orchestrator.policy.evidence import Evidence
@@ -20,10 +21,10 @@ SPEED = {H100: 700.0, A100: 260.0}
 def job(name="gemm", scope="device", accept=None, **more):
     """A job with one metric, `speed`. Local scopes measure the GPUs, and the others the network."""
     rule = Rule.model_validate(accept or {"peers": "10%"})
-    local = scope in ("device", "node")
+    local = LAYOUTS[scope].span == "one"
     metrics = {"speed": Metric(better="higher", shared=not local, peak="bf16")}
-    fields = {"metrics": metrics, "accept": {"speed": rule}, "retests": 2 if local else 4} | more
-    return Job(name=name, workload="simulated", scope=scope, **fields)
+    fields = {"workload": "command", "metrics": metrics, "accept": {"speed": rule}, "retests": 2 if local else 4} | more
+    return Job(name=name, scope=scope, **fields)
 
 
 @dataclass

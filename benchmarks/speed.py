@@ -143,7 +143,7 @@ def sample_health(node):
 
         fake_nvml.install(types.SimpleNamespace(setattr=setattr), [fake_nvml.gpu()] * 2)
 
-    ray.get(node._agent.__ray_call__.remote(install))
+    ray.get(node._agent._handle.__ray_call__.remote(install))
     devices = [device.model_copy(update={"uuid": f"GPU-{device.index}"}) for device in node.info.devices]
     node.info = node.info.model_copy(update={"devices": devices})
 

@@ -52,9 +52,13 @@ def products_get_slower(rank):
 
 
 def bit_in_memory(rank):
-    from orchestrator.workloads.memory import Memory
+    from orchestrator.rank.context import Context
 
-    after(Memory, "store", lambda _, __, block, ___: flip(block), [0])
+    def corrupt_the_first_pattern(_, context, phase):
+        if phase == "pattern test":
+            after(torch.Tensor, "copy_", lambda target, *_: flip(target), [0])
+
+    after(Context, "phase", corrupt_the_first_pattern)
 
 
 def bit_in_a_copy(rank):
@@ -134,9 +138,9 @@ def miscompiled(rank):
 
 
 def broken_recomputation(rank):
-    from orchestrator.compute import parallel
+    from orchestrator.compute import models
 
-    after(parallel, "checkpoint", lambda output, *_: output * 1.5)
+    after(models, "checkpoint", lambda output, *_: output * 1.5)
 
 
 def wrong_formula(rank):
@@ -206,11 +210,11 @@ def batch_copied_in_every_step(rank):
 
 
 def groups_must_have_our_timeout(rank):
-    from orchestrator.compute import parallel
+    from orchestrator.compute.strategies import fsdp
 
     def check(_, part):
         groups = next(part.parameters()).device_mesh.get_all_groups()
         timeouts = [group._get_backend(torch.device("cpu")).options._timeout.total_seconds() for group in groups]
         assert timeouts == [720, 720], f"the groups' timeouts are {timeouts}"
 
-    after(parallel, "fully_shard", check)
+    after(fsdp, "fully_shard", check)

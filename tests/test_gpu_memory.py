@@ -36,12 +36,13 @@ def _peak_bytes(params, world):
     from torch.distributed._tools.mem_tracker import MemTracker
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
-    from orchestrator.compute import models, parallel
+    from orchestrator.compute import models
     from orchestrator.compute.device import DTYPES, Device
+    from orchestrator.compute.strategies import fsdp, hsdp
     from orchestrator.rank.harness import forget_meshes
     from orchestrator.workloads.training import training
 
-    build, make_mesh, cpu = models.build, parallel.init_device_mesh, torch.device("cpu")
+    build, make_mesh, cpu = models.build, fsdp.init_device_mesh, torch.device("cpu")
     rank = types.SimpleNamespace(rank=0, world_size=world, local_world_size=GPUS_PER_NODE, device=cpu)
     rank.hardware, rank.timeout = Device(), timedelta(minutes=1)
 
@@ -62,12 +63,13 @@ def _peak_bytes(params, world):
     dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=world)
     with (
         mock.patch.object(models, "build", build_in_its_dtype),
-        mock.patch.object(parallel, "init_device_mesh", real_mesh),
+        mock.patch.object(fsdp, "init_device_mesh", real_mesh),
+        mock.patch.object(hsdp, "init_device_mesh", real_mesh),
         FakeTensorMode(allow_non_fake_inputs=True),
         training(without_ddp, rank) as trainer,
     ):
-        model = trainer.parallel.model
-        if trainer.parallel.is_sharded:
+        model = trainer.strategy.model
+        if trainer.strategy.is_sharded:
             tracker = FSDPMemTracker(model, trainer.optimizer)
         else:
             tracker = MemTracker()

@@ -142,7 +142,7 @@ def test_a_slow_gpus_finding_carries_its_likely_cause(monkeypatch):
 def test_the_sampler_samples_until_stopped(monkeypatch):
     fake_nvml.install(monkeypatch, [gpu()])
     nvml, calls = Nvml(), []
-    monkeypatch.setattr(nvml, "processes", calls.append)
+    monkeypatch.setattr(nvml, "sample", lambda *arguments: calls.append(1) or Nvml.sample(nvml, *arguments))
     sampler = Sampler(nvml, ["GPU-0"], interval=0.01)
     wait_until(lambda: len(calls) > 2)
     assert sampler.stop()["GPU-0"].max_power_w == 120.5

@@ -28,7 +28,7 @@ _ports = _FORK.SimpleQueue()
 def first_gpu():
     from orchestrator.compute.device import open_device
 
-    return open_device("cuda", 0).describe()
+    return open_device("cuda", 0).describe()._asdict()
 
 
 def bare_rates(suite, rest):

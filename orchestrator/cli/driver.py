@@ -14,11 +14,11 @@ from typing import NoReturn
 from orchestrator import __version__, record
 from orchestrator.cli import status
 from orchestrator.cli.console import Console
-from orchestrator.config.load import batch_problem
+from orchestrator.config.load import misfit_of
 from orchestrator.core import events, secrets, text
-from orchestrator.core.errors import CannotRun, InputError, bad_input
+from orchestrator.core.errors import CannotRun, InputError, Problem, bad_input
 from orchestrator.core.plan import Plan
-from orchestrator.engine import Engine
+from orchestrator.engine import Engine, Executor
 from orchestrator.executor.target import Target, check_reachable, job_runtime_env
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.verdicts import judge
@@ -144,11 +144,12 @@ class _Drive:
             self._console.say(warning)
         from orchestrator.executor.pool import Pool
 
-        pool = leaving.enter_context(contextlib.closing(Pool(self._plan, self._folder)))
-        pool.wait_for(self._engine.evidence.available, self._console.say)
-        pool.survey(target, self._engine.emit)
+        executor: Executor = Pool(self._plan, target, self._folder)
+        leaving.callback(executor.close)
+        executor.wait_for(self._engine.evidence.available, self._console.say)
+        executor.survey(self._engine.emit)
         self._check_fleet()
-        self._engine.run(pool, self._console.announce)
+        self._engine.run(executor, self._console.announce)
         self._engine.emit(events.RunEnded(time=time.time(), complete=True))
 
     def _check_fleet(self) -> None:
@@ -157,7 +158,8 @@ class _Drive:
             raise bad_input("the Ray cluster has no node with CPUs or GPUs", "Start Ray on the nodes to test.")
         if ranks := [len(evidence.nodes[name].devices) for name in evidence.available]:
             shape = None if evidence.last_trial else len(ranks), statistics.mode(ranks)
-            if problems := [problem for job in self._plan.jobs if (problem := batch_problem(job, shape))]:
+            misfits = (misfit_of(job, shape) for job in self._plan.jobs if not evidence.observations[job.name])
+            if problems := [Problem(misfit.message, misfit.remedy) for misfit in misfits if misfit]:
                 raise InputError(*problems)
 
     def _end_early(self, why: str) -> None:

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.profiler import ProfilerActivity
@@ -26,6 +26,15 @@ DTYPES = {
 _LEAST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0), "fp8": (8, 9)}
 
 
+class Description(NamedTuple):
+    """The software that drives a device and, for a GPU, its identity."""
+
+    versions: dict[str, str]
+    name: str | None = None
+    uuid: str | None = None
+    memory_gib: float | None = None
+
+
 class Device:
     """A CPU; `Cuda` overrides what a GPU does otherwise."""
 
@@ -36,9 +45,9 @@ class Device:
     def __init__(self) -> None:
         self.torch = torch.device("cpu")
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         """Creates no CUDA context."""
-        return {"versions": {"torch": str(torch.__version__)}}
+        return Description({"torch": str(torch.__version__)})
 
     def activate(self) -> None:
         with contextlib.suppress(OSError):  # Without it the peak covers the process's life, which only overstates.
@@ -87,20 +96,14 @@ class Cuda(Device):
             raise SetupError(f"{build} finds no GPU: {said}") from error
         self.torch = torch.device("cuda", index)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         properties = torch.cuda.get_device_properties(self.torch)
         versions = {
             "torch": str(torch.__version__),
             "cuda": str(torch.version.cuda or f"ROCm {torch.version.hip}"),
             "nccl": loaded_nccl_version(),
         }
-        memory = properties.total_memory / GIB
-        return {
-            "versions": versions,
-            "name": properties.name,
-            "uuid": f"GPU-{properties.uuid}",
-            "memory_gib": memory,
-        }
+        return Description(versions, properties.name, f"GPU-{properties.uuid}", properties.total_memory / GIB)
 
     def activate(self) -> None:
         torch.cuda.set_device(self.torch)

@@ -1,10 +1,12 @@
 """Any model, built-in or from Hugging Face, behind one face: tokens in, loss out."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from orchestrator.compute.architecture import Architecture, flops_per_token
 from orchestrator.compute.gpt import Encoder, Gpt
@@ -23,6 +25,11 @@ class LanguageModel(nn.Module):
     def blocks(self) -> list[nn.Module]:
         stacks = (module for module in self.modules() if isinstance(module, nn.ModuleList))
         return list(max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters())))
+
+    def checkpoint_blocks(self) -> None:
+        """Makes each block recompute its activations in the backward pass."""
+        for block in self.blocks:
+            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
     def forward(self, rows: Tensor) -> Tensor:
         """Each row holds one token more than the sequence: the last target."""

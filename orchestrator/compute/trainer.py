@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from orchestrator.compute.device import DTYPES
-from orchestrator.compute.parallel import Parallel, local, unsharded
+from orchestrator.compute.shards import local, unsharded
+from orchestrator.compute.strategies.base import Strategy
 
 Phase = Callable[[str], contextlib.AbstractContextManager[Any]]
 
@@ -32,13 +33,13 @@ class Recipe:
 
 
 class Trainer:
-    def __init__(self, parallel: Parallel, batches: Iterator[Tensor], recipe: Recipe, device: torch.device) -> None:
-        self.parallel = parallel
+    def __init__(self, strategy: Strategy, batches: Iterator[Tensor], recipe: Recipe, device: torch.device) -> None:
+        self.strategy = strategy
         self.batches = batches
         self.recipe = recipe
         self.device = device
         self.phase: Phase = contextlib.nullcontext
-        self.parameters = list(parallel.model.parameters())
+        self.parameters = list(strategy.model.parameters())
         # AdamW's second moment underflows in fp16, and then only epsilon bounds the update.
         epsilon = 1e-4 if recipe.dtype == "fp16" and not recipe.autocast else 1e-8
         self.optimizer = torch.optim.AdamW(self.parameters, recipe.learning_rate, eps=epsilon, fused=recipe.fused)
@@ -53,7 +54,7 @@ class Trainer:
     def backward(self, rows: Tensor) -> Tensor:
         recipe = self.recipe
         with self.phase("forward"), torch.autocast(self.device.type, DTYPES[recipe.dtype], recipe.autocast):
-            loss: Tensor = self.parallel.module(rows)
+            loss: Tensor = self.strategy.module(rows)
         with self.phase("backward"):
             loss = loss / recipe.passes
             self.scaler.scale(loss).backward()
@@ -66,7 +67,7 @@ class Trainer:
         for remaining in reversed(range(self.recipe.passes)):
             with self.phase("data"):
                 rows = next(self.batches)
-            with self.parallel.accumulating() if remaining else contextlib.nullcontext():
+            with self.strategy.accumulating() if remaining else contextlib.nullcontext():
                 losses.append(self.backward(rows))
             self.samples += rows.size(0)
             self.tokens += rows.size(0) * (rows.size(1) - 1)
@@ -99,7 +100,7 @@ class Trainer:
     def state(self) -> dict[str, Tensor]:
         """This rank's share of the weights and of the optimizer's state."""
         state = {}
-        for name, parameter in self.parallel.model.named_parameters():
+        for name, parameter in self.strategy.model.named_parameters():
             state[name] = local(parameter.detach())
             state |= {f"{name}.{key}": local(value) for key, value in self.optimizer.state[parameter].items()}
         return state

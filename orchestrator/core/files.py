@@ -1,18 +1,11 @@
-"""Reads text files however they were saved, and writes them whole or not at all."""
+"""Reads text files however they were saved, and writes them so that a crash leaves no half of one."""
 
-import codecs
+import json
 import os
 from pathlib import Path
 
 from orchestrator.core.errors import bad_input
 from orchestrator.core.text import size
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_text(path: Path, max_bytes: int, errors: str = "strict") -> str:
@@ -23,11 +16,8 @@ def read_text(path: Path, max_bytes: int, errors: str = "strict") -> str:
         raise bad_input(f"cannot read it: {error.strerror}", "Check the path.", path) from None
     if len(data) > max_bytes:
         raise bad_input(f"the file is over the limit of {size(max_bytes)}", "Is it the right file?", path)
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and data[:4].count(0) == 2:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
-        text = data.decode(encoding, errors)
+        text = data.decode(json.detect_encoding(data), errors)  # UTF-8, UTF-16 or UTF-32, with or without a BOM.
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise bad_input("this is not UTF-8 or UTF-16 text", "Save the file as UTF-8.", path, line) from None

@@ -103,7 +103,6 @@ class GpuLoad(Fact):
     max_temperature_c: float | None = None
     max_power_w: float | None = None
     min_sm_clock_mhz: float | None = None
-    max_processes: int | None = None
 
 
 class KernelError(Fact):

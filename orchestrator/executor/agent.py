@@ -10,12 +10,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import psutil
 import ray
 
 from orchestrator.core.secrets import Secrets
+from orchestrator.executor.facts import MachineFacts, Probe, ProcessId, RankState
 from orchestrator.executor.reaping import end_tree, is_alive
 from orchestrator.hardware import Unreadable, host
 from orchestrator.hardware.nvml import Nvml
@@ -25,11 +25,11 @@ from orchestrator.rank import progress
 _PROBE_SECONDS = 4
 _FROZEN_AFTER_SECONDS = 3.0
 _STACK_SECONDS = 0.3
-Process = tuple[int, float]
-"""An id, and when it was created."""
 
 
 class Agent:
+    """One runs on each node for the length of a run. The driver calls its methods through `Node.ask`."""
+
     def __init__(self, run: str) -> None:
         # The same path after a restart, so that the ranks' files are found again.
         self._scratch = Path(tempfile.gettempdir(), f"orchestrator-{run}")
@@ -40,29 +40,24 @@ class Agent:
     def ping(self) -> None:
         pass
 
-    def describe(self, address: str) -> dict[str, Any]:
+    def describe(self, address: str) -> MachineFacts:
         interfaces = psutil.net_if_addrs().items()
-        found = {
-            "boot_id": host.boot_id(),
-            "cpu": host.cpu_name(),
-            "cores": len(os.sched_getaffinity(0)),
-            "gpu_ids": [str(gpu) for gpu in ray.get_gpu_ids()],
-            "interface": next((name for name, own in interfaces if any(one.address == address for one in own)), None),
-            "scratch": str(self._scratch),
-            "greeting": secrets.token_hex(8),
-        }
-        try:
-            listener = listen(address)
-        except OSError:
-            return found | {"port": None}
-        threading.Thread(target=_greet, args=(listener, found["greeting"]), daemon=True).start()
-        return found | {"port": listener.getsockname()[1]}
+        return MachineFacts(
+            boot_id=host.boot_id(),
+            cpu=host.cpu_name(),
+            cores=len(os.sched_getaffinity(0)),
+            gpu_ids=[str(gpu) for gpu in ray.get_gpu_ids()],
+            interface=next((name for name, own in interfaces if any(one.address == address for one in own)), None),
+            scratch=str(self._scratch),
+            probe=_await_probes(address),
+        )
 
-    def reaches(self, targets: list[tuple[str, int, str]]) -> list[bool]:
+    def reaches(self, targets: list[Probe]) -> list[bool]:
         with ThreadPoolExecutor() as pool:
             return list(pool.map(_answers, targets))
 
     def health(self) -> str:
+        """A `Health` snapshot, as JSON."""
         return host.read_health().model_dump_json()
 
     def numa(self, addresses: list[str | None]) -> list[tuple[int | None, set[int]]]:
@@ -82,44 +77,43 @@ class Agent:
         if nvml := self._library():
             self._sampler = Sampler(nvml, uuids)
 
-    def stop_sampling(self) -> dict[str, dict[str, Any]]:
+    def stop_sampling(self) -> dict[str, str]:
+        """Each GPU's `GpuLoad` as JSON, by UUID."""
         sampler, self._sampler = self._sampler, None
-        return {uuid: load.model_dump() for uuid, load in sampler.stop().items()} if sampler else {}
+        return {uuid: load.model_dump_json() for uuid, load in sampler.stop().items()} if sampler else {}
 
-    def examine(self, ranks: dict[int, Process]) -> dict[int, dict[str, Any]]:
-        """What each rank was doing, also if it is dead or frozen."""
-        found, living = {}, []
-        for device, identity in ranks.items():
-            last = progress.read_progress(self._scratch / f"rank{device}")
-            process = _find(identity)
-            frozen = bool(
-                process and (_is_stopped(process) or time.monotonic() - last.heartbeat > _FROZEN_AFTER_SECONDS)
-            )
-            living += [process] if process else []
-            found[device] = {
-                "trial": last.trial,
-                "alive": bool(process),
-                "frozen": frozen,
-                "phase": last.phase,
-                "progress": (last.begun, last.collectives),
-            }
-        for process in living:
+    def examine(self, ranks: dict[int, ProcessId]) -> dict[int, RankState]:
+        """What each rank was doing, by device, also if it is dead or frozen."""
+        prefixes = {device: self._scratch / f"rank{device}" for device in ranks}
+        last = {device: progress.read_progress(prefix) for device, prefix in prefixes.items()}
+        living = {device: process for device, identity in ranks.items() if (process := _find(identity))}
+        # This comes first, because a stopped process must be woken to write its stack.
+        frozen = {device for device, process in living.items() if _is_frozen(process, last[device].heartbeat)}
+        for process in living.values():
             with contextlib.suppress(psutil.Error):
                 process.send_signal(progress.STACK_SIGNAL)
                 process.resume()
         time.sleep(_STACK_SECONDS if living else 0)
         hide = Secrets(os.environ).hide
-        for device, facts in found.items():
-            for part in ("stack", "log"):
-                facts[part] = hide(progress.read_tail(self._scratch / f"rank{device}.{part}"))
-        return found
+        return {
+            device: RankState(
+                trial=last[device].trial,
+                alive=device in living,
+                frozen=device in frozen,
+                phase=last[device].phase,
+                progress=(last[device].begun, last[device].collectives),
+                stack=hide(progress.read_tail(prefix.with_suffix(".stack"))),
+                log=hide(progress.read_tail(prefix.with_suffix(".log"))),
+            )
+            for device, prefix in prefixes.items()
+        }
 
-    def end(self, ranks: list[Process]) -> None:
+    def end(self, ranks: list[ProcessId]) -> None:
         for identity in ranks:
             if _find(identity):
-                end_tree(identity[0])
+                end_tree(identity.pid)
 
-    def close(self, ranks: list[Process]) -> None:
+    def close(self, ranks: list[ProcessId]) -> None:
         self.end(ranks)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
@@ -130,6 +124,16 @@ def listen(address: str) -> socket.socket:
     return socket.create_server((address, 0), family=family, backlog=4096)
 
 
+def _await_probes(address: str) -> Probe | None:
+    try:
+        listener = listen(address)
+    except OSError:
+        return None
+    probe = Probe(address, listener.getsockname()[1], secrets.token_hex(8))
+    threading.Thread(target=_greet, args=(listener, probe.greeting), daemon=True).start()
+    return probe
+
+
 def _greet(listener: socket.socket, greeting: str) -> None:
     listener.settimeout(600)
     with listener, contextlib.suppress(OSError):
@@ -138,7 +142,7 @@ def _greet(listener: socket.socket, greeting: str) -> None:
                 caller.sendall(greeting.encode())
 
 
-def _answers(target: tuple[str, int, str]) -> bool:
+def _answers(target: Probe) -> bool:
     address, port, greeting = target
     try:
         with socket.create_connection((address, port), _PROBE_SECONDS) as connection:
@@ -147,15 +151,18 @@ def _answers(target: tuple[str, int, str]) -> bool:
         return False
 
 
-def _find(identity: Process) -> psutil.Process | None:
+def _find(identity: ProcessId) -> psutil.Process | None:
     with contextlib.suppress(psutil.NoSuchProcess):
-        process = psutil.Process(identity[0])
-        if abs(process.create_time() - identity[1]) < 5 and is_alive(process):
+        process = psutil.Process(identity.pid)
+        if abs(process.create_time() - identity.created) < 5 and is_alive(process):
             return process
     return None
 
 
-def _is_stopped(process: psutil.Process) -> bool:
+def _is_frozen(process: psutil.Process, heartbeat: float) -> bool:
+    """A rank is frozen if its heartbeat has ceased, or if a signal has stopped it or one of its children."""
+    if time.monotonic() - heartbeat > _FROZEN_AFTER_SECONDS:
+        return True
     try:
         return any(one.status() == psutil.STATUS_STOPPED for one in (process, *process.children(recursive=True)))
     except psutil.NoSuchProcess:

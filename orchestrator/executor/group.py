@@ -12,13 +12,17 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 from orchestrator.core import text
 from orchestrator.core.events import RankResult, RankStatus, Slot, Trial
 from orchestrator.core.plan import Job
+from orchestrator.executor.agent import Agent
+from orchestrator.executor.facts import RankState
 from orchestrator.executor.node import START_UP_SECONDS, Node, Obstacle, first_line
+from orchestrator.executor.worker import Worker
 from orchestrator.rank.assignment import Assignment, positions
 
 # After one rank fails, how long the others get to show their own fate.
 _GRACE_SECONDS = 1.0
 # Where the site lets the watchdog abort a rank, that rank is as likely a victim as not.
 _WATCHDOG = re.compile("failure detected by watchdog|Watchdog caught collective operation timeout")
+_Call = asyncio.Future[tuple[str, dict[str, bytes]]]
 Deliver = Callable[[RankResult, dict[str, bytes]], None]
 
 
@@ -50,25 +54,27 @@ class Group:
             self.is_clean = False
             self.refuse(dict.fromkeys(self._nodes, Obstacle("void", f"no rendezvous: {first_line(error)}")))
             return
-        in_time = await self._collect(calls)
+        after_a_failure = await self._collect(calls)
         if self._open:
             self.is_clean = False
             by_node = itertools.groupby(sorted(self._open), lambda slot: slot.node)
-            await asyncio.gather(*(self._examine(self._nodes[name], list(slots), in_time) for name, slots in by_node))
+            await asyncio.gather(
+                *(self._examine(self._nodes[name], list(slots), after_a_failure) for name, slots in by_node)
+            )
 
-    async def _launch(self, uses_device: bool) -> dict[asyncio.Future[Any], Slot]:
+    async def _launch(self, uses_device: bool) -> dict[_Call, Slot]:
         leader = self._nodes[self._seats[0].node]
         lead = leader.workers[self._seats[0].device]
         one_machine = len(self._nodes) == 1 or all(node.info.is_on_loopback for node in self._nodes.values())
         address = "127.0.0.1" if one_machine else str(leader.info.address)
         port, file = 0, None
         if not uses_device:
-            port = await leader.within(START_UP_SECONDS, lead.free_port.remote(address))
+            port = await leader.within(START_UP_SECONDS, lead.call(Worker.free_port, address))
         elif one_machine:
             # A TCP store would look its callers up in the DNS.
-            file = f"{leader.facts['scratch']}/rendezvous-{self._trial.id}-{self._seats[0].device}"
+            file = f"{leader.facts.scratch}/rendezvous-{self._trial.id}-{self._seats[0].device}"
         else:
-            port = await leader.within(START_UP_SECONDS, lead.open_store.remote(address))
+            port = await leader.within(START_UP_SECONDS, lead.call(Worker.open_store, address))
         self._started = time.monotonic()
         threads = self._job.env.get("OMP_NUM_THREADS", "")
         calls = {}
@@ -89,15 +95,15 @@ class Group:
                 master_port=port,
                 **position,
             )
-            call = node.workers[slot.device].run.remote(assignment.model_dump_json(), file)
-            calls[asyncio.wrap_future(call.future())] = slot
+            call = node.workers[slot.device].call(Worker.run, assignment.model_dump_json(), file)
+            calls[asyncio.wrap_future(call)] = slot
         return calls
 
-    async def _collect(self, calls: dict[asyncio.Future[Any], Slot]) -> bool:
-        """Delivers results as they come. False if the deadline came first."""
+    async def _collect(self, calls: dict[_Call, Slot]) -> bool:
+        """Delivers results as they come. True if a failure cut the wait short, and False if the deadline did."""
         # A queue, since waiting on all the calls again for each result is quadratic in a large group.
         arrivals: asyncio.Queue[asyncio.Future[Any]] = asyncio.Queue()
-        watched = [*calls, *(node.lost for node in self._nodes.values())]
+        watched: list[asyncio.Future[Any]] = [*calls, *(node.lost for node in self._nodes.values())]
         for future in watched:
             future.add_done_callback(arrivals.put_nowait)
         deadline, waiting, failed, late = self._started + self._job.timeout, len(calls), False, False
@@ -121,7 +127,7 @@ class Group:
                 future.add_done_callback(lambda done: done.cancelled() or done.exception())
         return failed
 
-    def _accept(self, slot: Slot, call: asyncio.Future[Any]) -> bool:
+    def _accept(self, slot: Slot, call: _Call) -> bool:
         """False if the rank failed."""
         after = round(time.monotonic() - self._started, 3)
         try:
@@ -136,34 +142,44 @@ class Group:
         self._deliver(result if fine else result.model_copy(update={"ended_after": after}), files)
         return fine
 
-    async def _examine(self, node: Node, slots: list[Slot], in_time: bool) -> None:
+    async def _examine(self, node: Node, slots: list[Slot], after_a_failure: bool) -> None:
         try:
-            found = await node.ask("examine", {slot.device: node.processes[slot.device] for slot in slots})
+            found = await node.ask(Agent.examine, {slot.device: node.processes[slot.device] for slot in slots})
         except Obstacle as obstacle:
             for slot in slots:
                 self._report(slot, obstacle.status, str(obstacle))
             return
         for slot in slots:
-            facts = found[slot.device]
+            state = found[slot.device]
             error, after = self._silent.get(slot, (None, round(time.monotonic() - self._started, 3)))
-            status, message = self._fate(error, facts.pop("alive"), facts.pop("trial"), in_time)
-            if status in ("died", "hung") and not facts["frozen"] and _WATCHDOG.search(facts["log"]):
+            status, message = self._fate(error, state, after_a_failure)
+            if status in ("died", "hung") and not state.frozen and _WATCHDOG.search(state.log):
                 status, message = "link_error", "NCCL's watchdog gave up on a collective"
-            message += "; its process was frozen" if facts["frozen"] else ""
-            self._report(slot, status, message, ended_after=after, **facts)
+            self._report(
+                slot,
+                status,
+                message + ("; its process was frozen" if state.frozen else ""),
+                ended_after=after,
+                frozen=state.frozen,
+                phase=state.phase,
+                progress=state.progress,
+                stack=state.stack,
+                log=state.log,
+            )
 
-    def _fate(self, error: RayError | None, alive: bool, trial: int, in_time: bool) -> tuple[RankStatus, str]:
+    def _fate(self, error: RayError | None, state: RankState, after_a_failure: bool) -> tuple[RankStatus, str]:
+        """The status of a rank that gave no result of its own."""
         if isinstance(error, RayTaskError):
             return "setup", f"a bug in orchestrator: {first_line(error)}"
         if isinstance(error, OutOfMemoryError):
             return "oom", "Ray killed the rank, as the node's memory ran low"
-        if not alive and trial != self._trial.id:
+        if not state.alive and state.trial != self._trial.id:
             return "void", "the rank's process was gone before the trial began"
-        if not alive:
+        if not state.alive:
             return "died", "the rank's process died"
         if error:
             return "link_error", "the driver lost touch with the rank"
-        if in_time:
+        if after_a_failure:
             return "stopped", "stopped, since another rank had failed"
         return "hung", f"no result within the timeout of {text.duration(self._job.timeout)}"
 

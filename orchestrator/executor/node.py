@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Any, Concatenate
 
 import ray
 from ray.exceptions import RayActorError, RayError
@@ -11,9 +12,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.core import hosts
 from orchestrator.core.events import RankStatus
-from orchestrator.core.fleet import NodeInfo
+from orchestrator.core.fleet import GpuLoad, Health, NodeInfo
 from orchestrator.core.plan import DeviceKind, Job
-from orchestrator.executor.agent import Agent, Process
+from orchestrator.executor.actors import Actor, Arguments, Result
+from orchestrator.executor.agent import Agent
+from orchestrator.executor.facts import MachineFacts, ProcessId
 from orchestrator.executor.settings import default_settings
 from orchestrator.executor.worker import Worker
 
@@ -41,17 +44,24 @@ def first_line(error: BaseException) -> str:
 
 
 class Node:
+    """The driver's side of one node: it starts, asks and replaces the actors there."""
+
+    facts: MachineFacts
+    """This and the agent exist once the node is claimed."""
+    _agent: Actor[Agent]
+
     def __init__(self, info: NodeInfo, ray_id: str, kind: DeviceKind, patience: float) -> None:
         self.info = info
         self.ray_id = ray_id
         self.kind = kind
-        self.facts: dict[str, Any] = {}
-        self.workers: list[Any] = []
-        self.processes: list[Process] = []
+        self.is_claimed = False
+        self.visible_gpus: list[str] = []
+        """What the ranks get as CUDA_VISIBLE_DEVICES."""
+        self.workers: list[Actor[Worker]] = []
+        self.processes: list[ProcessId] = []
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.job: str | None = None
         self._patience = patience
-        self._agent: Any = None
         self._pinned = NodeAffinitySchedulingStrategy(ray_id, soft=False)
         self._env: dict[str, str] | None = None
         self._loaded: set[str] = set()
@@ -67,14 +77,16 @@ class Node:
 
     async def claim(self, run: str, resources: dict[str, float]) -> None:
         """The agent holds the node's resources for the whole run, so no tenant slips in between two ranks."""
-        self._agent = _Agent.options(scheduling_strategy=self._pinned, **resources).remote(f"{run}-{self.ray_id[:8]}")
-        self.facts = await self.within(START_UP_SECONDS, self._agent.describe.remote(self.info.address))
+        agent = _Agent.options(scheduling_strategy=self._pinned, **resources)
+        self._agent = Actor(agent.remote(f"{run}-{self.ray_id[:8]}"))
+        self.facts = await self.within(START_UP_SECONDS, self._agent.call(Agent.describe, str(self.info.address)))
+        self.is_claimed = True
 
     async def heartbeat(self, on_loss: Callable[["Node", float], None]) -> None:
         # Counts beats and not seconds, so that a stalled driver condemns nobody.
         missed, ping, heard = 0, None, time.monotonic()
         while missed < _MISSED_BEATS:
-            ping = ping or self._agent.ping.remote().future()
+            ping = ping or self._agent.call(Agent.ping)
             await asyncio.sleep(_BEAT_SECONDS)
             missed += 1
             if ping.done():
@@ -84,9 +96,11 @@ class Node:
         self.lost.set_result(None)
         on_loss(self, time.monotonic() - heard)
 
-    async def within(self, seconds: float, call: Awaitable[Any]) -> Any:
-        pending = asyncio.ensure_future(call)
-        await asyncio.wait([pending, self.lost], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    async def within(self, seconds: float, call: Future[Result] | asyncio.Future[Result]) -> Result:
+        """A call's result. Raises Obstacle if it takes too long, or if the node is lost first."""
+        pending = asyncio.wrap_future(call)
+        either: list[asyncio.Future[Any]] = [pending, self.lost]
+        await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         if pending.done():
             return pending.result()
         pending.cancel()
@@ -94,39 +108,49 @@ class Node:
             raise Obstacle("void", f"{self.name} was lost")
         raise Obstacle("setup", f"no answer from {self.name} within {seconds:g} s. Check its load and its GPU driver.")
 
-    async def ask(self, method: str, *arguments: object) -> Any:
+    async def ask(
+        self,
+        method: Callable[Concatenate[Agent, Arguments], Result],
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> Result:
         """Asks the agent, across its restarts, until it answers or the node is lost."""
         while not self.lost.done():
             try:
-                return await self.within(_ANSWER_SECONDS, getattr(self._agent, method).remote(*arguments))
+                return await self.within(_ANSWER_SECONDS, self._agent.call(method, *arguments, **keywords))
             except RayActorError:
                 await asyncio.sleep(0.5)
             except RayError as error:
-                raise Obstacle("setup", f"{method} failed on {self.name}: {first_line(error)}") from None
+                raise Obstacle("setup", f"{method.__name__} failed on {self.name}: {first_line(error)}") from None
         raise Obstacle("void", f"{self.name} was lost")
 
-    async def on_all(self, calls: Iterable[Awaitable[Any]]) -> Any:
-        return await self.within(START_UP_SECONDS, asyncio.gather(*calls))
+    async def read_health(self) -> Health:
+        return Health.model_validate_json(await self.ask(Agent.health))
+
+    async def stop_sampling(self) -> dict[str, GpuLoad]:
+        return {uuid: GpuLoad.model_validate_json(load) for uuid, load in (await self.ask(Agent.stop_sampling)).items()}
+
+    async def on_all(self, calls: Iterable[Future[Result]]) -> list[Result]:
+        return await self.within(START_UP_SECONDS, asyncio.gather(*map(asyncio.wrap_future, calls)))
 
     def spawn(self, count: int, env: dict[str, str]) -> None:
         early = {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
         options = {"runtime_env": {"env_vars": early}} if early else {}
-        self.workers = [_Worker.options(scheduling_strategy=self._pinned, **options).remote() for _ in range(count)]
+        worker = _Worker.options(scheduling_strategy=self._pinned, **options)
+        self.workers = [Actor(worker.remote()) for _ in range(count)]
 
     async def ready(self, job: Job, uses_device: bool, fresh: bool) -> None:
         """Makes the ranks fit for a job: its env, its imports, and their GPUs to themselves."""
         for last_try in (False, True):
             try:
                 stale = fresh or self._env != job.env or (self._holds_context and not uses_device)
-                if self.processes and (stale or await self._has_company()):
+                if self.processes and (stale or await self._shares_a_gpu()):
                     await self.retire()
                 if not self.processes:
                     await self.start(job.env)
                 if job.workload not in self._loaded:
-                    if problem := next(
-                        filter(None, await self.on_all(w.load.remote(job.workload) for w in self.workers)),
-                        None,
-                    ):
+                    problems = await self.on_all(worker.call(Worker.load, job.workload) for worker in self.workers)
+                    if problem := next(filter(None, problems), None):
                         raise Obstacle("setup", problem)
                     self._loaded.add(job.workload)
                 self._holds_context |= uses_device and self.kind == "cuda"
@@ -139,13 +163,14 @@ class Node:
                 await self.retire()
                 raise
 
-    async def _has_company(self) -> bool:
-        return bool(self.uuids) and max(await self.ask("processes", self.uuids)) > self._holds_context
+    async def _shares_a_gpu(self) -> bool:
+        """Whether a GPU has more processes on it than our own rank accounts for."""
+        return bool(self.uuids) and max(await self.ask(Agent.processes, self.uuids)) > self._holds_context
 
     async def start(self, env: dict[str, str]) -> None:
         # Looked at while we hold no context, since in a container NVML's process ids are not ours.
         deadline = time.monotonic() + self._patience
-        while self.uuids and any(counts := await self.ask("processes", self.uuids)):
+        while self.uuids and any(counts := await self.ask(Agent.processes, self.uuids)):
             if time.monotonic() > deadline:
                 used = ", ".join(uuid for uuid, count in zip(self.uuids, counts, strict=True) if count)
                 raise Obstacle("busy", f"another process is on {used}. Free the GPU, or raise resource_wait.")
@@ -154,8 +179,9 @@ class Node:
             self.spawn(len(self.info.devices), env)
         late = {name: value for name, value in env.items() if not name.startswith(_READ_AT_START)}
         self.processes = await self.on_all(
-            worker.start.remote(
-                f"{self.facts['scratch']}/rank{device.index}",
+            worker.call(
+                Worker.start,
+                f"{self.facts.scratch}/rank{device.index}",
                 {"OMP_NUM_THREADS": str(device.threads)} | late | self._visible_devices(),
                 default_settings(self.info, self.kind),
                 [int(cpu) for cpu in hosts.expand(f"[{device.cpus}]")] if device.cpus else None,
@@ -168,7 +194,7 @@ class Node:
         """Every rank sees all the node's GPUs, or NCCL could not go peer to peer."""
         if self.kind == "cpu":
             return {"CUDA_VISIBLE_DEVICES": ""}
-        return {"CUDA_VISIBLE_DEVICES": ",".join(self.facts["gpu_ids"]), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        return {"CUDA_VISIBLE_DEVICES": ",".join(self.visible_gpus), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
     async def retire(self) -> None:
         """A process that saw any failure is unfit for the next rendezvous."""
@@ -176,13 +202,13 @@ class Node:
         self.workers, self.processes, self._loaded, self._holds_context = [], [], set(), False
         try:
             if processes:
-                await self.ask("end", processes)  # Ray cannot kill a frozen process.
+                await self.ask(Agent.end, processes)  # Ray cannot kill a frozen process.
         except Obstacle:
             pass
         finally:
             for worker in workers:
-                ray.kill(worker)
+                worker.kill()
 
-    def close(self) -> Any:
-        """A call to wait for, if there is anyone to ask."""
-        return self._agent.close.remote(self.processes) if self.facts and not self.lost.done() else None
+    def close(self) -> Future[None] | None:
+        """Has the agent end the ranks and remove their files. None where there is no agent to ask."""
+        return self._agent.call(Agent.close, self.processes) if self.is_claimed and not self.lost.done() else None

@@ -6,7 +6,8 @@ import os
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from concurrent import futures
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,6 +19,8 @@ from orchestrator.core.events import Emit, RankResult, Trial, groups_of
 from orchestrator.core.fleet import Health
 from orchestrator.core.plan import HealthSource, Plan
 from orchestrator.core.secrets import Secrets
+from orchestrator.executor.actors import Result
+from orchestrator.executor.agent import Agent
 from orchestrator.executor.group import Group
 from orchestrator.executor.node import Node, Obstacle
 from orchestrator.executor.preflight import Preflight
@@ -30,8 +33,9 @@ _UNREAD = Health(not_checked=dict.fromkeys(get_args(HealthSource), "no answer af
 
 
 class Pool:
-    def __init__(self, plan: Plan, folder: Path) -> None:
+    def __init__(self, plan: Plan, target: Target, folder: Path) -> None:
         self._plan = plan
+        self._target = target
         self._folder = folder
         self._jobs = {job.name: job for job in plan.jobs}
         self._secrets = Secrets(os.environ, plan.cluster.env, *(job.env for job in plan.jobs))
@@ -54,10 +58,10 @@ class Pool:
             while missing() and time.monotonic() < deadline:
                 time.sleep(0.5)
 
-    def survey(self, target: Target, emit: Emit) -> None:
-        self._loop.run_until_complete(self._survey(target, emit))
+    def survey(self, emit: Emit) -> None:
+        self._loop.run_until_complete(self._survey(emit))
 
-    async def _survey(self, target: Target, emit: Emit) -> None:
+    async def _survey(self, emit: Emit) -> None:
         selection = select_nodes(ray.nodes(), self._plan)
         preflight = Preflight(self._plan, selection, self._watch)
         self.nodes = preflight.nodes
@@ -67,8 +71,8 @@ class Pool:
             if node.lost.done():
                 preflight.unusable[name] = "stopped answering before any job ran. Check its power and network."
         found = events.FleetFound(
-            ray=target.description,
-            local_nodes=target.local_nodes,
+            ray=self._target.description,
+            local_nodes=self._target.local_nodes,
             device=selection.kind,
             nodes=[node.info for node in self.nodes.values()],
             unusable={name: self._secrets.hide(reason) for name, reason in preflight.unusable.items()},
@@ -126,7 +130,7 @@ class Pool:
                     raise Obstacle("void", f"{node.name} was lost")
                 await node.ready(job, uses_device, trial.fresh)
                 if node.uuids:
-                    await node.ask("start_sampling", node.uuids)
+                    await node.ask(Agent.start_sampling, node.uuids)
             except Obstacle as obstacle:
                 obstacles[node.name] = obstacle
 
@@ -139,7 +143,7 @@ class Pool:
                 group.refuse(obstacles)
         else:
             await asyncio.gather(*(group.run(uses_device) for group in groups))
-        load = await self._ask_all([node for node in nodes if node.uuids], "stop_sampling")
+        load = await self._ask_all([node for node in nodes if node.uuids], Node.stop_sampling)
         if not all(group.is_clean for group in groups) or (workload.burdens_gpu_process and nodes[0].uuids):
             # This also waits out a node that is going silent, so that its partners' errors are not held against them.
             await asyncio.gather(*(node.retire() for node in nodes))
@@ -164,23 +168,24 @@ class Pool:
             raise CannotRun.writing(self._folder, error) from None
         return result.model_copy(update=said | ({"log": ""} if result.status == "ok" else {}))
 
-    async def _ask_all(self, nodes: Sequence[Node], method: str) -> dict[str, Any]:
+    async def _ask_all(self, nodes: Sequence[Node], question: Callable[[Node], Awaitable[Result]]) -> dict[str, Result]:
+        """The answers of those nodes that give one, by name."""
         answers = {}
 
         async def ask(node: Node) -> None:
             with contextlib.suppress(Obstacle):
-                answers[node.name] = await node.ask(method)
+                answers[node.name] = await question(node)
 
         await asyncio.gather(*map(ask, nodes))
         return answers
 
     def read_health(self, emit: Emit) -> None:
         async def read() -> None:
-            claimed = [node for node in self.nodes.values() if node.facts]
-            answers = await self._ask_all(claimed, "health")
+            claimed = [node for node in self.nodes.values() if node.is_claimed]
+            answers = await self._ask_all(claimed, Node.read_health)
             for node in claimed:
                 if node.name in answers:
-                    emit(events.HealthRead(node=node.name, health=Health.model_validate_json(answers[node.name])))
+                    emit(events.HealthRead(node=node.name, health=answers[node.name]))
                 elif not node.lost.done():
                     emit(events.HealthRead(node=node.name, health=_UNREAD))
 
@@ -190,6 +195,5 @@ class Pool:
         """Ends every rank's process tree. Ray ends the actors when the driver leaves."""
         for task in asyncio.all_tasks(self._loop):
             task.cancel()
-        if calls := [call for node in self.nodes.values() if (call := node.close())]:
-            ray.wait(calls, num_returns=len(calls), timeout=_CLOSE_SECONDS)
+        futures.wait([call for node in self.nodes.values() if (call := node.close())], _CLOSE_SECONDS)
         self._loop.run_until_complete(asyncio.sleep(0))

@@ -16,9 +16,11 @@ from orchestrator.core import hosts
 from orchestrator.core.fleet import DeviceInfo, GpuHealth, Health, NodeInfo
 from orchestrator.core.plan import Plan
 from orchestrator.executor import open_files
+from orchestrator.executor.agent import Agent
 from orchestrator.executor.node import Node, Obstacle, first_line
 from orchestrator.executor.selection import Selection, count
 from orchestrator.executor.target import default_cpu_ranks
+from orchestrator.executor.worker import Worker
 from orchestrator.hardware.catalogue import identify
 
 _PROBERS = 3
@@ -110,15 +112,15 @@ class Preflight:
         node.spawn(ranks, self._env)  # Their interpreters start while the agent's does.
         await node.claim(self._run, {"num_gpus": total, "num_cpus": 0} if on_gpu else {"num_cpus": total})
         self._watch(node)
-        health = self.health[node.name] = Health.model_validate_json(await node.ask("health"))
+        health = self.health[node.name] = await node.read_health()
         if on_gpu:
             # Named at once: a node that is in use never starts a rank.
             devices = [identify(gpu, self._plan.cluster) for gpu in await self._gpus(node, health, ranks)]
         else:
             # More threads than cores spin against each other, and run ten times slower.
-            cores = node.facts["cores"] // self._selection.at_address[str(node.info.address)]
+            cores = node.facts.cores // self._selection.at_address[str(node.info.address)]
             threads = max(1, min(total, cores) // ranks)
-            devices = [DeviceInfo(index=index, name=node.facts["cpu"], threads=threads) for index in range(ranks)]
+            devices = [DeviceInfo(index=index, name=node.facts.cpu, threads=threads) for index in range(ranks)]
         versions = {
             "driver": health.driver if on_gpu else None,
             "GPU firmware": ", ".join(sorted({gpu.firmware for gpu in health.gpus if gpu.firmware and on_gpu})),
@@ -126,18 +128,18 @@ class Preflight:
         }
         _update(
             node,
-            boot_id=node.facts["boot_id"],
-            interface=node.facts["interface"],
+            boot_id=node.facts.boot_id,
+            interface=node.facts.interface,
             devices=devices,
             versions={part: version for part, version in versions.items() if version},
             rdma_ports=[port.name for port in health.ports if port.active],
         )
 
     async def _gpus(self, node: Node, health: Health, ranks: int) -> list[DeviceInfo]:
-        gpus = in_pci_order(node.facts["gpu_ids"], health.gpus)
+        gpus = in_pci_order(node.facts.gpu_ids, health.gpus)
         # By UUID where NVML knows it: CUDA renumbers the rest when one GPU is lost.
-        node.facts["gpu_ids"] = [gpu.uuid or given for given, gpu in gpus]
-        places = await node.ask("numa", [gpu.pci for _, gpu in gpus[:ranks]])
+        node.visible_gpus = [gpu.uuid or given for given, gpu in gpus]
+        places = await node.ask(Agent.numa, [gpu.pci for _, gpu in gpus[:ranks]])
         sharing = Counter(numa for numa, _ in places)
         return [
             DeviceInfo(
@@ -155,39 +157,39 @@ class Preflight:
 
     async def _start_ranks(self, node: Node) -> None:
         await node.start(self._env)
-        seen = await node.on_all(worker.describe.remote(node.kind, n) for n, worker in enumerate(node.workers))
+        seen = await node.on_all(worker.call(Worker.describe, node.kind, n) for n, worker in enumerate(node.workers))
         devices = []
         for device, found in zip(node.info.devices, seen, strict=True):
-            if device.uuid and found.get("uuid", device.uuid) != device.uuid:
-                message = f"rank {device.index} got {found['uuid']} and not {device.uuid}"
+            if device.uuid and found.uuid and found.uuid != device.uuid:
+                message = f"rank {device.index} got {found.uuid} and not {device.uuid}"
                 raise Obstacle(
                     "setup", f"set-up error: {message}. Check CUDA_VISIBLE_DEVICES and MIG where Ray starts."
                 )
-            own = {key: found[key] for key in ("name", "uuid", "memory_gib") if key in found}
+            own = {"name": found.name, "uuid": found.uuid, "memory_gib": found.memory_gib} if found.uuid else {}
             devices.append(identify(device.model_copy(update=own), self._plan.cluster))
         # The first job's own env is in the plan, and is not the node's.
-        settings = {name: value for name, value in seen[0]["settings"].items() if name not in self._plan.jobs[0].env}
+        settings = {name: value for name, value in seen[0].settings.items() if name not in self._plan.jobs[0].env}
         _update(
             node,
             devices=devices,
-            versions=seen[0]["versions"] | node.info.versions,
+            versions=seen[0].versions | node.info.versions,
             settings=settings,
-            warnings=sorted({found["problem"] for found in seen if "problem" in found}),
+            warnings=sorted({found.problem for found in seen if found.problem}),
         )
 
     async def _check_addresses(self) -> None:
         """A few others call each node, which is set aside if none gets through. A bad link is a job's to find."""
         for node in self.usable:
-            if node.facts["port"] is None:
+            if node.facts.probe is None:
                 self.unusable[node.name] = _bad_address(node, "which is none of its own")
         nodes = self.usable
         answered: dict[str, list[bool]] = {node.name: [] for node in nodes}
 
         async def call(index: int) -> None:
             others = [nodes[(index + step) % len(nodes)] for step in range(1, min(_PROBERS + 1, len(nodes)))]
-            targets = [(other.info.address, other.facts["port"], other.facts["greeting"]) for other in others]
+            targets = [other.facts.probe for other in others if other.facts.probe]
             with contextlib.suppress(Obstacle):
-                for other, answer in zip(others, await nodes[index].ask("reaches", targets), strict=True):
+                for other, answer in zip(others, await nodes[index].ask(Agent.reaches, targets), strict=True):
                     answered[other.name].append(answer)
 
         await asyncio.gather(*map(call, range(len(nodes))))

@@ -16,8 +16,9 @@ import psutil
 from orchestrator.core.errors import SetupError
 from orchestrator.core.plan import DeviceKind
 from orchestrator.core.secrets import Secrets
-from orchestrator.executor.agent import Process, listen
+from orchestrator.executor.agent import listen
 from orchestrator.executor.embedded import REAL_HOME
+from orchestrator.executor.facts import ProcessId, RankFacts
 from orchestrator.executor.settings import nccl_file_settings
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.harness import MAX_MESSAGE, run_rank
@@ -42,7 +43,7 @@ class Worker:
         self._store: Any = None
         self._site = dict(os.environ)
 
-    def start(self, prefix: str, env: dict[str, str], defaults: dict[str, str], cpus: list[int] | None) -> Process:
+    def start(self, prefix: str, env: dict[str, str], defaults: dict[str, str], cpus: list[int] | None) -> ProcessId:
         """Before torch is imported. `defaults` give way to the site's own settings."""
         os.environ.update(defaults | nccl_file_settings(self._site | env) | self._site | env)
         if REAL_HOME in os.environ and "HOME" not in env:
@@ -54,18 +55,19 @@ class Worker:
         for thread in os.listdir("/proc/self/task") if cpus else ():
             with contextlib.suppress(ProcessLookupError):
                 os.sched_setaffinity(int(thread), cpus or ())
-        return os.getpid(), psutil.Process().create_time()
+        return ProcessId(os.getpid(), psutil.Process().create_time())
 
-    def describe(self, kind: DeviceKind, index: int) -> dict[str, Any]:
+    def describe(self, kind: DeviceKind, index: int) -> RankFacts:
         with _importing():
             from orchestrator.compute.device import open_device
 
         settings = {name: value for name, value in sorted(os.environ.items()) if name.startswith(_SETTINGS)}
-        found = {"settings": Secrets(os.environ).hide_env(settings)}
         try:
-            return found | open_device(kind, index).describe()
+            device, problem = open_device(kind, index).describe(), None
         except (SetupError, RuntimeError, AssertionError) as error:
-            return found | open_device("cpu", 0).describe() | {"problem": " ".join(str(error).split())[:MAX_MESSAGE]}
+            device, problem = open_device("cpu", 0).describe(), " ".join(str(error).split())[:MAX_MESSAGE]
+        settings = Secrets(os.environ).hide_env(settings)
+        return RankFacts(device.versions, settings, device.name, device.uuid, device.memory_gib, problem)
 
     def load(self, workload: str) -> str | None:
         """Imports what a workload needs before its clock starts. Returns what went wrong."""

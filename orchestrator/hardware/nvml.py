@@ -1,7 +1,6 @@
 """GPU state, through NVML. Reading it creates no CUDA context."""
 
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 from orchestrator.core.fleet import GpuHealth, GpuLoad
@@ -17,14 +16,14 @@ THROTTLE_REASONS = {
 
 
 class Nvml:
-    def __init__(self, library: ModuleType | None = None) -> None:
-        if library is None:
-            try:
-                import pynvml
-            except ImportError:
-                raise Unreadable("nvidia-ml-py is not installed on the node") from None
-            library = pynvml
-        self._api: Any = library
+    """The machine's GPUs. Raises Unreadable where NVML is missing or does not start."""
+
+    def __init__(self) -> None:
+        try:
+            import pynvml
+        except ImportError:
+            raise Unreadable("nvidia-ml-py is not installed on the node") from None
+        self._api: Any = pynvml
         try:
             self._api.nvmlInit()
             self.count: int = self._api.nvmlDeviceGetCount()
@@ -119,7 +118,6 @@ class Nvml:
             max_temperature_c=_extreme(max, so_far.max_temperature_c, temperature),
             max_power_w=_extreme(max, so_far.max_power_w, power),
             min_sm_clock_mhz=_extreme(min, so_far.min_sm_clock_mhz, clock),
-            max_processes=_extreme(max, so_far.max_processes, self.processes(uuid)),
         )
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from pydantic import Field, model_validator
 
@@ -133,6 +133,14 @@ class FullRank(Rank, Protocol):
     def spawn(self, argv: Sequence[str], env: dict[str, str], read: Callable[[str], None]) -> float: ...
 
 
+class Misfit(NamedTuple):
+    """A parameter whose value cannot work in a group of some size."""
+
+    parameter: str
+    message: str
+    remedy: str
+
+
 class Workload(ABC):
     """Subclass it, with `Params`, `metrics` and `run`."""
 
@@ -156,6 +164,16 @@ class Workload(ABC):
     def metrics_for(cls, params: Any) -> dict[str, Metric]:
         """The metrics that these parameters yield."""
         return cls.metrics
+
+    @classmethod
+    def misfit(cls, params: Mapping[str, Any], world_size: int) -> Misfit | None:
+        """Why a job's parameters cannot run on this many ranks, if they cannot."""
+        return None
+
+    @classmethod
+    def params_for_part(cls, params: Mapping[str, Any], full_world_size: int) -> dict[str, Any]:
+        """The parameters to override when a job that was written for the full cluster runs on a part of it."""
+        return {}
 
     @abstractmethod
     def run(self, rank: Any) -> dict[str, float]:

@@ -78,10 +78,7 @@ class Memory(Workload):
             for flip in (0, -1):
                 # All is written before any is read, so that a write to the wrong address shows.
                 for index, block in enumerate(blocks):
-                    self.store(block, expected(index, step, start, flip))
+                    block.copy_(expected(index, step, start, flip))
                 wrong = sum(torch.count_nonzero(b != expected(i, step, start, flip)) for i, b in enumerate(blocks))
                 rank.check(not wrong, f"{int(wrong)} words of memory did not hold their pattern")
         return 8 * words
-
-    def store(self, block: Tensor, pattern: Tensor) -> None:
-        block.copy_(pattern)

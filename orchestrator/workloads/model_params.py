@@ -1,14 +1,17 @@
 """Parameters that the workloads with a model share."""
 
 import dataclasses
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import Field, field_validator, model_validator
 
 from orchestrator.compute.architecture import MODELS, Architecture
-from orchestrator.core.errors import SetupError, suggest
+from orchestrator.core.errors import suggest
 from orchestrator.core.units import Count, Text
-from orchestrator.workloads.base import Params, Rank
+from orchestrator.workloads.base import FullRank, Params
+
+if TYPE_CHECKING:
+    from orchestrator.compute.strategies.base import Placement
 
 DIMENSIONS = ("layers", "width", "heads", "feed_forward", "vocab_size", "positions")
 TORCH_FOR_TRAINING = ("torch._dynamo", "torch.distributed.fsdp", "orchestrator.compute.trainer")
@@ -72,13 +75,10 @@ class ModelParams(Params):
 class ShardingParams(Params):
     shard_size: Count | None = Field(None, description="Ranks that share one copy under hsdp; a node's by default.")
 
-    def shards_in(self, rank: Rank) -> int:
-        world = rank.world_size
-        halves = rank.local_world_size == world and world % 2 == 0
-        size = self.shard_size or (world // 2 if halves else rank.local_world_size)
-        if world % size:
-            raise SetupError(f"{world} ranks do not divide into shards of {size}. Change shard_size.")
-        return size
+    def placement(self, rank: FullRank) -> "Placement":
+        from orchestrator.compute.strategies.base import Placement
+
+        return Placement(rank.device, rank.local_world_size, rank.timeout, self.shard_size)
 
 
 Precision = Literal["fp32", "bf16", "fp16"]

@@ -2,10 +2,12 @@ from __future__ import annotations
 
 import copy
 import statistics
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from pydantic import Field
 
+from orchestrator.compute import strategies
+from orchestrator.compute.strategies import DistributedName
 from orchestrator.core.plan import Metric
 from orchestrator.workloads.base import FullRank, Workload, higher, lower
 from orchestrator.workloads.model_params import TORCH_FOR_TRAINING, ModelParams, ShardingParams
@@ -17,9 +19,7 @@ if TYPE_CHECKING:
 
 _ERRORS = ("gradient_error", "loss_error")
 _METRICS_OF = {
-    "ddp": (*_ERRORS, "shard_fraction"),
-    "fsdp": (*_ERRORS, "shard_fraction"),
-    "hsdp": (*_ERRORS, "shard_fraction"),
+    **dict.fromkeys(get_args(DistributedName), (*_ERRORS, "shard_fraction")),
     "compile": (*_ERRORS, "graph_breaks"),
     "checkpointing": (*_ERRORS, "saved_bytes", "added_flops_pct"),
     "flops": ("flops_error",),
@@ -29,7 +29,7 @@ _METRICS_OF = {
 class ParityParams(ShardingParams, ModelParams):
     kinds = ("gpt", "encoder")
 
-    route: Literal["ddp", "fsdp", "hsdp", "compile", "checkpointing", "flops"] = Field(
+    route: Literal[DistributedName, "compile", "checkpointing", "flops"] = Field(
         "ddp", description="What to compare with one plain fp32 process."
     )
     tolerance: float = Field(1e-3, gt=0, description="The largest relative error that is not a wrong result.")
@@ -44,7 +44,7 @@ class Parity(Workload):
     metrics = {
         "gradient_error": lower("The largest difference over the largest gradient."),
         "loss_error": lower("Relative."),
-        "shard_fraction": lower("The share of the weights on a rank; with ddp, fsdp and hsdp."),
+        "shard_fraction": lower("The share of the weights on a rank; with a parallel strategy."),
         "graph_breaks": lower("With compile."),
         "saved_bytes": higher("Fewer bytes kept for the backward pass; with checkpointing."),
         "added_flops_pct": lower("With checkpointing."),
@@ -75,7 +75,7 @@ class Parity(Workload):
         elif params.route == "checkpointing":
             metrics = _checkpointed(plain, batches[rank.rank])
         else:
-            metrics = self._distributed(plain, batches, rank)
+            metrics = self._distributed(params.route, plain, batches, rank)
         for name, value in metrics.items():
             if name.endswith("_error"):
                 rank.check(
@@ -84,15 +84,14 @@ class Parity(Workload):
                 )
         return metrics
 
-    def _distributed(self, plain: LanguageModel, batches: Tensor, rank: FullRank) -> dict[str, float]:
-        from orchestrator.compute.parallel import Parallel
-
-        shards = self.params.shards_in(rank) if self.params.route == "hsdp" else 1
-        parallel = Parallel(copy.deepcopy(plain), self.params.route, rank.device, shards, rank.timeout)
-        loss = statistics.fmean(rank.gather(_backward(parallel.module, batches[rank.rank])))
+    def _distributed(
+        self, name: DistributedName, plain: LanguageModel, batches: Tensor, rank: FullRank
+    ) -> dict[str, float]:
+        strategy = strategies.find(name)(copy.deepcopy(plain), self.params.placement(rank))
+        loss = statistics.fmean(rank.gather(_backward(strategy.module, batches[rank.rank])))
         # The whole batch, a rank's share at a time, so that it fits whatever the group's size.
         expected = sum(_backward(plain, rows, len(batches)) for rows in batches)
-        return _errors(parallel.model, loss, plain, expected) | {"shard_fraction": parallel.shard_fraction}
+        return _errors(strategy.model, loss, plain, expected) | {"shard_fraction": strategy.shard_fraction}
 
     def _compiled(self, plain: LanguageModel, rows: Tensor) -> dict[str, float]:
         from orchestrator.compute.compiling import compiler
@@ -104,10 +103,8 @@ class Parity(Workload):
 
 
 def _checkpointed(plain: LanguageModel, rows: Tensor) -> dict[str, float]:
-    from orchestrator.compute.parallel import checkpoint_blocks
-
     other = copy.deepcopy(plain)
-    checkpoint_blocks(other)
+    other.checkpoint_blocks()
     errors = _errors(other, _backward(other, rows), plain, _backward(plain, rows))
     (flops, kept), (plain_flops, plain_kept) = _cost(other, rows), _cost(plain, rows)
     return errors | {"saved_bytes": plain_kept - kept, "added_flops_pct": 100 * (flops / plain_flops - 1)}
@@ -122,7 +119,7 @@ def _backward(model: Any, rows: Tensor, parts: int = 1) -> float:
 def _errors(model: LanguageModel, loss: float, plain: LanguageModel, expected: float) -> dict[str, float]:
     import torch
 
-    from orchestrator.compute.parallel import unsharded
+    from orchestrator.compute.shards import unsharded
 
     gradients: list[Any] = [(a.grad, b.grad) for a, b in zip(model.parameters(), plain.parameters(), strict=True)]
     difference = torch.stack([(unsharded(got) - wanted).abs().max() for got, wanted in gradients]).max()

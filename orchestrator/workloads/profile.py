@@ -4,15 +4,15 @@ import contextlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from pydantic import Field, field_validator
 
+from orchestrator.compute.strategies import StrategyName
 from orchestrator.core.scope import every_scope
 from orchestrator.core.units import Count
-from orchestrator.workloads.base import FullRank, Phases, Workload, higher, lower
-from orchestrator.workloads.model_params import TORCH_FOR_TRAINING
-from orchestrator.workloads.training import TrainingParams, check_training, training
+from orchestrator.workloads.base import FullRank, Phases, higher, lower
+from orchestrator.workloads.training import TrainingParams, TrainingWorkload, check_training, training
 
 if TYPE_CHECKING:
     from torch import nn
@@ -31,7 +31,7 @@ _TOP_OPERATORS = 10
 
 
 class ProfileParams(TrainingParams):
-    strategy: Literal["single", "ddp", "fsdp", "hsdp"] = "single"
+    strategy: StrategyName = "single"
     compile: bool = Field(False, description="A compiled model has no phases to time.")
     ceiling_size: Count | None = Field(None, description="Of the ceiling's matmul; 8192 on a GPU, 512 on a CPU.")
 
@@ -43,13 +43,12 @@ class ProfileParams(TrainingParams):
         return compiled
 
 
-class Profile(Workload):
+class Profile(TrainingWorkload):
     """Where a training step's time goes, with torch.profiler's top operators and a Chrome trace."""
 
     Params = ProfileParams
     params: ProfileParams
     scopes = every_scope(default="device")
-    imports = TORCH_FOR_TRAINING
     burdens_gpu_process = True  # CUPTI stays attached.
     metrics = {
         "step_time_ms": lower("Without instrumentation.", combine="mean"),
@@ -68,7 +67,7 @@ class Profile(Workload):
         params = self.params
         with training(params, rank) as trainer:
             plain = rank.time(trainer.step, **params.length(2))
-            tflops = trainer.tokens / trainer.steps * trainer.parallel.model.flops_per_token / plain.mean / 1e12
+            tflops = trainer.tokens / trainer.steps * trainer.strategy.model.flops_per_token / plain.mean / 1e12
             phases = rank.phases(synchronize=True)
 
             def profiled_step() -> None:
@@ -114,7 +113,7 @@ def _instrumented(trainer: Trainer, phases: Phases) -> Iterator[None]:
         stack.enter_context(module.register_forward_hook(lambda *_: phases.leave() if forward else None))
 
     with contextlib.ExitStack() as stack:
-        for path, module in trainer.parallel.model.named_modules():
+        for path, module in trainer.strategy.model.named_modules():
             for name, endings in _MODULE_NAMES.items():
                 if path.rpartition(".")[2] in endings:
                     hook(module, name)

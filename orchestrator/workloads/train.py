@@ -9,9 +9,8 @@ from pydantic import Field
 
 from orchestrator.core.plan import Metric
 from orchestrator.core.units import GB, Count, Text
-from orchestrator.workloads.base import FullRank, Timing, Workload, against_peak, higher, lower
-from orchestrator.workloads.model_params import TORCH_FOR_TRAINING
-from orchestrator.workloads.training import TrainingParams, check_training, training
+from orchestrator.workloads.base import FullRank, Timing, against_peak, higher, lower
+from orchestrator.workloads.training import TrainingParams, TrainingWorkload, check_training, training
 
 if TYPE_CHECKING:
     from orchestrator.compute.trainer import Trainer
@@ -24,12 +23,11 @@ class TrainParams(TrainingParams):
     checkpoint_dir: Text | None = Field(None, description="A folder on the node; its temporary one by default.")
 
 
-class Train(Workload):
+class Train(TrainingWorkload):
     """Trains a language model on synthetic tokens with AdamW."""
 
     Params = TrainParams
     params: TrainParams
-    imports = TORCH_FOR_TRAINING
     metrics = {
         "tokens_per_sec": higher("Of the whole group.", combine="sum"),
         "samples_per_sec": higher("Of the whole group.", combine="sum"),
@@ -96,7 +94,7 @@ class Train(Workload):
         metrics = {
             "tokens_per_sec": tokens,
             "samples_per_sec": trainer.samples / timing.total,
-            "tflops": tokens * trainer.parallel.model.flops_per_token / 1e12,
+            "tflops": tokens * trainer.strategy.model.flops_per_token / 1e12,
             "devices_used_pct": 100 * rank.local_world_size / (rank.node_gpus or rank.node_ranks),
         }
         if peak := rank.info.peaks.get(self.params.dtype):
@@ -107,7 +105,7 @@ class Train(Workload):
         """Bytes that this rank wrote, and seconds. Each rank writes its shard; of replicas, one on each node."""
         from orchestrator.compute import checkpoint
 
-        state = trainer.state() if trainer.parallel.is_sharded or rank.local_rank == 0 else {}
+        state = trainer.state() if trainer.strategy.is_sharded or rank.local_rank == 0 else {}
         with tempfile.TemporaryDirectory(prefix="checkpoint-", dir=self.params.checkpoint_dir) as folder:
             path = Path(folder, f"rank{rank.rank}.pt")
             timing = rank.time(lambda: checkpoint.write(state, path) if state else None, name="checkpoint")
@@ -118,9 +116,9 @@ class Train(Workload):
 
     def _own_time(self, trainer: Trainer, timing: Timing, rank: FullRank) -> dict[str, float]:
         """Extra steps without communication. They come last, since they make the replicas differ."""
-        if self.params.strategy == "single" or rank.world_size == 1:
+        if not trainer.strategy.communicates or rank.world_size == 1:
             return {"compute_time_ms": 1000 * timing.mean, "wait_time_ms": 0}
-        if trainer.parallel.is_sharded:
+        if trainer.strategy.is_sharded:
             gathered = 3 * sum(parameter.numel() * parameter.element_size() for parameter in trainer.parameters)
             activations = rank.hardware.peak_memory_gib()[0] * 2**30
             if min(rank.gather(rank.hardware.free_memory() - gathered - activations)) < 0:
@@ -129,8 +127,8 @@ class Train(Workload):
         steps = min(_MOST_SOLO_STEPS, max(1, len(timing.seconds) // 4))
         rows = next(trainer.batches)
         update = rank.time(trainer.optimizer.step, steps=steps, name="own update")
-        with trainer.parallel.isolated():
-            warm = int(trainer.parallel.is_sharded)
+        with trainer.strategy.isolated():
+            warm = int(trainer.strategy.is_sharded)
             passes = rank.time(lambda: trainer.backward(rows), warmup_steps=warm, steps=steps, name="own pass")
         own = self.params.grad_accum_steps * passes.mean + update.mean
         return {"compute_time_ms": 1000 * own, "wait_time_ms": 1000 * max(0, timing.mean - own)}

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, model_validator
 
+from orchestrator.compute import strategies
+from orchestrator.compute.strategies import StrategyName
 from orchestrator.core.errors import SetupError
 from orchestrator.core.units import Count
-from orchestrator.workloads.base import FullRank, TimedParams
-from orchestrator.workloads.model_params import ModelParams, Precision, ShardingParams
+from orchestrator.workloads.base import FullRank, Misfit, TimedParams, Workload
+from orchestrator.workloads.model_params import TORCH_FOR_TRAINING, ModelParams, Precision, ShardingParams
 
 if TYPE_CHECKING:
     from orchestrator.compute.trainer import Trainer
 
 
 class TrainingParams(ShardingParams, ModelParams, TimedParams):
-    strategy: Literal["single", "ddp", "fsdp", "hsdp"] = "ddp"
+    strategy: StrategyName = "ddp"
     global_batch_size: Count | None = Field(None, description="Sequences in a step over all ranks and passes.")
     grad_accum_steps: Count = Field(1, description="Passes in each optimizer step.")
     dtype: Precision = Field("fp32", description="By autocast over fp32 weights; fp16 scales the loss.")
@@ -51,12 +53,39 @@ class TrainingParams(ShardingParams, ModelParams, TimedParams):
         return rows
 
 
+class TrainingWorkload(Workload):
+    """A workload with `TrainingParams`, whose global batch ties it to the size of its group."""
+
+    imports = TORCH_FOR_TRAINING
+
+    @classmethod
+    def misfit(cls, params: Mapping[str, Any], world_size: int) -> Misfit | None:
+        """A global batch must divide evenly among the ranks and their passes."""
+        batch, passes = params.get("global_batch_size"), params.get("grad_accum_steps", 1)
+        if not batch or batch % (world_size * passes) == 0:
+            return None
+        parts = f"{world_size} ranks" + (f" x {passes} accumulation steps" if passes > 1 else "")
+        return Misfit(
+            "global_batch_size",
+            f"a global batch of {batch} does not divide among {parts}",
+            f"Use a multiple of {world_size * passes}, or batch_size, which is per rank.",
+        )
+
+    @classmethod
+    def params_for_part(cls, params: Mapping[str, Any], full_world_size: int) -> dict[str, Any]:
+        """Each rank keeps the batch that it would have had in the full group."""
+        if not (batch := params.get("global_batch_size")):
+            return {}
+        parts = full_world_size * params.get("grad_accum_steps", 1)
+        return {"global_batch_size": None, "batch_size": math.ceil(batch / parts)}
+
+
 @contextlib.contextmanager
 def training(params: TrainingParams, rank: FullRank) -> Iterator[Trainer]:
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
-    from orchestrator.compute import models, parallel
+    from orchestrator.compute import models
     from orchestrator.compute.compiling import compiler
     from orchestrator.compute.device import DTYPES
     from orchestrator.compute.tokens import Tokens
@@ -64,21 +93,20 @@ def training(params: TrainingParams, rank: FullRank) -> Iterator[Trainer]:
 
     rank.hardware.require(params.dtype)
     rows = params.rows_on(rank.world_size)
+    strategy = strategies.find(params.strategy)
     with contextlib.ExitStack() as stack:
         torch.manual_seed(params.seed)  # The same weights on every rank.
         model = models.build(params.source, params.seq_len, rank.device)
         if params.cast_weights:
             model.to(DTYPES[params.dtype])
         if params.activation_checkpointing:
-            parallel.checkpoint_blocks(model)
+            model.checkpoint_blocks()
         if params.compile:
             stack.enter_context(compiler(params.compile_backend))
-            # FSDP's hooks run between the blocks, outside any graph.
-            for part in model.blocks if params.strategy in ("fsdp", "hsdp") else [model]:
+            for part in strategy.parts_to_compile(model):
                 part.compile(backend=params.compile_backend)
         if params.attention == "reference":
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-        shards = params.shards_in(rank) if params.strategy == "hsdp" else 1
         tokens = Tokens(model.vocab_size, params.seq_len, rows, params.seed, rank.rank, rank.world_size)
         if params.data == "loader":
             batches = tokens.loaded(rank.device, params.loader_workers, pin=rank.hardware.is_gpu)
@@ -93,13 +121,12 @@ def training(params: TrainingParams, rank: FullRank) -> Iterator[Trainer]:
             passes=params.grad_accum_steps,
             clip=params.grad_clip,
         )
-        spread = parallel.Parallel(model, params.strategy, rank.device, shards, rank.timeout)
-        yield Trainer(spread, batches, recipe, rank.device)
+        yield Trainer(strategy(model, params.placement(rank)), batches, recipe, rank.device)
 
 
 def check_training(trainer: Trainer, rank: FullRank) -> None:
     rank.phase("checks")
-    drift = trainer.parallel.replica_drift()
+    drift = trainer.strategy.replica_drift()
     rank.check(math.isfinite(trainer.loss_sum), "the loss was not finite")
     rank.check(math.isfinite(trainer.norm_sum), "the gradient norm was not finite")
     rank.check(trainer.scaler.get_scale() >= 1, "gradients overflow even without loss scaling")

@@ -1,0 +1,47 @@
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from torch import distributed as dist
+from torch import nn
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.distributed_c10d import _set_pg_timeout
+from torch.distributed.fsdp import fully_shard
+
+from orchestrator.compute import old_fsdp
+from orchestrator.compute.models import LanguageModel
+from orchestrator.compute.strategies.base import Placement, Strategy
+
+
+class Fsdp(Strategy):
+    """One copy of the model is sharded over all ranks. Every pass reduces its gradients, to keep them sharded."""
+
+    is_sharded = True
+
+    def apply(self, placement: Placement) -> nn.Module:
+        mesh = self.make_mesh(placement)
+        # A mesh's groups get torch's default timeout, ten minutes on NCCL, and not that of their parent.
+        for group in mesh.get_all_groups():
+            _set_pg_timeout(placement.timeout, group)
+        for part in (*self.model.blocks, self.model):
+            fully_shard(part, mesh=mesh)
+            if placement.device.type == "cpu":
+                old_fsdp.fit_for_cpu(part)
+        return self.model
+
+    def make_mesh(self, placement: Placement) -> DeviceMesh:
+        return init_device_mesh(placement.device.type, (dist.get_world_size(),))
+
+    @staticmethod
+    def parts_to_compile(model: LanguageModel) -> list[nn.Module]:
+        """FSDP's hooks run between the blocks, outside any graph."""
+        return model.blocks
+
+    @contextlib.contextmanager
+    def isolated(self) -> Iterator[None]:
+        """The first pass still gathers the model, which then stays gathered for good."""
+        root: Any = self.model
+        root.set_requires_gradient_sync(False)
+        old_fsdp.stay_gathered_after_forward(root)
+        root.set_reshard_after_backward(False)
+        yield

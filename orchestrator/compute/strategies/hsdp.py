@@ -1,0 +1,20 @@
+from torch import distributed as dist
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+
+from orchestrator.compute.strategies.base import Placement
+from orchestrator.compute.strategies.fsdp import Fsdp
+from orchestrator.core.errors import SetupError
+
+
+class Hsdp(Fsdp):
+    """Each node holds one sharded copy of the model. A lone node holds two, so that replicas can be compared."""
+
+    def make_mesh(self, placement: Placement) -> DeviceMesh:
+        world = dist.get_world_size()
+        in_halves = placement.local_world_size == world and world % 2 == 0
+        size = placement.shard_size or (world // 2 if in_halves else placement.local_world_size)
+        if world % size:
+            raise SetupError(f"{world} ranks do not divide into shards of {size}. Change shard_size.")
+        mesh = init_device_mesh(placement.device.type, (world // size, size), mesh_dim_names=("replicate", "shard"))
+        self.replicas = mesh.get_group("replicate")
+        return mesh
