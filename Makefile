@@ -1,14 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PARALLEL := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test lint bench gpu-rehearsal gpu-check compat
+# The tests start our command hundreds of times, and each start would compile it again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-fast lint bench gpu-rehearsal gpu-check compat
 
 demo: .venv/installed
 	@$(BIN)/orchestrator run smoke
 
 test: .venv/installed-dev
 	$(BIN)/pytest $(PARALLEL)
+
+# Every test that starts neither Ray nor a process group.
+test-fast: .venv/installed-dev
+	$(BIN)/pytest $(PARALLEL) --quiet --ignore tests/integration
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -36,8 +43,8 @@ gpu-check:
 
 # The tests that use Ray or torch, on the oldest of each that we support. That torch is a download of gigabytes.
 compat: .venv-oldest/installed
-	.venv-oldest/bin/pytest $(PARALLEL) $(addprefix tests/test_,ways_in.py faults.py four_hosts.py launchers.py \
-		workloads.py train.py versions.py)
+	.venv-oldest/bin/pytest $(PARALLEL) tests/project/test_versions.py tests/workloads tests/test_track.py \
+		$(addprefix tests/integration/test_,ways_in.py faults.py four_hosts.py launchers.py workloads.py train.py)
 
 .venv-oldest/installed: pyproject.toml constraints-oldest.txt
 	$(PYTHON) -m venv .venv-oldest

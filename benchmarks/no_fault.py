@@ -10,10 +10,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests import hosts
-from tests.support import cli, events, finish, shell_job, start, wait_until, write_yaml
-from tests.test_four_hosts import FABRIC, GEMM
-from tests.test_real_speeds import against_peers
+from tests.integration.test_four_hosts import FABRIC, GEMM
+from tests.integration.test_real_speeds import against_peers
+from tests.support import hosts
+from tests.support.commands import cli, events, finish, shell_job, start, wait_until, write_yaml
 
 
 def _work_in_fits(seed):

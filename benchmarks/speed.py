@@ -139,7 +139,7 @@ def sample_health(node):
     import ray
 
     def install(agent):
-        from tests import fake_nvml
+        from tests.support import fake_nvml
 
         fake_nvml.install(types.SimpleNamespace(setattr=setattr), [fake_nvml.gpu()] * 2)
 

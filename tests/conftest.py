@@ -1,16 +1,20 @@
 import pytest
 
-from tests import hosts
+SHARED_CLUSTERS = ("four_hosts", "head")
 
 
-@pytest.fixture(scope="module")
-def four_hosts():
-    """A running Ray of four hosts, with one rank each."""
-    if reason := hosts.why_not():
-        pytest.skip(reason)
-    cluster = hosts.Hosts()
-    try:
-        cluster.start_ray()
-        yield cluster
-    finally:
-        cluster.close()
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Gives all the tests of one shared cluster, or else of one file, to the same pytest process."""
+
+    def group(item):
+        return next((name for name in SHARED_CLUSTERS if name in item.fixturenames), item.module.__name__)
+
+    def order(item):
+        """The longest groups go first, so that the short ones can fill the end. A test that ends nodes goes last."""
+        is_slow = item.module.__name__.startswith("tests.integration")
+        return group(item) != "four_hosts", not is_slow, bool(item.get_closest_marker("ends_nodes"))
+
+    items.sort(key=order)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)))

@@ -15,7 +15,7 @@ from orchestrator.core.text import plural
 from orchestrator.executor.embedded import embedded_ray
 from tests.rehearsal import machine
 from tests.rehearsal.scaling import scaled_down
-from tests.support import cli, write_yaml
+from tests.support.commands import cli, write_yaml
 
 GPUS_PER_NODE = 2
 CLUSTER = {

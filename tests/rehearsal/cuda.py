@@ -10,10 +10,10 @@ import torch.utils._device
 from torch import distributed as dist
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
-from tests import fake_nvml
 from tests.rehearsal import clocks, machine
 from tests.rehearsal.nccl import Group
 from tests.rehearsal.tensors import CAPACITY, NAME, BrokenRule, gpu, run_operator
+from tests.support import fake_nvml
 
 # torch drops a library's kernels when the library is collected.
 _kernels = torch.library.Library("_", "IMPL")

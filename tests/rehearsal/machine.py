@@ -9,7 +9,7 @@ import tempfile
 import types
 from pathlib import Path
 
-from tests import fake_nvml
+from tests.support import fake_nvml
 
 _FOLDER = "STAND_IN_GPUS"
 

@@ -1,0 +1,15 @@
+import pytest
+
+from orchestrator.compute.architecture import MODELS
+
+PARAMETERS = {"gpt-135m": 134_994_432, "gpt2-124m": 124_439_808, "encoder-1.5b": 1_470_455_040}
+
+
+@pytest.mark.parametrize(("name", "count"), PARAMETERS.items())
+def test_parameter_counts_by_formula_and_as_built(name, count):
+    import torch
+
+    from orchestrator.compute import models
+
+    assert MODELS[name].parameters == count
+    assert sum(p.numel() for p in models.build(MODELS[name], 1024, torch.device("meta")).parameters()) == count

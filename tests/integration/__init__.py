@@ -1,0 +1,1 @@
+"""The tests that start Ray or a process group. `make test-fast` leaves them out."""

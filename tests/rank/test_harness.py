@@ -1,0 +1,39 @@
+import pytest
+
+from orchestrator.rank.harness import _classify
+
+NCCL_FAILED = (
+    "NCCL error in: NCCLUtils.cpp:93, unhandled cuda error\nncclUnhandledCudaError: Call to CUDA function failed.\n"
+)
+NO_BIND = "Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152 : CUDA error 2 'out of memory'"
+BAD_ECC = "Cuda failure 214 'uncorrectable ECC error encountered'"
+NO_MEMORY = "Cuda failure 2 'out of memory'"
+
+
+@pytest.mark.parametrize(
+    ("error", "log", "status", "words"),
+    [
+        (
+            f"{NCCL_FAILED}{NO_BIND}.\nThis is usually caused by",
+            "",
+            "setup",
+            f'"{NO_BIND}". Likely cause: NVLink SHARP',
+        ),
+        (
+            NCCL_FAILED + NO_MEMORY,
+            f"n1:7:9 [3] transport/nvls.cc:254 NCCL WARN {NO_MEMORY}\n",
+            "setup",
+            "NCCL_NVLS_ENABLE=0",
+        ),
+        (NCCL_FAILED + NO_MEMORY, f"n1:7:9 [3] include/alloc.h:228 NCCL WARN {NO_MEMORY}\n", "oom", NO_MEMORY),
+        (f"{NCCL_FAILED}Cuda failure 802 'system not yet initialized'", "", "setup", "Fabric Manager is down"),
+        ("CUDA error: no kernel image is available for execution on the device", "", "setup", "GPU model"),
+        ("CUDA out of memory. Tried to allocate 2.00 GiB", "", "oom", "2.00 GiB"),
+        ("CUDA error: uncorrectable ECC error encountered", "", "error", "ECC"),
+        ("CUDA error: uncorrectable ECC error", f"transport/nvls.cc:254 NCCL WARN {NO_MEMORY}\n", "error", "ECC"),
+        (NCCL_FAILED + BAD_ECC, f"transport/nvls.cc:254 NCCL WARN {BAD_ECC}\n", "link_error", "ECC"),
+    ],
+)
+def test_errors_of_the_set_up_are_told_from_those_of_the_job_and_the_hardware(error, log, status, words):
+    found, message = _classify(RuntimeError(error), log)
+    assert (found, words in message) == (status, True), message

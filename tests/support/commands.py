@@ -1,0 +1,121 @@
+"""Runs the product as a user would."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import yaml
+
+ROOT = Path(__file__).resolve().parents[2]
+FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
+PROGRAM = [sys.executable, "-m", "orchestrator"]
+
+
+def shared_data(name):
+    folder = ROOT.parent / "shared" / "data" / name
+    if not folder.is_dir():
+        pytest.skip(f"real machines' output is not at ../shared/data/{name}")
+    return folder
+
+
+def isolated_env(home):
+    """For a Ray that a test starts: a token of its own, and no reaching out."""
+    home = Path(home)
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    (home / ".ray").mkdir(exist_ok=True)
+    (home / ".ray" / "auth_token").write_text(secrets.token_hex(32))
+    own = {"HOME": str(home), "RAY_TMPDIR": str(home), "RAY_AUTH_MODE": "token", "RAY_USAGE_STATS_ENABLED": "0"}
+    own["RAY_worker_niceness"] = "0"  # Else the tests beside it would starve its ranks.
+    return plain_env() | own | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_REPORT_URL": "nowhere:"}
+
+
+def plain_env():
+    """A newcomer's: no Ray setting at all, and no Ray of theirs to be found."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    path = os.pathsep.join([str(Path(sys.executable).parent), env["PATH"]])
+    cache = os.environ.get("MPLCONFIGDIR") or str(Path.home() / ".cache" / "matplotlib")
+    return env | {"PATH": path, "RAY_TMPDIR": "/nonexistent", "MPLCONFIGDIR": cache}
+
+
+def wait_until(condition, seconds=300, must=True):
+    deadline = time.monotonic() + seconds
+    while not (holds := condition()) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert holds or not must, "gave up waiting"
+    return holds
+
+
+def write_yaml(path, **content):
+    path.write_text(yaml.safe_dump(content, sort_keys=False))
+    return path
+
+
+def events(folder, kind=None):
+    path = Path(folder, "events.jsonl")
+    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    return [event for line in lines if line.endswith("\n") and kind in (None, (event := json.loads(line))["event"])]
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+    folder: Path | None = None
+
+    @property
+    def report(self):
+        return json.loads((self.folder / "report.json").read_text())
+
+    @property
+    def verdicts(self):
+        return {node["name"]: node["verdict"] for node in self.report["nodes"]}
+
+    def node(self, name):
+        return next(node for node in self.report["nodes"] if node["name"] == name)
+
+    def measured(self, job):
+        return [one for one in self.report["measurements"] if one["job"] == job]
+
+    def expect(self, status):
+        assert self.status == status, f"{self.out}\n{self.err}"
+        assert "Traceback" not in self.err
+        return self
+
+
+def start(*arguments, host=None, env=None, cwd=ROOT, program=PROGRAM):
+    argv = [*program, *map(str, arguments)]
+    return subprocess.Popen(
+        host.argv(*argv, cwd=cwd) if host else argv,
+        env=(host.env if host else plain_env()) | (env or {}),
+        cwd=cwd,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
+
+
+def finish(process, folder=None):
+    try:
+        out, err = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    return Result(process.returncode, out, err, folder and Path(folder))
+
+
+def cli(*arguments, **where):
+    folder = arguments[arguments.index("--out") + 1] if "--out" in arguments else None
+    return finish(start(*arguments, **where), folder)
+
+
+def shell_job(name, script, **more):
+    """A `command` job whose script prints speed=N."""
+    params = {"argv": ["sh", "-c", script], "metrics": {"speed": {"pattern": "speed=([0-9.]+)", "better": "higher"}}}
+    return {"name": name, "workload": "command", "scope": "node", "params": params} | more

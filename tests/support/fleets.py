@@ -1,0 +1,59 @@
+"""Small simulated fleets under the real engine and policy, so that a test can be a fleet and its verdicts."""
+
+from benchmarks.simulator import QUIET, Fleet, job
+from orchestrator.core import events
+from orchestrator.policy.evidence import Evidence
+from orchestrator.report.view import View
+
+
+def node_after(before, after, load=None, slow=1, **cluster):
+    """One node of two GPUs, which passes its job unless `slow`, with these health readings."""
+    fleet, record = Fleet(1, gpus=2, noise=QUIET), []
+    fleet.slow_gpus["gpu0001", 1] = slow
+    node = fleet.nodes()[0]
+    node = node.model_copy(update={"devices": [d.model_copy(update={"uuid": f"GPU-{d.index}"}) for d in node.devices]})
+    fleet.run(fleet.plan([job(accept={"min": 650})], **cluster), record.append, [node])
+    readings = iter((before, after))
+    changes = {
+        events.HealthRead: lambda: {"health": next(readings)},
+        events.TrialFinished: lambda: {"load": {node.name: {"GPU-1": load}} if load else {}},
+    }
+    record = [event.model_copy(update=changes.get(type(event), dict)()) for event in record]
+    return View(Evidence.replay(record)).nodes[node.name]
+
+
+def summary(node):
+    return [(finding.severity, finding.kind, finding.device) for finding in (*node.findings, *node.warnings)]
+
+
+N1, N2, N3, N4 = (f"gpu000{number}" for number in range(1, 5))
+SCOPES = ("device", "node", "rail", "pair", "cluster")
+FLOOR = {"min": 300}
+
+
+def fleet(size=6, **more):
+    return Fleet(size, **{"gpus": 2, "noise": QUIET} | more)
+
+
+def judged(machines, *jobs, **more):
+    return View(machines.run(list(jobs) or [job()], **more))
+
+
+def not_passed(view):
+    return {name: node.verdict for name, node in view.nodes.items() if node.verdict != "pass"}
+
+
+def scripted(machines, node, *outcomes):
+    """Device 0 of the node has these outcomes in its first trials: a speed, or a status."""
+    remaining = list(outcomes)
+
+    def override(trial, slot):
+        if slot != (node, 0) or not remaining:
+            return None
+        outcome = remaining.pop(0)
+        return (
+            {"status": outcome, "message": "planted"} if isinstance(outcome, str) else {"metrics": {"speed": outcome}}
+        )
+
+    machines.override = override
+    return machines

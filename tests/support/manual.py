@@ -1,0 +1,46 @@
+"""Tries a page of the manual: validates its files, runs its `sh` commands, and parses its `console` commands."""
+
+import re
+import shlex
+import shutil
+
+from orchestrator.cli.main import commands
+from orchestrator.config.load import find_suite
+from tests.support.commands import ROOT, cli
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These show a failed node, and so exit 1.
+FAILING = ("results/example", "measurements.csv", "--out results/before")
+
+
+def blocks(page, *languages):
+    return [
+        body
+        for language, body in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S)
+        if language in languages
+    ]
+
+
+def starts_ray(page):
+    return "orchestrator run " in "".join(blocks(page, "sh"))
+
+
+def try_out(page, tmp_path):
+    shutil.copytree(ROOT / "clusters", tmp_path / "clusters")
+    shutil.copytree(ROOT / "results" / "example", tmp_path / "results" / "example")
+    for body in blocks(page, "python", "yaml"):
+        (tmp_path / re.match(r"# (\S+)\n", body)[1]).write_text(body)
+    for body in blocks(page, "csv"):
+        (tmp_path / "measurements.csv").write_text(body)
+    for path in tmp_path.glob("*.yaml"):
+        arguments = ("smoke", "--cluster", path) if path.stem == "cluster" else (path,)
+        cli("validate", *arguments, cwd=tmp_path).expect(0)
+    for line in "".join(blocks(page, "sh")).splitlines():
+        if not line.startswith("make "):
+            cli("-c", line, program=["sh"], cwd=tmp_path).expect(any(word in line for word in FAILING))
+    for line in re.findall(r"(?<= )orchestrator ([^|#\n]*)", "".join(blocks(page, "console"))):
+        name, *arguments = shlex.split(line)
+        given = commands.commands[name].make_context(name, arguments).params
+        assert "suite" not in given or find_suite(given["suite"]).exists()
+    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / link).exists(), link
