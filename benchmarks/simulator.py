@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from orchestrator import __version__
 from orchestrator.core import events
 from orchestrator.core.events import RankResult, groups_of
-from orchestrator.core.fleet import DeviceInfo, Health, NodeInfo
+from orchestrator.core.fleet import DeviceInfo, NodeInfo
+from orchestrator.core.health import Health
 from orchestrator.core.plan import Cluster, Job, Metric, Plan, Rule
 from orchestrator.core.scope import LAYOUTS
 from orchestrator.engine import Engine

@@ -13,7 +13,7 @@ from benchmarks.gpu_check.bench import Bench, Broke
 from benchmarks.gpu_check.steps import STEPS, Row
 from orchestrator.cli.folders import run_name
 from orchestrator.executor.target import embedded_nodes
-from orchestrator.hardware.host import read_health
+from orchestrator.hardware.health import read_health
 from orchestrator.report.tables import table
 
 _WORDS = {True: "ok", False: "MISSED", None: "-"}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from benchmarks.gpu_check import suites
 from benchmarks.gpu_check.bench import Broke
-from orchestrator.hardware.host import read_health
+from orchestrator.hardware.health import read_health
 
 
 class Row(NamedTuple):

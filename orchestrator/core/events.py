@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from orchestrator.core.fleet import GpuLoad, Health, NodeInfo
+from orchestrator.core.fleet import NodeInfo
+from orchestrator.core.health import GpuLoad, Health
 from orchestrator.core.plan import DeviceKind, Job, Plan
 from orchestrator.core.spec import Fact
 

@@ -42,6 +42,10 @@ def natural(name: str) -> tuple[list[str], str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)], name
 
 
+def ordered(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(names, key=natural))
+
+
 def fold(names: Iterable[str]) -> str:
     """The inverse of `expand`."""
     families: dict[tuple[str, str], list[str]] = defaultdict(list)

@@ -17,7 +17,7 @@ import ray
 from orchestrator.core.secrets import Secrets
 from orchestrator.executor.facts import MachineFacts, Probe, ProcessId, RankState
 from orchestrator.executor.reaping import end_tree, is_alive
-from orchestrator.hardware import Unreadable, host
+from orchestrator.hardware import Unreadable, health, host
 from orchestrator.hardware.nvml import Nvml
 from orchestrator.hardware.sampler import Sampler
 from orchestrator.rank import progress
@@ -58,7 +58,7 @@ class Agent:
 
     def health(self) -> str:
         """A `Health` snapshot, as JSON."""
-        return host.read_health().model_dump_json()
+        return health.read_health().model_dump_json()
 
     def numa(self, addresses: list[str | None]) -> list[tuple[int | None, set[int]]]:
         return [host.numa_of(pci) for pci in addresses]

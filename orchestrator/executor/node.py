@@ -12,7 +12,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.core import hosts
 from orchestrator.core.events import RankStatus
-from orchestrator.core.fleet import GpuLoad, Health, NodeInfo
+from orchestrator.core.fleet import NodeInfo
+from orchestrator.core.health import GpuLoad, Health
 from orchestrator.core.plan import DeviceKind, Job
 from orchestrator.executor.actors import Actor, Arguments, Result
 from orchestrator.executor.agent import Agent

@@ -16,8 +16,8 @@ import ray
 from orchestrator.core import events, hosts, text
 from orchestrator.core.errors import CannotRun
 from orchestrator.core.events import Emit, RankResult, Trial, groups_of
-from orchestrator.core.fleet import Health
-from orchestrator.core.plan import HealthSource, Plan
+from orchestrator.core.health import Health, HealthSource
+from orchestrator.core.plan import Plan
 from orchestrator.core.secrets import Secrets
 from orchestrator.executor.actors import Result
 from orchestrator.executor.agent import Agent

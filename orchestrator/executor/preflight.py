@@ -13,7 +13,8 @@ from ray._private.state import available_resources_per_node
 from ray.exceptions import RayError
 
 from orchestrator.core import hosts
-from orchestrator.core.fleet import DeviceInfo, GpuHealth, Health, NodeInfo
+from orchestrator.core.fleet import DeviceInfo, NodeInfo
+from orchestrator.core.health import GpuHealth, Health
 from orchestrator.core.plan import Plan
 from orchestrator.executor import open_files
 from orchestrator.executor.agent import Agent

@@ -1,16 +1,11 @@
-"""The machine itself: identity, processors, and a reading of every health source."""
+"""The machine itself: its identity and its processors."""
 
 import os
 import platform
 import re
 from pathlib import Path
-from typing import Any
 
 from orchestrator.core import hosts
-from orchestrator.core.fleet import Health
-from orchestrator.core.plan import HealthSource
-from orchestrator.hardware import Unreadable, infiniband, kernel_log
-from orchestrator.hardware.nvml import Nvml
 
 
 def boot_id() -> str:
@@ -32,22 +27,3 @@ def numa_of(pci: str | None, sysfs: Path = Path("/sys/bus/pci/devices")) -> tupl
         return None, allowed
     local = allowed.intersection(map(int, cpus))
     return (node, local) if node >= 0 and local else (None, allowed)
-
-
-def read_health() -> Health:
-    found: dict[str, Any] = {}
-    not_checked: dict[HealthSource, str] = {}
-    try:
-        nvml = Nvml()
-        found |= {"driver": nvml.driver, "gpus": nvml.gpus()}
-    except Unreadable as error:
-        not_checked["nvml"] = str(error)
-    try:
-        found["kernel_errors"] = kernel_log.read()
-    except Unreadable as error:
-        not_checked["kernel_log"] = str(error)
-    try:
-        found["ports"] = infiniband.read()
-    except Unreadable as error:
-        not_checked["infiniband"] = str(error)
-    return Health(boot_id=boot_id(), not_checked=not_checked, **found)

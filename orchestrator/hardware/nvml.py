@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from orchestrator.core.fleet import GpuHealth, GpuLoad
+from orchestrator.core.health import GpuHealth, GpuLoad
 from orchestrator.hardware import Unreadable
 
 THROTTLE_REASONS = {

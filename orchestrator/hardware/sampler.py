@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 
-from orchestrator.core.fleet import GpuLoad
+from orchestrator.core.health import GpuLoad
 from orchestrator.hardware.nvml import Nvml
 
 

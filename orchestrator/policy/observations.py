@@ -6,21 +6,21 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from orchestrator.core.events import RankResult, Trial
-from orchestrator.core.fleet import DeviceInfo, GpuLoad, NodeInfo
+from orchestrator.core.fleet import DeviceInfo, NodeInfo
+from orchestrator.core.health import GpuLoad
 from orchestrator.core.plan import Job
+from orchestrator.policy.causes import Detail, MetricsNotPrinted, RdmaUnused, Straggler
 
 Status = Literal["ok", "wrong", "crash", "hang", "oom", "setup", "busy", "void", "not_applicable"]
-Unit = tuple[tuple[str, ...], int | None]
-"""Nodes, and the device where a group has one on each."""
 
 OWN_TIME = "compute_time_ms"
 _STRAGGLER_MARGIN = 1.1
 # Command exits that reach the driver this close together cannot be put in order.
 _SAME_MOMENT = 0.05
-# The first that any rank has is the group's: it explains the ones after it.
+# A group takes the first of these statuses that any of its ranks has, since that one explains those after it.
 _PRECEDENCE: tuple[tuple[Status, tuple[str, ...]], ...] = (
     ("void", ("void",)),
     ("wrong", ("wrong",)),
@@ -33,18 +33,29 @@ _PRECEDENCE: tuple[tuple[Status, tuple[str, ...]], ...] = (
 )
 
 
+class GroupId(NamedTuple):
+    """Tells a job's process groups apart. A retest has the same one as the trial that it repeats."""
+
+    nodes: tuple[str, ...]
+    device: int | None
+    """The device index, in a scope that has a group for each."""
+
+
 @dataclass(slots=True)
 class Observation:
+    """What one process group did in one trial, before any rule is applied."""
+
     trial: Trial
     device: int | None
     results: Sequence[RankResult]
     """Sorted by node, then device."""
     hardware: str
+    """Groups with the same hardware are each other's peers."""
     models: Sequence[DeviceInfo]
     """One device of each kind in the group."""
     load: Mapping[str, Mapping[str, GpuLoad]]
     status: Status = "ok"
-    message: str = ""
+    detail: Detail = ""
     phase: str | None = None
     culprits: Sequence[RankResult] = ()
     """The ranks that the failure began with, where their own state tells."""
@@ -55,8 +66,8 @@ class Observation:
         return self.trial.nodes
 
     @property
-    def unit(self) -> Unit:
-        return self.trial.nodes, self.device
+    def group(self) -> GroupId:
+        return GroupId(self.trial.nodes, self.device)
 
     @property
     def culprit_nodes(self) -> set[str]:
@@ -73,15 +84,16 @@ class Observation:
         return (min if side == "min" else max)(ranks, key=lambda r: r.metrics[metric])
 
     @property
-    def straggler(self) -> tuple[RankResult, float] | None:
-        """The rank whose own compute time stands out, and the others' median."""
+    def straggler(self) -> Straggler | None:
+        """The rank whose own compute time is over 10% above the median of like devices on the group's other nodes."""
         timed = [result for result in self.results if OWN_TIME in result.metrics]
         if len(timed) < 2 or len(self.models) > 1:
             return None
         slowest = self.worst_rank(OWN_TIME, "max")
         others = [r for r in timed if r.node != slowest.node] or [r for r in timed if r is not slowest]
         usual = statistics.median(result.metrics[OWN_TIME] for result in others)
-        return (slowest, usual) if slowest.metrics[OWN_TIME] > _STRAGGLER_MARGIN * usual else None
+        own = slowest.metrics[OWN_TIME]
+        return Straggler(slowest.node, slowest.device, own, usual) if own > _STRAGGLER_MARGIN * usual else None
 
 
 def observe(
@@ -91,6 +103,7 @@ def observe(
     nodes: Mapping[str, NodeInfo],
     load: Mapping[str, Mapping[str, GpuLoad]],
 ) -> list[Observation]:
+    """One observation for each process group of a finished trial."""
     groups: dict[int | None, list[RankResult]] = defaultdict(list)
     for result in sorted(results, key=lambda result: (result.node, result.device or 0)):
         groups[result.device if job.layout.per_device else None].append(result)
@@ -111,6 +124,7 @@ def observe(
 
 
 def _conclude(observation: Observation, job: Job, nodes: Mapping[str, NodeInfo]) -> None:
+    """Sets the group's status. It gets metrics only if every rank completed and the trial measured what it should."""
     results = observation.results
     seen = {result.status for result in results}
     for status, causes in _PRECEDENCE if seen != {"ok"} else ():
@@ -119,23 +133,21 @@ def _conclude(observation: Observation, job: Job, nodes: Mapping[str, NodeInfo])
             observation.status = status
             observation.culprits = _culprits(status, failed, results)
             first = (observation.culprits or failed)[0]
-            observation.message, observation.phase = first.message, first.phase
+            observation.detail, observation.phase = first.message, first.phase
             return
     metrics = combine(job, results)
     if missing := [name for name, metric in job.metrics.items() if metric.required and name not in metrics]:
         observation.status, observation.phase = "crash", "command"
-        observation.message = f"no rank printed {', '.join(missing)}"
+        observation.detail = MetricsNotPrinted(tuple(missing))
     elif len(observation.nodes) > 1 and (idle := _idle_rdma(job, results, nodes)):
         observation.status, observation.culprits = "setup", idle
-        observation.message = (
-            f"NCCL used {idle[0].network} although RDMA ports are active. Check NCCL_IB_DISABLE, NCCL_IB_HCA, "
-            "the verbs libraries and /dev/infiniband; to test sockets, set NCCL_NET: Socket in `env`."
-        )
+        observation.detail = RdmaUnused(str(idle[0].network))
     else:
         observation.metrics = metrics
 
 
 def combine(job: Job, results: Sequence[RankResult]) -> dict[str, float]:
+    """The group's value of each metric: the worst, the sum or the mean of its ranks', as the metric declares."""
     if len(results) == 1:
         return results[0].metrics
     combined = {}
@@ -149,13 +161,17 @@ def combine(job: Job, results: Sequence[RankResult]) -> dict[str, float]:
 
 
 def _idle_rdma(job: Job, results: Sequence[RankResult], nodes: Mapping[str, NodeInfo]) -> list[RankResult]:
+    """The ranks that used sockets although their node has RDMA ports, unless the job asks for sockets."""
     if job.env.get("NCCL_NET", "").lower() == "socket" or job.env.get("NCCL_IB_DISABLE") == "1":
         return []
     return [r for r in results if r.used_sockets and nodes[r.node].rdma_ports]
 
 
 def _culprits(status: Status, failed: list[RankResult], results: Sequence[RankResult]) -> list[RankResult]:
-    """By each rank's own fate and progress, never by error text. A hint: only new partners convict."""
+    """The ranks that a failure most likely began with: the first to die, a frozen one, or the one furthest behind.
+
+    Error text is never used, since it can name an innocent host. This is only a hint, and convicts nobody.
+    """
     if status == "crash":
         own = [r for r in failed if r.status == "died"] or [r for r in failed if r.status == "error"]
         own = own or [r for r in results if r.frozen]

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.core.errors import WrongResult
-from orchestrator.core.fleet import Health
+from orchestrator.core.health import Health
 from orchestrator.rank import process
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.progress import Progress

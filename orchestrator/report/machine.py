@@ -12,8 +12,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from orchestrator.core.text import printable
-from orchestrator.policy.findings import Finding, has_own_failure
-from orchestrator.report.model import NodeReport
+from orchestrator.report.model import Finding, NodeReport
 from orchestrator.report.view import View, sentence
 
 
@@ -38,12 +37,12 @@ def as_json(view: View) -> str:
 
 
 def failed_nodes(view: View) -> str:
-    return "".join(f"{printable(node.name)}\n" for node in view.report.nodes if has_own_failure(node.findings))
+    return "".join(f"{printable(name)}\n" for name in view.to_drain)
 
 
 def spared_nodes(view: View) -> list[str]:
-    """Failed, but only as every node did."""
-    return [node.name for node in view.report.nodes if node.verdict == "fail" and not has_own_failure(node.findings)]
+    """The nodes that failed only for what every node has, and that are therefore not to be drained."""
+    return [name for name in view.named("fail") if name not in view.to_drain]
 
 
 @lru_cache(maxsize=4096)

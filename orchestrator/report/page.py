@@ -1,5 +1,6 @@
 """`report.html`: one file that works offline."""
 
+import itertools
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from orchestrator.core import text
+from orchestrator.policy.counting import comparable, first_of_each
 from orchestrator.report import summary
 from orchestrator.report.charts import charts_of
 from orchestrator.report.model import NodeReport
@@ -28,6 +30,8 @@ _SHADES = (2, 5, 10)
 
 @dataclass(frozen=True)
 class Cell:
+    """One node's standing in one job, for the heat map."""
+
     job: str
     status: str
     metric: str
@@ -43,10 +47,11 @@ def _sign(view: View, job: str) -> int:
 def _values(view: View, node: str) -> dict[str, list[float]]:
     """By job, each device's reading with its best partner, so that a slow partner does not show as this node's."""
     readings: dict[str, dict[int | None, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for one, observation in view.attempts[node]:
-        metric = next(iter(view.main_metrics(one.job)), "")
-        if metric in one.metrics and one.attempt == 1 and not (observation.trial.split or observation.trial.alone):
-            readings[one.job][one.device].append(one.metrics[metric])
+    for job, attempts in itertools.groupby((one for _, one in view.attempts[node]), lambda one: one.trial.job):
+        metric = next(iter(view.main_metrics(job)), "")
+        for one in first_of_each(comparable(view.jobs[job], attempts)):
+            if metric in one.metrics:
+                readings[job][one.device].append(one.metrics[metric])
     return {job: list(map(max if _sign(view, job) > 0 else min, by.values())) for job, by in readings.items()}
 
 

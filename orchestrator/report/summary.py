@@ -1,13 +1,11 @@
 """The parts that the terminal, Markdown and HTML reports share, as plain text."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.core import hosts, text
-from orchestrator.policy.findings import Finding
-from orchestrator.report.model import NodeReport
+from orchestrator.report.model import Finding, NodeReport
 from orchestrator.report.view import View, sentence, subject
 
 MOST_ROWS = 16
@@ -48,8 +46,7 @@ def entries(view: View) -> list[Entry]:
     ]
     kinds: dict[object, list[tuple[str, Finding]]] = defaultdict(list)
     for what, who, finding in found:
-        gist = "" if finding.job and finding.kind != "setup" else re.sub(r"\d+", "", finding.message)[:60]
-        kinds[what, finding.severity, finding.job, finding.kind, finding.metric, gist].append((who, finding))
+        kinds[what, finding.severity, finding.job, finding.kind, finding.metric, finding.topic].append((who, finding))
     listed = []
     for (what, *_), group in kinds.items():  # type: ignore[misc]
         same = len({sentence(finding) for _, finding in group}) == 1

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     import torch
 
     from orchestrator.compute.device import Device
-    from orchestrator.core.fleet import DeviceInfo, Health
+    from orchestrator.core.fleet import DeviceInfo
+    from orchestrator.core.health import Health
 
 
 class Params(Spec):

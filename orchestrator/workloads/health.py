@@ -23,11 +23,11 @@ class Health(Workload):
     }
 
     def run(self, rank: FullRank) -> dict[str, float]:
-        from orchestrator.hardware.host import read_health
+        from orchestrator.hardware.health import SOURCES, read_health
 
         health = read_health()
         # A rule must find its metric unmeasured, and not be skipped.
-        if len(health.not_checked) == 3 and not rank.has_rules:
+        if health.not_checked.keys() == SOURCES.keys() and not rank.has_rules:
             raise NotApplicable("not checked: " + "; ".join(health.not_checked.values()))
         if rank.local_rank == 0:
             rank.health = health

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from orchestrator.core.fleet import Health, Port
-from orchestrator.hardware import infiniband
+from orchestrator.core.health import Health, Port
+from orchestrator.hardware.health import infiniband
 from tests.support.commands import shared_data
 from tests.support.fleets import node_after
 

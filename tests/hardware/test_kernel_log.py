@@ -1,8 +1,8 @@
 import json
 from collections import Counter
 
-from orchestrator.core.fleet import Health
-from orchestrator.hardware import kernel_log
+from orchestrator.core.health import Health
+from orchestrator.hardware.health import kernel_log
 from tests.support.commands import shared_data
 from tests.support.fleets import node_after, summary
 

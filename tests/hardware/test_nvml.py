@@ -5,9 +5,9 @@ import re
 import pynvml
 import pytest
 
-from orchestrator.core.fleet import GpuLoad, Health
+from orchestrator.core.health import GpuLoad, Health
 from orchestrator.executor.preflight import in_pci_order
-from orchestrator.hardware import host
+from orchestrator.hardware import health as sources
 from orchestrator.hardware.nvml import Nvml
 from orchestrator.hardware.sampler import Sampler
 from tests.support import fake_nvml
@@ -52,7 +52,7 @@ def test_a_missing_library_is_not_checked(monkeypatch):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
 
     monkeypatch.setattr(pynvml, "_LoadNvmlLibrary", missing)
-    assert "Not Found" in host.read_health().not_checked["nvml"]
+    assert "Not Found" in sources.read_health().not_checked["nvml"]
 
 
 @pytest.mark.parametrize(

@@ -166,10 +166,10 @@ def stale_cache(rank):
 
 
 def nothing_readable(rank):
-    from orchestrator.core.fleet import Health
-    from orchestrator.hardware import host
+    from orchestrator.core.health import Health
+    from orchestrator.hardware import health
 
-    host.read_health = lambda: Health(not_checked=dict.fromkeys(("nvml", "kernel_log", "infiniband"), "planted"))
+    health.read_health = lambda: Health(not_checked=dict.fromkeys(health.SOURCES, "planted"))
 
 
 def tokens_left_on_the_host(rank):

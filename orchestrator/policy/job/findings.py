@@ -1,187 +1,149 @@
-"""Puts readings into words."""
+"""Makes findings from readings."""
 
+import dataclasses
 from collections.abc import Sequence
+from typing import cast
 
-from orchestrator.core import text
-from orchestrator.core.events import RankResult
-from orchestrator.policy.findings import Assessment, Finding, Severity
-from orchestrator.policy.job.evidence import Case
-from orchestrator.policy.job.limits import Breach, Doubt
-from orchestrator.policy.job.readings import Outcome, Reading, common_breaches
-from orchestrator.policy.observations import OWN_TIME, Observation
-
-_SIZE_PARAMS = (
-    "model",
-    "layers",
-    "width",
-    "batch_size",
-    "global_batch_size",
-    "seq_len",
-    "size",
-    "sizes",
-    "dtype",
+from orchestrator.core.severity import Severity
+from orchestrator.policy.causes import (
+    Grounds,
+    HardFailure,
+    HardFailureKind,
+    MissedLimit,
+    NoEvidence,
+    SlowerThanFastNodes,
 )
-_FAULTS = {"crash": "crashed", "hang": "hung", "wrong": "gave a wrong result", "oom": "ran out of memory"}
-RERUN = "Run the job again on this node."
-RERUN_WITH_PARTNERS = "Run the job on this node and two good nodes."
+from orchestrator.policy.findings import AllFailAlike, Assessment, Finding
+from orchestrator.policy.job.evidence import JobEvidence
+from orchestrator.policy.job.limits import Breach
+from orchestrator.policy.job.peers import SlowSide
+from orchestrator.policy.job.readings import Outcome, Reading, common_breaches, graded
+from orchestrator.policy.observations import Observation
 
 
-def missed(breach: Breach) -> str:
-    limit = breach.limit
-    digits = text.digits_to_tell(breach.value, limit.bound)
-    value, bound = (text.quantity(limit.metric, number, digits) for number in (breach.value, limit.bound))
-    return f"{value}, {'below' if limit.side == 'min' else 'above'} the limit of {bound}"
-
-
-def describe(
-    case: Case, readings: Sequence[Reading], severity: Severity, node: str | None, then: str = ""
+def of_readings(
+    evidence: JobEvidence,
+    readings: Sequence[Reading],
+    severity: Severity,
+    node: str | None,
+    grounds: Grounds | None = None,
 ) -> list[Finding]:
-    """What went wrong in these readings, as it concerns one node. `then` continues the sentence."""
-    if hard := [reading for reading in readings if reading.is_hard]:
-        wrong = [reading for reading in hard if reading.kind == "wrong"]
-        return [_fault(case, (wrong or hard)[-1].observation, severity, node, then)]
-    slow = [reading for reading in readings if reading.kind == "slow"]
+    """What went wrong in these readings: the last wrong result, else the last other hard failure, else the limits.
+
+    With a node, the findings name its device and quote its ranks where the readings allow.
+    """
+    if hard := graded(readings, "wrong") or graded(readings, "broken"):
+        return [_hard_failure(hard[-1].observation, severity, node, grounds)]
+    slow = graded(readings, "slow")
     breaches = common_breaches(slow) or slow[-1].breaches
-    return [_breach(case, slow[-1].observation, breach, severity, node, then) for breach in breaches]
+    return [_missed_limit(evidence, slow[-1].observation, breach, severity, node, grounds) for breach in breaches]
 
 
-def _fault(case: Case, observation: Observation, severity: Severity, node: str | None, then: str) -> Finding:
+def _hard_failure(observation: Observation, severity: Severity, node: str | None, grounds: Grounds | None) -> Finding:
     own = [result for result in observation.culprits if result.node == node]
-    first = own[0] if own else None
-    phase, said = (first.phase, first.message) if first else (observation.phase, observation.message)
-    message = _FAULTS[observation.status] + (f" in phase '{phase}'" if phase else "")
-    if observation.status == "oom":
-        sizes = (f"{name} {value}" for name in _SIZE_PARAMS if (value := case.job.params.get(name)))
-        message += f" with {', '.join(sizes) or 'these parameters'} on {text.plural(len(observation.results), 'rank')}"
+    phase, detail = (own[0].phase, own[0].message) if own else (observation.phase, observation.detail)
     return Finding(
-        severity=severity,
-        kind=observation.status,
-        job=case.job.name,
+        severity,
+        HardFailure(cast(HardFailureKind, observation.status), detail, len(observation.results), grounds),
+        job=observation.trial.job,
         device=own[0].device if len(own) == 1 else observation.device,
-        message=message + then + (f": {said}" if said else ""),
-        remedy="Make the job smaller." if observation.status == "oom" and severity != "fail" else None,
         phase=phase,
         trial=observation.trial.id,
     )
 
 
-def _breach(
-    case: Case, observation: Observation, breach: Breach, severity: Severity, node: str | None, then: str
+def _missed_limit(
+    evidence: JobEvidence,
+    observation: Observation,
+    breach: Breach,
+    severity: Severity,
+    node: str | None,
+    grounds: Grounds | None,
 ) -> Finding:
-    limit = breach.limit
-    metric = case.job.metrics[limit.metric]
-    device, lag = observation.device, ""
-    if (straggler := observation.straggler) and straggler[0].node == node:
-        device, lag = straggler[0].device, f"; {lagging(*straggler)}"
-    elif device is None and not case.imported and metric.combine == "worst" and not metric.shared:
+    """Names a device if it is a straggler, or if its own value misses the limit while another's meets it."""
+    limit, value, device = breach.limit, breach.value, observation.device
+    straggler = observation.straggler
+    straggler = straggler if straggler and straggler.node == node else None
+    if straggler:
+        device = straggler.device
+    elif device is None and not evidence.imported and evidence.job.metrics[limit.metric].points_at_a_device:
         # Another device may have had a worse hiccup in this reading than the one that is always slow.
         worst = observation.worst_rank(limit.metric, limit.side, breach.devices - {None})
         if None not in breach.devices and not observation.trial.series:
-            breach = Breach(limit, worst.metrics[limit.metric])
+            value = worst.metrics[limit.metric]
         others = [r.metrics[limit.metric] for r in observation.results if r is not worst and limit.metric in r.metrics]
         device = worst.device if worst.node == node and any(map(limit.holds, others)) else None
-    return Finding(
-        severity=severity,
-        kind="limit",
-        job=case.job.name,
-        metric=limit.metric,
-        device=device,
-        value=breach.value,
-        limit=limit.bound,
-        limit_source=limit.source,
-        message=missed(breach) + then + lag + _likely_cause(case, observation, node, device),
-        trial=observation.trial.id,
-    )
+    cause = MissedLimit(limit, value, grounds, straggler, _throttled(evidence, observation, node, device))
+    return Finding(severity, cause, evidence.job.name, limit.metric, device, trial=observation.trial.id)
 
 
-def lagging(rank: RankResult, usual: float) -> str:
-    own, others = (text.quantity(OWN_TIME, value) for value in (rank.metrics[OWN_TIME], usual))
-    return f"device {rank.device} computes for {own} a step, the others for {others}"
-
-
-def _likely_cause(case: Case, observation: Observation, node: str | None, device: int | None) -> str:
+def _throttled(
+    evidence: JobEvidence, observation: Observation, node: str | None, device: int | None
+) -> tuple[tuple[str, float], ...]:
+    """What throttled the device in this trial; without a device, the largest share on any of the node's GPUs."""
     if node is None or node not in observation.load:
-        return ""
+        return ()
     shares: dict[str, float] = {}
-    for gpu in case.nodes[node].devices:
+    for gpu in evidence.nodes[node].devices:
         if device in (None, gpu.index) and (load := observation.load[node].get(gpu.uuid or "")):
             for reason, count in load.throttled.items():
                 shares[reason] = max(shares.get(reason, 0), count / load.samples)
-    return "".join(f"; {reason} for {share:.0%} of the job" for reason, share in sorted(shares.items()))
+    return tuple(sorted(shares.items()))
 
 
-def of_outcome(case: Case, readings: Sequence[Reading], outcome: Outcome, node: str | None) -> list[Finding]:
-    """The findings for a group that `settle` has judged."""
+def of_outcome(evidence: JobEvidence, readings: Sequence[Reading], outcome: Outcome, node: str | None) -> list[Finding]:
+    """The findings for a group whose readings `settle` has judged."""
     bad = [reading for reading in readings if reading.is_bad]
     if not bad:
-        return [obstacle(case, readings[-1].observation)] if outcome == "unsure" else []
-    if outcome == "guilty":
-        then = f", {len(bad)} times" if len(bad) > 1 else ", judged without a retest"
+        return [of_obstacle(readings[-1].observation)] if outcome == "unsure" else []
+    if outcome == "convicted":
+        grounds = Grounds("repeated", len(bad)) if len(bad) > 1 else Grounds("cannot_retest")
         if retests := sum(reading.is_retest for reading in bad[1:]):
-            then = f", confirmed by {text.plural(retests, 'retest')}"
-        return describe(case, bad, "fail", node, then)
+            grounds = Grounds("confirmed", retests)
+        return of_readings(evidence, bad, "fail", node, grounds)
     if outcome == "forgiven":
-        return describe(case, bad, "warning", node, ", once; the retest passed")
-    remedy = RERUN
-    if any(reading.completes for reading in readings):
-        then = f" {'once' if len(bad) == 1 else f'{len(bad)} times'}, then passed"
-    elif any(reading.kind in ("good", "unjudged") for reading in readings):
-        then, remedy = (
-            ", then passed a shortened retest, which cannot clear it",
-            "Run it again at full length.",
-        )
-    elif any(reading.drowned for reading in readings):
-        then, remedy = ", but the machine's other load drowned the retests", "Run it again when the machine is idle."
+        return of_readings(evidence, bad, "warning", node, Grounds("retest_passed"))
+    if any(reading.can_clear for reading in readings):
+        grounds = Grounds("passed_later", len(bad))
+    elif any(reading.grade in ("good", "unjudged") for reading in readings):
+        grounds = Grounds("passed_shortened")
     else:
-        then = ", and no retest has confirmed it"
-    return [f.but(remedy=f.remedy or remedy) for f in describe(case, bad, "inconclusive", node, then)]
+        grounds = Grounds("too_noisy" if any(reading.too_noisy for reading in readings) else "unconfirmed")
+    return of_readings(evidence, bad, "inconclusive", node, grounds)
 
 
-def obstacle(case: Case, observation: Observation) -> Finding:
-    """Why a trial gave no evidence."""
-    kind = observation.status if observation.status in ("setup", "busy") else "not_run"
-    lead = {"setup": "set-up error", "busy": "in use", "not_run": "could not run"}[kind]
-    return Finding(
-        severity="inconclusive",
-        kind=kind,
-        job=case.job.name,
-        message=f"{lead}: {observation.message}",
-        phase=observation.phase,
-        trial=observation.trial.id,
-    )
+def of_obstacle(observation: Observation) -> Finding:
+    """The finding for a trial that gave no evidence."""
+    status = observation.status
+    cause = NoEvidence(status if status in ("setup", "busy") else "not_run", observation.detail)
+    return Finding("inconclusive", cause, observation.trial.job, phase=observation.phase, trial=observation.trial.id)
 
 
-def excuse_all(case: Case, failures: dict[str, Reading], result: Assessment) -> None:
-    """One typo must not drain a fleet."""
-    remedy = "Suspect the suite or the set-up before the hardware."
-    same = len({reading.observation.status for reading in failures.values()}) == 1
-    then = f", as on all {len(failures)} nodes" if same else f", and none of {len(failures)} nodes completed the job"
-    for node, reading in failures.items():
-        for finding in describe(case, [reading], "inconclusive", None, then):
-            result.add(node, finding.but(remedy=remedy, fleet_wide=True, device=None))
-    result.notes.append(f"all {len(failures)} nodes fail alike. {remedy}")
-
-
-def doubted(case: Case, doubt: Doubt, node: str) -> Finding:
-    limit = doubt.limit
-    return Finding(
-        severity="inconclusive",
-        kind="suspect_median",
-        job=case.job.name,
-        metric=limit.metric,
-        value=doubt.slow[node],
-        limit=limit.bound,
-        limit_source=limit.source,
-        message=f"{missed(Breach(limit, doubt.slow[node]))} that the fast nodes set",
-        remedy="Find out how the fast nodes differ, or give the rule a min.",
-    )
-
-
-def straggling(case: Case, readings: Sequence[Reading]) -> tuple[str, list[Finding]] | None:
-    """The node whose own compute time stood out in every one of several slow readings."""
-    slow = [reading for reading in readings if reading.kind == "slow"]
-    laggards = {lag[0].node if (lag := reading.observation.straggler) else None for reading in slow}
-    if len(laggards) != 1 or len(slow) < 2 or not any(reading.is_retest for reading in slow):
+def of_straggler(evidence: JobEvidence, readings: Sequence[Reading]) -> tuple[str, list[Finding]] | None:
+    """Convicts the node whose own compute time stood out in every slow reading: two or more, with a retest."""
+    slow = graded(readings, "slow")
+    nodes = {straggler.node if (straggler := reading.observation.straggler) else None for reading in slow}
+    if len(nodes) != 1 or len(slow) < 2 or not any(reading.is_retest for reading in slow):
         return None
-    node = laggards.pop()
-    return (node, describe(case, slow, "fail", node, ", confirmed by retests")) if node else None
+    node = nodes.pop()
+    return (node, of_readings(evidence, slow, "fail", node, Grounds("straggler"))) if node else None
+
+
+def add_fleet_wide_failure(evidence: JobEvidence, failures: dict[str, Reading], result: Assessment) -> None:
+    """Where a job breaks on every node, all are inconclusive and none fails: one typo must not drain a fleet."""
+    same = len({reading.observation.status for reading in failures.values()}) == 1
+    grounds = Grounds("all_fail_alike" if same else "none_completed", len(failures))
+    for node, reading in failures.items():
+        for finding in of_readings(evidence, [reading], "inconclusive", None, grounds):
+            result.add(node, dataclasses.replace(finding, fleet_wide=True, device=None))
+    result.notes.append(AllFailAlike(len(failures)))
+
+
+def add_slow_side(evidence: JobEvidence, side: SlowSide, among: set[str], result: Assessment) -> set[str]:
+    """Makes those of the given nodes inconclusive that only a suspect median lets pass, and returns them."""
+    result.notes.append(side.note)
+    nodes = among.intersection(side.values)
+    for node in sorted(nodes):
+        cause = SlowerThanFastNodes(side.limit, side.values[node])
+        result.add(node, Finding("inconclusive", cause, evidence.job.name, side.limit.metric))
+    return nodes

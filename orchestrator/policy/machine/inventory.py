@@ -1,12 +1,12 @@
-"""Findings about who is there and what they have."""
+"""Findings about which nodes are there, and what they have."""
 
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from orchestrator.core import text
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.plan import Cluster
+from orchestrator.policy.causes import GpuUnopened, Lost, OddVersion, OtherGpuModel, TooFewGpus, UntestedGpus
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
 
@@ -19,87 +19,48 @@ def inventory_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
             counts[node.devices[0].name].append(node.gpus)
     usual = {model: max(statistics.multimode(found)) for model, found in counts.items()}
     for node in nodes:
-        for finding in _gpus(node, evidence.plan.cluster, usual):
-            yield node.name, finding
-        for message in node.warnings:
-            yield node.name, Finding(severity="warning", kind="setup", message=message)
+        yield from ((node.name, finding) for finding in _gpus(node, evidence.plan.cluster, usual))
+        yield from ((node.name, Finding("warning", GpuUnopened(error))) for error in node.warnings)
     yield from _versions(nodes)
     yield from _losses(evidence)
 
 
 def _gpus(node: NodeInfo, cluster: Cluster, usual: dict[str, int]) -> Iterator[Finding]:
+    """A node fails for lacking what the cluster file states. Lacking what most nodes have is only inconclusive."""
     if node.gpus is None:
         return
-    has = f"has {text.plural(node.gpus, 'GPU')}"
-    if (wanted := cluster.gpus_per_node) and node.gpus < wanted:
-        source = "gpus_per_node in the cluster file"
-        yield Finding(
-            severity="fail",
-            kind="gpu_count",
-            message=f"{has} of {wanted}",
-            value=node.gpus,
-            limit=wanted,
-            limit_source=source,
-        )
-    elif not wanted and node.devices and node.gpus < (most := usual.get(node.devices[0].name, 0)):
-        message, remedy = (
-            f"{has}, where most like nodes have {most}",
-            "Set gpus_per_node in the cluster file.",
-        )
-        yield Finding(
-            severity="inconclusive",
-            kind="gpu_count",
-            message=message,
-            value=node.gpus,
-            limit=most,
-            remedy=remedy,
-        )
+    stated = cluster.gpus_per_node
+    expected = stated or (usual.get(node.devices[0].name, 0) if node.devices else 0)
+    if node.gpus < expected:
+        yield Finding("fail" if stated else "inconclusive", TooFewGpus(node.gpus, expected, is_stated=bool(stated)))
     if 0 < len(node.devices) < node.gpus:
-        yield Finding(
-            severity="warning",
-            kind="gpu_count",
-            message=f"{has}, and ranks_per_node tests only {len(node.devices)}",
-        )
+        yield Finding("warning", UntestedGpus(node.gpus, len(node.devices)))
     for device in node.devices:
         if cluster.gpu and device.model != cluster.gpu.lower():
-            yield Finding(
-                severity="fail" if device.model else "inconclusive",
-                kind="gpu_model",
-                device=device.index,
-                message=f"{device.name} is not the {cluster.gpu} that the cluster file expects",
-                remedy=None if device.model else "If it is, add its name under gpu_catalogue.",
-            )
+            # A name that the catalogue lacks may be another spelling of the expected model.
+            cause = OtherGpuModel(device.name, cluster.gpu, is_in_catalogue=bool(device.model))
+            yield Finding("fail" if device.model else "inconclusive", cause, device=device.index)
 
 
 def _versions(nodes: list[NodeInfo]) -> Iterator[tuple[str, Finding]]:
+    """Warns of a version that differs from the commonest. Firmware is compared among nodes of one GPU model."""
     groups: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for node in nodes:
-        for part, version in node.versions.items():
-            groups[node.devices[0].name if node.devices and "firmware" in part else "", part][node.name] = version
-    for (_, part), versions in groups.items():
+        for component, version in node.versions.items():
+            model = node.devices[0].name if node.devices and "firmware" in component else ""
+            groups[model, component][node.name] = version
+    for (_, component), versions in groups.items():
         tally = Counter(versions.values())
         usual = max(tally, key=lambda version: (tally[version], version))
         for name, version in versions.items():
             if version != usual:
-                message = f"{part} is {version}, where {tally[usual]} of {len(versions)} nodes have {usual}"
-                yield name, Finding(severity="warning", kind="version", message=message)
+                yield name, Finding("warning", OddVersion(component, version, usual, tally[usual], len(versions)))
 
 
 def _losses(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
+    """A lost node fails, unless all were lost: then the head is the likelier cause."""
     everyone = evidence.lost_everyone
     for name, lost in evidence.lost.items():
-        message = f"stopped answering; given up after {text.duration(lost.silent_for)}"
-        yield (
-            name,
-            Finding(
-                severity="inconclusive" if everyone else "fail",
-                kind="lost",
-                job=lost.job,
-                phase="trial" if lost.job else "between trials",
-                message=message + (", as was every node but the driver's" if everyone else ""),
-                remedy="Suspect the head or its network first, then `resume`."
-                if everyone
-                else "Check its power, network and kernel log.",
-                fleet_wide=everyone,
-            ),
-        )
+        phase = "trial" if lost.job else "between trials"
+        cause = Lost(lost.silent_for)
+        yield name, Finding("inconclusive" if everyone else "fail", cause, lost.job, phase=phase, fleet_wide=everyone)

@@ -5,28 +5,31 @@ import itertools
 import math
 
 from orchestrator.policy.findings import Assessment
-from orchestrator.policy.job.evidence import Case
-from orchestrator.policy.scopes.cluster import Roll, assess_group
+from orchestrator.policy.job.evidence import JobEvidence
+from orchestrator.policy.scopes.cluster import Membership, assess_cluster_group
 
 _NEVER_FORGOTTEN = ("wrong", "crash", "hang")
 
 
-def assess_whole(case: Case, roll: Roll) -> Assessment:
+def assess_cluster(evidence: JobEvidence, membership: Membership) -> Assessment:
+    """Judges the trials between one enlargement of the cluster and the next as a job of their own."""
     result = Assessment()
-    for start, end in itertools.pairwise([0, *roll.enlarged_after, math.inf]):
-        own = [one for one in case.observations if start < one.trial.id <= end]
-        failed = roll.failed | result.accused("fail")
-        untested = case.available - failed - result.cleared - result.not_applicable.keys()
+    for start, end in itertools.pairwise([0, *membership.enlarged_after, math.inf]):
+        own = [one for one in evidence.observations if start < one.trial.id <= end]
+        failed = membership.failed | result.accused("fail")
+        untested = evidence.available - failed - result.cleared - result.not_applicable.keys()
         result.wanted = []
         if own or (end == math.inf and untested):
-            later = assess_group(dataclasses.replace(case, observations=own), dataclasses.replace(roll, failed=failed))
+            later = assess_cluster_group(
+                dataclasses.replace(evidence, observations=own), dataclasses.replace(membership, failed=failed)
+            )
             again = {node for one in own if one.status != "void" for node in one.nodes}
             result = _joined(result, later, again)
     return result
 
 
 def _joined(earlier: Assessment, later: Assessment, again: set[str]) -> Assessment:
-    """For the nodes that ran again the later result stands, and of the earlier one only faults."""
+    """For a node that ran again the later result stands. Only its failures, crashes, hangs and wrong results stay."""
     kept = [
         (node, finding)
         for node, finding in earlier.findings

@@ -1,7 +1,8 @@
 import pytest
 
-from orchestrator.core.fleet import Health
-from orchestrator.hardware import Unreadable, infiniband, kernel_log
+from orchestrator.core.health import Health
+from orchestrator.hardware import Unreadable
+from orchestrator.hardware.health import infiniband, kernel_log
 from tests.support.fleets import node_after
 
 

@@ -1,0 +1,26 @@
+"""The sources of hardware health. Each is one module here, and a line in this registry."""
+
+from typing import Any
+
+from orchestrator.core.health import Health, HealthSource
+from orchestrator.hardware import Unreadable, host
+from orchestrator.hardware.health import infiniband, kernel_log, nvml
+from orchestrator.hardware.health.source import Source
+
+SOURCES: dict[HealthSource, Source] = {
+    "nvml": nvml.NvmlSource(),
+    "kernel_log": kernel_log.KernelLogSource(),
+    "infiniband": infiniband.InfinibandSource(),
+}
+
+
+def read_health() -> Health:
+    """A snapshot of this machine. A source that cannot be read is recorded as such, and never as clean."""
+    found: dict[str, Any] = {}
+    not_checked: dict[HealthSource, str] = {}
+    for name, source in SOURCES.items():
+        try:
+            found |= source.read().model_dump(exclude_unset=True)
+        except Unreadable as error:
+            not_checked[name] = str(error)
+    return Health(boot_id=host.boot_id(), not_checked=not_checked, **found)

@@ -1,0 +1,62 @@
+"""Hands a job to the search for its scope."""
+
+from orchestrator.core.plan import Job
+from orchestrator.policy.causes import Reason
+from orchestrator.policy.evidence import Evidence
+from orchestrator.policy.findings import Assessment, BaselineLacks
+from orchestrator.policy.job.evidence import JobEvidence
+from orchestrator.policy.job.peers import FEWEST_PEERS
+from orchestrator.policy.scopes.cluster import Membership
+from orchestrator.policy.scopes.one_node import assess_one_node
+from orchestrator.policy.scopes.pairs.assess import assess_pairs
+from orchestrator.policy.scopes.regrouping import assess_cluster
+
+
+def assess(run: Evidence, job: Job, failed: set[str]) -> Assessment:
+    """What the run shows of one job, and which trials it still wants. A job on all nodes leaves out `failed`."""
+    evidence = _evidence_of(run, job)
+    # There is no default case, so mypy refuses a span that has no search.
+    match job.layout.span:
+        case "one":
+            return _with_baseline_notes(evidence, assess_one_node(evidence))
+        case "two" if len(run.names) < 2:
+            return Assessment(not_applicable=dict.fromkeys(run.names, Reason.NEEDS_TWO_NODES))
+        case "two":
+            return _with_baseline_notes(evidence, assess_pairs(evidence))
+        case "all":
+            return assess_cluster(evidence, _membership(run, failed))
+
+
+def _evidence_of(run: Evidence, job: Job) -> JobEvidence:
+    observations = sorted(run.observations[job.name], key=lambda one: one.trial.id)
+    return JobEvidence(
+        job=job,
+        nodes=run.nodes,
+        available=run.available,
+        observations=observations,
+        next_round=1 + max((one.trial.round for one in observations), default=0),
+        racks={node: rack for rack, members in run.plan.cluster.racks.items() for node in members},
+        baseline=run.plan.baseline.get(job.name),
+        on_cpu=run.on_cpu,
+        imported=run.is_imported,
+        cannot_retest=run.is_imported or job.name in run.rejudged,
+    )
+
+
+def _with_baseline_notes(evidence: JobEvidence, result: Assessment) -> Assessment:
+    for limit in result.limits if evidence.baseline is not None else ():
+        if limit.rule == "peers" and len(evidence.baseline_values(limit.metric, limit.hardware)) < FEWEST_PEERS:
+            result.notes.append(BaselineLacks(limit.metric, limit.hardware))
+    return result
+
+
+def _membership(run: Evidence, failed: set[str]) -> Membership:
+    """Nodes that were lost in an outage of the head are awaited. One that was lost alone is not."""
+    unselected = run.fleet.left_out if run.fleet and run.plan.selected else ()
+    gone = set() if run.lost_everyone else run.lost.keys()
+    return Membership(
+        failed=failed,
+        awaited=run.names - run.available - failed - gone,
+        size=len(run.names.union(run.plan.cluster.nodes or unselected)),
+        enlarged_after=run.enlarged_after,
+    )

@@ -1,0 +1,345 @@
+"""Why a finding was made, as data. `report/wording.py` puts each of these into words."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import ClassVar, Literal
+
+from orchestrator.core.health import HealthKind, HealthSource
+from orchestrator.hardware.health.source import HardwareFault
+from orchestrator.policy.job.limit import Limit
+
+HardFailureKind = Literal["wrong", "crash", "hang", "oom"]
+ObstacleKind = Literal["setup", "busy", "not_run"]
+Kind = Literal[
+    "limit",
+    HardFailureKind,
+    "checksum",
+    ObstacleKind,
+    "suspect_median",
+    "few_peers",
+    "unknown_peak",
+    "unmeasured",
+    "not_applicable",
+    "absent",
+    "unusable",
+    "lost",
+    "gpu_count",
+    "gpu_model",
+    "version",
+    "gpu_direct",
+    "throttle",
+    HealthKind,
+]
+"""The `kind` of a finding in `report.json`. docs/troubleshooting.md has a row for each."""
+
+
+class Reason(Enum):
+    """Why something was not tested, where policy itself is the one that knows."""
+
+    NEEDS_TWO_NODES = auto()
+    DEVICES_CHANGED = auto()
+    NEVER_READ = auto()
+    NO_CLOSING_SNAPSHOT = auto()
+
+
+@dataclass(frozen=True)
+class MetricsNotPrinted:
+    """A command ended well, and yet no rank printed a metric that it must."""
+
+    metrics: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RdmaUnused:
+    """NCCL fell back to sockets on a node whose RDMA ports are active."""
+
+    network: str
+
+
+@dataclass(frozen=True)
+class DeviceUnseen:
+    """A health source was read, but said nothing about one of the node's GPUs."""
+
+    device: int
+
+
+Detail = str | Reason | MetricsNotPrinted | RdmaUnused | DeviceUnseen
+"""A `str` is quoted from the record, such as a rank's error. Policy passes it on unread."""
+
+Ruling = Literal[
+    # One group was tried again.
+    "confirmed",  # `count` retests were bad too.
+    "repeated",  # It was bad `count` times, without a retest.
+    "cannot_retest",  # One bad reading decides, since the run is imported or judged by other rules.
+    "retest_passed",
+    "passed_later",  # It was bad `count` times and then good.
+    "passed_shortened",
+    "too_noisy",  # Other load on the machine spoiled the retests.
+    "unconfirmed",
+    # The whole fleet did the same.
+    "all_fail_alike",  # All `count` nodes.
+    "none_completed",  # All `count` nodes broke, in different ways.
+    "every_pair_misses",
+    "every_part_misses",
+    # A node was tried with several partners.
+    "follows_node",  # It was bad with each of `nodes`, of `out_of` partners.
+    "most_pairs",  # It was bad with `count` of `out_of` partners.
+    "erratic",  # It was bad with `nodes`, and good with fewer others.
+    "straggler",
+    "wrong_in_a_pair",
+    "either_end",  # A wrong value may be its own, or that of the partner in `nodes`.
+    "began_here",  # A failure with the partner in `nodes` began on this node.
+    "node_or_partner",  # Its bad partners, `nodes`, could as well be at fault.
+    "node_or_uplink",  # Its bad partners, `nodes`, all stand in other racks.
+    # Pairs left a rack.
+    "uplink",  # All `count` were bad.
+    "between_racks",  # All `count` were bad, and so were those of every other rack.
+    "link_or_rack",  # Too few to tell the pair in `nodes` from `rack`.
+    # A job ran on a group of `count` nodes.
+    "not_narrowed",
+    "total_for_more",  # Its limit on a total may be meant for `out_of` nodes.
+    "group_passed_later",
+    "began_in_group",  # Here `count` is how often the group's failure began on this node.
+]
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """The rule by which bad readings got their severity, with the facts that the rule used."""
+
+    ruling: Ruling
+    count: int = 0
+    out_of: int = 0
+    nodes: tuple[str, ...] = ()
+    rack: str | None = None
+
+
+@dataclass(frozen=True)
+class Straggler:
+    """A rank whose own compute time stands out from its group's."""
+
+    node: str
+    device: int | None
+    own_ms: float
+    others_ms: float
+
+
+@dataclass(frozen=True)
+class MissedLimit:
+    """A metric was on the wrong side of a limit."""
+
+    kind: ClassVar[Kind] = "limit"
+    limit: Limit
+    value: float
+    grounds: Grounds | None
+    straggler: Straggler | None
+    throttled: tuple[tuple[str, float], ...]
+    """Each reason for which the GPU was throttled, with its share of the trial."""
+
+
+@dataclass(frozen=True)
+class HardFailure:
+    """A trial crashed, hung, ran out of memory or gave a wrong result."""
+
+    kind: HardFailureKind
+    detail: Detail
+    ranks: int
+    grounds: Grounds | None
+
+
+@dataclass(frozen=True)
+class NoEvidence:
+    """A trial could not show anything about the hardware."""
+
+    kind: ObstacleKind
+    detail: Detail
+
+
+@dataclass(frozen=True)
+class OddChecksum:
+    """A device computed other bits than like devices did."""
+
+    kind: ClassVar[Kind] = "checksum"
+    checksum: str
+    majority: str | None
+    """None where no checksum has a majority."""
+    votes: int
+
+
+@dataclass(frozen=True)
+class SlowerThanFastNodes:
+    """The node meets the limit of a suspect median, and misses that of the nodes which beat the median."""
+
+    kind: ClassVar[Kind] = "suspect_median"
+    limit: Limit
+    value: float
+
+
+@dataclass(frozen=True)
+class FewPeers:
+    """A `peers` rule had too few readings of like hardware to compare with."""
+
+    kind: ClassVar[Kind] = "few_peers"
+    needed: int
+
+
+@dataclass(frozen=True)
+class UnknownPeak:
+    """An `of_peak` rule needs a figure that the catalogue lacks for these GPU models."""
+
+    kind: ClassVar[Kind] = "unknown_peak"
+    peak: str | None
+    models: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Unmeasured:
+    """A rule's metric was not reported."""
+
+    kind: ClassVar[Kind] = "unmeasured"
+
+
+@dataclass(frozen=True)
+class MetricNotApplicable:
+    """The workload says that this device cannot have a rule's metric."""
+
+    kind: ClassVar[Kind] = "not_applicable"
+    detail: Detail
+
+
+JobCause = (
+    MissedLimit
+    | HardFailure
+    | NoEvidence
+    | OddChecksum
+    | SlowerThanFastNodes
+    | FewPeers
+    | UnknownPeak
+    | Unmeasured
+    | MetricNotApplicable
+)
+
+
+@dataclass(frozen=True)
+class NotRun:
+    """A node that could be reached has no result for jobs that it needs."""
+
+    kind: ClassVar[Kind] = "not_run"
+    why: Literal["nothing_applies", "run_ended", "not_imported", "no_group"]
+    jobs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Absent:
+    """An expected node is not in the Ray cluster."""
+
+    kind: ClassVar[Kind] = "absent"
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """A node was set aside before any job."""
+
+    kind: ClassVar[Kind] = "unusable"
+    detail: Detail
+
+
+@dataclass(frozen=True)
+class Lost:
+    """A node stopped answering during the run."""
+
+    kind: ClassVar[Kind] = "lost"
+    silent_for: float
+
+
+@dataclass(frozen=True)
+class GpuUnopened:
+    """Before any job, a rank could not open its GPU."""
+
+    kind: ClassVar[Kind] = "setup"
+    detail: Detail
+
+
+@dataclass(frozen=True)
+class TooFewGpus:
+    """A node has fewer GPUs than the cluster file states or, where it states none, than most like nodes."""
+
+    kind: ClassVar[Kind] = "gpu_count"
+    found: int
+    expected: int
+    is_stated: bool
+
+
+@dataclass(frozen=True)
+class UntestedGpus:
+    """`ranks_per_node` leaves some of a node's GPUs without a rank."""
+
+    kind: ClassVar[Kind] = "gpu_count"
+    found: int
+    tested: int
+
+
+@dataclass(frozen=True)
+class OtherGpuModel:
+    """A GPU is not of the model that the cluster file states."""
+
+    kind: ClassVar[Kind] = "gpu_model"
+    name: str
+    expected: str
+    is_in_catalogue: bool
+
+
+@dataclass(frozen=True)
+class OddVersion:
+    """A node's software or firmware differs from that of most nodes."""
+
+    kind: ClassVar[Kind] = "version"
+    component: str
+    version: str
+    usual: str
+    count: int
+    out_of: int
+
+
+@dataclass(frozen=True)
+class NoGpuDirect:
+    """NCCL reached RDMA NICs through host memory."""
+
+    kind: ClassVar[Kind] = "gpu_direct"
+    devices: frozenset[int | None]
+    networks: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Throttled:
+    """A GPU's clocks were held down for a share of a trial."""
+
+    kind: ClassVar[Kind] = "throttle"
+    reason: str
+    share: float
+
+
+@dataclass(frozen=True)
+class SourceNotChecked:
+    """A health source that the cluster file requires could not be read."""
+
+    kind: ClassVar[Kind] = "not_checked"
+    source: HealthSource
+    detail: Detail
+
+
+NodeCause = (
+    NotRun
+    | Absent
+    | Unusable
+    | Lost
+    | GpuUnopened
+    | TooFewGpus
+    | UntestedGpus
+    | OtherGpuModel
+    | OddVersion
+    | NoGpuDirect
+    | Throttled
+    | SourceNotChecked
+)
+Cause = JobCause | NodeCause | HardwareFault

@@ -1,0 +1,89 @@
+"""Finds the failures that every tested node has, which more likely come from a wrong limit or cluster file."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from orchestrator.core.health import HealthSource
+from orchestrator.hardware.health import SOURCES
+from orchestrator.hardware.health.source import HardwareFault
+from orchestrator.policy.causes import Kind, MissedLimit
+from orchestrator.policy.counting import measured
+from orchestrator.policy.evidence import Evidence
+from orchestrator.policy.findings import FEWEST_ALIKE, Assessment, Finding
+
+_SOURCE_OF: dict[Kind, HealthSource] = {
+    kind: name for name, source in SOURCES.items() for kind in source.expected_kinds
+}
+
+
+class _Miss(NamedTuple):
+    """What findings of different nodes must share to be the same failure."""
+
+    job: str | None
+    kind: Kind
+    subject: str | None
+    """The metric, or a part such as a port."""
+    is_below: bool
+
+
+def mark_fleet_wide(evidence: Evidence, findings: Mapping[str, list[Finding]], jobs: Mapping[str, Assessment]) -> None:
+    """Marks a missed expectation where three or more nodes were held to it, none met it, and most failed for it."""
+    holders = defaultdict(set)
+    for name, own in findings.items():
+        for finding in own:
+            if finding.severity == "fail" and _could_be_a_typo(evidence, finding, jobs):
+                holders[_miss_of(finding)].add(name)
+    for miss, failed in holders.items():
+        if miss.job is None:
+            tested = failed | {name for name in evidence.nodes if _was_checked(evidence, name, miss.kind)}
+            missed = failed
+        else:
+            tested, unsettled = _held_to_the_limit(evidence, miss.job, miss.subject, jobs[miss.job])
+            missed = failed | unsettled
+        if len(tested) >= FEWEST_ALIKE and missed >= tested and 2 * len(failed) > len(tested):
+            for name in failed:
+                findings[name][:] = [
+                    dataclasses.replace(f, fleet_wide=True) if f.severity == "fail" and _miss_of(f) == miss else f
+                    for f in findings[name]
+                ]
+
+
+def _miss_of(finding: Finding) -> _Miss:
+    value, limit = finding.value_and_limit
+    subject = finding.cause.part if isinstance(finding.cause, HardwareFault) else finding.metric
+    return _Miss(finding.job, finding.kind, subject, value is not None and limit is not None and value < limit)
+
+
+def _could_be_a_typo(evidence: Evidence, finding: Finding, jobs: Mapping[str, Assessment]) -> bool:
+    """Whether the node missed something that the user supplied. A median is such a thing only with a baseline."""
+    if isinstance(finding.cause, MissedLimit):
+        job, limit = str(finding.job), finding.cause.limit
+        is_supplied = limit.rule != "peers" or job in evidence.plan.baseline
+        return is_supplied and any(limit.origin == own.origin for own in jobs[job].limits)
+    return finding.kind in ("gpu_count", "gpu_model", *_SOURCE_OF)
+
+
+def _held_to_the_limit(
+    evidence: Evidence, job: str, metric: str | None, result: Assessment
+) -> tuple[set[str], set[str]]:
+    """The nodes that have a value of the metric, and those of them that missed a limit and were never cleared.
+
+    The second include nodes whose retests were cut short, which are no sign that the limit can be met.
+    """
+    values = [one for one in measured(evidence.job(job), evidence.observations[job]) if metric in one.metrics]
+    limits = [limit for limit in result.limits if limit.metric == metric]
+    missed = (o for o in values if any(x.hardware == o.hardware and not x.holds(o.metrics[x.metric]) for x in limits))
+    return {name for one in values for name in one.nodes}, {
+        name for one in missed for name in one.nodes
+    } - result.cleared
+
+
+def _was_checked(evidence: Evidence, name: str, kind: Kind) -> bool:
+    node = evidence.nodes[name]
+    if kind == "gpu_count":
+        return node.gpus is not None
+    if kind == "gpu_model":
+        return any(device.model for device in node.devices)
+    return any(_SOURCE_OF[kind] not in snapshot.not_checked for snapshot in evidence.health.get(name, ()))

@@ -1,0 +1,54 @@
+"""A bound on one metric, and where it comes from."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Stated:
+    """The suite gives the bound as a `min` or a `max`."""
+
+    source: str | None
+
+
+@dataclass(frozen=True)
+class ShareOfPeak:
+    """The bound is a share of the GPU model's peak in the catalogue."""
+
+    percent: float
+    model: str | None
+    peak: float
+    source: str | None
+
+
+@dataclass(frozen=True)
+class PeerLevel:
+    """What like hardware reaches. A `peers` rule puts its bound a tolerance beyond this."""
+
+    value: float
+    basis: Literal["baseline", "peers", "pairs", "reference", "fast_nodes"]
+    """Whose readings the value is the median of; for a reference, the best."""
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class NearPeers:
+    """The bound allows a value to be this many percent worse than that of its peers."""
+
+    percent: float
+    level: PeerLevel
+
+
+@dataclass(frozen=True)
+class Limit:
+    """What one of a job's rules comes to for one kind of hardware."""
+
+    metric: str
+    rule: Literal["min", "max", "of_peak", "peers"]
+    side: Literal["min", "max"]
+    bound: float
+    origin: Stated | ShareOfPeak | NearPeers
+    hardware: str
+
+    def holds(self, value: float) -> bool:
+        return value >= self.bound if self.side == "min" else value <= self.bound
