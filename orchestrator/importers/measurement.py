@@ -7,7 +7,7 @@ from orchestrator.core.plan import Better
 
 
 @dataclass(frozen=True)
-class Measurement:
+class ImportedValue:
     job: str
     nodes: tuple[str, ...]
     device: int | None

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from orchestrator.compute.bandwidth import Op
 from orchestrator.core import text as texts
 from orchestrator.core.errors import InputError, Problem, bad_input, suggest
-from orchestrator.importers.measurement import Measurement
+from orchestrator.importers.measurement import ImportedValue
 
 _PREFIX = re.compile(r"^(\[\d+,\d+\]<std\w+>:|\s*\d+: ?|\x1b\[[\d;]*m)+")
 _NAMED = re.compile(r"# Collective test starting: (\w+)")
@@ -94,7 +94,7 @@ def _read_line(run: Run, line: str) -> None:
         run.error = run.error or line[:200]
 
 
-def read(runs: list[Run], file: str, collective: str | None, hosts: list[str] | None) -> list[Measurement]:
+def read(runs: list[Run], file: str, collective: str | None, hosts: list[str] | None) -> list[ImportedValue]:
     if collective and _operation(collective) not in get_args(Op):
         raise bad_input(f"--collective: unknown collective '{collective}'", suggest(collective, get_args(Op)))
     problems, measurements = [], []
@@ -122,7 +122,7 @@ def read(runs: list[Run], file: str, collective: str | None, hosts: list[str] | 
         # Runs are peers only at the same shape and size; a failed one joins those of its shape.
         size = f"-{texts.size(largest.size).replace(' ', '')}" if largest and not run.failure else ""
         measurements.append(
-            Measurement(
+            ImportedValue(
                 job=f"{operation}-{len(nodes)}x{each if run.ranks else 'N'}",
                 nodes=tuple(nodes),
                 device=None,

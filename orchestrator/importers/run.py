@@ -16,13 +16,13 @@ from orchestrator.core.plan import Cluster, Job, Metric, Plan, Rule
 from orchestrator.core.scope import LAYOUTS, Scope
 from orchestrator.hardware.catalogue import identify
 from orchestrator.importers import nccl_tests, table
-from orchestrator.importers.measurement import Measurement
+from orchestrator.importers.measurement import ImportedValue
 
 MAX_BYTES = 2**29
 
 
-def read(files: Sequence[Path], collective: str | None, hosts: list[str] | None) -> list[Measurement]:
-    measurements: list[Measurement] = []
+def read(files: Sequence[Path], collective: str | None, hosts: list[str] | None) -> list[ImportedValue]:
+    measurements: list[ImportedValue] = []
     problems: list[Problem] = []
     for path in dict.fromkeys(files):
         try:
@@ -43,13 +43,13 @@ def read(files: Sequence[Path], collective: str | None, hosts: list[str] | None)
     return measurements
 
 
-def _scope(measurement: Measurement) -> Scope:
+def _scope(measurement: ImportedValue) -> Scope:
     """The first scope whose groups have this measurement's shape."""
     shape = {1: "one", 2: "two"}.get(len(measurement.nodes), "all"), measurement.device is not None
     return next(scope for scope, layout in LAYOUTS.items() if (layout.span, layout.per_device) == shape)
 
 
-def _by_job(measurements: Sequence[Measurement]) -> dict[str, list[Measurement]]:
+def _by_job(measurements: Sequence[ImportedValue]) -> dict[str, list[ImportedValue]]:
     """A job whose measurements cannot all be compared is split, with a suffix for each part."""
     scopes: dict[str, set[Scope]] = defaultdict(set)
     variants: dict[str, Counter[str]] = defaultdict(Counter)
@@ -65,8 +65,8 @@ def _by_job(measurements: Sequence[Measurement]) -> dict[str, list[Measurement]]
     return jobs
 
 
-def _job(name: str, measurements: list[Measurement], peers: float) -> Job:
-    first: dict[str, Measurement] = {}
+def _job(name: str, measurements: list[ImportedValue], peers: float) -> Job:
+    first: dict[str, ImportedValue] = {}
     for one in measurements:
         if (other := first.setdefault(one.metric, one)).better != one.better:
             message = f"{one.better} is better for {one.metric} here, but {other.better} on line {other.line}"
@@ -81,7 +81,7 @@ def _job(name: str, measurements: list[Measurement], peers: float) -> Job:
     )
 
 
-def _nodes(measurements: Sequence[Measurement], cluster: Cluster) -> list[NodeInfo]:
+def _nodes(measurements: Sequence[ImportedValue], cluster: Cluster) -> list[NodeInfo]:
     indices: dict[str, set[int]] = defaultdict(set)
     models: dict[str, str] = {}
     for one in measurements:
@@ -102,10 +102,10 @@ def _nodes(measurements: Sequence[Measurement], cluster: Cluster) -> list[NodeIn
     ]
 
 
-def _outcomes(group: list[Measurement]) -> Iterator[dict[str, object]]:
+def _outcomes(group: list[ImportedValue]) -> Iterator[dict[str, object]]:
     """One for each failure, and one for the medians of the rest."""
     values = defaultdict(list)
-    failures: dict[str, list[Measurement]] = defaultdict(list)
+    failures: dict[str, list[ImportedValue]] = defaultdict(list)
     for one in group:
         if one.value is None:
             failures[one.metric].append(one)
@@ -122,7 +122,7 @@ def _outcomes(group: list[Measurement]) -> Iterator[dict[str, object]]:
 
 
 def as_events(
-    measurements: Sequence[Measurement], peers: float, cluster: Cluster, files: list[str]
+    measurements: Sequence[ImportedValue], peers: float, cluster: Cluster, files: list[str]
 ) -> list[events.Event]:
     by_job, now = _by_job(measurements), time.time()
     # The files cannot show what a node has, only who was measured and where they stand.

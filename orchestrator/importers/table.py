@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from orchestrator.core.errors import InputError, Problem, bad_input
-from orchestrator.importers.measurement import Measurement
+from orchestrator.importers.measurement import ImportedValue
 
 COLUMNS = ("nodes", "device", "job", "metric", "value", "better")
 _DELIMITERS = ",;\t|"
@@ -37,7 +37,7 @@ def find_header(text: str, file: str) -> tuple[str, int, list[str]] | None:
     return best if best and len(set(COLUMNS) & set(best[2])) >= 3 else None
 
 
-def read(text: str, file: str, found: tuple[str, int, list[str]]) -> list[Measurement]:
+def read(text: str, file: str, found: tuple[str, int, list[str]]) -> list[ImportedValue]:
     delimiter, header_line, header = found
     for column in COLUMNS:
         if header.count(column) != 1:
@@ -72,7 +72,7 @@ def _respell(rows: list[list[str]], *columns: int) -> None:
             row[column] = " ".join(first.setdefault(word.casefold(), word) for word in row[column].split())
 
 
-def _measurement(cells: dict[str, str], decimal: str | None, file: str, line: int) -> Measurement:
+def _measurement(cells: dict[str, str], decimal: str | None, file: str, line: int) -> ImportedValue:
     if empty := [column for column in ("nodes", "job", "metric") if not cells[column]]:
         raise bad_input(f"'{empty[0]}' is empty", "Fill it in on every row.")
     nodes = cells["nodes"].split()
@@ -85,7 +85,7 @@ def _measurement(cells: dict[str, str], decimal: str | None, file: str, line: in
         raise bad_input(f"device cannot be '{cells['device']}'", "Write a GPU's index, or nothing.")
     if device and len(nodes) > 2:
         raise bad_input(f"a device is given for {len(nodes)} nodes", "Leave it empty for more than two.")
-    return Measurement(
+    return ImportedValue(
         job=cells["job"],
         nodes=tuple(nodes),
         device=int(device[1]) if device else None,

@@ -1,7 +1,11 @@
 import json
+import re
 from collections import Counter
 
+import pytest
+
 from orchestrator.core.health import Health
+from orchestrator.hardware import Unreadable
 from orchestrator.hardware.health import kernel_log
 from tests.support.commands import shared_data
 from tests.support.fleets import node_after, summary
@@ -33,3 +37,30 @@ def test_real_kernel_logs():
             assert counts == expected[f"{kind.lower()}_lines_by_code"], name
             assert {error.pci[:10] for error in own} == {pci[:10] for pci in expected[f"{kind.lower()}_pci"]}, name
         assert any(error.marked_fatal for error in errors) == bool(expected["sxid_lines_marked_fatal"]), name
+
+
+def test_fatal_sxids_on_two_switches_are_two_findings():
+    lines = [f"SXid (PCI:0000:{bus}:00.0): 20034, Fatal, Link 1" for bus in ("06", "07")]
+    findings = node_after(kernel(), kernel(*lines)).findings
+    assert [re.search(r"0000:(\d\d)", finding.message)[1] for finding in findings] == ["06", "07"]
+
+
+@pytest.mark.parametrize("code", [48, 64, 74, 79, 95, 119, 120, 140])
+def test_each_fatal_xid_fails_its_node(code):
+    assert summary(node_after(kernel(), kernel(f"NVRM: Xid (PCI:0000:11:00): {code}, x"))) == [("fail", "xid", 1)]
+
+
+def test_an_xid_of_unknown_age_is_a_warning():
+    blind = Health(not_checked={"kernel_log": "no permission"})
+    assert summary(node_after(blind, kernel("NVRM: Xid (PCI:0000:11:00): 79, x"))) == [("warning", "xid", 1)]
+
+
+def test_a_later_line_does_not_undo_a_fatal_one():
+    lines = [f"SXid (PCI:0000:06:00.0): 20034, {word}" for word in ("Fatal", "Severity 1")]
+    assert summary(node_after(kernel(), kernel(*lines))) == [("fail", "xid", None)]
+
+
+def test_an_empty_log_is_not_a_clean_one(tmp_path):
+    (tmp_path / "kmsg").touch()
+    with pytest.raises(Unreadable, match="empty"):
+        kernel_log.read(str(tmp_path / "kmsg"))

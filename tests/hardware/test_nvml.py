@@ -134,3 +134,35 @@ def test_one_gpu_that_nvml_cannot_read_is_not_checked(read_gpus):
     partial = read_gpus(gpu(), gpu(memory_error=pynvml.NVML_ERROR_UNKNOWN))
     assert node_after(partial, partial).not_checked == {"nvml": "it says nothing of device 1"}
     assert node_after(partial, partial, require_health=["nvml"]).verdict == "inconclusive"
+
+
+def test_fewer_nvlinks_than_like_gpus_is_in_doubt_unless_the_file_gives_the_number(read_gpus):
+    short = read_gpus(gpu(), gpu(GetNvLinkState=[1] * 17), gpu())
+    assert summary(node_after(short, short)) == [("inconclusive", "nvlink", 1)]
+    assert summary(node_after(short, short, nvlinks_per_gpu=17)) == []
+
+
+def test_nvlinks_that_cannot_be_read_matter_only_if_the_file_expects_some(read_gpus):
+    silent = read_gpus(gpu(), gpu(GetNvLinkState=None))
+    assert summary(node_after(silent, silent)) == []
+    assert summary(node_after(silent, silent, nvlinks_per_gpu=18)) == [("inconclusive", "not_checked", 1)]
+
+
+def test_old_replays_and_unknown_pcie_fields_are_no_finding(read_gpus):
+    before = read_gpus(gpu(GetPcieReplayCounter=5), gpu(GetPcieReplayCounter=None, GetCurrPcieLinkWidth=None))
+    after = read_gpus(
+        gpu(GetPcieReplayCounter=5, GetMaxPcieLinkWidth=None), gpu(GetPcieReplayCounter=5, GetCurrPcieLinkWidth=None)
+    )
+    assert summary(node_after(before, after)) == []
+
+
+def test_a_lost_gpu_fails_the_node_unless_it_may_be_someone_elses(read_gpus):
+    never_seen = read_gpus(gpu(), gpu(), gpu(lost=True))
+    assert summary(node_after(never_seen, never_seen)) == [("fail", "gpu_lost", None)]
+    shared = read_gpus(*[gpu()] * 4)
+    after = read_gpus(gpu(), gpu(lost=True), gpu(memory_error=pynvml.NVML_ERROR_UNKNOWN), gpu(lost=True))
+    assert summary(node_after(shared, after)) == [("fail", "gpu_lost", 1), ("warning", "gpu_lost", None)]
+
+
+def test_a_load_that_an_earlier_release_recorded_still_opens():
+    assert GpuLoad.model_validate_json('{"samples": 3, "max_processes": 1}') == GpuLoad(samples=3)

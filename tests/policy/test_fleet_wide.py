@@ -2,9 +2,12 @@ import pytest
 
 from benchmarks.simulator import job
 from orchestrator.core.fleet import NodeInfo
+from orchestrator.core.health import Health, Port
+from orchestrator.policy.history.baseline import with_baseline
 from orchestrator.report import machine
 from orchestrator.report.view import View
-from tests.support.fleets import FLOOR, N1, N2, N3, N4, SCOPES, fleet, judged, not_passed
+from tests.support.fleets import FLOOR, N1, N2, N3, N4, SCOPES, fleet, judged, not_passed, with_health
+from tests.support.scenarios import blamed, each, findings_of, number, run, sick, trials_of, verdicts
 
 
 @pytest.mark.parametrize("scope", SCOPES)
@@ -54,3 +57,74 @@ def test_a_job_that_breaks_everywhere_in_different_ways_blames_nobody(odd):
     machines = fleet()
     machines.broken = dict.fromkeys(machines.names, "error") | {N2: odd}
     assert set(not_passed(judged(machines, job(scope="node"))).values()) == {"inconclusive"}
+
+
+def drained(evidence):
+    return [number(node) for node in machine.failed_nodes(View(evidence)).split()]
+
+
+@pytest.mark.parametrize("scope", ["device", "node", "rail", "pair", "cluster"])
+@pytest.mark.parametrize(("status", "kind"), [("died", "crash"), ("hung", "hang"), ("oom", "oom"), ("wrong", "wrong")])
+def test_a_job_that_breaks_alike_everywhere_points_at_the_suite(scope, status, kind):
+    evidence = run(4, each(4, status), scope, FLOOR)
+    assert blamed(evidence) == each(4, f"inconclusive {kind}")
+    assert any("Suspect the suite" in str(finding.remedy) for finding in findings_of(evidence, 1))
+    assert "fail alike" in View(evidence).report.notes[0]
+
+
+def test_two_nodes_are_too_few_to_excuse_each_other():
+    assert verdicts(2, each(2, "died"), "node") == each(2, "fail crash")
+    assert drained(run(2, {}, "node", {"min": 9000})) == [1, 2]
+
+
+def test_one_crashing_gpu_on_every_node_points_at_the_suite_too():
+    assert verdicts(3, each(("1:0", "2:0", "3:0"), "died"), "device") == each(3, "inconclusive crash")
+
+
+def test_gpus_that_break_in_different_ways_are_not_excused_where_others_ran_the_job():
+    found = verdicts(3, {"1:0": "died", "2:0": "died", "3:0": "hung"}, "device")
+    assert found == {1: "fail crash", 2: "fail crash", 3: "fail hang"}
+
+
+def test_pairs_that_all_break_get_second_partners_before_the_suite_is_suspected():
+    evidence = run(4, each(4, ["died"]), "pair", FLOOR, rounds=1)
+    assert "retest" in {trial.purpose for trial in trials_of(evidence)}
+    assert len(trials_of(run(8, each(8, "died"), "pair", FLOOR))) <= 12
+
+
+def test_one_node_that_meets_the_limit_shows_that_it_is_no_typo():
+    assert drained(run(4, each(3, "slow"), "node", FLOOR)) == [1, 2, 3]
+
+
+def test_a_few_failures_among_unconfirmed_misses_are_drained():
+    assert drained(run(4, each(3, [None, "busy"]), "node", {"min": 9000})) == [4]
+
+
+def test_nodes_on_opposite_sides_of_a_range_do_not_miss_the_same_limit():
+    assert drained(run(4, {1: 100, 2: 100, 3: 900, 4: 900}, "node", {"min": 300, "max": 800})) == [1, 2, 3, 4]
+
+
+def test_a_median_is_no_typo_but_a_baseline_may_be():
+    one_slow_gpu_each = each([f"{node}:0" for node in (1, 2, 3)], "slow")
+    assert drained(run(3, one_slow_gpu_each, "device", gpus=4)) == [1, 2, 3]
+    slow = sick(4, each(4, "slow"))
+    evidence = slow.run(with_baseline(slow.plan([job("job", "node")]), run(4, {}, "node"), "old"))
+    assert (blamed(evidence), drained(evidence)) == (each(4, "fail limit"), [])
+
+
+def test_a_port_that_is_down_on_every_node_is_a_typo_and_different_ports_are_not():
+    def down(which):
+        def snapshot(node, _):
+            return Health(ports=[Port(name=f"mlx5_{n}/1", active=n != which(node), state="DOWN") for n in range(4)])
+
+        return drained(with_health(3, snapshot, infiniband={"ports": [f"mlx5_{n}" for n in range(4)]}))
+
+    assert down(lambda node: 0) == []
+    assert down(lambda node: number(node.name)) == [1, 2, 3]
+
+
+def test_a_wrong_gpu_count_is_a_typo_unless_some_node_has_them_all():
+    machines = fleet(4)
+    plan, nodes = machines.plan([job()], gpus_per_node=3), machines.nodes()
+    assert drained(machines.run(plan)) == []
+    assert drained(machines.run(plan, nodes=[*nodes[:3], nodes[3].model_copy(update={"gpus": 3})])) == [1, 2, 3]

@@ -9,7 +9,9 @@ from orchestrator.engine import Engine
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.verdicts import judge
 from orchestrator.report.view import View
+from tests.support import scenarios
 from tests.support.fleets import FLOOR, N1, fleet, not_passed
+from tests.support.scenarios import blamed, each, sick
 
 
 def test_a_node_whose_gpus_changed_before_a_resume_keeps_its_findings():
@@ -30,9 +32,7 @@ JOBS = [job(), job("fabric", "pair"), job("all", "cluster", {"min": 300})]
 
 def resumed(evidence, machines=None, **found):
     """By default with every node there, and sound."""
-    machines, engine = machines or fleet(), Engine(evidence, lambda event: None)
-    engine.emit(events.FleetFound(device="cuda", nodes=machines.nodes(), **found))
-    return judge(machines.finish(engine))
+    return judge(scenarios.resumed(evidence, machines or fleet(), **found))
 
 
 def without_the_last(machines, jobs=JOBS):
@@ -102,3 +102,26 @@ def test_a_required_source_needs_a_closing_reading_from_a_node_that_misses_the_r
     machines.run(machines.plan([job()], require_health=["nvml"]), record.append)
     last_trial = max(index for index, event in enumerate(record) if event.event == "trial_finished")
     assert not_passed(resumed(Evidence.replay(record[: last_trial + 1]), fleet(5))) == {"gpu0006": "inconclusive"}
+
+
+@pytest.mark.parametrize(
+    ("faults", "kept"),
+    [
+        pytest.param({"group": "slow"}, {}, id="a doubt about speed goes"),
+        pytest.param({2: ["died"]}, {2: "inconclusive crash"}, id="a crash stays"),
+        pytest.param({2: ["wrong"]}, each(5, "inconclusive wrong"), id="a wrong result stays"),
+        pytest.param({(2, 3): "slow"}, {(2, 3): "fail limit"}, id="a bad link stays"),
+    ],
+)
+def test_what_a_good_run_of_the_larger_group_leaves_of_the_smaller_ones_findings(faults, kept):
+    assert blamed(scenarios.resumed(without_the_last(sick(6, faults), JOBS[2:]), fleet())) == kept
+
+
+def test_a_link_that_is_bad_before_and_after_a_resume_is_named_once():
+    evidence = without_the_last(sick(6, {(2, 3): "slow"}), JOBS[2:])
+    assert len(View(scenarios.resumed(evidence, sick(6, {(2, 3): "slow"}))).report.links) == 1
+
+
+def test_a_resume_that_brings_no_node_does_not_test_the_cluster_afresh():
+    evidence = without_the_last(sick(6, {"group": "slow"}), JOBS[2:])
+    assert blamed(scenarios.resumed(evidence, fleet(5))) == each(5, "inconclusive limit") | {6: "inconclusive absent"}

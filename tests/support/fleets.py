@@ -1,5 +1,7 @@
 """Small simulated fleets under the real engine and policy, so that a test can be a fleet and its verdicts."""
 
+import itertools
+
 from benchmarks.simulator import QUIET, Fleet, job
 from orchestrator.core import events
 from orchestrator.policy.evidence import Evidence
@@ -20,6 +22,20 @@ def node_after(before, after, load=None, slow=1, **cluster):
     }
     record = [event.model_copy(update=changes.get(type(event), dict)()) for event in record]
     return View(Evidence.replay(record)).nodes[node.name]
+
+
+def with_health(size, snapshots, **cluster):
+    """The evidence of a sound fleet whose nodes give `snapshots(node, is_closing)`. None is no answer."""
+    machines, calls = fleet(size), itertools.count()
+
+    def read_health(emit):
+        is_closing = next(calls) > 0
+        for node in machines.nodes():
+            if health := snapshots(node, is_closing):
+                emit(events.HealthRead(node=node.name, health=health))
+
+    machines.read_health = read_health
+    return machines.run(machines.plan([job(accept=FLOOR)], **cluster))
 
 
 def summary(node):

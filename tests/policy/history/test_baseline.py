@@ -4,7 +4,8 @@ from benchmarks.simulator import job
 from orchestrator.core.errors import InputError
 from orchestrator.policy.history.baseline import with_baseline
 from orchestrator.report.view import View
-from tests.support.fleets import N1, fleet
+from tests.support.fleets import FLOOR, N1, fleet
+from tests.support.scenarios import SLOW, blamed, each, run, sick
 
 
 def test_one_node_is_judged_against_a_baseline():
@@ -38,3 +39,41 @@ def test_a_suspect_median_does_not_become_the_baseline():
 
     plan = with_baseline(machines().plan([job()]), machines().run([job()]), "old")
     assert View(machines().run(plan)).named("fail") == machines().names[:6]
+
+
+def against(earlier, size, faults, **options):
+    machines = sick(size, faults)
+    return machines.run(with_baseline(machines.plan([job("job", "node", **options)]), earlier, "old"))
+
+
+def test_this_runs_readings_do_not_move_a_baselines_median():
+    evidence = against(run(3, {}, "node"), 9, each(6, 600))
+    assert (blamed(evidence), View(evidence).report.notes) == (
+        each(6, "fail limit"),
+        ["peers come from the baseline old"],
+    )
+
+
+def test_a_baselines_median_is_never_suspect():
+    assert blamed(against(run(3, {}, "node"), 8, each(3, 900))) == {}
+
+
+def test_a_baseline_of_two_is_made_up_to_three_by_this_run():
+    assert blamed(against(run(2, {}, "node"), 1, {1: "slow"})) == {1: "fail limit"}
+    assert blamed(against(run(1, {}, "node"), 1, {1: "slow"})) == {1: "inconclusive few_peers"}
+
+
+def test_only_a_finding_in_the_same_job_keeps_a_node_out_of_the_baseline():
+    jobs = [job("other", "node"), job("job", "node")]
+    earlier = sick(5, {1: ["wrong"], 2: [None, "wrong"], 3: [None, "slow"]}).run(jobs)
+    (values,) = with_baseline(fleet().plan(jobs[1:]), earlier, "old").baseline["job"].values()
+    assert sorted(values["speed"]) == [SLOW, 700, 700, 700]
+
+
+def test_the_baseline_needs_each_job_that_has_peers_with_the_same_parameters():
+    earlier = run(3, {}, "node", params={"size": 1, "steps": 2})
+    with pytest.raises(InputError, match="baseline's in size\\."):
+        against(earlier, 1, {}, params={"size": 2, "steps": 2})
+    with pytest.raises(InputError, match="has no job 'new'"):
+        with_baseline(fleet().plan([job("new")]), earlier, "old")
+    assert with_baseline(fleet().plan([job("new", accept=FLOOR)]), earlier, "old").baseline == {}

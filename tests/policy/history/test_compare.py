@@ -1,6 +1,10 @@
+import pytest
+
 from benchmarks.simulator import job
 from orchestrator.policy.history.compare import compare
-from tests.support.fleets import N1, N2, fleet
+from orchestrator.report import comparison
+from tests.support.fleets import FLOOR, N1, N2, N3, fleet
+from tests.support.scenarios import TIMED_RANKS, each, run
 
 
 def test_compare_sees_regressions_swaps_and_versions_and_spares_partners():
@@ -17,3 +21,46 @@ def test_compare_sees_regressions_swaps_and_versions_and_spares_partners():
         (N2, "changed", "GPU swapped"),
         (N2, "changed", "driver"),
     ]
+
+
+def changes(old, new):
+    return [(change.node, change.direction, change.subject) for change in compare(old, new, 10).changes]
+
+
+def test_a_repair_is_better():
+    assert changes(run(4, {2: "slow"}, "node"), run(4, {}, "node")) == [
+        (N2, "better", "verdict"),
+        (N2, "better", "job speed"),
+    ]
+
+
+def test_a_link_is_mended_only_if_its_pair_was_tried_again():
+    def pairs(faults):
+        return run(6, faults, "pair", FLOOR, rounds="all")
+
+    assert changes(pairs({}), pairs({(2, 3): "slow"})) == [(f"{N2} - {N3}", "worse", "job fabric")]
+    assert changes(pairs({(2, 3): "slow"}), pairs({})) == [(f"{N2} - {N3}", "better", "job fabric")]
+    assert changes(pairs({(2, 3): "slow"}), pairs({(2, 3): "void"})) == []
+
+
+@pytest.mark.parametrize("other", [{"params": {"size": 2}}, {"workload": "matmul"}])
+def test_other_work_is_listed_and_not_compared(other):
+    result = compare(run(3, {}, "node", params={"size": 1}), run(3, each(3, 400), "node", **other), 10)
+    assert (result.changes, result.jobs_compared) == ([], [])
+    assert comparison.not_compared(result) == ["job 'job' does other work in the two runs"]
+
+
+def test_jobs_of_one_run_alone_are_listed():
+    result = compare(fleet().run([job("both"), job("gone")]), fleet().run([job("both"), job("added")]), 10)
+    assert result.jobs_compared == ["both"]
+    assert comparison.not_compared(result) == [
+        "job 'gone' is only in the old run",
+        "job 'added' is only in the new run",
+    ]
+
+
+def test_only_metrics_with_rules_are_compared():
+    def timed(own_ms):
+        return run(3, each(3, {"metrics": {"speed": 700, "compute_time_ms": own_ms}}), "node", metrics=TIMED_RANKS)
+
+    assert changes(timed(10), timed(90)) == []

@@ -1,7 +1,10 @@
 import pytest
 
 from benchmarks.simulator import job
-from tests.support.fleets import N1, N3, fleet, judged, not_passed
+from orchestrator.core.plan import Metric
+from orchestrator.report.view import View
+from tests.support.fleets import FLOOR, N1, N3, fleet, judged, not_passed
+from tests.support.scenarios import SLOW, blamed, each, findings_of, imported, rejudged, run, verdicts
 
 
 def test_peers_are_like_hardware():
@@ -48,3 +51,66 @@ def test_the_only_node_of_its_kind_is_not_its_own_peer(scope):
     view = judged(machines, job(scope=scope))
     assert not_passed(view) == {"gpu0008": "inconclusive"}
     assert {finding.kind for finding in view.nodes["gpu0008"].findings} == {"few_peers"}
+
+
+LOWER = {"speed": Metric(better="lower")}
+
+
+def test_a_max_is_a_limit_too():
+    assert verdicts(4, {2: 900}, "node", {"max": 800}, metrics=LOWER) == {2: "fail limit"}
+
+
+@pytest.mark.parametrize(("scope", "usual"), [("node", 700), ("pair", 350)])
+def test_where_lower_is_better_peers_catch_a_high_value_and_spare_a_low_one(scope, usual):
+    assert verdicts(8, {"2:1": 1.2 * usual, 3: usual / 2}, scope, metrics=LOWER) == {2: "fail limit"}
+
+
+def test_a_value_exactly_at_the_limit_passes():
+    assert verdicts(4, {2: 300}, "node", FLOOR) == {}
+
+
+def test_retests_do_not_outvote_the_first_readings():
+    (finding,) = findings_of(run(3, {2: "slow"}, "node"), 2)
+    assert (finding.severity, finding.limit) == ("fail", 630)
+
+
+def test_slow_nodes_are_set_aside_before_the_median_of_pairs_is_taken():
+    evidence = run(20, each(range(1, 20, 3), "slow"), "pair")
+    assert blamed(evidence) == each(range(1, 20, 3), "fail limit")
+    assert [limit.bound for limit in View(evidence).report.jobs[0].limits] == [315]
+
+
+def test_a_metric_that_was_not_measured_does_not_pass():
+    assert verdicts(4, {2: {"metrics": {}}}, "node") == {2: "inconclusive unmeasured"}
+    assert verdicts(1, {1: {"metrics": {}}}, "node") == {1: "inconclusive unmeasured"}
+
+
+def test_a_metric_that_the_device_cannot_have_is_a_warning():
+    assert verdicts(4, {2: {"metrics": {}, "not_applicable": {"speed": "no units"}}}, "node") == {
+        2: "warning not_applicable"
+    }
+
+
+def test_a_pair_that_could_not_be_judged_does_not_clear_a_node_that_was_slow():
+    faults = each([(1, 2), (2, 1)], {"metrics": {}}) | {(2, 3): "slow", (2, 4): "void"}
+    assert verdicts(4, faults, "pair", FLOOR, rounds="all") == {2: "inconclusive limit"}
+
+
+def test_a_median_is_suspect_from_a_quarter_of_the_nodes_and_three():
+    assert verdicts(12, each(3, 900), "node") == each(range(4, 13), "inconclusive suspect_median")
+    assert verdicts(13, each(3, 900), "node") == {}
+    assert verdicts(6, each(2, 900), "node") == {}
+
+
+def test_an_imported_fleet_needs_one_slow_reading_or_one_failure():
+    speeds = [((1,), 700), ((2,), 700), ((3,), 700), ((4,), SLOW), ((5,), None)]
+    assert blamed(imported(speeds)) == {4: "fail limit", 5: "fail crash"}
+
+
+def test_by_other_rules_one_slow_reading_fails_and_one_crash_still_does_not():
+    evidence = run(4, {2: 500, 3: "died"}, "node", FLOOR, retests=0)
+    assert blamed(rejudged(evidence, {"min": 600})) == {2: "fail limit", 3: "inconclusive crash"}
+
+
+def test_the_same_rules_again_change_nothing():
+    assert blamed(rejudged(run(4, {2: "slow"}, "node", FLOOR, retests=0), FLOOR)) == {2: "inconclusive limit"}

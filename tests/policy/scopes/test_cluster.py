@@ -1,9 +1,25 @@
+import itertools
+
 import pytest
 
 from benchmarks.simulator import job
 from orchestrator.core.plan import Metric
+from orchestrator.policy.evidence import Evidence
 from orchestrator.report.view import View
-from tests.support.fleets import FLOOR, N1, N2, fleet, judged, not_passed
+from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet, judged, not_passed
+from tests.support.scenarios import (
+    SLOW,
+    blamed,
+    each,
+    findings_of,
+    imported,
+    number,
+    rejudged,
+    run,
+    sick,
+    trials_of,
+    verdicts,
+)
 
 
 def test_a_cluster_job_leaves_out_who_has_failed():
@@ -31,3 +47,135 @@ def test_a_cluster_job_without_a_failed_node_keeps_each_ranks_batch():
     view = judged(machines, job(), job("all", "cluster", FLOOR, workload="train", params={"global_batch_size": 16}))
     assert not_passed(view) == {N2: "fail"}
     assert [trial.params for trial in machines.trials[-1]] == [{"global_batch_size": None, "batch_size": 2}]
+
+
+TOTAL = {"speed": Metric(better="higher", combine="sum")}
+
+
+def test_a_healthy_cluster_runs_once():
+    evidence = run(6, {}, "cluster", FLOOR)
+    assert (blamed(evidence), [trial.purpose for trial in trials_of(evidence)]) == ({}, ["first"])
+
+
+@pytest.mark.parametrize("size", [5, 6])
+def test_a_bad_group_is_split_into_neighbours_and_then_runs_without_the_culprit(size):
+    trials = [tuple(map(number, trial.nodes)) for trial in trials_of(run(size, {2: "slow"}, "cluster", FLOOR))]
+    assert trials[:2] == [tuple(range(1, size + 1))] * 2
+    assert set(trials[2 : 2 + size]) == {*itertools.pairwise(range(1, size + 1)), (1, size)}
+    assert trials[-1] == (1, *range(3, size + 1))
+
+
+def test_one_slow_run_of_the_group_is_a_warning_and_two_are_in_doubt():
+    assert verdicts(4, {"group": ["slow"]}, "cluster", FLOOR) == each(4, "warning limit")
+    assert verdicts(4, {"group": ["slow"] * 2}, "cluster", FLOOR) == each(4, "inconclusive limit")
+
+
+def test_a_group_that_is_always_slow_while_its_pairs_are_fine_is_inconclusive_after_two_runs():
+    evidence = run(4, {"group": "slow"}, "cluster", FLOOR)
+    assert blamed(evidence) == each(4, "inconclusive limit")
+    assert sum(len(trial.nodes) == 4 for trial in trials_of(evidence)) == 2
+
+
+def test_without_retests_a_bad_group_is_neither_split_nor_run_again():
+    evidence = run(4, {2: "died"}, "cluster", FLOOR, retests=0)
+    assert (blamed(evidence), len(trials_of(evidence))) == (each(4, "inconclusive crash"), 1)
+
+
+def test_a_group_of_two_is_not_split():
+    assert len(trials_of(run(2, {2: "slow"}, "cluster", FLOOR))) == 2
+
+
+def test_a_wrong_value_in_the_group_once_clears_nobody():
+    assert verdicts(4, {2: ["wrong"]}, "cluster", FLOOR) == each(4, "inconclusive wrong")
+
+
+def test_a_node_on_which_the_groups_crash_begins_twice_is_set_aside_and_the_rest_pass():
+    machines = fleet(4)
+    machines.override = lambda trial, slot: {"status": "died"} if slot.node == N2 and len(trial.nodes) > 2 else None
+    assert blamed(machines.run([job("job", "cluster", FLOOR)])) == {2: "inconclusive crash"}
+
+
+def test_a_crash_that_begins_on_every_node_sets_none_aside():
+    evidence = run(4, {"group": "died"}, "cluster", FLOOR)
+    assert blamed(evidence) == each(4, "inconclusive crash")
+    assert "each half" in findings_of(evidence, 1)[0].remedy
+
+
+def test_the_group_runs_again_without_a_node_that_cannot_take_part():
+    assert verdicts(4, {2: "busy"}, "cluster", FLOOR) == {2: "inconclusive busy"}
+    assert View(run(4, {2: "not_applicable"}, "cluster", FLOOR)).named("pass") == [N1, N3, N4]
+
+
+def test_a_group_that_gives_no_evidence_is_tried_three_times():
+    assert verdicts(4, {"group": ["void"] * 2}, "cluster", FLOOR) == {}
+    evidence = run(4, {"group": "void"}, "cluster", FLOOR)
+    assert (blamed(evidence), len(trials_of(evidence))) == (each(4, "inconclusive not_run"), 3)
+    assert "planted" in findings_of(evidence, 1)[0].message
+
+
+def test_a_group_has_no_peers():
+    assert verdicts(4, {}, "cluster") == each(4, "inconclusive few_peers")
+
+
+def test_a_bad_uplink_explains_a_slow_group_and_its_nodes_pass():
+    assert verdicts(12, {"r1": "slow"}, "cluster", FLOOR, rack_size=4) == {"r1": "fail limit"}
+
+
+def test_a_bad_link_does_not_clear_pairs_that_miss_the_limit_too():
+    found = verdicts(6, {(2, 3): 100}, "cluster", {"min": 400})
+    assert found == each(6, "inconclusive limit") | {(2, 3): "fail limit"}
+
+
+def test_pairs_need_not_meet_a_total_that_is_meant_for_the_group():
+    found = verdicts(6, {(2, 3): 10}, "cluster", {"min": 4000}, metrics=TOTAL)
+    assert found == {(2, 3): "fail limit"}
+
+
+def test_pairs_are_compared_at_the_rules_own_tolerance():
+    assert verdicts(6, {2: 290}, "cluster", FLOOR)[2] == "fail limit"
+    assert verdicts(6, {2: 290}, "cluster", {"min": 300, "peers": "30%"})[2] == "inconclusive limit"
+
+
+def test_a_pair_within_the_suites_max_is_never_blamed_for_being_above_its_peers():
+    jitter = {"speed": Metric(better="lower", shared=True)}
+    assert verdicts(6, {2: 390, "group": 500}, "cluster", {"max": 400}, metrics=jitter) == each(6, "inconclusive limit")
+
+
+def test_the_last_node_left_is_judged_as_on_its_own():
+    assert verdicts(1, {1: "slow"}, "cluster", FLOOR) == {1: "fail limit"}
+    assert verdicts(1, {}, "cluster", {"min": 9000}, metrics=TOTAL) == {1: "fail limit"}
+    machines = sick(2, {1: "wrong", 2: [None, *["slow"] * 9]})
+    jobs = [job("first", "node", FLOOR), job("all", "cluster", FLOOR)]
+    assert blamed(machines.run(jobs)) == {1: "fail wrong", 2: "fail limit"}
+
+
+def test_the_last_node_left_keeps_its_share_of_the_batch():
+    training = job("all", "cluster", FLOOR, workload="train", params={"global_batch_size": 16})
+    evidence = sick(2, {1: "wrong"}).run([job("first", "node", FLOOR), training])
+    assert trials_of(evidence)[-1].params == {"global_batch_size": None, "batch_size": 4}
+
+
+def test_a_total_is_meant_for_the_nodes_that_were_left_out_too():
+    machines = fleet(4)
+    plan = machines.plan([job("all", "cluster", {"min": 2500}, metrics=TOTAL)])
+    plan = plan.model_copy(update={"selected": [N1, N2, N3]})
+    record = []
+    machines.run(plan, record.append, machines.nodes()[:3])
+    assert blamed(Evidence.replay(record)) == each(3, "fail limit")
+    record[1] = record[1].model_copy(update={"left_out": {N4: "not in --nodes"}})
+    assert blamed(Evidence.replay(record)) == each(3, "inconclusive limit")
+    assert "all nodes" in findings_of(Evidence.replay(record), 1)[0].remedy
+
+
+def test_by_other_rules_a_group_can_miss_the_limit_without_being_split():
+    assert blamed(rejudged(run(4, {}, "cluster", FLOOR), {"min": 9000})) == each(4, "fail limit")
+
+
+def test_without_retests_a_group_that_misses_the_limit_is_inconclusive():
+    assert verdicts(4, {}, "cluster", {"min": 9000}, retests=0) == each(4, "inconclusive limit")
+
+
+def test_an_imported_group_that_is_slower_than_its_peers_convicts_none_of_its_nodes():
+    groups = [((1, 2, 3), 350), ((4, 5, 6), 350), ((7, 8, 9), 350), ((10, 11, 12), SLOW)]
+    assert blamed(imported(groups)) == each((10, 11, 12), "inconclusive limit")
+    assert blamed(imported([*groups[:3], ((1, 4, 7), SLOW)])) == each((1, 4, 7), "inconclusive limit")

@@ -3,7 +3,21 @@ import itertools
 import pytest
 
 from benchmarks.simulator import job
-from tests.support.fleets import FLOOR, N1, N2, fleet, judged, not_passed, scripted
+from orchestrator.core.plan import Metric, Rule
+from orchestrator.report.view import View
+from tests.support.fleets import FLOOR, N1, N2, N4, fleet, judged, not_passed, scripted
+from tests.support.scenarios import (
+    SHORT_RETESTS,
+    TIMED_RANKS,
+    blamed,
+    each,
+    findings_of,
+    name,
+    run,
+    sick,
+    trials_of,
+    verdicts,
+)
 
 
 def test_a_slow_gpu_is_named_after_retests_that_load_its_whole_node():
@@ -107,3 +121,129 @@ def test_on_a_shared_cpu_the_suspect_is_judged_by_turns_with_a_reference(suspect
     assert [(trial.purpose, trial.alone) for trial in machines.trials[1]] == [("retest", True), ("reference", True)] * 3
     assert node.verdict == verdict
     assert verdict != "inconclusive" or "other load drowned the retests" in node.findings[0].message
+
+
+def test_a_gpu_that_cannot_do_the_job_does_not_excuse_its_node_unless_all_are_such():
+    view = View(run(4, {1: "not_applicable", "2:1": "not_applicable"}, "device"))
+    assert [node.jobs["job"] for node in view.report.nodes] == ["not_applicable", "inconclusive", "pass", "pass"]
+
+
+def test_one_wrong_result_fails_a_node_and_needs_no_retest():
+    evidence = run(4, {2: ["wrong"]}, "node")
+    assert blamed(evidence) == {2: "fail wrong"}
+    assert len(trials_of(evidence)) == 4
+
+
+def test_a_wrong_result_in_a_retest_is_what_the_node_fails_for():
+    assert verdicts(4, {2: ["died", "wrong"]}, "node") == {2: "fail wrong"}
+
+
+def test_a_lone_node_fails_for_crashing_twice_but_not_for_running_out_of_memory():
+    assert verdicts(1, {1: "died"}, "node", FLOOR) == {1: "fail crash"}
+    assert verdicts(1, {1: "oom"}, "node", FLOOR) == {1: "inconclusive oom"}
+
+
+def test_running_out_of_memory_is_held_only_against_like_hardware():
+    assert verdicts(6, each((5, 6), "oom"), "node", FLOOR, older=2) == each((5, 6), "inconclusive oom")
+
+
+@pytest.mark.parametrize(("status", "kind"), [("setup", "setup"), ("busy", "busy"), ("void", "not_run")])
+def test_a_trial_that_gives_no_evidence_says_why(status, kind):
+    (finding,) = findings_of(run(4, {2: status}, "node"), 2)
+    assert (finding.severity, finding.kind) == ("inconclusive", kind)
+    assert "planted" in finding.message
+
+
+def test_a_trial_without_evidence_that_is_made_good_leaves_no_trace():
+    assert verdicts(4, {2: ["void"]}, "node") == {}
+
+
+def test_a_retest_that_cannot_run_ends_the_retests():
+    assert verdicts(4, {2: ["slow", "busy", "slow", "slow"]}, "node") == {2: "inconclusive limit"}
+
+
+def test_a_good_shortened_retest_ends_the_retests_and_asks_for_a_full_one():
+    (finding,) = findings_of(run(4, {2: ["slow", None, "slow"]}, "node", **SHORT_RETESTS), 2)
+    assert (finding.severity, "full length" in finding.remedy) == ("inconclusive", True)
+
+
+def test_a_retest_duration_that_is_no_shorter_can_clear():
+    assert verdicts(4, {2: ["slow"]}, "node", params={"duration": 60}, retest_duration=60) == {2: "warning limit"}
+
+
+def test_slow_readings_in_different_metrics_do_not_confirm_each_other():
+    metrics = {"speed": Metric(better="higher"), "other": Metric(better="higher")}
+    two_rules = job("job", "node", metrics=metrics).model_copy(update={"accept": dict.fromkeys(metrics, Rule(min=300))})
+    good, first, second = ({"metrics": {"speed": a, "other": b}} for a, b in ((700, 700), (1, 700), (700, 1)))
+    assert blamed(sick(1, {1: [first, second, good]}).run([two_rules])) == {1: "warning limit"}
+    assert blamed(sick(1, {1: [first, second, first]}).run([two_rules])) == {1: "inconclusive limit"}
+
+
+def test_a_node_job_names_a_device_only_if_the_others_are_fine():
+    assert [f.device for f in findings_of(run(4, {"2:1": "slow"}, "node"), 2)] == [1]
+    assert [f.device for f in findings_of(run(4, {2: "slow"}, "node"), 2)] == [None]
+
+
+def test_where_ranks_wait_for_each_other_any_slow_rank_confirms_and_none_is_named():
+    evidence = run(4, {"2:0": ["slow", None, "slow"], "2:1": [None, "slow"]}, "node", metrics=TIMED_RANKS)
+    assert [(f.severity, f.device) for f in findings_of(evidence, 2)] == [("fail", None)]
+
+
+def test_a_crash_names_the_device_that_it_began_on():
+    assert [(f.kind, f.device) for f in findings_of(run(4, {"2:1": "died"}, "node"), 2)] == [("crash", 1)]
+
+
+def test_a_suspect_that_is_lost_gets_no_retest():
+    machines = sick(4, {2: "slow"})
+    machines.override = lambda trial, slot, planted=machines.override: (
+        machines.broken.update({N2: "lost"} if trial.job == "first" and slot.node == N4 else {}) or planted(trial, slot)
+    )
+    evidence = machines.run([job("first", "node"), job("second", "node")])
+    assert blamed(evidence)[2] == "fail lost, inconclusive limit"
+    assert {trial.purpose for trial in trials_of(evidence)} == {"first"}
+
+
+def on_shared_cores(faults, accept=None, size=4, **options):
+    return run(size, faults, "node", accept, gpus=1, on_cpu=True, **options)
+
+
+def test_on_cpus_only_the_slow_rank_runs_again_and_only_its_first_turn_starts_afresh():
+    retests = trials_of(run(4, {"2:1": "slow"}, "device", on_cpu=True, retests=1))[4:]
+    assert [(t.nodes, t.device) for t in retests] == [((N2,), 1), ((N1,), 0)] * 3
+    assert [t.fresh for t in retests] == [True, *[False] * 5]
+
+
+def test_on_cpus_a_crash_is_retested_without_a_reference():
+    assert [t.purpose for t in trials_of(on_shared_cores({2: "died"}))[4:]] == ["retest"]
+
+
+def test_on_cpus_a_reference_is_never_a_suspect():
+    assert blamed(on_shared_cores({1: "slow", 2: "slow"}, size=8)) == each(2, "fail limit")
+
+
+def test_on_cpus_a_reference_that_crashes_answers_for_it_and_clears_nobody():
+    assert blamed(on_shared_cores({1: [None, "died", "died", "died"], 2: "slow"})) == {1: "fail crash", 2: "fail limit"}
+
+
+def test_on_cpus_a_crash_in_one_turn_is_not_forgiven_by_the_others():
+    assert blamed(on_shared_cores({2: ["slow", "died"]})) == {2: "inconclusive crash"}
+
+
+def test_on_cpus_a_retest_that_lacks_turns_convicts_nobody():
+    assert blamed(on_shared_cores({2: ["slow", *["slow", "void", "void"] * 3]})) == {2: "inconclusive limit"}
+
+
+def test_on_cpus_a_retest_that_cannot_run_ends_the_retests():
+    assert blamed(on_shared_cores({2: ["slow", *["busy"] * 3, *["slow"] * 9]})) == {2: "inconclusive limit"}
+
+
+def test_on_cpus_a_floor_that_the_reference_misses_too_convicts_nobody():
+    busy = {1: [None, *[250] * 9], 2: 100}
+    assert blamed(on_shared_cores(busy, FLOOR)) == {2: "inconclusive limit"}
+    assert blamed(on_shared_cores({2: 100}, FLOOR)) == {2: "fail limit"}
+
+
+def test_on_cpus_the_slow_side_of_a_suspect_median_is_settled_against_a_fast_node():
+    assert blamed(on_shared_cores(each(5, [500]), size=8)) == {}
+    assert not_passed(View(on_shared_cores(each(5, 500), size=8))) == each(map(name, range(1, 6)), "inconclusive")
+    assert blamed(on_shared_cores(each(5, [500]), size=8, retests=0)) == each(5, "inconclusive suspect_median")

@@ -6,7 +6,22 @@ import pytest
 
 from benchmarks.simulator import job
 from orchestrator.core.plan import Metric
+from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet, judged, not_passed, scripted
+from tests.support.scenarios import (
+    SHORT_RETESTS,
+    SLOW,
+    TIMED_RANKS,
+    blamed,
+    each,
+    every_pair,
+    findings_of,
+    imported,
+    rejudged,
+    run,
+    trials_of,
+    verdicts,
+)
 
 
 @pytest.mark.parametrize("size", [3, 4, 5, 8, 17])
@@ -137,3 +152,197 @@ def test_a_partners_slowness_does_not_explain_a_wrong_value():
     assert view.report.measurements[0].nodes == [N3, N4]
     assert not_passed(view) == {N3: "inconclusive", N4: "fail"}
     assert all("wrong" in [finding.kind for finding in view.nodes[name].findings] for name in (N3, N4))
+
+
+def test_a_node_is_convicted_by_three_bad_readings_one_of_them_a_retest():
+    evidence = run(8, {2: "slow"}, "pair")
+    assert blamed(evidence) == {2: "fail limit"}
+    assert [t.purpose for t in trials_of(evidence) if N2 in t.nodes] == ["first", "first", "retest"]
+
+
+def test_two_slow_readings_and_a_good_one_are_hiccups():
+    assert verdicts(8, {2: ["slow", "slow"]}, "pair", rounds=1)[2] == "warning limit"
+
+
+def test_three_slow_readings_convict_nobody_until_a_retest_confirms_them():
+    assert verdicts(4, {2: ["slow"] * 3}, "pair", FLOOR, rounds="all")[2] == "warning limit"
+
+
+def test_two_bad_readings_convict_where_retests_run_out():
+    assert verdicts(8, {2: "slow"}, "pair", rounds=1, retests=1) == {2: "fail limit"}
+
+
+def test_without_retests_two_crashes_convict_and_two_slow_readings_do_not():
+    assert verdicts(8, {2: "died"}, "pair", retests=0) == {2: "fail crash"}
+    assert verdicts(8, {2: "slow"}, "pair", retests=0) == {2: "inconclusive limit"}
+
+
+def test_one_partner_never_convicts_however_often_the_pair_is_bad():
+    assert 2 not in {
+        n for n, what in verdicts(4, {(2, 1): "slow", 3: "setup", 4: "setup"}, "pair", FLOOR).items() if "fail" in what
+    }
+
+
+def test_a_good_shortened_retest_neither_clears_nor_convicts():
+    evidence = run(8, {2: ["slow", "slow", None, *["slow"] * 9]}, "pair", **SHORT_RETESTS)
+    assert blamed(evidence) == {2: "inconclusive limit"}
+    assert "full length" in findings_of(evidence, 2)[0].remedy
+
+
+def test_a_node_that_is_mostly_slow_fails_for_that_and_one_that_mostly_crashes_for_crashing():
+    assert verdicts(8, {2: ["died", *["slow"] * 9]}, "pair") == {2: "fail limit"}
+    assert verdicts(8, {2: ["wrong", *["wrong"] * 9]}, "pair") == {2: "fail wrong"}
+
+
+def test_a_node_that_cannot_run_the_job_costs_its_partners_nothing():
+    evidence = run(6, {2: "setup", 3: "not_applicable"}, "pair")
+    assert blamed(evidence) == {2: "inconclusive setup", 3: "inconclusive not_run"}
+    assert View(evidence).nodes[N3].jobs == {"job": "not_applicable"}
+    assert max(trial.round for trial in trials_of(evidence) if {N2, N3} & {*trial.nodes}) <= 2
+
+
+def test_a_node_must_be_cleared_on_every_rail():
+    assert verdicts(4, {"2:1": "void"}, "rail") == {2: "inconclusive not_run"}
+
+
+def test_a_crash_that_began_on_a_cleared_node_stays_with_it_while_the_partner_is_in_doubt():
+    found = verdicts(4, {(1, 2): "died", (2, 3): "void", (2, 4): "void"}, "pair", FLOOR, rounds="all")
+    assert found == {1: "inconclusive crash", 2: "inconclusive crash"}
+
+
+def test_a_crash_that_began_on_the_suspect_leaves_its_cleared_partner_alone():
+    found = verdicts(4, {(2, 1): "died", (2, 3): "void", (2, 4): "void"}, "pair", FLOOR, rounds="all")
+    assert found == {2: "inconclusive crash"}
+
+
+def test_a_convicted_node_explains_a_crash_that_began_on_its_partner():
+    assert verdicts(4, {(1, 2): "died", (2, 3): "died", (2, 4): "died"}, "pair", FLOOR, rounds="all") == {
+        2: "fail crash"
+    }
+
+
+def test_a_node_that_is_bad_with_more_partners_than_it_is_good_with_is_erratic_and_its_links_are_spared():
+    assert verdicts(4, {(1, 2): "slow", (1, 3): "slow"}, "pair", FLOOR, rounds="all") == {1: "inconclusive limit"}
+
+
+def test_two_bad_links_at_a_node_that_is_mostly_good_are_links():
+    links = {(1, 2): "slow", (1, 3): "slow"}
+    assert verdicts(6, links, "pair", FLOOR, rounds="all") == each(links, "fail limit")
+
+
+def test_a_node_with_mostly_bad_links_in_a_clean_fleet_fails():
+    assert verdicts(12, each([(1, n) for n in range(2, 9)], "slow"), "pair", FLOOR, rounds="all") == {1: "fail limit"}
+
+
+def test_many_bad_links_at_a_node_that_is_mostly_good_are_still_links():
+    links = [(1, n) for n in range(2, 9)]
+    assert blamed(imported(every_pair(16, links))) == each(links, "fail limit")
+
+
+def test_mostly_bad_links_convict_no_node_where_bad_links_are_common():
+    links = [(1, 2), (1, 3), (1, 4), (1, 5), (2, 6), (3, 7), (4, 8), (5, 6), (7, 8)]
+    assert blamed(imported(every_pair(8, links))) == each(links, "fail limit")
+
+
+def test_a_slow_link_that_passes_its_retest_is_a_warning_at_both_ends():
+    assert verdicts(6, {(2, 3): ["slow"]}, "pair", FLOOR, rounds="all") == each((2, 3), "warning limit")
+
+
+def test_a_link_that_is_slow_twice_and_then_good_is_in_doubt():
+    assert verdicts(6, {(2, 3): ["slow"] * 2}, "pair", FLOOR, rounds="all") == each((2, 3), "inconclusive limit")
+
+
+def test_a_bad_link_between_two_sound_racks_is_a_link():
+    assert verdicts(6, {(1, 4): "slow"}, "pair", FLOOR, rounds="all", rack_size=3) == {(1, 4): "fail limit"}
+
+
+def test_a_slow_node_that_has_a_rack_to_itself_answers_for_its_uplink():
+    assert verdicts(6, {2: "slow"}, "pair", rack_size=1) == {2: "fail limit"}
+
+
+def test_racks_that_all_fail_to_reach_each_other_are_all_named():
+    evidence = run(8, {"r0": "slow"}, "pair", FLOOR, rack_size=4)
+    assert blamed(evidence) == each(("r0", "r1"), "fail limit")
+    assert "between them" in View(evidence).report.racks[0].message
+
+
+def test_without_a_retest_a_bad_uplink_leaves_only_its_own_racks_nodes_in_doubt():
+    assert verdicts(12, {"r1": "slow"}, "pair", FLOOR, rack_size=4, retests=0) == each(
+        (5, 6, 7, 8), "inconclusive limit"
+    )
+
+
+def test_an_uplink_that_was_slow_by_chance_is_cleared_by_one_good_pair():
+    found = verdicts(6, {3: [None, "slow"], 4: [None, "slow"]}, "pair", FLOOR, rack_size=2)
+    assert not any(what.startswith("fail") for what in found.values())
+
+
+RACKS = {"a": (1, 2, 3), "b": (4, 5, 6), "c": (7, 8, 9)}
+SOUND = [(pair, 350) for nodes in RACKS.values() for pair in itertools.combinations(nodes, 2)] + [((4, 7), 350)]
+
+
+def test_an_uplink_is_blamed_only_if_two_of_its_nodes_were_slow_across_it():
+    assert blamed(imported([*SOUND, ((1, 4), SLOW), ((2, 7), SLOW)], RACKS)) == {"a": "fail limit"}
+    assert blamed(imported([*SOUND, ((1, 4), SLOW), ((1, 7), SLOW)], RACKS)) == {1: "inconclusive limit"}
+
+
+def test_partners_behind_an_untried_uplink_convict_nobody():
+    speeds = [*SOUND[3:], ((1, 2), 350), ((10, 1), SLOW), ((10, 2), SLOW)]
+    assert blamed(imported(speeds, RACKS | {"b": (4, 5, 6, 10)})) == {10: "inconclusive limit"}
+
+
+def test_partners_in_other_racks_convict_where_both_uplinks_are_sound():
+    speeds = [*SOUND, ((10, 7), SLOW), ((10, 8), SLOW)]
+    assert blamed(imported(speeds, RACKS | {"b": (4, 5, 6, 10)})) == {10: "fail limit"}
+
+
+def test_without_retests_a_conviction_needs_two_cleared_partners():
+    assert blamed(imported([*every_pair(5), ((6, 1), SLOW)])) == {6: "inconclusive limit"}
+    assert blamed(imported([*every_pair(5), ((6, 1), SLOW), ((6, 2), SLOW)])) == {6: "fail limit"}
+
+
+def test_without_retests_two_bad_pairs_convict_nobody_where_bad_links_are_common():
+    speeds = [*every_pair(6, [(1, 2), (3, 4)]), ((7, 1), SLOW), ((7, 3), SLOW)]
+    assert blamed(imported(speeds)) == {7: "inconclusive limit", (1, 2): "fail limit", (3, 4): "fail limit"}
+
+
+def test_by_other_rules_every_pair_can_miss_the_limit_without_a_retest():
+    assert blamed(rejudged(run(4, {}, "pair"), {"min": 9000})) == each(4, "fail limit")
+
+
+def test_a_limit_that_every_pair_misses_needs_retests_too():
+    assert verdicts(4, {}, "pair", {"min": 9000}, retests=0) == each(4, "inconclusive limit")
+
+
+def test_every_pair_that_gave_evidence_must_have_missed_the_limit():
+    assert verdicts(4, {2: ["void"]}, "pair", {"min": 9000}) == each(4, "fail limit")
+    assert "fail limit" not in verdicts(4, {2: ["died"]}, "pair", {"min": 9000}).values()
+
+
+def lagging(speed=SLOW, own_ms=90):
+    return {"metrics": {"speed": speed, "compute_time_ms": own_ms}}
+
+
+def test_a_straggler_must_be_ten_percent_behind_in_every_slow_reading_and_a_retest():
+    def second_node(script, **options):
+        return verdicts(2, {1: lagging(own_ms=50), 2: script}, "pair", FLOOR, metrics=TIMED_RANKS, **options)[2]
+
+    assert second_node(lagging(own_ms=56)) == "fail limit"
+    assert second_node(lagging(own_ms=54)) == "inconclusive limit"
+    assert second_node([lagging(own_ms=50), *[lagging()] * 9]) == "inconclusive limit"
+    assert second_node([lagging(own_ms=20), *[lagging()] * 9]) == "inconclusive limit"
+    assert second_node(lagging(), retests=0) == "inconclusive limit"
+
+
+def test_an_older_gpu_is_no_straggler():
+    found = verdicts(2, {1: lagging(own_ms=50), 2: lagging()}, "pair", FLOOR, metrics=TIMED_RANKS, older=1)
+    assert found == each(2, "inconclusive limit")
+
+
+def test_on_cpus_a_slow_pair_alternates_with_a_good_one():
+    evidence = run(6, {2: "slow"}, "pair", on_cpu=True)
+    references = [trial for trial in trials_of(evidence) if trial.purpose == "reference"]
+    assert blamed(evidence) == {2: "fail limit"}
+    assert references
+    assert not any(N2 in trial.nodes for trial in references)
+    assert "reference" not in {trial.purpose for trial in trials_of(run(6, {2: "died"}, "pair", on_cpu=True))}
