@@ -13,6 +13,8 @@ from orchestrator.core import events, hosts, text
 
 
 class Console:
+    """Tells the user how a run is going, and keeps other programs' output away from them."""
+
     def __init__(self) -> None:
         # Copies, which keep pointing at the user when the originals are diverted.
         self.out = open(os.dup(1), "w", errors="backslashreplace")  # noqa: SIM115

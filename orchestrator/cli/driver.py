@@ -83,6 +83,8 @@ def resume(folder: Path, prepare: Callable[[Evidence], tuple[Plan, Target]], pub
 
 
 class _Drive:
+    """One process's work on a run: it connects, measures and reports, however the run ends."""
+
     def __init__(
         self,
         plan: Plan,

@@ -33,6 +33,8 @@ HEAD = click.option(
 
 
 class Percentage(click.ParamType):  # type: ignore[type-arg]
+    """An option's value, written with its sign, like 10%."""
+
     name = "percent"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:

@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Architecture:
+    """A transformer's dimensions, from which its parameters and FLOPs follow."""
+
     kind: Literal["gpt", "encoder"]
     layers: int
     width: int

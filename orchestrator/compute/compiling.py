@@ -12,6 +12,8 @@ from orchestrator.core.errors import SetupError
 
 
 class Compiler:
+    """Applies torch.compile, and counts the graphs and graph breaks that result."""
+
     def __init__(self, backend: str) -> None:
         self.backend = backend
 

@@ -83,6 +83,8 @@ class Device:
 
 
 class Cuda(Device):
+    """One GPU. Raises SetupError, with the likely cause, where CUDA does not start."""
+
     backend = "nccl"
     is_gpu = True
     activities = (ProfilerActivity.CPU, ProfilerActivity.CUDA)

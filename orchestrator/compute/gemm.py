@@ -13,6 +13,8 @@ _ROWS_AT_ONCE = 1024
 
 
 class Gemm:
+    """Two seeded square matrices and their product, which can be repeated and checked."""
+
     def __init__(self, size: int, dtype: str, seed: int, device: Device) -> None:
         device.require(dtype)
         self.dtype = dtype

@@ -8,6 +8,8 @@ from orchestrator.compute.architecture import Architecture
 
 
 class Attention(nn.Module):
+    """Causal self-attention, with an optional KV cache."""
+
     def __init__(self, size: Architecture) -> None:
         super().__init__()
         self.heads = size.heads
@@ -31,6 +33,8 @@ class Attention(nn.Module):
 
 
 class Block(nn.Module):
+    """Attention and an MLP, each behind a norm and on a residual path."""
+
     def __init__(self, size: Architecture) -> None:
         super().__init__()
         self.attention_norm = nn.LayerNorm(size.width)
@@ -47,6 +51,8 @@ class Block(nn.Module):
 
 
 class Gpt(nn.Module):
+    """A decoder-only transformer in the shape of GPT-2."""
+
     def __init__(self, size: Architecture) -> None:
         super().__init__()
         self.size = size
@@ -75,6 +81,8 @@ class Gpt(nn.Module):
 
 
 class Encoder(nn.Module):
+    """A stack of torch's own encoder layers, between an embedding and a head."""
+
     def __init__(self, size: Architecture) -> None:
         super().__init__()
         self.tokens = nn.Embedding(size.vocab_size, size.width)

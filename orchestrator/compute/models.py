@@ -14,6 +14,8 @@ from orchestrator.core.errors import SetupError
 
 
 class LanguageModel(nn.Module):
+    """A network with its loss, and the FLOPs that training it costs for one token."""
+
     def __init__(self, network: nn.Module, vocab_size: int, flops: int) -> None:
         super().__init__()
         self.network = network

@@ -17,6 +17,8 @@ _PR_SET_PDEATHSIG = 1
 
 @dataclass(frozen=True)
 class Tokens(Dataset[Tensor]):
+    """One rank's share of an endless stream of random token sequences."""
+
     vocab_size: int
     seq_len: int
     batch_size: int

@@ -11,6 +11,8 @@ from typing import Any
 
 @dataclass
 class Tracked:
+    """What a training script told of itself, and how long its steps and checkpoints took."""
+
     settings: dict[str, Any] = field(default_factory=dict)
     step_seconds: list[float] = field(default_factory=list)
     steps: int = 0

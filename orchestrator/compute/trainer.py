@@ -24,6 +24,8 @@ class _Scaler(torch.amp.GradScaler):
 
 @dataclass(frozen=True)
 class Recipe:
+    """The settings of an optimizer step."""
+
     dtype: str
     autocast: bool
     learning_rate: float
@@ -33,6 +35,8 @@ class Recipe:
 
 
 class Trainer:
+    """Trains a model with AdamW, and keeps the counts and sums that are checked afterwards."""
+
     def __init__(self, strategy: Strategy, batches: Iterator[Tensor], recipe: Recipe, device: torch.device) -> None:
         self.strategy = strategy
         self.batches = batches

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Problem:
+    """One mistake in the user's input, with its place and what to do about it."""
+
     message: str
     remedy: str
     file: str | None = None
@@ -51,6 +53,8 @@ class SetupError(Exception):
 
 
 class CommandFailed(Exception):
+    """A `command` job's program exited with an error, or was killed."""
+
     def __init__(self, message: str, *, killed: bool = False, port_taken: bool = False) -> None:
         super().__init__(message)
         self.killed = killed

@@ -32,6 +32,8 @@ RankStatus = Literal[
 
 
 class Slot(NamedTuple):
+    """The place of one rank: a node, and a device on it."""
+
     node: str
     device: int
 
@@ -49,9 +51,9 @@ class Trial(Fact):
     suspect: str | None = None
     """The node for whose sake a pair is tried."""
     series: str | None = None
-    """Shared by the turns of one suspect and its reference."""
+    """Shared by the trials of a CPU retest, in which a suspect and its reference take turns."""
     split: bool = False
-    """A part of a cluster job's group."""
+    """This is one of the pairs into which a bad cluster job's group was split."""
     params: dict[str, Any] = Field(default_factory=dict)
     """Overrides of the job's parameters."""
     shortened: bool = False
@@ -76,6 +78,8 @@ def groups_of(trial: Trial, job: Job, nodes: Mapping[str, NodeInfo]) -> list[lis
 
 
 class RankResult(Fact):
+    """What one rank did in one trial. A failure is a result too."""
+
     node: str
     device: int | None
     status: RankStatus
@@ -107,6 +111,8 @@ class RankResult(Fact):
 
 
 class RunStarted(Fact):
+    """The first line of a record, with all that the run is asked to do."""
+
     event: Literal["run_started"] = "run_started"
     format: int
     version: str
@@ -129,12 +135,16 @@ class FleetFound(Fact):
 
 
 class HealthRead(Fact):
+    """A snapshot of one node's hardware, from before or after the jobs."""
+
     event: Literal["health_read"] = "health_read"
     node: str
     health: Health
 
 
 class NodeLost(Fact):
+    """A node has missed so many heartbeats that it is given up."""
+
     event: Literal["node_lost"] = "node_lost"
     node: str
     time: Moment
@@ -143,17 +153,23 @@ class NodeLost(Fact):
 
 
 class TrialStarted(Fact):
+    """A trial's nodes are free, and it begins."""
+
     event: Literal["trial_started"] = "trial_started"
     trial: Trial
 
 
 class RankFinished(Fact):
+    """One rank of a running trial has a result."""
+
     event: Literal["rank_finished"] = "rank_finished"
     trial: int
     result: RankResult
 
 
 class TrialFinished(Fact):
+    """Every rank of a trial has a result. Only now does the trial count as evidence."""
+
     event: Literal["trial_finished"] = "trial_finished"
     trial: int
     time: Moment
@@ -162,6 +178,8 @@ class TrialFinished(Fact):
 
 
 class RunEnded(Fact):
+    """The driver has stopped, at the end of the suite or before it."""
+
     event: Literal["run_ended"] = "run_ended"
     time: Moment
     complete: bool

@@ -10,6 +10,8 @@ from orchestrator.core.text import plural
 
 
 class DeviceInfo(Fact):
+    """The GPU, or the share of a CPU, that one rank runs on."""
+
     index: int
     name: str
     uuid: str | None = None
@@ -31,6 +33,8 @@ class DeviceInfo(Fact):
 
 
 class NodeInfo(Fact):
+    """One node's identity, devices and software, as found before any job."""
+
     name: str
     host: str | None = None
     address: str | None = None

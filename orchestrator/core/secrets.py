@@ -16,6 +16,7 @@ _SHORTEST = 6
 
 
 def is_secret(name: str, value: str) -> bool:
+    """A variable is a secret if its name says so, or if its value is a URL with a password."""
     named = _SECRET_NAME.search(name) and not _ONLY_POINTS_AT_ONE.search(name)
     return bool(value and (named or _URL_WITH_PASSWORD.search(value)))
 
@@ -31,6 +32,8 @@ def _map_text(data: Any, change: Callable[[str], str]) -> Any:
 
 
 class Secrets:
+    """Replaces the secret values of some environments by placeholders that name their variables."""
+
     def __init__(self, *environments: Mapping[str, str]) -> None:
         self._names: dict[str, str] = {}
         for name, value in (item for env in environments for item in env.items() if is_secret(*item)):

@@ -38,7 +38,7 @@ def connected(target: Target, working_dir: str | None, give_up: Callable[[InputE
 
 
 def said_by_ray(error: Exception) -> str:
-    """Long enough for Ray's own remedy, which comes last. Only a proxy's whole error page is cut."""
+    """Ray's error on one line. Its remedy comes last, so only text as long as a proxy's error page is cut."""
     return textwrap.shorten(str(error), 2000) or type(error).__name__
 
 

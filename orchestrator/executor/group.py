@@ -27,6 +27,8 @@ Deliver = Callable[[RankResult, dict[str, bytes]], None]
 
 
 class Group:
+    """Starts the ranks of one process group, and delivers one result for each, whatever happens to it."""
+
     def __init__(self, trial: Trial, job: Job, slots: list[Slot], nodes: Mapping[str, Node], deliver: Deliver) -> None:
         self._trial = trial
         self._job = job

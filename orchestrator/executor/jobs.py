@@ -19,6 +19,8 @@ _REQUEST_SECONDS = 60
 
 
 class Jobs:
+    """Submits and follows jobs on the head that has this dashboard URL."""
+
     def __init__(self, url: str) -> None:
         scheme, _, place = url.partition("://")
         if scheme not in ("http", "https"):
@@ -32,6 +34,8 @@ class Jobs:
         from ray.job_submission import JobSubmissionClient
 
         class Client(JobSubmissionClient):
+            """Ray's client, with a timeout on each request."""
+
             def _do_request(self, method: str, *arguments: Any, **more: Any) -> Any:
                 # Ray sets no timeout, so a dropped connection would hang for good.
                 reading = None if method == "PUT" else _REQUEST_SECONDS

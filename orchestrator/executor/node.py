@@ -84,6 +84,7 @@ class Node:
         self.is_claimed = True
 
     async def heartbeat(self, on_loss: Callable[["Node", float], None]) -> None:
+        """Gives the node up when its agent has missed eight pings in a row."""
         # Counts beats and not seconds, so that a stalled driver condemns nobody.
         missed, ping, heard = 0, None, time.monotonic()
         while missed < _MISSED_BEATS:

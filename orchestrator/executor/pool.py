@@ -33,6 +33,8 @@ _UNREAD = Health(not_checked=dict.fromkeys(get_args(HealthSource), "no answer af
 
 
 class Pool:
+    """The `Executor` for a real Ray cluster."""
+
     def __init__(self, plan: Plan, target: Target, folder: Path) -> None:
         self._plan = plan
         self._target = target

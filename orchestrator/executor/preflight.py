@@ -29,6 +29,8 @@ _MOST_THREADS_PER_GPU = 8
 
 
 class Preflight:
+    """Checks each selected node. One that fails a check is put in `unusable`, with the reason and the remedy."""
+
     def __init__(self, plan: Plan, selection: Selection, watch: Callable[[Node], None]) -> None:
         self._plan = plan
         self._selection = selection

@@ -14,6 +14,8 @@ RayNode = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Selection:
+    """Ray's nodes by name: those that are tested, and why each other one is not."""
+
     kind: DeviceKind
     tested: dict[str, RayNode]
     left_out: dict[str, str]
@@ -26,6 +28,7 @@ def count(node: RayNode, resource: str) -> int:
 
 
 def select_nodes(ray_nodes: Sequence[RayNode], plan: Plan) -> Selection:
+    """The expected nodes are tested. Where none are named, those with GPUs are or, without any, those with CPUs."""
     cluster, expected = plan.cluster, set(plan.expected or ())
     alive = _named([node for node in ray_nodes if node["Alive"]], expected)
     dead = {_own_name(node, expected) for node in ray_nodes if not node["Alive"]} - alive.keys() - expected
@@ -45,12 +48,14 @@ def select_nodes(ray_nodes: Sequence[RayNode], plan: Plan) -> Selection:
 
 
 def _own_name(node: RayNode, expected: set[str]) -> str:
+    """The node-name label, or else the host name; its short form, if that is the one expected."""
     name: str = node.get("Labels", {}).get("node-name") or node["NodeManagerHostname"]
     short = name.partition(".")[0]
     return short if short in expected and name not in expected else name
 
 
 def _named(nodes: Sequence[RayNode], expected: set[str]) -> dict[str, RayNode]:
+    """Nodes that share a name are numbered."""
     sharing = defaultdict(list)
     for node in nodes:
         sharing[_own_name(node, expected)].append(node)

@@ -19,6 +19,8 @@ _CONNECT_SECONDS = 5
 
 @dataclass(frozen=True)
 class Target:
+    """A running Ray, or an embedded one that is yet to be started."""
+
     description: str
     address: str | None = None
     """None for an embedded Ray."""
@@ -59,6 +61,7 @@ def job_runtime_env() -> dict[str, Any] | None:
 
 
 def choose(address: str | None, local_nodes: int | None) -> Target:
+    """The Ray at --address, else at RAY_ADDRESS, else the one last started here, else an embedded one."""
     if local_nodes and address:
         raise bad_input("--local-nodes is for the embedded Ray, and --address names another", "Give one of them.")
     if local_nodes:

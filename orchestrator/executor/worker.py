@@ -39,6 +39,8 @@ def _importing() -> Iterator[None]:
 
 
 class Worker:
+    """One rank's process. It is kept between trials until one of them fails."""
+
     def __init__(self) -> None:
         self._store: Any = None
         self._site = dict(os.environ)

@@ -8,6 +8,8 @@ from orchestrator.hardware.nvml import Nvml
 
 
 class Sampler:
+    """Samples some GPUs at an interval, from its creation until `stop`."""
+
     def __init__(self, nvml: Nvml, uuids: Sequence[str], interval: float = 1.0) -> None:
         self._nvml = nvml
         self._interval = interval

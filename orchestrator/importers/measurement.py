@@ -8,6 +8,8 @@ from orchestrator.core.plan import Better
 
 @dataclass(frozen=True)
 class ImportedValue:
+    """One metric of one test on some nodes, with the file and line that gave it."""
+
     job: str
     nodes: tuple[str, ...]
     device: int | None

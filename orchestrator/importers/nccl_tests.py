@@ -34,6 +34,8 @@ class Row:
 
 @dataclass
 class Run:
+    """One invocation of an nccl-tests program, as far as its log has been read."""
+
     line: int
     collective: str | None = None
     ranks: dict[int, tuple[str, str]] = field(default_factory=dict)

@@ -6,6 +6,7 @@ from orchestrator.core.plan import Better
 
 
 def worse_by(level: float, percent: float, better: Better) -> float:
+    """The value that is this many percent worse than the level. A negative percentage gives a better one."""
     return level + abs(level) * percent / 100 * (-1 if better == "higher" else 1)
 
 

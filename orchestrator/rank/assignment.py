@@ -9,6 +9,8 @@ from orchestrator.core.spec import Fact
 
 
 class Assignment(Fact):
+    """A trial's job, and this rank's device and place in its process group."""
+
     trial: int
     job: Job
     node: str

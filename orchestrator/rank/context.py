@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class Context:
+    """Implements `FullRank`, and collects what the workload leaves for the rank's result."""
+
     def __init__(self, assignment: Assignment, progress: Progress) -> None:
         self._assignment = assignment
         self._progress = progress

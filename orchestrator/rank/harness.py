@@ -145,6 +145,7 @@ def forget_meshes() -> None:
 
 
 def _classify(error: BaseException, log: str) -> tuple[RankStatus, str]:
+    """Decides whose fault an exception is: the hardware's, the network's, the job's size or the set-up's."""
     said = f"{type(error).__name__}: {error}"
     if isinstance(error, WrongResult):
         return "wrong", str(error)

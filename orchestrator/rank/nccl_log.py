@@ -10,6 +10,8 @@ _CONNECTED = re.compile(r"\[(?:send|receive)\] via NET/([^/\n]+)/(\d+)(?:\(\d+\)
 
 
 class Route(NamedTuple):
+    """How a rank's NCCL traffic left its node."""
+
     network: str
     """The transport and its NICs, like `IB (mlx5_3)`."""
     gpu_direct: bool

@@ -25,6 +25,8 @@ _HEARTBEAT = struct.Struct("dq")  # When the process last ran, collectives begun
 
 @dataclass(frozen=True)
 class LastProgress:
+    """How far a rank had come, and when its process last ran."""
+
     trial: int
     begun: int
     phase: str
@@ -76,7 +78,7 @@ class Progress:
 
 
 class ProgressFiles(Progress):
-    """Also takes over the process's stdout and stderr."""
+    """Progress that the node's agent can read, since it is kept in files. It takes over stdout and stderr too."""
 
     def __init__(self, prefix: Path) -> None:
         super().__init__()

@@ -10,7 +10,7 @@ from orchestrator.report.view import View
 
 
 def write(view: View, folder: Path) -> None:
-    """The quickest first, in case the process is about to be killed."""
+    """Writes the quickest reports first, since the process may be about to be killed."""
     write_atomically(folder / "report.json", renderer("json")(view))
     write_atomically(folder / "report.txt", renderer("table")(view))
     for part in ("nodes", "logs"):

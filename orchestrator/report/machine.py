@@ -87,13 +87,13 @@ def as_junit(view: View) -> str:
     )
 
     def add(suite: ElementTree.Element, name: str, findings: list[Finding], skipped: str | None = None) -> None:
-        case = ElementTree.SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name))
+        test = ElementTree.SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name))
         if findings:
             tag = "failure" if any(finding.severity == "fail" for finding in findings) else "error"
             lines = [printable(sentence(finding)) for finding in findings]
-            ElementTree.SubElement(case, tag, message=lines[0], type=findings[0].kind).text = "\n".join(lines)
+            ElementTree.SubElement(test, tag, message=lines[0], type=findings[0].kind).text = "\n".join(lines)
         elif skipped:
-            ElementTree.SubElement(case, "skipped", message=printable(skipped))
+            ElementTree.SubElement(test, "skipped", message=printable(skipped))
 
     for node in report.nodes:
         suite = ElementTree.SubElement(root, "testsuite", name=printable(node.name))

@@ -38,7 +38,7 @@ class Entry:
 
 
 def entries(view: View) -> list[Entry]:
-    """Worst first."""
+    """The run's findings, worst first. More than three of one sort are merged into one entry."""
     found: list[tuple[str, str, Finding]] = [
         *(("node", node.name, f) for node in view.report.nodes for f in (*node.findings, *node.warnings)),
         *(("rack", rack.rack, rack) for rack in view.report.racks),
@@ -70,8 +70,8 @@ def _merged(what: str, group: list[tuple[str, Finding]], same: bool) -> Entry:
     device = "" if finding.device is None else f" device {finding.device}"
     lead = f"{subject(finding)}: " if subject(finding) else ""
     example = (
-        f"{lead}{len(group)} like findings; "
-        f"{'worst' if finding.value is not None else 'such as'} {worst}{device}: {finding.message}"
+        f"{lead}{len(group)} similar findings, "
+        f"{'the worst on' if finding.value is not None else 'such as on'} {worst}{device}: {finding.message}"
     )
     return Entry(finding.severity, who, sentence(finding) if same else example, finding, len(group))
 
@@ -122,7 +122,7 @@ def job_rows(view: View) -> Iterator[tuple[str, ...]]:
 
 
 def remarks(view: View) -> list[str]:
-    """What the run did not cover."""
+    """A line for each thing that the run did not cover."""
     report = view.report
     lines = [
         f"{job.name}: tried {job.links_tried:,} of {text.plural(job.links_possible, 'link')} "
@@ -135,7 +135,7 @@ def remarks(view: View) -> list[str]:
         for job, reason in node.not_applicable.items():
             gaps[f"{job} is not applicable", reason].append(node.name)
         if node.not_checked and view.evidence.health.get(node.name):
-            gaps["not checked", ", ".join(node.not_checked)].append(node.name)
+            gaps["hardware health not checked", ", ".join(node.not_checked)].append(node.name)
     for name, reason in report.left_out.items():
         gaps["left out", reason].append(name)
     for (what, reason), names in gaps.items():

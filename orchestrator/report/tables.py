@@ -19,6 +19,8 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 class _Wrapper(textwrap.TextWrapper):
+    """Wraps text as textwrap does, and long host lists too."""
+
     def _split(self, text: str) -> list[str]:
         """A long host list breaks after a comma, and not inside a number."""
         words = super()._split(text)

@@ -26,10 +26,14 @@ if TYPE_CHECKING:
 
 
 class Params(Spec):
+    """A workload's parameters, as a job's `params` gives them."""
+
     seed: int = Field(0, ge=0, lt=2**31, description="Seeds all random inputs.")
 
 
 class TimedParams(Params):
+    """The parameters of a workload that times a number of steps, or steps for a duration."""
+
     warmup_steps: int = Field(3, ge=0, description="Steps before the timed ones.")
     steps: Count | None = Field(None, description="Timed steps; 20 without this or a duration.")
     duration: Duration | None = Field(None, description="Time steps for this long instead.")
@@ -48,6 +52,8 @@ class TimedParams(Params):
 
 @dataclass(frozen=True)
 class Timing:
+    """How long each step of one timed section took."""
+
     seconds: Sequence[float]
     """Of each timed step."""
 

@@ -9,6 +9,8 @@ from orchestrator.workloads.base import FullRank, Params, Workload, against_peak
 
 
 class BurnParams(Params):
+    """The parameters of `burn`."""
+
     duration: Duration = Field(60, description="How long to hold the load.")
     size: Count = Field(1024, description="Side of the square matrices.")
     dtype: Literal["fp32", "tf32", "bf16", "fp16"] = "fp32"

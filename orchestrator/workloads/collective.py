@@ -15,6 +15,8 @@ _CHECK_EVERY = 10.0
 
 
 class CollectiveParams(TimedParams):
+    """The parameters of `collective`."""
+
     op: Op = "all_reduce"
     sizes: list[Size] = Field([2**10, 2**24], min_length=1, max_length=100, description="Bytes, as nccl-tests counts.")
 

@@ -13,6 +13,8 @@ from orchestrator.workloads.base import FullRank, Params, Workload, higher, lowe
 
 
 class Pattern(Spec):
+    """How to find one metric in a command's output."""
+
     pattern: Text = Field(description="A regular expression; its first group is the number.")
     better: Better = "higher"
 
@@ -29,6 +31,8 @@ class Pattern(Spec):
 
 
 class CommandParams(Params):
+    """The parameters of `command`."""
+
     argv: list[Text] = Field(["true"], min_length=1, description="Run on each rank, without a shell.")
     metrics: dict[Text, Pattern] = Field(default_factory=dict, description="{name: {pattern, better}}.")
 

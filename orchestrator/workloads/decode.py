@@ -14,6 +14,8 @@ _TOLERANCE = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 1e-1}
 
 
 class DecodeParams(ModelParams, TimedParams):
+    """The parameters of `decode`."""
+
     kinds = ("gpt",)
 
     prompt_len: Count = Field(32, description="Tokens given; the rest of seq_len is generated in each step.")

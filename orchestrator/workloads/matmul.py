@@ -9,6 +9,8 @@ from orchestrator.workloads.base import FullRank, TimedParams, Workload, against
 
 
 class MatmulParams(TimedParams):
+    """The parameters of `matmul`."""
+
     size: Count = Field(1024, description="Side of the square matrices.")
     dtype: Literal["fp32", "tf32", "bf16", "fp16", "fp8"] = "fp32"
 

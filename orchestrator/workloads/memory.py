@@ -16,6 +16,8 @@ _PATTERNS = ((0, 0x5555555555555555), (0x1E3779B97F4A7C15, 1))
 
 
 class MemoryParams(TimedParams):
+    """The parameters of `memory`."""
+
     size: Size = Field(2**28, ge=8, description="Bytes in each timed copy.")
     share: Percent | None = Field(None, le=95, description="Of free memory, to test; 80% on a GPU, 1% on a CPU.")
 

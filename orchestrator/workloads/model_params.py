@@ -18,6 +18,8 @@ TORCH_FOR_TRAINING = ("torch._dynamo", "torch.distributed.fsdp", "orchestrator.c
 
 
 class ModelParams(Params):
+    """Which model to build, and the shape of its input."""
+
     kinds: ClassVar[tuple[str, ...]] = ("gpt", "encoder", "hf")
 
     model: Text = Field("gpt-tiny", description=f"{', '.join(MODELS)}, or hf:<name or folder>.")
@@ -73,6 +75,8 @@ class ModelParams(Params):
 
 
 class ShardingParams(Params):
+    """How a parallel strategy divides the ranks."""
+
     shard_size: Count | None = Field(None, description="Ranks that share one copy under hsdp; a node's by default.")
 
     def placement(self, rank: FullRank) -> "Placement":

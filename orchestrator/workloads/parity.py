@@ -27,6 +27,8 @@ _METRICS_OF = {
 
 
 class ParityParams(ShardingParams, ModelParams):
+    """The parameters of `parity`."""
+
     kinds = ("gpt", "encoder")
 
     route: Literal[DistributedName, "compile", "checkpointing", "flops"] = Field(

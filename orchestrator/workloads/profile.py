@@ -31,6 +31,8 @@ _TOP_OPERATORS = 10
 
 
 class ProfileParams(TrainingParams):
+    """The parameters of `profile`."""
+
     strategy: StrategyName = "single"
     compile: bool = Field(False, description="A compiled model has no phases to time.")
     ceiling_size: Count | None = Field(None, description="Of the ceiling's matmul; 8192 on a GPU, 512 on a CPU.")

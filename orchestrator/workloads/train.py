@@ -19,6 +19,8 @@ _MOST_SOLO_STEPS = 10
 
 
 class TrainParams(TrainingParams):
+    """The parameters of `train`."""
+
     epochs: Count | None = Field(None, description="Repeat the steps, or split the duration; checkpoint after each.")
     checkpoint_dir: Text | None = Field(None, description="A folder on the node; its temporary one by default.")
 

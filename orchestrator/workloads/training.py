@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class TrainingParams(ShardingParams, ModelParams, TimedParams):
+    """How a model is trained: its strategy, batch, precision, optimizer and data."""
+
     strategy: StrategyName = "ddp"
     global_batch_size: Count | None = Field(None, description="Sequences in a step over all ranks and passes.")
     grad_accum_steps: Count = Field(1, description="Passes in each optimizer step.")
@@ -125,6 +127,7 @@ def training(params: TrainingParams, rank: FullRank) -> Iterator[Trainer]:
 
 
 def check_training(trainer: Trainer, rank: FullRank) -> None:
+    """Ends the trial as a wrong result if a loss, norm or weight is not finite, or if replicas have drifted apart."""
     rank.phase("checks")
     drift = trainer.strategy.replica_drift()
     rank.check(math.isfinite(trainer.loss_sum), "the loss was not finite")

@@ -15,7 +15,7 @@ def peers_of(evidence):
 
 def test_a_shortened_retest_stands_for_nothing_but_its_own_node():
     evidence = run(4, {2: ["died", 100]}, "node", **SHORT_RETESTS)
-    assert "of 3 peers" in View(evidence).report.jobs[0].limits[0].source
+    assert "of 3 readings" in View(evidence).report.jobs[0].limits[0].source
     assert [change.subject for change in compare(run(4, {}, "node", **SHORT_RETESTS), evidence, 10).changes] == [
         "verdict"
     ]
@@ -23,7 +23,7 @@ def test_a_shortened_retest_stands_for_nothing_but_its_own_node():
 
 def test_a_retest_that_had_its_machine_to_itself_is_no_peer():
     evidence = run(4, {2: ["died", 900]}, "node", on_cpu=True)
-    assert "of 3 peers" in View(evidence).report.jobs[0].limits[0].source
+    assert "of 3 readings" in View(evidence).report.jobs[0].limits[0].source
 
 
 def test_the_pairs_of_a_cluster_job_are_not_its_readings():

@@ -48,8 +48,8 @@ def chaos(draw):
 
 @SEEDED
 @given(chaos())
-def test_the_loop_ends_in_disjoint_rounds_and_nothing_unmeasured_passes(case):
-    fleet, jobs, device = case
+def test_the_loop_ends_in_disjoint_rounds_and_nothing_unmeasured_passes(scenario):
+    fleet, jobs, device = scenario
 
     def record(event):
         assert len(fleet.trials) < 200, "the loop does not end"

@@ -1,12 +1,17 @@
 """The manual is true of the product. The pages whose commands start Ray are tried in tests/integration."""
 
+import ast
 import re
+from typing import get_args
 
 import pytest
 
 from orchestrator.compute.architecture import MODELS
 from orchestrator.config.suite import JobEntry
 from orchestrator.core.plan import Cluster
+from orchestrator.core.scope import LAYOUTS
+from orchestrator.hardware.health import SOURCES
+from orchestrator.policy.causes import Kind
 from tests.support.commands import ROOT, cli
 from tests.support.manual import PAGES, blocks, starts_ray, try_out
 
@@ -22,12 +27,27 @@ def test_the_readme_shows_the_example_runs_real_output():
     assert printed.startswith(blocks(PAGES[0], "text")[0])
 
 
-def test_the_manual_names_every_key_model_and_kind_of_finding():
-    suites, workloads, trouble = (
-        (ROOT / "docs" / f"{name}.md").read_text() for name in ("suites", "workloads", "troubleshooting")
-    )
-    assert [key for key in (*Cluster.model_fields, *JobEntry.model_fields) if f"`{key}`" not in suites] == []
-    assert [name for name, size in MODELS.items() if f"{size.parameters:,}" not in workloads] == []
-    source = "".join(path.read_text() for path in (ROOT / "orchestrator" / "policy").rglob("*.py"))
-    kinds = {*re.findall(r'kind="(\w+)"', source), *re.findall(r'_finding\(\s*\S+,\s*"(\w+)"', source)}
-    assert [kind for kind in kinds if f"`{kind}`" not in trouble] == []
+def text_of(name):
+    return (ROOT / "docs" / f"{name}.md").read_text()
+
+
+def test_the_manual_names_every_key_scope_and_model():
+    keys = (*Cluster.model_fields, *JobEntry.model_fields, *LAYOUTS, *SOURCES)
+    assert [key for key in keys if f"`{key}`" not in text_of("suites")] == []
+    assert [name for name, size in MODELS.items() if f"{size.parameters:,}" not in text_of("workloads")] == []
+
+
+def test_the_troubleshooting_page_has_a_row_for_each_kind_of_finding_and_for_no_other():
+    first_column = re.findall(r"^\| (`.*?) \|", text_of("troubleshooting").partition("## The driver")[0], re.M)
+    assert set(re.findall(r"`(\w+)`", "".join(first_column[1:]))) == set(get_args(Kind))
+
+
+def test_the_files_that_the_architecture_page_names_are_there():
+    named = re.findall(r"`([\w/]+\.py)`", text_of("architecture"))
+    assert [name for name in named if not any((top / name).exists() for top in (ROOT, ROOT / "orchestrator"))] == []
+
+
+def test_every_class_has_a_docstring():
+    trees = (ast.parse(path.read_text()) for path in (ROOT / "orchestrator").rglob("*.py"))
+    classes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    assert [node.name for node in classes if not ast.get_docstring(node)] == []

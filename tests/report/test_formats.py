@@ -133,7 +133,7 @@ def test_a_nodes_page_has_what_a_vendor_needs(small):
     page = node_page.render(small, "gpu0003")
     for words in (
         "serial Sgpu00031, PCI 0000:11:00.0",
-        "Limit: 10% worse than 700",
+        "Limit: 90% of 700",
         "torch: 2.13.0",
         "torchrun --nproc-per-node 2",
     ):

@@ -51,7 +51,7 @@ class SlowPort(HardwareFault):
     kind = "infiniband"
 
     def describe(self) -> str:
-        return f"{self.part} rate: {self.value or 0:g} Gb/s, under {self.limit:g}"
+        return f"{self.part} runs at {self.value or 0:g} Gb/s, under the expected {self.limit:g} Gb/s"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,8 +63,8 @@ class CounterRose(HardwareFault):
     while_paused: bool
 
     def describe(self) -> str:
-        when = "before the run was resumed" if self.while_paused else "during the run"
-        return f"{self.part} {self.code}: rose by {self.rise} {when}"
+        when = "while the run was paused" if self.while_paused else "during the run"
+        return f"{self.part}: its {self.code} counter rose by {self.rise} {when}"
 
 
 class InfinibandSource(Source):

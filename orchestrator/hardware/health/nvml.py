@@ -20,7 +20,7 @@ class GpuLost(HardwareFault):
     kind = "gpu_lost"
 
     def describe(self) -> str:
-        return f"NVML's GPU {self.code} is lost, or needs a reset"
+        return f"the GPU with index {self.code} in nvidia-smi is lost, or needs a reset"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class RemapFailed(HardwareFault):
     remedy = "Have the GPU replaced."
 
     def describe(self) -> str:
-        return "a row remapping has failed"
+        return "the GPU could not replace a bad row of its memory (row remapping failed)"
 
 
 class RemapPending(HardwareFault):
@@ -61,7 +61,7 @@ class RemapPending(HardwareFault):
     remedy = "Reset the GPU, then test it again."
 
     def describe(self) -> str:
-        return "a row remapping is pending"
+        return "a bad row of GPU memory stays in use until a reset (row remapping is pending)"
 
 
 class NvlinksUnknown(HardwareFault):
@@ -71,7 +71,7 @@ class NvlinksUnknown(HardwareFault):
     remedy = "Check the GPU model and driver."
 
     def describe(self) -> str:
-        return "NVML reports no NVLink state"
+        return "the cluster file expects NVLinks, but NVML reports nothing about them"
 
 
 class NvlinksDown(HardwareFault):
@@ -88,12 +88,12 @@ class FewerNvlinksThanPeers(HardwareFault):
     """With no expected number, the other GPUs of the model only hint at it."""
 
     kind = "nvlink"
-    remedy = "Set nvlinks_per_gpu in the cluster file."
+    remedy = "State the right number as nvlinks_per_gpu in the cluster file."
     up: int
     usual: float
 
     def describe(self) -> str:
-        return f"NVLinks up: {self.up}, where most like GPUs have {self.usual}"
+        return f"NVLinks up: {self.up}, where most GPUs of this model have {self.usual}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +105,7 @@ class NarrowPcie(HardwareFault):
     full_width: int
 
     def describe(self) -> str:
-        return f"PCIe width: x{self.width} of x{self.full_width}"
+        return f"the PCIe link runs at x{self.width}, and could run at x{self.full_width}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,6 +40,7 @@ def of_readings(
 
 
 def _hard_failure(observation: Observation, severity: Severity, node: str | None, grounds: Grounds | None) -> Finding:
+    """Quotes the node's own rank if the failure began there, and otherwise the group's first."""
     own = [result for result in observation.culprits if result.node == node]
     phase, detail = (own[0].phase, own[0].message) if own else (observation.phase, observation.detail)
     return Finding(

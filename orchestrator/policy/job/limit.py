@@ -29,6 +29,8 @@ class PeerLevel:
     basis: Literal["baseline", "peers", "pairs", "reference", "fast_nodes"]
     """Whose readings the value is the median of; for a reference, the best."""
     count: int = 1
+    nodes: tuple[str, ...] = ()
+    """Those of a reference."""
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,7 @@ def test_on_a_shared_cpu_the_suspect_is_judged_by_turns_with_a_reference(suspect
     node = judged(machines, job(scope="node"), nodes=nodes, device="cpu").nodes[N2]
     assert [(trial.purpose, trial.alone) for trial in machines.trials[1]] == [("retest", True), ("reference", True)] * 3
     assert node.verdict == verdict
-    assert verdict != "inconclusive" or "other load drowned the retests" in node.findings[0].message
+    assert verdict != "inconclusive" or "other load on the machine spoiled the retests" in node.findings[0].message
 
 
 def test_a_gpu_that_cannot_do_the_job_does_not_excuse_its_node_unless_all_are_such():

@@ -1,0 +1,60 @@
+"""Every sentence about a finding, a limit or a note. Each `match` here covers its type, or mypy refuses it."""
+
+import re
+
+from orchestrator.core.plan import Job
+from orchestrator.hardware.health.source import HardwareFault
+from orchestrator.policy import causes
+from orchestrator.policy.findings import Finding
+from orchestrator.report.wording.jobs import of_job_cause, of_limit, of_note
+from orchestrator.report.wording.nodes import of_node_cause
+from orchestrator.report.wording.words import Words, of_detail
+
+__all__ = ["of_detail", "of_finding", "of_limit", "of_note", "source_of_limit", "topic_of"]
+
+
+def of_finding(finding: Finding, job: Job | None) -> Words:
+    cause = finding.cause
+    if isinstance(cause, HardwareFault):
+        message, remedy = cause.describe(), cause.remedy
+    elif isinstance(cause, causes.JobCause):
+        message, remedy = of_job_cause(cause, finding, job)
+    else:
+        message, remedy = of_node_cause(cause, finding)
+    if finding.blames_link:
+        message += "; both nodes are fine with others"
+    if finding.blames_link and finding.partner:
+        remedy = "Try this pair again after the node's repair."
+    return Words(f"with {finding.partner}: {message}" if finding.partner else message, remedy)
+
+
+def source_of_limit(finding: Finding) -> str | None:
+    match cause := finding.cause:
+        case causes.MissedLimit() | causes.SlowerThanFastNodes():
+            return of_limit(cause.limit)
+        case causes.TooFewGpus() if cause.is_stated:
+            return "gpus_per_node in the cluster file"
+    return None
+
+
+def topic_of(finding: Finding) -> str:
+    """A summary merges findings of one kind, job and metric only if they also have the same topic."""
+    match cause := finding.cause:
+        case causes.NoEvidence(kind="setup") | causes.Unusable() | causes.GpuUnopened():
+            about: object = _without_numbers(cause.detail)
+        case causes.OddVersion():
+            about = cause.component
+        case causes.SourceNotChecked():
+            about = cause.source, _without_numbers(cause.detail)
+        case causes.NotRun():
+            about = cause.why
+        case HardwareFault():
+            about = cause.code
+        case _:
+            about = None
+    return f"{type(cause).__name__} {about}"
+
+
+def _without_numbers(detail: causes.Detail) -> str:
+    """A node's own error is free text, in which the same trouble differs by addresses and counts."""
+    return re.sub(r"\d+", "", of_detail(detail))[:60]

@@ -1,0 +1,116 @@
+"""Sentences about what a job measured: its findings, limits and notes."""
+
+from orchestrator.core import hosts, text
+from orchestrator.core.plan import Job
+from orchestrator.policy import causes
+from orchestrator.policy.findings import AllFailAlike, BaselineLacks, Finding, Note, SuspectMedian
+from orchestrator.policy.job.limit import Limit, NearPeers, ShareOfPeak, Stated
+from orchestrator.policy.observations import OWN_TIME
+from orchestrator.report.wording.rulings import SUSPECT_THE_SET_UP, of_grounds
+from orchestrator.report.wording.words import Words, of_detail
+
+_FAILURES = {"crash": "crashed", "hang": "hung", "wrong": "gave a wrong result", "oom": "ran out of memory"}
+_OBSTACLES = {"setup": "set-up error", "busy": "in use", "not_run": "could not run"}
+# Beside the parameters that have "size" in their names, these decide how much memory a job takes.
+_DIMENSIONS = ("model", "layers", "width", "seq_len", "dtype")
+
+
+def of_job_cause(cause: causes.JobCause, finding: Finding, job: Job | None) -> Words:
+    match cause:
+        case causes.MissedLimit():
+            grounds, remedy = of_grounds(cause.grounds)
+            clues = [_of_straggler(cause.straggler)] if cause.straggler else []
+            clues += [f"{reason} for {share:.0%} of the job" for reason, share in cause.throttled]
+            return Words("; ".join([_missed(cause.limit, cause.value) + grounds, *clues]), remedy)
+        case causes.HardFailure():
+            return _of_hard_failure(cause, finding, job)
+        case causes.NoEvidence():
+            return Words(f"{_OBSTACLES[cause.kind]}: {of_detail(cause.detail)}")
+        case causes.OddChecksum() if cause.majority:
+            others = f"{cause.votes} devices of the same model computed {cause.majority}"
+            return Words(f"computed checksum {cause.checksum} from the same input, where {others}")
+        case causes.OddChecksum():
+            return Words(
+                f"computed checksum {cause.checksum}; devices of the same model disagree, and none has a majority",
+                "Run the job on more devices of this model.",
+            )
+        case causes.SlowerThanFastNodes():
+            return Words(
+                f"{_missed(cause.limit, cause.value)} that the fast nodes set; most nodes are this slow",
+                "Find out how the fast nodes differ, or give the rule a `min`.",
+            )
+        case causes.FewPeers():
+            return Words(
+                f"cannot be compared with its peers: there are fewer than {cause.needed} readings of like hardware",
+                "Give an earlier run of the same hardware as --baseline, or give the rule a `min` or `max`.",
+            )
+        case causes.UnknownPeak():
+            return Words(
+                f"cannot be judged: the catalogue has no {cause.peak} peak for {' and '.join(cause.models)}",
+                "Add the model under gpu_catalogue in the cluster file, or use `min`.",
+            )
+        case causes.Unmeasured():
+            return Words(
+                "has a rule, but was not measured",
+                "`orchestrator workloads NAME` says when it is measured. mfu_pct needs a GPU that is in the catalogue.",
+            )
+        case causes.MetricNotApplicable():
+            return Words(f"not applicable: {of_detail(cause.detail)}")
+
+
+def _missed(limit: Limit, value: float) -> str:
+    digits = text.digits_to_tell(value, limit.bound)
+    found, bound = (text.quantity(limit.metric, number, digits) for number in (value, limit.bound))
+    return f"{found}, {'below' if limit.side == 'min' else 'above'} the limit of {bound}"
+
+
+def _of_straggler(straggler: causes.Straggler) -> str:
+    own, others = (text.quantity(OWN_TIME, value) for value in (straggler.own_ms, straggler.others_ms))
+    return f"device {straggler.device} takes {own} for its own part of a step, where the others take {others}"
+
+
+def _of_hard_failure(cause: causes.HardFailure, finding: Finding, job: Job | None) -> Words:
+    grounds, remedy = of_grounds(cause.grounds)
+    message = _FAILURES[cause.kind] + (f" in phase '{finding.phase}'" if finding.phase else "")
+    if cause.kind == "oom" and job:
+        sizes = [
+            f"{key} {value}" for key, value in job.params.items() if value and ("size" in key or key in _DIMENSIONS)
+        ]
+        message += f" ({', '.join([*sizes, text.plural(cause.ranks, 'rank')])})"
+        if finding.severity != "fail" and not finding.fleet_wide:
+            remedy = f"{remedy} If it happens again, make the job smaller." if remedy else "Make the job smaller."
+    detail = of_detail(cause.detail)
+    return Words(message + grounds + (f": {detail}" if detail else ""), remedy)
+
+
+def of_limit(limit: Limit) -> str:
+    """Where a limit comes from."""
+    match origin := limit.origin:
+        case Stated():
+            return origin.source or "the suite"
+        case ShareOfPeak():
+            peak = text.quantity(limit.metric, origin.peak, 5)
+            return f"{origin.percent:g}% of the {origin.model} peak of {peak}, according to {origin.source}"
+        case NearPeers():
+            level, value = origin.level, text.quantity(limit.metric, origin.level.value)
+            share = f"{100 + origin.percent * (-1 if limit.side == 'min' else 1):g}% of"
+            return (share if level.value > 0 else f"{origin.percent:g}% worse than") + {
+                "baseline": f" {value}, the median of {level.count:,} readings in the baseline",
+                "peers": f" {value}, the median of {level.count:,} readings of like hardware",
+                "pairs": f" {value}, the median of {text.plural(level.count, 'pair')}",
+                "reference": f" the {value} that healthy {hosts.fold(level.nodes)} reached in alternating runs",
+                "fast_nodes": f" {value}, the median of the fast nodes",
+            }[level.basis]
+
+
+def of_note(note: Note) -> str:
+    match note:
+        case AllFailAlike():
+            return f"all {note.nodes} nodes fail alike, so none is blamed. {SUSPECT_THE_SET_UP}"
+        case SuspectMedian():
+            return (
+                f"the median {note.metric}, {text.quantity(note.metric, note.median)}, is suspect: "
+                f"{note.fast} of {note.out_of} nodes beat it by more than {note.percent:g}%, so the rest may be slow"
+            )
+        case BaselineLacks():
+            return f"the baseline lacks {note.metric} for {note.hardware}, so this run's own readings serve as peers"

@@ -1,0 +1,67 @@
+"""Sentences about a node itself: whether it was there, and what it has."""
+
+from orchestrator.core import hosts, text
+from orchestrator.policy import causes
+from orchestrator.policy.findings import Finding
+from orchestrator.report.wording.words import Words, of_detail
+
+
+def of_node_cause(cause: causes.NodeCause, finding: Finding) -> Words:
+    match cause:
+        case causes.NotRun():
+            return _of_not_run(cause)
+        case causes.Absent():
+            remedy = "Start Ray on it, and check that its host name or its node-name label is the expected one."
+            return Words("absent from the Ray cluster", remedy)
+        case causes.Unusable():
+            # The record keeps preflight's reason and its remedy as one text, with the remedy as its last sentence.
+            reason, _, last = of_detail(cause.detail).rpartition(". ")
+            return Words(reason, last) if reason else Words(last)
+        case causes.Lost():
+            message = f"stopped answering, and was given up after {text.duration(cause.silent_for)}"
+            if finding.fleet_wide:
+                remedy = "Check the head and its network, then `orchestrator resume` the run."
+                return Words(f"{message}, as was every node but the driver's", remedy)
+            return Words(message, "Check its power, network and kernel log.")
+        case causes.GpuUnopened():
+            return Words(of_detail(cause.detail))
+        case causes.TooFewGpus() if cause.is_stated:
+            return Words(f"has {text.plural(cause.found, 'GPU')} of {cause.expected}")
+        case causes.TooFewGpus():
+            message = f"has {text.plural(cause.found, 'GPU')}, where most nodes with that model have {cause.expected}"
+            return Words(message, "State the right number as gpus_per_node in the cluster file.")
+        case causes.UntestedGpus():
+            return Words(f"has {text.plural(cause.found, 'GPU')}, and ranks_per_node tests only {cause.tested}")
+        case causes.OtherGpuModel():
+            message = f"{cause.name} is not the {cause.expected} that the cluster file expects"
+            return Words(
+                message, None if cause.is_in_catalogue else "If it is that model, add this name under gpu_catalogue."
+            )
+        case causes.OddVersion():
+            others = f"{cause.count} of {cause.out_of} nodes have {cause.usual}"
+            return Words(f"{cause.component} is {cause.version}, where {others}")
+        case causes.NoGpuDirect():
+            devices = f"device{'s' * (len(cause.devices) > 1)} {hosts.fold(map(str, cause.devices)).strip('[]')}"
+            return Words(
+                "GPUDirect RDMA is off, so NCCL's traffic went through host memory: "
+                f"{devices}, over {', '.join(sorted(cause.networks))}",
+                "Load nvidia-peermem, or use the open kernel driver with DMA-BUF. Check NCCL_NET_GDR_LEVEL, "
+                "and that `nvidia-smi topo -m` shows a NIC on each GPU's PCIe switch.",
+            )
+        case causes.Throttled():
+            return Words(f"throttled by {cause.reason} for {text.number(100 * cause.share, 2)}% of the job")
+        case causes.SourceNotChecked():
+            message = f"the cluster file requires {cause.source}, but it was not checked: {of_detail(cause.detail)}"
+            return Words(message, "Let Ray's workers read this source, then test the node again.")
+
+
+def _of_not_run(cause: causes.NotRun) -> Words:
+    match cause.why:
+        case "nothing_applies":
+            return Words("no job applies to this node, so nothing was measured", "Add a job that it can run.")
+        case "run_ended":
+            return Words(f"the run ended before {', '.join(cause.jobs)}", "Finish it with `orchestrator resume`.")
+        case "not_imported":
+            return Words("the imported files have no result for this node")
+        case "no_group":
+            return Words("did not run on this node, since no group could be formed with it")

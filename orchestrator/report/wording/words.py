@@ -1,0 +1,35 @@
+"""What the wording of all findings shares."""
+
+from typing import NamedTuple
+
+from orchestrator.policy.causes import Detail, DeviceUnseen, MetricsNotPrinted, RdmaUnused, Reason
+
+
+class Words(NamedTuple):
+    """What a report says of a finding, and what the reader should do about it."""
+
+    message: str
+    remedy: str | None = None
+
+
+def of_detail(detail: Detail) -> str:
+    match detail:
+        case str():
+            return detail
+        case Reason.NEEDS_TWO_NODES:
+            return "it needs two nodes"
+        case Reason.DEVICES_CHANGED:
+            return "its devices have changed since the run began. Test it in a new run."
+        case Reason.NEVER_READ:
+            return "the node's health was never read"
+        case Reason.NO_CLOSING_SNAPSHOT:
+            return "it was not read both before and after the jobs"
+        case DeviceUnseen():
+            return f"it says nothing of device {detail.device}"
+        case MetricsNotPrinted():
+            return f"no rank printed {', '.join(detail.metrics)}"
+        case RdmaUnused():
+            return (
+                f"NCCL used {detail.network} although RDMA ports are active. Check NCCL_IB_DISABLE, NCCL_IB_HCA, "
+                "the verbs libraries and /dev/infiniband; to test sockets, set NCCL_NET: Socket in `env`."
+            )
