@@ -237,27 +237,22 @@ def test_an_embedded_ray_goes_with_its_driver(tmp_path, ending):
     )
 
 
-def test_a_full_disk_is_told_and_the_record_stays_readable(head, tmp_path):
+def test_a_full_disk_is_told_and_the_record_stays_readable(tmp_path):
+    """It needs a Ray of its own, since a shared one's ranks would not see the small disk."""
     if subprocess.run(["unshare", "--mount", "mount", "-t", "tmpfs", "none", tmp_path], capture_output=True).returncode:
         pytest.skip("mounting a small disk needs root")
     disk = tmp_path / "disk"
     disk.mkdir()
     suite = write_yaml(
         tmp_path / "suite.yaml",
-        device="cpu",
         jobs=[
-            shell_job("fills", f"cat /dev/zero > {disk}/filler; echo speed=1"),
+            shell_job("fills", f"head -c 2M /dev/zero > {disk}/filler; echo speed=1"),
             *(shell_job(f"job{n}", "echo speed=1") for n in range(20)),
         ],
     )
     script = f'mount -t tmpfs -o size=1m none {disk}; "$@"; status=$?; cp -r {disk}/run {tmp_path}/kept; exit $status'
     result = cli(
-        "run",
-        suite,
-        "--out",
-        disk / "run",
-        program=["unshare", "--mount", "sh", "-c", script, "sh", *PROGRAM],
-        env=head,
+        "run", suite, "--out", disk / "run", program=["unshare", "--mount", "sh", "-c", script, "sh", *PROGRAM]
     ).expect(3)
     assert "No space left on device" in result.err
     assert "INCOMPLETE" in cli("report", tmp_path / "kept").expect(3).out
