@@ -1,10 +1,11 @@
 import pytest
 
 from benchmarks.simulator import job
+from orchestrator.core.plan import Metric, Rule
 from orchestrator.policy.history.compare import compare
 from orchestrator.report import comparison
 from tests.support.fleets import FLOOR, N1, N2, N3, fleet
-from tests.support.scenarios import TIMED_RANKS, each, run
+from tests.support.scenarios import TIMED_RANKS, each, imported, run, sick
 
 
 def test_compare_sees_regressions_swaps_and_versions_and_spares_partners():
@@ -64,3 +65,40 @@ def test_only_metrics_with_rules_are_compared():
         return run(3, each(3, {"metrics": {"speed": 700, "compute_time_ms": own_ms}}), "node", metrics=TIMED_RANKS)
 
     assert changes(timed(10), timed(90)) == []
+
+
+@pytest.mark.parametrize("ruled", ["old", "new"])
+def test_a_rule_in_either_run_has_its_metric_compared(ruled):
+    def timed(own_ms, has_rule):
+        rules = {"compute_time_ms": Rule(max=100)} if has_rule else {}
+        machines = sick(1, {1: {"metrics": {"speed": 700, "compute_time_ms": own_ms}}})
+        return machines.run([job("job", "node", metrics=TIMED_RANKS).model_copy(update={"accept": rules})])
+
+    assert changes(timed(10, ruled == "old"), timed(90, ruled == "new")) == [(N1, "worse", "job compute_time_ms")]
+
+
+def test_a_job_without_rules_is_compared_by_its_first_metric():
+    unruled = [job("job", "node").model_copy(update={"accept": {}})]
+    assert changes(fleet(1).run(unruled), sick(1, {1: "slow"}).run(unruled)) == [(N1, "worse", "job speed")]
+
+
+def test_where_lower_is_better_a_rise_is_worse_and_the_partners_are_spared():
+    def latency(faults):
+        return run(4, faults, "pair", {"max": 1000}, metrics={"speed": Metric(better="lower")})
+
+    assert changes(latency({}), latency({2: 900})) == [(N2, "worse", "job speed")]
+    assert changes(latency({2: 900}), latency({})) == [(N2, "better", "job speed")]
+
+
+def test_imported_repeats_of_one_node_are_compared_by_their_median():
+    old, new = (imported([((1,), speed) for speed in speeds]) for speeds in ([700] * 3, [700, 400, 400]))
+    assert (N1, "worse", "job speed") in changes(old, new)
+
+
+def test_another_gpu_model_is_a_change_and_an_absent_node_has_none():
+    assert (N3, "changed", "devices") in changes(run(3, {}, "node"), run(3, {}, "node", older=1))
+    machines = fleet(3)
+    plan = machines.plan([job(accept=FLOOR)], nodes=machines.names)
+    complete, short = machines.run(plan), machines.run(plan, nodes=machines.nodes()[:2])
+    assert changes(complete, short) == [(N3, "worse", "verdict")]
+    assert changes(short, complete) == [(N3, "better", "verdict")]

@@ -114,3 +114,20 @@ def test_by_other_rules_one_slow_reading_fails_and_one_crash_still_does_not():
 
 def test_the_same_rules_again_change_nothing():
     assert blamed(rejudged(run(4, {2: "slow"}, "node", FLOOR, retests=0), FLOOR)) == {2: "inconclusive limit"}
+
+
+def test_where_lower_is_better_a_high_majority_does_not_pass_on_its_own_median():
+    assert verdicts(8, each(5, 900), "node", metrics=LOWER) == each(5, "inconclusive suspect_median")
+
+
+def test_where_lower_is_better_a_high_pair_is_set_aside_before_the_median_is_taken():
+    high = range(1, 20, 3)
+    assert verdicts(20, each(high, 500), "pair", metrics=LOWER) == each(high, "fail limit")
+
+
+def test_where_lower_is_better_a_references_highest_turn_shows_other_load():
+    def with_reference(turns):
+        return verdicts(4, {1: [None, *turns * 9], 2: 900}, "node", metrics=LOWER, gpus=1, on_cpu=True)
+
+    assert with_reference([700]) == {2: "fail limit"}
+    assert with_reference([700, 900, 700]) == {2: "inconclusive limit"}
