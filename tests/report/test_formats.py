@@ -173,9 +173,11 @@ def test_the_html_report_works_in_a_browser(large, hostile, tmp_path):
       const box = document.getElementById("filter");
       const shown = s => [...document.querySelectorAll(s)].filter(e => e.offsetParent).length;
       const before = shown("#map tbody tr");
+      const wide = [...document.querySelectorAll("figure")].filter(
+        f => f.offsetWidth > f.querySelector("svg").getBoundingClientRect().width + 1).length;
       box.value = "stopped answering"; box.dispatchEvent(new Event("input"));
       const after = [shown("#map tbody tr"), shown("details.node"), document.querySelectorAll("figure svg").length];
-      document.body.textContent = JSON.stringify([document.title, before, ...after]);
+      document.body.textContent = JSON.stringify([document.title, wide, before, ...after]);
     </script>"""
     flags = [
         "--headless",
@@ -190,7 +192,7 @@ def test_the_html_report_works_in_a_browser(large, hostile, tmp_path):
         "--host-resolver-rules=MAP * ~NOTFOUND",
         f"--user-data-dir={tmp_path}/profile",
     ]
-    for view, expected in ((large, [1024, 10, 10, 5]), (hostile, [4, 0, 0, 3])):
+    for view, expected in ((large, [0, 1024, 10, 10, 5]), (hostile, [0, 4, 0, 0, 3])):
         page = rendered(view, "html")
         assert len(page.encode()) < 10**7
         assert not re.search(r'(src|href)="(?!#|data:)', page)
