@@ -179,3 +179,42 @@ def test_an_imported_group_that_is_slower_than_its_peers_convicts_none_of_its_no
     groups = [((1, 2, 3), 350), ((4, 5, 6), 350), ((7, 8, 9), 350), ((10, 11, 12), SLOW)]
     assert blamed(imported(groups)) == each((10, 11, 12), "inconclusive limit")
     assert blamed(imported([*groups[:3], ((1, 4, 7), SLOW)])) == each((1, 4, 7), "inconclusive limit")
+
+
+def test_a_link_that_crashes_beside_a_slow_node_is_named_too():
+    found = verdicts(6, {2: "slow", (3, 6): "died", "group": "slow"}, "cluster", FLOOR)
+    assert found == {2: "fail limit", (3, 6): "fail crash"}
+
+
+def test_a_group_that_lacks_a_node_in_doubt_does_not_fail_for_missing_the_limit():
+    assert verdicts(6, {2: "busy"}, "cluster", {"min": 400}) == each(6, "inconclusive limit") | {2: "inconclusive busy"}
+
+
+def test_slow_runs_of_the_group_are_warnings_once_it_is_good_without_a_node_in_doubt():
+    found = verdicts(4, {"r1": "slow"}, "cluster", FLOOR, rack_size=3)
+    assert found == each(3, "warning limit") | {4: "inconclusive limit"}
+
+
+def test_running_without_the_culprit_takes_one_of_the_retests():
+    assert verdicts(6, {1: "slow"}, "cluster", FLOOR, retests=1) == each(6, "inconclusive limit") | {1: "fail limit"}
+    assert verdicts(6, {1: "slow"}, "cluster", FLOOR, retests=2) == {1: "fail limit"}
+
+
+def test_two_nodes_are_too_few_to_fail_for_a_limit_that_they_miss_together():
+    assert blamed(rejudged(run(2, {}, "cluster", FLOOR), {"min": 9000})) == each(2, "inconclusive limit")
+
+
+def test_only_a_missed_total_in_a_smaller_group_is_put_down_to_its_size():
+    def blames_the_size(*arguments, **options):
+        return "limit is on a total" in findings_of(run(*arguments, **options), 1)[0].message
+
+    assert blames_the_size(4, {2: "busy"}, "cluster", {"min": 9000}, metrics=TOTAL)
+    assert not blames_the_size(4, {2: "busy"}, "cluster", {"min": 9000})
+    assert not blames_the_size(2, {}, "cluster", {"min": 9000}, metrics=TOTAL)
+
+
+@pytest.mark.parametrize(("size", "rounds"), [(5, 3), (6, 2)])
+def test_neighbours_meet_in_the_fewest_rounds_that_use_no_node_twice(size, rounds):
+    neighbours = trials_of(run(size, {2: "slow"}, "cluster", FLOOR))[2 : 2 + size]
+    assert len({(trial.round, node) for trial in neighbours for node in trial.nodes}) == 2 * size
+    assert len({trial.round for trial in neighbours}) == rounds

@@ -346,3 +346,59 @@ def test_on_cpus_a_slow_pair_alternates_with_a_good_one():
     assert references
     assert not any(N2 in trial.nodes for trial in references)
     assert "reference" not in {trial.purpose for trial in trials_of(run(6, {2: "died"}, "pair", on_cpu=True))}
+
+
+def test_a_wrong_value_between_two_faulty_nodes_is_held_against_the_one_that_repeats_it():
+    assert verdicts(5, {2: "wrong", 4: "slow"}, "rail", rack_size=4) == {2: "fail wrong", 4: "fail limit"}
+
+
+def test_where_all_pairs_are_tried_crashes_convict_without_a_retest():
+    assert verdicts(4, {2: "died"}, "pair", FLOOR, retests=0, rounds="all") == {2: "fail crash"}
+
+
+def test_slow_nodes_are_convicted_where_they_must_queue_for_a_cleared_partner():
+    assert verdicts(6, {1: "slow"}, "pair", FLOOR, older=3) == each((1, 4, 5, 6), "fail limit")
+
+
+def test_retests_across_a_slow_uplink_do_not_pull_the_median_down():
+    assert verdicts(8, {"r1": "slow"}, "pair", rack_size=4) == each(("r0", "r1"), "fail limit")
+
+
+def test_an_uplink_is_retested_against_a_sound_rack():
+    assert verdicts(12, {"r1": "slow"}, "pair", rack_size=2, retests=3) == {"r1": "fail limit"}
+
+
+def test_a_node_behind_a_slow_uplink_is_told_from_it_by_its_own_rack():
+    found = verdicts(12, {"r0": "slow", 2: "slow", 8: "died"}, "pair", FLOOR, rack_size=3)
+    assert found == {"r0": "fail limit", 2: "fail limit", 8: "fail crash"}
+
+
+def test_nodes_that_are_left_without_peers_do_not_pass():
+    found = verdicts(4, {2: "died", 4: "busy"}, "pair")
+    assert found == each((1, 3), "inconclusive few_peers") | {2: "fail crash", 4: "inconclusive busy"}
+
+
+def test_a_link_is_not_retested_when_one_end_can_no_longer_run():
+    found = verdicts(4, {3: ["slow", None, "not_applicable"]}, "pair", FLOOR, rack_size=4, retests=3)
+    assert found == each((2, 3), "inconclusive limit")
+
+
+def test_on_cpus_the_reference_for_a_slow_pair_was_never_slow_itself():
+    assert not_passed(View(run(4, {1: "slow"}, "rail", FLOOR, rounds="all", on_cpu=True))) == {N1: "fail"}
+
+
+def test_a_node_whose_trials_give_no_evidence_is_not_offered_every_partner():
+    evidence = run(16, {5: "void"}, "pair", FLOOR)
+    assert blamed(evidence) == {5: "inconclusive not_run"}
+    assert sum("gpu0005" in trial.nodes for trial in trials_of(evidence)) == 5
+
+
+def test_without_retests_two_nodes_that_are_slow_across_an_uplink_convict_it():
+    racks = {"r0": (1, 2), "r1": (3, 4), "r2": (5, 6)}
+    good = [(pair, 350) for pair in ((1, 2), (3, 4), (5, 6), (1, 3), (2, 4))]
+    assert blamed(imported([*good, ((1, 5), SLOW), ((3, 6), SLOW)], racks)) == {"r2": "fail limit"}
+
+
+def test_pairs_do_not_all_miss_one_limit_where_one_of_them_crashed():
+    found = verdicts(4, {(1, 2): "died"}, "pair", {"min": 9000}, rounds="all")
+    assert {verdict.split()[0] for verdict in found.values()} == {"inconclusive"}
