@@ -48,6 +48,10 @@ class NodeInfo(Fact):
     settings: dict[str, str] = Field(default_factory=dict)
     """The NCCL and gloo variables that the node's ranks started with."""
     rdma_ports: list[str] = Field(default_factory=list)
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Those of its Ray labels that give its place in the network."""
+    nvlink_domain: str | None = None
+    """Nodes with the same one are joined by NVLink."""
     warnings: list[str] = Field(default_factory=list)
 
     @cached_property
