@@ -21,6 +21,28 @@ data:
     device: cuda
     gpus_per_node: 8
 ---
+# These three let a worker read its node's labels, which hold the topology. Set the namespace if it is not `default`.
+# Where you may not create the last two, the job still runs, and says that it knows no topology.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: orchestrator-worker
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: orchestrator-read-nodes
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: orchestrator-read-nodes
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: orchestrator-read-nodes}
+subjects:
+  - {kind: ServiceAccount, name: orchestrator-worker, namespace: default}
+---
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -57,11 +79,23 @@ spec:
         replicas: 4
         minReplicas: 4
         maxReplicas: 4
-        rayStartParams: {}
+        rayStartParams: {labels-file: /labels/node.json}
         template:
           spec:
+            serviceAccountName: orchestrator-worker
             tolerations:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+            initContainers:
+              - name: node-labels
+                image: *image
+                command: [python, -m, orchestrator.cli.kubernetes_labels, $(NODE_NAME), /labels/node.json]
+                env:
+                  - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+                resources:
+                  requests: {cpu: 100m, memory: 256Mi}
+                  limits: {memory: 256Mi}
+                volumeMounts:
+                  - {name: labels, mountPath: /labels}
             containers:
               - name: worker
                 image: *image
@@ -77,6 +111,8 @@ spec:
                   limits: {nvidia.com/gpu: 8, memory: 512Gi}
                 volumeMounts:
                   - {name: shm, mountPath: /dev/shm}
+                  - {name: labels, mountPath: /labels}
             volumes:
+              - {name: labels, emptyDir: {}}
               # NCCL, DataLoader workers and Ray's object store all need more than a pod's 64 MiB.
               - {name: shm, emptyDir: {medium: Memory}}

@@ -24,12 +24,19 @@ address=$(scontrol show node "$head" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p'):$
 # The limits are raised inside each step, since a site may keep Slurm from passing them on.
 with_limits=(bash -c 'ulimit -Sn hard; ulimit -Sl hard; exec "$@"' -)
 
+# Each node's switches become Ray labels, which count where the cluster file has no racks or topology.
+# SLURM_TOPOLOGY_ADDR would not do: it joins the names with dots, which they may hold themselves.
+declare -A switches
+while read -r node labels; do
+    switches[$node]=,$labels
+done < <(scontrol show topology | python -m orchestrator.cli.slurm_labels)
+
 # A step for each node, so that one node's death ends no other's Ray.
 start_ray() {
     local node=$1
     shift
     srun --nodes=1 --ntasks=1 --nodelist="$node" --cpu-bind=none --output="/tmp/orchestrator-ray-%j-%N.log" \
-        "${with_limits[@]}" ray start --block --labels "node-name=$node" "$@" &
+        "${with_limits[@]}" ray start --block --labels "node-name=$node${switches[$node]-}" "$@" &
 }
 
 # Waits up to five minutes for so many nodes. Those that never join get their row in the report.

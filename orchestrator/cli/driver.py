@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from orchestrator import __version__, record
-from orchestrator.cli import status
+from orchestrator.cli import network, status
 from orchestrator.cli.console import Console
 from orchestrator.config.load import misfit_of
 from orchestrator.core import events, secrets, text
@@ -158,6 +158,8 @@ class _Drive:
         evidence = self._engine.evidence
         if not evidence.names:
             raise bad_input("the Ray cluster has no node with CPUs or GPUs", "Start Ray on the nodes to test.")
+        for line in network.as_found(self._plan, evidence.nodes):
+            self._console.say(line)
         if ranks := [len(evidence.nodes[name].devices) for name in evidence.available]:
             shape = None if evidence.last_trial else len(ranks), statistics.mode(ranks)
             misfits = (misfit_of(job, shape) for job in self._plan.jobs if not evidence.observations[job.name])

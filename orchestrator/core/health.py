@@ -34,6 +34,7 @@ class GpuHealth(Fact):
     pcie_max_generation: int | None = None
     pcie_replays: int | None = None
     nvlinks_up: int | None = None
+    nvlink_domain: str | None = None
 
 
 class GpuLoad(Fact):

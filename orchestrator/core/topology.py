@@ -43,7 +43,7 @@ def topology_of(cluster: Cluster, nodes: Mapping[str, NodeInfo]) -> Topology:
 def listed_paths(cluster: Cluster) -> Paths:
     """The path of each node that `racks` or `topology.switches` names."""
     if cluster.topology and cluster.topology.switches:
-        return _switched_paths(cluster.topology.switches)
+        return switched_paths(cluster.topology.switches)
     return {node: (rack,) for rack, members in cluster.racks.items() for node in members}
 
 
@@ -51,7 +51,12 @@ def topology_labels(cluster: Cluster, carried: Collection[str]) -> list[str]:
     """The labels that place a node, innermost first. Those that our launchers set count only if the file is silent."""
     if cluster.topology or cluster.racks:
         return (cluster.topology and cluster.topology.labels) or []
-    return list(itertools.takewhile(carried.__contains__, (f"topology-{level}" for level in itertools.count())))
+    return list(itertools.takewhile(carried.__contains__, map(level_label, itertools.count())))
+
+
+def level_label(level: int) -> str:
+    """The Ray label in which our launchers put a node's switch at this level. The rack is level 0."""
+    return f"topology-{level}"
 
 
 def _labelled_paths(cluster: Cluster, nodes: Mapping[str, NodeInfo]) -> Paths:
@@ -67,7 +72,7 @@ def _labelled_paths(cluster: Cluster, nodes: Mapping[str, NodeInfo]) -> Paths:
     return {node: tuple(names[path[level:]] for level in range(len(path))) for node, path in values.items()}
 
 
-def _switched_paths(switches: Mapping[str, Switch]) -> Paths:
+def switched_paths(switches: Mapping[str, Switch]) -> Paths:
     """Switches of one level that share a switch below, like a fat tree's spines, count as one: a flow may take any."""
     children = {name: switch.switches or [] for name, switch in switches.items()}
     height: dict[str, int] = {}

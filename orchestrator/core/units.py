@@ -52,6 +52,10 @@ def parse_bytes(value: object) -> int:
     return round(_quantity(value, _BYTES, "a size", "4096, 1MiB or 8GB"))
 
 
+def _ratio(value: object) -> float:
+    return _quantity(str(value).removesuffix(":1"), {"": 1}, "a ratio", "2 or 2:1")
+
+
 def _text(value: object) -> object:
     if isinstance(value, WrittenFloat):
         return value.text
@@ -96,5 +100,6 @@ Percent = Annotated[
 ]
 Duration = Annotated[float, Field(gt=0, le=10**8), BeforeValidator(parse_duration), _schema("string", "number")]
 Size = Annotated[int, Field(gt=0), BeforeValidator(parse_bytes), _schema("string", "integer")]
+Ratio = Annotated[float, Field(ge=1), BeforeValidator(_ratio), _schema("string", "number")]
 Hosts = Annotated[list[str], BeforeValidator(_hosts), _schema("string", "array")]
 Env = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_settable)], Text]

@@ -12,14 +12,16 @@ import ray
 from ray._private.state import available_resources_per_node
 from ray.exceptions import RayError
 
+from orchestrator.config.switches import left_out
 from orchestrator.core import hosts
+from orchestrator.core.errors import InputError
 from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.health import GpuHealth, Health
 from orchestrator.core.plan import Plan
 from orchestrator.executor import open_files
 from orchestrator.executor.agent import Agent
 from orchestrator.executor.node import Node, Obstacle, first_line
-from orchestrator.executor.selection import Selection, count
+from orchestrator.executor.selection import Selection, count, place_labels
 from orchestrator.executor.target import default_cpu_ranks
 from orchestrator.executor.worker import Worker
 from orchestrator.hardware.catalogue import identify
@@ -48,6 +50,7 @@ class Preflight:
                     address=found["NodeManagerAddress"],
                     hosts_driver=found["NodeID"] == own,
                     gpus=count(found, "GPU") if selection.kind == "cuda" else None,
+                    labels=place_labels(found, plan.cluster),
                 ),
                 found["NodeID"],
                 selection.kind,
@@ -61,6 +64,8 @@ class Preflight:
         return [node for name, node in self.nodes.items() if name not in self.unusable]
 
     async def run(self) -> None:
+        if problems := left_out(self._plan.cluster, [node.info for node in self.nodes.values()]):
+            raise InputError(*problems)
         open_files.check_head(actors=sum(1 + self._ranks(node) for node in self.nodes.values()))
         await self._wait_for_resources()
         await self._on_each(self._take_inventory)
@@ -135,6 +140,7 @@ class Preflight:
             interface=node.facts.interface,
             devices=devices,
             versions={part: version for part, version in versions.items() if version},
+            nvlink_domain=shared_domain(devices, health.gpus),
             rdma_ports=[port.name for port in health.ports if port.active],
         )
 
@@ -218,6 +224,13 @@ def in_pci_order(given: Sequence[str], known: Sequence[GpuHealth]) -> list[tuple
         return next(fits, unknown)
 
     return sorted(((gpu_id, match(gpu_id)) for gpu_id in given), key=lambda pair: pair[1].index)
+
+
+def shared_domain(tested: Sequence[DeviceInfo], known: Sequence[GpuHealth]) -> str | None:
+    """The NVLink domain that all of a node's tested GPUs are in, if there is one."""
+    domain_of = {gpu.uuid: gpu.nvlink_domain for gpu in known}
+    domains = {domain_of.get(device.uuid) for device in tested}
+    return domains.pop() if len(domains) == 1 else None
 
 
 def _bad_address(node: Node, why: str) -> str:

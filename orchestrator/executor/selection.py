@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.core.hosts import natural
-from orchestrator.core.plan import DeviceKind, Plan
+from orchestrator.core.plan import Cluster, DeviceKind, Plan
+from orchestrator.core.topology import topology_labels
 from orchestrator.executor.embedded import ORDER_LABEL
 
 RayNode = Mapping[str, Any]
@@ -25,6 +26,12 @@ class Selection:
 
 def count(node: RayNode, resource: str) -> int:
     return int(node["Resources"].get(resource, 0))
+
+
+def place_labels(node: RayNode, cluster: Cluster) -> dict[str, str]:
+    """Those of a node's labels that the topology asks for. An empty one names no switch."""
+    carried = {label: value for label, value in node.get("Labels", {}).items() if value}
+    return {label: carried[label] for label in topology_labels(cluster, carried) if label in carried}
 
 
 def select_nodes(ray_nodes: Sequence[RayNode], plan: Plan) -> Selection:

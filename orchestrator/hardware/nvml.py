@@ -1,5 +1,7 @@
 """GPU state, through NVML. Reading it creates no CUDA context."""
 
+import ctypes
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +15,19 @@ THROTTLE_REASONS = {
     "software thermal slowdown": "nvmlClocksEventReasonSwThermalSlowdown",
     "software power cap": "nvmlClocksEventReasonSwPowerCap",
 }
+
+
+class _FabricInfo(ctypes.Structure):
+    """NVML's nvmlGpuFabricInfo_v2_t. nvidia-ml-py 12.550 has it wrong, with 80 bytes for the UUID."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint),
+        ("cluster_uuid", ctypes.c_uint8 * 16),
+        ("status", ctypes.c_uint),
+        ("clique", ctypes.c_uint),
+        ("state", ctypes.c_uint8),
+        ("health_mask", ctypes.c_uint),
+    )
 
 
 class Nvml:
@@ -84,7 +99,19 @@ class Nvml:
             pcie_max_generation=ask(api.nvmlDeviceGetMaxPcieLinkGeneration, gpu),
             pcie_replays=ask(api.nvmlDeviceGetPcieReplayCounter, gpu),
             nvlinks_up=sum(map(bool, links)) if any(link is not None for link in links) else None,
+            nvlink_domain=self._nvlink_domain(gpu),
         )
+
+    def _nvlink_domain(self, gpu: object) -> str | None:
+        """NCCL joins two GPUs if their fabric is complete and their cluster UUID and clique match (its mnnvl.cc)."""
+        api = self._api
+        fabric = _FabricInfo(version=api.nvmlGpuFabricInfo_v2)
+        answered = self._ask(api.nvmlDeviceGetGpuFabricInfoV, gpu, ctypes.byref(fabric)) is not None
+        # An HGX board also completes its fabric, which ends at the board and has a UUID of zeros.
+        if not answered or fabric.state != api.NVML_GPU_FABRIC_STATE_COMPLETED or not any(fabric.cluster_uuid):
+            return None
+        # A prefix would not do for a short name, since two UUIDs may differ in only one byte.
+        return f"nvlink-{hashlib.sha256(bytes(fabric.cluster_uuid)).hexdigest()[:8]}-{fabric.clique}"
 
     def _sensors(self, gpu: object) -> tuple[float | None, float | None, float | None]:
         api = self._api

@@ -25,10 +25,12 @@ def environment_of_a_worker_pod(node):
 
 
 @pytest.fixture(scope="module")
-def plain_head():
-    """With no tokens, Linux's usual 1,024 open files, and the variables of a worker pod on the node gpu007."""
+def plain_head(tmp_path_factory):
+    """With no tokens, Linux's usual 1,024 open files, and the variables and labels of a worker pod on gpu007."""
+    labels = write_yaml(tmp_path_factory.mktemp("labels") / "node.json", **{"example.com/leaf": "leaf-1"})
     env = environment_of_a_worker_pod("gpu007") | {"RAY_AUTH_MODE": "disabled"}
-    with running_head(env=env, launcher=["sh", "-c", 'ulimit -Sn 1024; exec "$@"', "-"]) as found:
+    launcher = ["sh", "-c", 'ulimit -Sn 1024; exec "$@"', "-"]
+    with running_head("--labels-file", labels, env=env, launcher=launcher) as found:
         yield found
 
 
@@ -36,7 +38,9 @@ def test_submit_and_fetch_go_to_the_address_that_they_are_given(plain_head, tmp_
     suite = write_yaml(tmp_path / "suite.yaml", jobs=[shell_job("job", "echo speed=1")])
     address = "--address", plain_head["RAY_API_SERVER_ADDRESS"]
     elsewhere = plain_head | dict.fromkeys(("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"), f"http://127.0.0.1:{free_port()}")
-    submitted = cli("submit", suite, *address, "--out", tmp_path / "run", env=elsewhere).expect(0)
+    (tmp_path / "topology.conf").write_text("SwitchName=leaf Nodes=gpu[001-008]")
+    cluster = "--cluster", write_yaml(tmp_path / "cluster.yaml", topology={"slurm": "topology.conf"})
+    submitted = cli("submit", suite, *cluster, *address, "--out", tmp_path / "run", env=elsewhere).expect(0)
     assert submitted.verdicts == {"gpu007": "pass"}
     assert re.search(r"warning: .*token authentication", submitted.err)
     job = re.search(r"orchestrator fetch (\S+)", submitted.err)[1]
@@ -58,9 +62,20 @@ def test_a_head_with_too_few_open_files_is_told_before_any_rank_starts(plain_hea
     assert not (tmp_path / "run").exists()
 
 
+def test_a_node_that_lacks_a_label_of_the_topology_is_named_before_any_rank_starts(plain_head, tmp_path):
+    cluster = write_yaml(tmp_path / "cluster.yaml", topology={"labels": ["example.com/leaf", "example.com/spine"]})
+    refused = cli("run", "smoke", "--cluster", cluster, "--out", tmp_path / "run", env=plain_head).expect(2)
+    assert re.findall(r"error: (.*?)\. Set it", refused.err) == ["gpu007 has no Ray label 'example.com/spine'"]
+    assert not (tmp_path / "run").exists()
+
+
 # An allocation of this one machine, at a site that does not pass limits on to job steps.
 SLURM = {
-    "scontrol": 'case $2 in node) echo "NodeName=$3 NodeAddr=127.0.0.1 NodeHostName=$3";; hostnames) echo "$3";; esac',
+    "scontrol": """case $2 in
+        node) echo "NodeName=$3 NodeAddr=127.0.0.1 NodeHostName=$3";;
+        hostnames) echo "$3";;
+        topology) cat "${0%/*}/topology";;
+    esac""",
     "srun": 'while [ "${1#--}" != "$1" ]; do shift; done; ulimit -Sn 1024; exec "$@" >/dev/null 2>&1',
 }
 
@@ -81,18 +96,23 @@ def sbatch(folder, *arguments):
     return Result(done.returncode, (folder / "slurm.out").read_text(), "", folder / "run")
 
 
-def test_the_slurm_script_raises_the_limit_on_open_files_and_resumes(tmp_path):
+def test_the_slurm_script_raises_the_limit_on_open_files_passes_on_the_topology_and_resumes(tmp_path):
     if reason := hosts.why_not():
         pytest.skip(reason)
     for name, script in SLURM.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / name).chmod(0o755)
+    (tmp_path / "topology").write_text("SwitchName=leaf.1 Level=0 LinkSpeed=1 Nodes=gpu[1-2]\n")
     # The second job stands in for the time limit, at which Slurm sends the driver a TERM.
     driver = "$(grep -l 'bin/orchestrato[r]' /proc/[0-9]*/cmdline | cut -d/ -f3)"
     limit = f"[ -e {tmp_path}/later ] || {{ kill -TERM {driver}; sleep 600; }}; echo speed=1"
     jobs = [shell_job("files", "echo speed=$(ulimit -Sn)"), shell_job("long", limit)]
     first = sbatch(tmp_path, write_yaml(tmp_path / "suite.yaml", jobs=jobs), "--out", tmp_path / "run").expect(130)
     assert first.measured("files")[0]["metrics"]["speed"] == resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    assert events(tmp_path / "run", "fleet_found")[0]["nodes"][0]["labels"] == {"topology-0": "leaf.1"}
     (tmp_path / "later").touch()
-    assert sbatch(tmp_path, "resume", tmp_path / "run").expect(0).verdicts == {"gpu1": "pass"}
+    (tmp_path / "topology").unlink()  # scontrol now fails to show one, and the script must go on.
+    resumed = sbatch(tmp_path, "resume", tmp_path / "run").expect(0)
+    assert resumed.verdicts == {"gpu1": "pass"}
+    assert "Slurm gives no topology" in resumed.out
     assert [event["trial"]["job"] for event in events(tmp_path / "run", "trial_started")] == ["files", "long", "long"]

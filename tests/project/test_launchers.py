@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import re
 import shutil
@@ -13,7 +14,7 @@ from orchestrator.config.load import bundled_suites, load_cluster, load_plan
 from tests.support.commands import ROOT
 
 CLUSTERS = ROOT / "clusters"
-CLAIM, CONFIG, RAY_JOB = yaml.safe_load_all((CLUSTERS / "kuberay-rayjob.yaml").read_text())
+CLAIM, CONFIG, ACCOUNT, ROLE, BINDING, RAY_JOB = yaml.safe_load_all((CLUSTERS / "kuberay-rayjob.yaml").read_text())
 RAY_CLUSTER = RAY_JOB["spec"]["rayClusterSpec"]
 (WORKERS,) = RAY_CLUSTER["workerGroupSpecs"]
 SBATCH = CLUSTERS / "slurm.sbatch"
@@ -66,6 +67,19 @@ def test_the_manifests_hold_together(tmp_path):
         ]
         assert pod["spec"]["containers"][0]["volumeMounts"][0]["mountPath"] == "/runs"
     assert f"kubectl cp {reader['metadata']['name']}:/runs/results" in (ROOT / "docs" / "running.md").read_text()
+
+
+def test_a_worker_may_only_read_nodes_and_ray_finds_the_labels_that_it_wrote():
+    pod = WORKERS["template"]["spec"]
+    assert pod["serviceAccountName"] == ACCOUNT["metadata"]["name"] == BINDING["subjects"][0]["name"]
+    assert BINDING["roleRef"]["name"] == ROLE["metadata"]["name"]
+    assert ROLE["rules"] == [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}]
+    (writer,) = pod["initContainers"]
+    *_, module, _, file = writer["command"]
+    assert importlib.util.find_spec(module)
+    (mount,) = writer["volumeMounts"]
+    assert mount in pod["containers"][0]["volumeMounts"]
+    assert WORKERS["rayStartParams"]["labels-file"] == file == f"{mount['mountPath']}/node.json"
 
 
 def test_the_dockerfile_has_the_manifests_ray_and_copies_all_that_the_package_needs(tmp_path):

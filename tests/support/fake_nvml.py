@@ -2,6 +2,7 @@
 structures and errors are the real ones, and cannot drift."""
 
 import ctypes
+import struct
 
 import pynvml
 
@@ -22,6 +23,7 @@ HEALTHY = {
     "GetPcieReplayCounter": 0,
     "GetNvLinkState": [1] * 18,
     "GetCurrentClocksEventReasons": 0,
+    "GetGpuFabricInfoV": (0, 0, pynvml.NVML_GPU_FABRIC_STATE_COMPLETED),  # Cluster UUID, clique and state.
     "processes": 0,
 }
 
@@ -71,6 +73,8 @@ def _answer(name, index, state, targets):
         if name == "GetRemappedRows":
             for target, part in zip(targets, value, strict=True):
                 target.value = part
+        elif name == "GetGpuFabricInfoV":
+            return _fill_fabric_info(targets[0], *value)
         elif name in ("GetTotalEccErrors", "GetNvLinkState"):
             which = getattr(targets[0], "value", targets[0])
             if which >= len(value):
@@ -78,4 +82,14 @@ def _answer(name, index, state, targets):
             targets[-1].value = value[which]
         else:
             targets[0 if isinstance(value, bytes) else -1].value = value
+    return pynvml.NVML_SUCCESS
+
+
+def _fill_fabric_info(target, cluster, clique, state):
+    """By bytes, as the C library does, whichever structure the caller declared."""
+    layout = struct.Struct("I16sIIBI")
+    version = pynvml.nvmlGpuFabricInfo_v2
+    if ctypes.sizeof(target) != layout.size or layout.unpack_from(target)[0] != version:
+        return pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH
+    layout.pack_into(target, 0, version, cluster.to_bytes(16, "big"), pynvml.NVML_SUCCESS, clique, state, 0)
     return pynvml.NVML_SUCCESS

@@ -33,7 +33,7 @@ def try_out(page, tmp_path):
     for body in blocks(page, "csv"):
         (tmp_path / "measurements.csv").write_text(body)
     for path in tmp_path.glob("*.yaml"):
-        arguments = ("smoke", "--cluster", path) if path.stem == "cluster" else (path,)
+        arguments = ("smoke", "--cluster", path) if path.stem.startswith("cluster") else (path,)
         cli("validate", *arguments, cwd=tmp_path).expect(0)
     for line in "".join(blocks(page, "sh")).splitlines():
         if not line.startswith("make "):

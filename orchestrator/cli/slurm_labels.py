@@ -1,0 +1,33 @@
+"""For clusters/slurm.sbatch: reads `scontrol show topology`, and prints each node's name and its Ray labels."""
+
+import hashlib
+import re
+import sys
+
+from orchestrator.config.slurm_topology import parse_switches
+from orchestrator.core.errors import InputError
+from orchestrator.core.topology import level_label, switched_paths
+
+
+def _label_value(switch: str) -> str:
+    """Ray takes 63 letters and digits, with `-`, `_` and `.` between them. A digest keeps changed names apart."""
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", switch)[:54].strip("_.-")
+    return switch if plain == switch else f"{plain}-{hashlib.sha256(switch.encode()).hexdigest()[:8]}".lstrip("-")
+
+
+def main() -> None:
+    """It never fails the job, since the user may not be able to mend the site's topology, or may have their own."""
+    if not (shown := sys.stdin.read()).strip():
+        print("Slurm gives no topology. If the network has one, state it in a cluster file.", file=sys.stderr)
+        return
+    try:
+        paths = switched_paths(parse_switches(shown, "scontrol show topology"))
+    except InputError as error:
+        print(f"warning: Slurm's topology is not used. State one in a cluster file.\n{error}", file=sys.stderr)
+        return
+    for node, path in paths.items():
+        print(node, ",".join(f"{level_label(level)}={_label_value(switch)}" for level, switch in enumerate(path)))
+
+
+if __name__ == "__main__":
+    main()

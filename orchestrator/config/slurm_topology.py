@@ -1,0 +1,137 @@
+"""Slurm's topology.conf in tree or block form, and the same as `scontrol show topology` prints it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+from orchestrator.config.switches import flaws
+from orchestrator.core import hosts
+from orchestrator.core.errors import InputError, Problem, bad_input, suggest
+from orchestrator.core.files import read_text
+from orchestrator.core.plan import Switch
+
+MAX_BYTES = 2**24
+_MOST_PROBLEMS = 20
+
+# The keys that each kind of line may have after its first. Level, BlockIndex and BlockSize are scontrol's.
+_KEYS = {
+    "switchname": ("nodes", "switches", "linkspeed", "level"),
+    "blockname": ("nodes", "blockindex", "blocksize"),
+    # These say how the scheduler combines blocks, which tells nothing of the switches between them.
+    "blocksizes": (),
+    "aggregatedblock": ("nodes", "blockindex", "blocksize"),
+}
+_PAIR = re.compile(r'\s*(\w+)\s*=(?:\s*"([^"\0]*)"|\s*([^\s="\0]+)|)(?=\s|$)')
+_SHAPE = "Write lines like `SwitchName=leaf1 Nodes=gpu[01-16]` or `BlockName=b1 Nodes=gpu[01-18]`."
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """One switch or block."""
+
+    kind: str
+    name: str
+    line: int
+    nodes: list[str]
+    children: list[str]
+
+
+def read_switches(path: Path) -> dict[str, Switch]:
+    return parse_switches(read_text(path, MAX_BYTES), str(path))
+
+
+def parse_switches(text: str, file: str) -> dict[str, Switch]:
+    entries = _entries(text, file)
+    children = {name: entry.children for name, entry in entries.items()}
+    found = flaws({name: entry.nodes for name, entry in entries.items()}, children)
+    if problems := [Problem(message, remedy, file, entries[name].line) for name, message, remedy in found]:
+        raise InputError(*problems[:_MOST_PROBLEMS])
+    # Slurm allows a switch or block that has no node yet.
+    switches: dict[str, Switch] = {}
+    for name in TopologicalSorter(children).static_order():
+        if entries[name].nodes:
+            switches[name] = Switch(nodes=entries[name].nodes)
+        elif in_use := [child for child in children[name] if child in switches]:
+            switches[name] = Switch(switches=in_use)
+    if not switches:
+        raise bad_input("no switch or block has a node", _SHAPE, file)
+    return switches
+
+
+def _entries(text: str, file: str) -> dict[str, _Entry]:
+    entries: dict[str, _Entry] = {}
+    problems: list[Problem] = []
+    named = 0
+    for number, line in _statements(text):
+        try:
+            if entry := _entry(_pairs(line), number):
+                _check_against(entries, entry)
+                entries[entry.name] = entry
+                named += len(entry.nodes) + len(entry.children)
+        except ValueError as error:
+            message, _, remedy = str(error).rpartition(". ")
+            problems.append(Problem(message, remedy, file, number))
+        if named > 10 * hosts.MAX_HOSTS:
+            raise bad_input(f"over {10 * hosts.MAX_HOSTS:,} names are listed", "Check the ranges.", file, number)
+        if len(problems) == _MOST_PROBLEMS:
+            break
+    if problems:
+        raise InputError(*problems)
+    return entries
+
+
+def _statements(text: str) -> Iterator[tuple[int, str]]:
+    """Each with the line on which it starts. As in Slurm, comments go first, and then a backslash joins lines."""
+    parts: list[str] = []
+    for number, line in enumerate([*text.split("\n"), ""], 1):
+        code = line.partition("#")[0].rstrip()
+        parts.append(code.removesuffix("\\"))
+        if not code.endswith("\\"):
+            if statement := "".join(parts).strip():
+                yield number + 1 - len(parts), statement
+            parts = []
+
+
+def _pairs(statement: str) -> dict[str, str]:
+    if statement.lower().split()[0] == "include":
+        raise ValueError("Include is not followed. Name a file with the output of `scontrol show topology` instead.")
+    pairs, position = {}, 0
+    while position < len(statement):
+        if not (pair := _PAIR.match(statement, position)):
+            remedy = "Put no space in a list of names." if pairs else _SHAPE
+            raise ValueError(f"'{statement[position:].strip()[:40]}' is not Key=value. {remedy}")
+        if (key := pair[1].lower()) in pairs:
+            raise ValueError(f"{pair[1]} is given twice. Keep one, and give each switch a line of its own.")
+        pairs[key], position = pair[2] or pair[3] or "", pair.end()
+    return pairs
+
+
+def _entry(pairs: dict[str, str], line: int) -> _Entry | None:
+    kind, *others = pairs
+    if kind not in _KEYS:
+        raise ValueError(f"a line cannot start with '{kind}'. {_SHAPE}")
+    for key in others:
+        if key not in _KEYS[kind]:
+            raise ValueError(f"unknown key '{key}'. {suggest(key, _KEYS[kind])}")
+    if kind not in ("switchname", "blockname"):
+        return None
+    children = _names(pairs.get("switches", ""))
+    # scontrol also lists all the nodes below a spine.
+    nodes = [] if children and "level" in pairs else _names(pairs.get("nodes", ""))
+    if nodes and children:
+        raise ValueError(f"{pairs[kind]} has both Nodes and Switches. Give its nodes a leaf switch of their own.")
+    return _Entry(kind, pairs[kind], line, nodes, children)
+
+
+def _names(hostlist: str) -> list[str]:
+    """Slurm takes no notice of a name that one list repeats."""
+    return list(dict.fromkeys(hosts.expand(hostlist)))
+
+
+def _check_against(earlier: dict[str, _Entry], entry: _Entry) -> None:
+    if entry.name in earlier:
+        raise ValueError(f"{entry.name} is already on line {earlier[entry.name].line}. Keep one, or rename one.")
+    if entry.kind != next(iter(earlier.values()), entry).kind:
+        raise ValueError("the file has both switches and blocks. Keep the form that Slurm's TopologyPlugin names.")
