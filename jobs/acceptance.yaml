@@ -18,7 +18,8 @@ x-encoder: &encoder
   learning_rate: 1.0e-5  # A loss that diverged by itself would read as corruption.
 jobs:
   - {name: health, workload: health}
-  - {name: gemm-bf16, workload: matmul, params: {size: 8192, dtype: bf16, duration: 30s}, accept: *flops}
+  # A fault that shows in one trial of four takes about sixteen trials to be seen twice, here and in `rails`.
+  - {name: gemm-bf16, workload: matmul, repeats: 12, params: {size: 8192, dtype: bf16, duration: 10s}, accept: *flops}
   - name: gemm-fp8
     workload: matmul
     params: {size: 8192, dtype: fp8, duration: 30s}
@@ -53,15 +54,38 @@ jobs:
   - name: rails
     workload: collective
     scope: rail
+    rounds: 12
+    env: &nics {NCCL_MNNVL_ENABLE: 0}  # Inside an NVLink domain, NCCL would otherwise leave the NICs idle.
     params: {op: send_recv, sizes: [1KiB, 1GiB]}
     accept: *bandwidth
   - name: fabric
     workload: collective
     scope: pair
     rounds: 4
-    env: {NCCL_ALGO: Ring}  # Other algorithms can report more than the NICs carry (nccl-tests issue 196).
+    env: &ring {<<: *nics, NCCL_ALGO: Ring}  # Other algorithms can report more than NICs carry (nccl-tests issue 196).
     params: {<<: *sweep, op: all_reduce}
     accept: *bandwidth
+  - name: nvlink-domain
+    workload: collective
+    scope: group
+    group: nvlink-domain
+    params: {<<: *sweep, op: all_reduce}
+    accept:
+      busbw_gb_per_sec: {min: 300, peers: 15%, source: "GB200 reaches 883 over NVLink, and 191 over its NICs"}
+  - name: rack-all-reduce
+    workload: collective
+    scope: group
+    env: *ring
+    params: {<<: *sweep, op: all_reduce}
+    accept:
+      busbw_gb_per_sec: {min: 1, peers: 15%, source: "our choice: what 10 Gb/s Ethernet carries"}
+  - name: rack-all-to-all
+    workload: collective
+    scope: group
+    env: *nics
+    params: {<<: *sweep, op: all_to_all}
+    accept:
+      busbw_gb_per_sec: {min: 0.1, peers: 15%, source: "our choice: eight GPUs' share of 10 Gb/s Ethernet"}
   # These two have no peers. They must finish with right results; add a min once you know your fabric.
   - {name: cluster-all-reduce, workload: collective, scope: cluster, params: {<<: *sweep, op: all_reduce}}
   - {name: cluster-hsdp, workload: train, scope: cluster, params: {<<: *encoder, strategy: hsdp, duration: 5m}}
