@@ -25,6 +25,7 @@ _KEYS = {
 }
 _PAIR = re.compile(r'\s*(\w+)\s*=(?:\s*"([^"\0]*)"|\s*([^\s="\0]+)|)(?=\s|$)')
 _SHAPE = "Write lines like `SwitchName=leaf1 Nodes=gpu[01-16]` or `BlockName=b1 Nodes=gpu[01-18]`."
+_SHOWN = "Name a file with the output of `scontrol show topology` instead."
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ def read_switches(path: Path) -> dict[str, Switch]:
 
 
 def parse_switches(text: str, file: str) -> dict[str, Switch]:
+    if re.search(r"^\s*-\s+topology\s*:", text, re.M):
+        raise bad_input("this is Slurm's topology.yaml, and only topology.conf is read", _SHOWN, file)
     entries = _entries(text, file)
     children = {name: entry.children for name, entry in entries.items()}
     found = flaws({name: entry.nodes for name, entry in entries.items()}, children)
@@ -96,8 +99,9 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
 
 def _pairs(statement: str) -> dict[str, str]:
     if statement.lower().split()[0] == "include":
-        raise ValueError("Include is not followed. Name a file with the output of `scontrol show topology` instead.")
-    pairs, position = {}, 0
+        raise ValueError(f"Include is not followed. {_SHOWN}")
+    pairs: dict[str, str] = {}
+    position = 0
     while position < len(statement):
         if not (pair := _PAIR.match(statement, position)):
             remedy = "Put no space in a list of names." if pairs else _SHAPE

@@ -53,7 +53,10 @@ def parse_bytes(value: object) -> int:
 
 
 def _ratio(value: object) -> float:
-    return _quantity(str(value).removesuffix(":1"), {"": 1}, "a ratio", "2 or 2:1")
+    sides = re.fullmatch(rf"\s*({_NUMBER})\s*(?::\s*({_NUMBER})\s*)?", str(value).lower())
+    if not sides or not float(sides[2] or 1) > 0:
+        raise ValueError(f"'{value}' is not a ratio. Write it like 2 or 2:1.")
+    return float(sides[1]) / float(sides[2] or 1)
 
 
 def _text(value: object) -> object:
@@ -100,6 +103,6 @@ Percent = Annotated[
 ]
 Duration = Annotated[float, Field(gt=0, le=10**8), BeforeValidator(parse_duration), _schema("string", "number")]
 Size = Annotated[int, Field(gt=0), BeforeValidator(parse_bytes), _schema("string", "integer")]
-Ratio = Annotated[float, Field(ge=1), BeforeValidator(_ratio), _schema("string", "number")]
+Ratio = Annotated[float, Field(ge=1, le=1000), BeforeValidator(_ratio), _schema("string", "number")]
 Hosts = Annotated[list[str], BeforeValidator(_hosts), _schema("string", "array")]
 Env = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_settable)], Text]

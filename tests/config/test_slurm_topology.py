@@ -83,3 +83,9 @@ def test_a_bad_line_is_named_with_its_remedy(line, words):
 def test_a_file_without_nodes_is_refused():
     with pytest.raises(InputError, match="no switch or block has a node"):
         parse_switches("# To come\nSwitchName=leaf1", "topology.conf")
+
+
+def test_slurms_yaml_form_gets_one_message():
+    with pytest.raises(InputError, match=r"topology\.yaml, and only topology\.conf is read.*scontrol") as caught:
+        parse_switches("---\n- topology: hall\n  tree:\n    switches:\n      - switch: leaf1\n", "file")
+    assert len(caught.value.problems) == 1

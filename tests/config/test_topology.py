@@ -28,8 +28,16 @@ def test_switches_batches_and_oversubscription_reach_the_plan_and_fit_the_schema
     jsonschema.validate(yaml.safe_load(written), cluster_schema())
 
 
-def test_oversubscription_may_be_written_as_a_ratio(tmp_path):
-    assert load(tmp_path, CLEAN, "oversubscription: 1.5:1").cluster.oversubscription == 1.5
+@pytest.mark.parametrize(("written", "ratio"), [("1.5:1", 1.5), ("2:1", 2), ("3:2", 1.5), ("'48 : 16'", 3)])
+def test_oversubscription_may_be_written_as_a_ratio(tmp_path, written, ratio):
+    assert load(tmp_path, CLEAN, f"oversubscription: {written}").cluster.oversubscription == ratio
+
+
+def test_slurms_file_may_be_in_the_home_folder(tmp_path, monkeypatch):
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home" / "topology.conf").write_text("BlockName=b1 Nodes=n1")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert listed_paths(load(tmp_path, CLEAN, "topology: {slurm: ~/topology.conf}").cluster) == {"n1": ("b1",)}
 
 
 def test_a_plan_needs_slurms_file_no_more(tmp_path):
@@ -55,7 +63,9 @@ def test_a_plan_needs_slurms_file_no_more(tmp_path):
         ("topology: {labels: [a, a]}", "c.yaml:1: the label 'a' is named twice"),
         ("topology: {slurm: gone.conf}", "gone.conf: cannot read it"),
         ("oversubscription: 0.5", "c.yaml:1: oversubscription cannot be '0.5'. Expected: greater than or equal to 1"),
-        ("oversubscription: 1:2", "'1:2' is not a ratio. Write it like 2 or 2:1"),
+        ("oversubscription: 1:2", "Expected: greater than or equal to 1"),
+        ("oversubscription: 2:0", "'2:0' is not a ratio. Write it like 2 or 2:1"),
+        ("oversubscription: half", "'half' is not a ratio"),
         ("batches: {a: n1, b: n1}", "n1 is in two batches"),
         ("nodes: n1\nbatches: {a: n2}", "c.yaml:2: n2 is not in `nodes`"),
     ],
