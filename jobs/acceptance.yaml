@@ -8,6 +8,10 @@ x-flops: &flops
 x-bandwidth: &bandwidth
   busbw_gb_per_sec: {peers: 15%, source: "xxrjun/nccl-tests-cluster: a healthy fleet's slowest are within 3%"}
 x-sweep: &sweep {sizes: [1KiB, 1MiB, 32MiB, 256MiB, 4GiB]}
+# The jobs that measure NICs follow each other and share this, since each change of env restarts the ranks.
+x-nics: &nics
+  NCCL_MNNVL_ENABLE: 0  # Inside an NVLink domain, NCCL would otherwise leave the NICs idle.
+  NCCL_ALGO: Ring  # Other algorithms can report more than the NICs carry (nccl-tests issue 196).
 x-encoder: &encoder
   model: encoder-1.5b
   dtype: bf16
@@ -55,27 +59,20 @@ jobs:
     workload: collective
     scope: rail
     rounds: 12
-    env: &nics {NCCL_MNNVL_ENABLE: 0}  # Inside an NVLink domain, NCCL would otherwise leave the NICs idle.
+    env: *nics
     params: {op: send_recv, sizes: [1KiB, 1GiB]}
     accept: *bandwidth
   - name: fabric
     workload: collective
     scope: pair
     rounds: 4
-    env: &ring {<<: *nics, NCCL_ALGO: Ring}  # Other algorithms can report more than NICs carry (nccl-tests issue 196).
+    env: *nics
     params: {<<: *sweep, op: all_reduce}
     accept: *bandwidth
-  - name: nvlink-domain
-    workload: collective
-    scope: group
-    group: nvlink-domain
-    params: {<<: *sweep, op: all_reduce}
-    accept:
-      busbw_gb_per_sec: {min: 300, peers: 15%, source: "GB200 reaches 883 over NVLink, and 191 over its NICs"}
   - name: rack-all-reduce
     workload: collective
     scope: group
-    env: *ring
+    env: *nics
     params: {<<: *sweep, op: all_reduce}
     accept:
       busbw_gb_per_sec: {min: 1, peers: 15%, source: "our choice: what 10 Gb/s Ethernet carries"}
@@ -86,6 +83,16 @@ jobs:
     params: {<<: *sweep, op: all_to_all}
     accept:
       busbw_gb_per_sec: {min: 0.1, peers: 15%, source: "our choice: eight GPUs' share of 10 Gb/s Ethernet"}
+  - name: nvlink-domain
+    workload: collective
+    scope: group
+    group: nvlink-domain
+    params: {<<: *sweep, op: all_reduce}
+    accept:
+      busbw_gb_per_sec:
+        min: 300
+        peers: 15%
+        source: "NVIDIA/cluster-readiness-engine, validation-results.md: GB200 reaches 883 over NVLink, 191 over NICs"
   # These two have no peers. They must finish with right results; add a min once you know your fabric.
   - {name: cluster-all-reduce, workload: collective, scope: cluster, params: {<<: *sweep, op: all_reduce}}
   - {name: cluster-hsdp, workload: train, scope: cluster, params: {<<: *encoder, strategy: hsdp, duration: 5m}}

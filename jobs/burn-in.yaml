@@ -28,7 +28,9 @@ jobs:
   - name: fabric
     workload: collective
     scope: pair
-    env: {NCCL_ALGO: Ring}  # Other algorithms can report more than the NICs carry (nccl-tests issue 196).
+    env:
+      NCCL_MNNVL_ENABLE: 0  # Inside an NVLink domain, NCCL would otherwise leave the NICs idle.
+      NCCL_ALGO: Ring  # Other algorithms can report more than the NICs carry (nccl-tests issue 196).
     params: {op: all_reduce, sizes: [4GiB], duration: 30m}
     retest_duration: 5m
     accept:

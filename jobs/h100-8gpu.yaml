@@ -30,7 +30,9 @@ jobs:
   - name: fabric
     workload: collective
     scope: pair
-    env: {NCCL_ALGO: Ring}  # Other algorithms can report more than the NICs carry (nccl-tests issue 196).
+    env:
+      NCCL_MNNVL_ENABLE: 0  # Inside an NVLink domain, NCCL would otherwise leave the NICs idle.
+      NCCL_ALGO: Ring  # Other algorithms can report more than the NICs carry (nccl-tests issue 196).
     params: {op: all_reduce, sizes: [1MiB, 8GiB]}
     accept:
       busbw_gb_per_sec: {min: 200, peers: 15%, source: "our choice: half of what eight 400 Gb/s NICs carry"}

@@ -28,6 +28,8 @@ jobs:
     workload: collective
     scope: pair
     timeout: 3m
-    env: {NCCL_ALGO: Ring}  # Other algorithms can report more than the NICs carry (nccl-tests issue 196).
+    env:
+      NCCL_MNNVL_ENABLE: 0  # Inside an NVLink domain, NCCL would otherwise leave the NICs idle.
+      NCCL_ALGO: Ring  # Other algorithms can report more than the NICs carry (nccl-tests issue 196).
     params: {op: all_reduce, sizes: [1KiB, 1GiB]}
     accept: *like-the-others

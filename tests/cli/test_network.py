@@ -1,5 +1,6 @@
 """What `validate` and the start of a run say of the network."""
 
+import re
 import sys
 
 from orchestrator.cli import describe, network
@@ -30,6 +31,12 @@ def test_validate_shows_the_network_and_each_jobs_groups():
     ]
     assert "group by rack" in shown
     assert "group of 4" in shown
+
+
+def test_validate_shows_how_often_a_job_runs():
+    jobs = [Job(name=f"gemm{repeats}", workload="matmul", scope="device", repeats=repeats) for repeats in (1, 12)]
+    rows = describe.plan(plan(*jobs, PAIRS)).splitlines()[-3:]
+    assert [re.split(r"\s{2,}", row)[2] for row in rows] == ["device", "device x 12", "pair x 2"]
 
 
 def test_validate_says_where_the_topology_will_come_from():

@@ -7,6 +7,7 @@ import yaml
 
 from orchestrator.config.load import bundled_suites, load_plan
 from orchestrator.core.errors import InputError
+from orchestrator.core.plan import Plan
 from tests.support.commands import ROOT, cli
 
 CLEAN = """\
@@ -137,6 +138,12 @@ MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, ' * 9}]
         (one_job("workload: matmul, accept: {tflops: {mn: 1}}"), "Did you mean 'min'?"),
         (one_job("workload: matmul, accept: {step_time_ms: {of_peak: 5%}}"), "no catalogue peak"),
         (one_job("workload: matmul, rounds: 3"), "rounds means nothing"),
+        (one_job("workload: matmul, scope: rail, repeats: 3"), "repeats means nothing in scope rail. Use `rounds`"),
+        (one_job("workload: matmul, scope: group, repeats: 3"), "in scope group. Remove it, or use device or node"),
+        (one_job("workload: matmul, repeats: 0"), "repeats cannot be '0'"),
+        (one_job("workload: matmul, repeats: 1.5"), "repeats cannot be '1.5'"),
+        (one_job("workload: matmul, repeats: 1001"), "repeats cannot be '1001'"),
+        (one_job("workload: matmul, repeats: true"), "repeats cannot be"),
         (one_job("workload: matmul, timeout: 1s, params: {duration: 1m}"), "Raise the timeout"),
         (one_job("workload: matmul, env: {CUDA_VISIBLE_DEVICES: 0}"), "gives each rank its GPU"),
         (one_job("workload: collective, scope: device"), "cannot run in scope device"),
@@ -189,6 +196,22 @@ def test_bundled_suites_are_valid_and_give_each_limit_a_source(name):
     plan = load_plan(name, ROOT / "clusters" / ("h100-8gpu.yaml" if gpu else "local.yaml"))
     assert (load_plan(name).cluster.device == "cuda") == gpu
     assert all(rule.source for job in plan.jobs for rule in job.accept.values())
+
+
+@pytest.mark.parametrize(
+    ("keys", "repeats"), [("scope: device", 1), ("repeats: 12", 12), ("scope: node, repeats: '3'", 3)]
+)
+def test_repeats_reach_the_plan(tmp_path, keys, repeats):
+    sent = load(tmp_path, one_job(f"workload: matmul, {keys}")).model_dump_json()
+    assert Plan.model_validate_json(sent).jobs[0].repeats == repeats
+
+
+def test_bundled_gpu_suites_measure_the_nics_even_inside_an_nvlink_domain():
+    plans = [plan for plan in map(load_plan, bundled_suites()) if plan.cluster.device == "cuda"]
+    jobs = [job for plan in plans for job in plan.jobs]
+    over_nics = [job for job in jobs if job.layout.span == "two" or job.group == "rack"]
+    assert {job.env.get("NCCL_MNNVL_ENABLE") for job in over_nics} == {"0"}
+    assert [job.env for job in jobs if job.group == "nvlink-domain"] == [{}]
 
 
 def test_schemas_accept_the_projects_files_and_refuse_a_typo():
