@@ -9,7 +9,7 @@ from benchmarks.gpu_check.bench import Bench
 from benchmarks.gpu_check.steps import STEPS, Row
 from orchestrator.config.load import load_plan
 from tests.rehearsal.__main__ import gpu_suites
-from tests.rehearsal.scaling import CAPS, scaled_down
+from tests.rehearsal.scaling import CAPS, TRIAL_CAPS, scaled_down
 from tests.support.commands import cli, write_yaml
 
 
@@ -21,7 +21,9 @@ def test_every_gpu_suite_is_rehearsed():
 def test_scaling_down_changes_only_amounts_of_work_and_limits_on_speed(suite, tmp_path):
     small = load_plan(str(write_yaml(tmp_path / "small.yaml", **scaled_down(suite))))
     for full, scaled in zip(load_plan(suite).jobs, small.jobs, strict=True):
-        assert scaled.model_dump(exclude={"params", "accept"}) == full.model_dump(exclude={"params", "accept"})
+        scaled_keys = {"params", "accept", *TRIAL_CAPS}
+        assert scaled.model_dump(exclude=scaled_keys) == full.model_dump(exclude=scaled_keys)
+        assert (scaled.rounds, scaled.repeats) == (min(full.rounds, 2), min(full.repeats, 2))
         assert {name for name, value in full.params.items() if scaled.params[name] != value} <= {*CAPS, "share"}
         assert scaled.accept.keys() == full.accept.keys()
         assert scaled.accept.get("devices_used_pct") == full.accept.get("devices_used_pct")

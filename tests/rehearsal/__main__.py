@@ -18,6 +18,7 @@ from tests.rehearsal.scaling import scaled_down
 from tests.support.commands import cli, write_yaml
 
 GPUS_PER_NODE = 2
+NODES_IN_DOMAIN = 2
 CLUSTER = {
     "name": "of simulated GPUs",
     "gpu": "h100-sxm",
@@ -31,14 +32,17 @@ def gpu_suites():
     return [name for name in bundled_suites() if load_plan(name).cluster.device == "cuda"]
 
 
-def problems_of(result):
-    """Stricter than the verdict: no job may be skipped, warned of, or saved by a second try."""
+def problems_of(result, jobs):
+    """Stricter than the verdict: no job that applies may be skipped, warned of, or saved by a second try."""
     if not (result.folder / "report.json").exists():
         return [f"no report, and exit status {result.status}: {result.err}"]
     report = result.report
     problems = [f"{m['job']}: {m['status']}: {m['message']}" for m in report["measurements"] if m["status"] != "ok"]
-    for node in report["nodes"]:
-        problems += [f"{job}: {status}" for job, status in node["jobs"].items() if status != "pass"]
+    problems += [f"{found['kind']}: {found['message']}" for found in report["findings"]]
+    of_domains = {job["name"] for job in jobs if job.get("group") == "nvlink-domain"}
+    for index, node in enumerate(report["nodes"]):
+        expected = dict.fromkeys(of_domains if index >= NODES_IN_DOMAIN else (), "not_applicable")
+        problems += [f"{job}: {status}" for job, status in node["jobs"].items() if status != expected.get(job, "pass")]
         problems += [f"{found['kind']}: {found['message']}" for found in node["findings"] + node["warnings"]]
     return list(dict.fromkeys(problems)) or ([f"exit status {result.status}: {result.err}"] if result.status else [])
 
@@ -46,7 +50,8 @@ def problems_of(result):
 @contextlib.contextmanager
 def stand_in_cluster(nodes):
     """One Ray for all the suites, since it takes as long to start as a short one does to run."""
-    with machine.with_gpus(nodes * GPUS_PER_NODE) as env, mock.patch.dict(os.environ, env), embedded_ray(nodes) as wait:
+    gpus = machine.with_gpus(nodes * GPUS_PER_NODE, in_domain=NODES_IN_DOMAIN * GPUS_PER_NODE)
+    with gpus as env, mock.patch.dict(os.environ, env), embedded_ray(nodes) as wait:
         yield wait()
 
 
@@ -57,7 +62,7 @@ def rehearse(small, address, nodes, folder):
     folder.mkdir(parents=True)
     arguments = write_yaml(folder / "suite.yaml", **small), "--cluster", write_yaml(folder / "cluster.yaml", **CLUSTER)
     result = cli("run", *arguments, "--address", address, "--out", folder / "run", env=dict(os.environ))
-    problems = problems_of(result)
+    problems = problems_of(result, small["jobs"])
     what = f"{plural(len(small['jobs']), 'job')} on {plural(nodes, 'node')} of {GPUS_PER_NODE} stand-in GPUs"
     print(f"{small['name']:20} {'FAILED' if problems else 'ok':6} {what}, {time.monotonic() - started:.0f} s")
     for problem in problems:

@@ -9,14 +9,17 @@ import tempfile
 import types
 from pathlib import Path
 
+import pynvml
+
 from tests.support import fake_nvml
 
 _FOLDER = "STAND_IN_GPUS"
+_IN_DOMAIN = "STAND_IN_GPUS_IN_DOMAIN"
 
 
 @contextlib.contextmanager
-def with_gpus(count):
-    """Yields the environment variables for such a command."""
+def with_gpus(count, in_domain=0):
+    """Yields the environment variables for such a command. The first `in_domain` GPUs share an NVLink domain."""
     here = Path(__file__).resolve().parent
     with tempfile.TemporaryDirectory(prefix="stand-in-") as folder:
         # A folder for each GPU, which holds a file for each process that has had a context on it.
@@ -24,6 +27,7 @@ def with_gpus(count):
             Path(folder, f"GPU-{index}").mkdir()
         yield {
             _FOLDER: folder,
+            _IN_DOMAIN: str(in_domain),
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(count))),
             "PYTHONPATH": os.pathsep.join([str(here / "startup"), str(here.parents[1])]),
         }
@@ -55,6 +59,8 @@ def start():
     """Runs as Python starts. torch is left alone until the package loads it, as a rank must set its variables first."""
     folder = Path(os.environ[_FOLDER])
     gpus = [_Gpu(folder / f"GPU-{index}") for index in range(len(os.listdir(folder)))]
+    for gpu in gpus[: int(os.environ[_IN_DOMAIN])]:
+        gpu["GetGpuFabricInfoV"] = (1, 1, pynvml.NVML_GPU_FABRIC_STATE_COMPLETED)
     fake_nvml.install(types.SimpleNamespace(setattr=setattr), gpus)
     after_import("orchestrator.compute.device", lambda _: importlib.import_module("tests.rehearsal.cuda").install())
 

@@ -22,6 +22,7 @@ CAPS = {
     "vocab_size": 64,
     "positions": 16,
 }
+TRIAL_CAPS = {"rounds": 2, "repeats": 2}
 _MOST_SHARE = "1%"
 _SPEED = re.compile(r"tflops|_per_sec$|_(sec|ms|us)$|(mfu|jitter|spread|droop)_pct$")
 
@@ -51,6 +52,7 @@ def scaled_down(suite):
     jobs = []
     for job in plan.jobs:
         entry = job.model_dump(include=JobEntry.model_fields.keys(), exclude_defaults=True)
+        entry |= {key: min(entry[key], cap) for key, cap in TRIAL_CAPS.items() if isinstance(entry.get(key), int)}
         entry["params"] = capped(job.params)
         entry["accept"] = {metric: _without_speed(metric, rule) for metric, rule in job.accept.items()}
         jobs.append(entry)
