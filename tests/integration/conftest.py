@@ -10,7 +10,7 @@ from tests.support.heads import running_head
 def started_hosts():
     if reason := hosts.why_not():
         pytest.skip(reason)
-    cluster = hosts.Hosts()
+    cluster = hosts.Hosts(spares=2)
     try:
         yield cluster
     finally:

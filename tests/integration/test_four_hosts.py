@@ -115,6 +115,20 @@ def test_a_fault_that_stays_with_one_pair_is_a_link(four_hosts, tmp_path):
     assert [link["nodes"] for link in result.report["links"]] == [["n2", "n4"]]
 
 
+def test_groups_run_as_process_groups_of_their_own_and_a_slow_ones_culprit_fails_alone(four_hosts, tmp_path):
+    cluster = write_yaml(tmp_path / "cluster.yaml", racks={"odd": ["n1", "n3"], "even": ["n2", "n4"]})
+    racks = FABRIC | {"name": "racks", "scope": "group", "params": {"sizes": ["1KiB"], "steps": 2}}
+    script = 'case "$ORCHESTRATOR_NODES" in *n2*) echo speed=50;; *) echo speed=100;; esac'
+    threes = shell_job("threes", script, scope="group", group=3, accept={"speed": {"min": 75}})
+    result = run(four_hosts, tmp_path, racks, threes, options=("--cluster", cluster)).expect(1)
+    assert sorted((one["nodes"], one["ranks"]) for one in result.measured("racks")) == [
+        (["n1", "n3"], 2),
+        (["n2", "n4"], 2),
+    ]
+    assert len(result.measured("threes")[0]["nodes"]) == 3
+    assert result.verdicts == ALL_PASS | {"n2": "fail"}
+
+
 def test_a_node_that_someone_else_holds_is_left_alone(four_hosts, tmp_path):
     tenant = f"""
 import ray, sys

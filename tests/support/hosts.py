@@ -40,6 +40,10 @@ def why_not():
     return None
 
 
+def _limit(device, mbit):
+    return f"tc qdisc add dev {device} root tbf rate {mbit}mbit burst 64kb latency 50ms"
+
+
 class Host:
     def __init__(self, name, address, env):
         self.name, self.address, self.env = name, address, env
@@ -96,15 +100,17 @@ class Host:
 
 
 class Hosts:
-    """n1 is the head. `laptop` is on their network, and runs no Ray. Ray's Python has what the manual lists."""
+    """n1 is the head. `laptop` runs no Ray, nor at first do the spares. Ray's Python has what the manual lists."""
 
-    def __init__(self, count=4, cpus=1):
+    def __init__(self, count=4, cpus=1, spares=0):
         self.folder = Path(tempfile.mkdtemp(prefix="hosts-", dir="/tmp"))
         self.cpus = cpus
         self.python = python_with(needs_of_a_node(), self.folder / "python")
         self.env = isolated_env(self.folder)
         self.names = [f"n{number}" for number in range(1, count + 1)]
-        self.addresses = {name: f"10.77.0.{number}" for number, name in enumerate([*self.names, "laptop"], 1)}
+        self.spares = [f"n{number}" for number in range(count + 1, count + spares + 1)]
+        everyone = [*self.names, "laptop", *self.spares]
+        self.addresses = {name: f"10.77.0.{number}" for number, name in enumerate(everyone, 1)}
         self.switch = Host("switch", None, self.env)
         self.switch.shell("ip link add br0 type bridge && ip link set br0 up")
         self.hosts = {}
@@ -154,12 +160,23 @@ class Hosts:
                     with contextlib.suppress(psutil.Error):
                         process.kill()
 
+    @contextlib.contextmanager
+    def with_spares(self):
+        """Afterwards Ray is stopped on every host, since it would go on listing the spares as dead nodes."""
+        usual, self.names = self.names, [*self.names, *self.spares]
+        try:
+            self.start_ray(self.spares)
+            yield
+        finally:
+            self.stop_ray()
+            self.names = usual
+
     def shape(self, name, mbit):
         """Both directions of one host's link. None takes the limit off."""
         for place, device in ((self.hosts[name], "eth0"), (self.switch, name)):
             place.shell(f"tc qdisc del dev {device} root 2>/dev/null || true")
             if mbit:
-                place.shell(f"tc qdisc add dev {device} root tbf rate {mbit}mbit burst 64kb latency 50ms")
+                place.shell(_limit(device, mbit))
 
     def shape_pair(self, one, other, mbit, rest):
         for name, partner in ((one, other), (other, one)):
@@ -179,6 +196,21 @@ class Hosts:
         finally:
             for name in self.names:
                 self.shape(name, None)
+
+    @contextlib.contextmanager
+    def behind_uplink(self, names, mbit):
+        """Moves the hosts to a switch of their own. All their traffic with the others shares one link of this rate."""
+        self.switch.shell("ip link add br1 up type bridge; ip link add up0 type veth peer name up1")
+        try:
+            for side in (0, 1):
+                self.switch.shell(f"ip link set up{side} master br{side} up; {_limit(f'up{side}', mbit)}")
+            for name in names:
+                self.switch.shell(f"ip link set {name} master br1")
+            yield
+        finally:
+            for name in names:
+                self.switch.shell(f"ip link set {name} master br0")
+            self.switch.shell("ip link del up0; ip link del br1")
 
     @contextlib.contextmanager
     def cut(self, name, others):
