@@ -7,8 +7,8 @@ from orchestrator.policy.observations import GroupId, Observation
 
 
 def measured(job: Job, observations: Iterable[Observation]) -> list[Observation]:
-    """Those that completed the job itself. The pairs into which a cluster job is split do other work."""
-    can_be_split = job.layout.span == "all"
+    """Those that completed the job itself. The pieces into which a bad group is split do other work."""
+    can_be_split = job.layout.span in ("group", "all")
     return [one for one in observations if one.status == "ok" and not (can_be_split and one.trial.split)]
 
 

@@ -1,5 +1,6 @@
 """Arithmetic on metrics, for which either higher or lower is better."""
 
+import statistics
 from collections.abc import Iterable
 
 from orchestrator.core.plan import Better
@@ -7,7 +8,22 @@ from orchestrator.core.plan import Better
 
 def worse_by(level: float, percent: float, better: Better) -> float:
     """The value that is this many percent worse than the level. A negative percentage gives a better one."""
-    return level + abs(level) * percent / 100 * (-1 if better == "higher" else 1)
+    return level + abs(level) * (percent / 100) * (-1 if better == "higher" else 1)
+
+
+def slower_by(level: float, times: float, better: Better) -> float:
+    return level / times if better == "higher" else level * times
+
+
+def median(values: Iterable[float]) -> float:
+    """Halves the middle values before it adds them, so that the largest floats do not overflow."""
+    ranked = sorted(values)
+    return ranked[len(ranked) // 2] / 2 + ranked[(len(ranked) - 1) // 2] / 2
+
+
+def upper_median(values: Iterable[float], better: Better) -> float:
+    """Of two middle values, the better."""
+    return statistics.median_high(values) if better == "higher" else statistics.median_low(values)
 
 
 def is_worse(value: float, than: float, better: Better) -> bool:

@@ -74,7 +74,7 @@ def _held_to_the_limit(
     """
     values = [one for one in measured(evidence.job(job), evidence.observations[job]) if metric in one.metrics]
     limits = [limit for limit in result.limits if limit.metric == metric]
-    missed = (o for o in values if any(x.hardware == o.hardware and not x.holds(o.metrics[x.metric]) for x in limits))
+    missed = (o for o in values if any(x.setting == o.setting and not x.holds(o.metrics[x.metric]) for x in limits))
     return {name for one in values for name in one.nodes}, {
         name for one in missed for name in one.nodes
     } - result.cleared

@@ -2,7 +2,7 @@
 
 import bisect
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -13,6 +13,7 @@ from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.health import GpuLoad
 from orchestrator.core.plan import Job
 from orchestrator.policy.causes import Detail, MetricsNotPrinted, RdmaUnused, Straggler
+from orchestrator.policy.site import Setting, Site
 
 Status = Literal["ok", "wrong", "crash", "hang", "oom", "setup", "busy", "void", "not_applicable"]
 
@@ -49,8 +50,7 @@ class Observation:
     device: int | None
     results: Sequence[RankResult]
     """Sorted by node, then device."""
-    hardware: str
-    """Groups with the same hardware are each other's peers."""
+    setting: Setting
     models: Sequence[DeviceInfo]
     """One device of each kind in the group."""
     load: Mapping[str, Mapping[str, GpuLoad]]
@@ -101,6 +101,7 @@ def observe(
     job: Job,
     results: Sequence[RankResult],
     nodes: Mapping[str, NodeInfo],
+    site: Site,
     load: Mapping[str, Mapping[str, GpuLoad]],
 ) -> list[Observation]:
     """One observation for each process group of a finished trial."""
@@ -111,13 +112,10 @@ def observe(
     for device, ranks in groups.items():
         if device is None:
             devices = [one for name in trial.nodes for one in nodes[name].devices]
-            kinds = Counter(nodes[name].kind for name in trial.nodes)
         else:
             devices = [one for name in trial.nodes if (one := nodes[name].device(device))]
-            kinds = Counter(one.kind for one in devices)
-        hardware = " + ".join(kind if n == 1 else f"{n} x ({kind})" for kind, n in sorted(kinds.items()))
         models = list({one.name: one for one in devices}.values())
-        observation = Observation(trial, device, ranks, hardware, models, load)
+        observation = Observation(trial, device, ranks, site.setting(job, trial.nodes, device), models, load)
         _conclude(observation, job, nodes)
         observations.append(observation)
     return observations

@@ -8,8 +8,11 @@ from orchestrator.core.events import Trial
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.hosts import ordered
 from orchestrator.core.plan import Job
+from orchestrator.policy.direction import slower_by
 from orchestrator.policy.observations import GroupId, Observation
+from orchestrator.policy.site import Setting, Site
 
+FEWEST_PEERS = 3
 TURNS = 3
 """On CPUs, a retest runs the suspect and a reference alternately, this many times each."""
 MOST_VOIDS = 3
@@ -27,10 +30,9 @@ class JobEvidence:
     observations: Sequence[Observation]
     """In the order of their trials."""
     next_round: int
-    racks: Mapping[str, str]
-    """The rack that each node stands in."""
+    site: Site
     baseline: Mapping[str, Mapping[str, Sequence[float]]] | None
-    """An earlier run's values, by hardware and metric; None without `--baseline`."""
+    """An earlier run's values, by setting and metric; None without `--baseline`."""
     on_cpu: bool
     imported: bool
     cannot_retest: bool
@@ -41,13 +43,13 @@ class JobEvidence:
     def first_trial(self, nodes: Iterable[str], rounds_later: int = 0) -> Trial:
         return Trial(job=self.job.name, nodes=ordered(nodes), round=self.next_round + rounds_later)
 
-    def retest(self, group: GroupId, reference: GroupId | None = None, suspect: str | None = None) -> list[Trial]:
+    def retest(self, group: GroupId, reference: GroupId | None = None, suspect: str | None = None, *, in_full: bool = False) -> list[Trial]:
         """The trials of one retest, which starts new processes.
 
         CPU ranks disturb each other, so there it runs alone, and alternates with a reference if one is given.
         """
         full, short = self.job.params.get("duration"), self.job.retest_duration
-        shortened = bool(short and full and short < full)
+        shortened = bool(short and full and short < full and not in_full)
         common: dict[str, Any] = {
             "job": self.job.name,
             "round": self.next_round,
@@ -66,8 +68,18 @@ class JobEvidence:
             Trial(**common, **side, fresh=side is own and turn == 0) for turn in range(TURNS) for side in (own, other)
         ]
 
-    def baseline_values(self, metric: str, hardware: str) -> Sequence[float]:
-        return (self.baseline or {}).get(hardware, {}).get(metric, [])
+    def baseline_values(self, metric: str, setting: Setting) -> Sequence[float]:
+        """Those over a like path or, where the baseline has too few, all of like hardware."""
+        by_path, by_hardware = ((self.baseline or {}).get(key, {}).get(metric, []) for key in (setting.label, setting.hardware))
+        if len(by_path) >= FEWEST_PEERS or setting.size:
+            return by_path
+        times = self.site.oversubscription if setting.distance > 0 else 1
+        return [slower_by(value, times, self.job.metrics[metric].better) for value in by_hardware]
+
+    @property
+    def shares_machines(self) -> bool:
+        """Whether CPU nodes share cores, so that how often they are slow says nothing about their parts."""
+        return self.on_cpu and len(self.machines(self.nodes)) < len(self.nodes)
 
     def machines(self, nodes: Iterable[str]) -> set[str | None]:
         """The physical machines under these nodes. Several Ray nodes can share one."""

@@ -11,12 +11,10 @@ from orchestrator.policy.causes import (
     HardFailureKind,
     MissedLimit,
     NoEvidence,
-    SlowerThanFastNodes,
 )
 from orchestrator.policy.findings import AllFailAlike, Assessment, Finding
 from orchestrator.policy.job.evidence import JobEvidence
 from orchestrator.policy.job.limits import Breach
-from orchestrator.policy.job.peers import SlowSide
 from orchestrator.policy.job.readings import Outcome, Reading, common_breaches, graded
 from orchestrator.policy.observations import Observation
 
@@ -138,13 +136,3 @@ def add_fleet_wide_failure(evidence: JobEvidence, failures: dict[str, Reading], 
         for finding in of_readings(evidence, [reading], "inconclusive", None, grounds):
             result.add(node, dataclasses.replace(finding, fleet_wide=True, device=None))
     result.notes.append(AllFailAlike(len(failures)))
-
-
-def add_slow_side(evidence: JobEvidence, side: SlowSide, among: set[str], result: Assessment) -> set[str]:
-    """Makes those of the given nodes inconclusive that only a suspect median lets pass, and returns them."""
-    result.notes.append(side.note)
-    nodes = among.intersection(side.values)
-    for node in sorted(nodes):
-        cause = SlowerThanFastNodes(side.limit, side.values[node])
-        result.add(node, Finding("inconclusive", cause, evidence.job.name, side.limit.metric))
-    return nodes

@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from orchestrator.policy.site import Setting
+
 
 @dataclass(frozen=True)
 class Stated:
     """The suite gives the bound as a `min` or a `max`."""
 
     source: str | None
+    oversubscription: float = 1
+    """The bound is this many times laxer than the suite's, for pairs that leave their racks."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class PeerLevel:
     """What like hardware reaches. A `peers` rule puts its bound a tolerance beyond this."""
 
     value: float
-    basis: Literal["baseline", "peers", "pairs", "reference", "fast_nodes"]
+    basis: Literal["baseline", "peers", "pairs", "reference", "fast_nodes", "inside_racks"]
     """Whose readings the value is the median of; for a reference, the best."""
     count: int = 1
     nodes: tuple[str, ...] = ()
@@ -43,14 +47,14 @@ class NearPeers:
 
 @dataclass(frozen=True)
 class Limit:
-    """What one of a job's rules comes to for one kind of hardware."""
+    """What one of a job's rules comes to for one setting."""
 
     metric: str
     rule: Literal["min", "max", "of_peak", "peers"]
     side: Literal["min", "max"]
     bound: float
     origin: Stated | ShareOfPeak | NearPeers
-    hardware: str
+    setting: Setting
 
     def holds(self, value: float) -> bool:
         return value >= self.bound if self.side == "min" else value <= self.bound

@@ -1,151 +1,151 @@
-"""What like hardware reaches, for `peers` rules."""
+"""What like hardware reaches over a like path, for `peers` rules."""
 
 import math
-import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 
 from orchestrator.core.plan import Better
 from orchestrator.policy.counting import comparable, first_of_each
-from orchestrator.policy.direction import best, is_worse, worse_by
-from orchestrator.policy.findings import SuspectMedian
-from orchestrator.policy.job.evidence import JobEvidence
+from orchestrator.policy.direction import best, is_worse, median, slower_by, upper_median, worse_by, worst
+from orchestrator.policy.job.evidence import FEWEST_PEERS, JobEvidence
 from orchestrator.policy.job.limit import Limit, NearPeers, PeerLevel
 from orchestrator.policy.observations import Observation
+from orchestrator.policy.site import OVER_NVLINK, Setting
 
-FEWEST_PEERS = 3
-
-
-@dataclass(frozen=True)
-class SlowSide:
-    """The nodes that a suspect median would let pass, although they miss the limit that the fast nodes set."""
-
-    limit: Limit
-    values: Mapping[str, float]
-    """By node."""
-    note: SuspectMedian
+# A collective is no faster on more nodes, so larger groups are safe peers. Much smaller ones are not.
+_SMALLEST_PEER_GROUP = 0.75
+# On real fleets a node's best pair is up to 11% above the median. A gap of this many percent is a second speed.
+_SECOND_SPEED = 20
 
 
 class Peers:
-    """One job's comparable observations, by hardware, and the levels that they set."""
+    """One job's comparable observations, and the levels that they set."""
 
     def __init__(self, evidence: JobEvidence) -> None:
         self._evidence = evidence
         self._job = evidence.job
-        self._by_hardware: dict[str, list[Observation]] = defaultdict(list)
+        self.by_setting: dict[Setting, list[Observation]] = defaultdict(list)
         for observation in comparable(evidence.job, evidence.observations):
-            self._by_hardware[observation.hardware].append(observation)
-        self._levels: dict[tuple[str, str], PeerLevel | None] = {}
+            self.by_setting[observation.setting].append(observation)
+        self.levels: dict[tuple[str, Setting], PeerLevel | None] = {}
+        """Those that have been asked for, by metric and setting."""
 
-    def level(self, metric: str, hardware: str) -> PeerLevel | None:
+    def level(self, metric: str, setting: Setting) -> PeerLevel | None:
         """None where there are too few peers."""
-        if (metric, hardware) not in self._levels:
-            self._levels[metric, hardware] = self._find_level(metric, hardware)
-        return self._levels[metric, hardware]
+        if (metric, setting) not in self.levels:
+            self.levels[metric, setting] = self._find_level(metric, setting)
+        return self.levels[metric, setting]
 
-    def limit(self, metric: str, hardware: str, level: PeerLevel) -> Limit:
-        percent, better = self._terms(metric)
+    def limit(self, metric: str, setting: Setting, level: PeerLevel) -> Limit:
+        percent, better = self.terms(metric)
         bound = max(worse_by(level.value, percent, better), self._evidence.tolerated.get(metric, -math.inf))
-        return Limit(
-            metric, "peers", "min" if better == "higher" else "max", bound, NearPeers(percent, level), hardware
-        )
+        return Limit(metric, "peers", "min" if better == "higher" else "max", bound, NearPeers(percent, level), setting)
 
-    def _terms(self, metric: str) -> tuple[float, Better]:
+    def terms(self, metric: str) -> tuple[float, Better]:
         return self._job.accept[metric].peers or 0, self._job.metrics[metric].better
 
-    def _alike(self, metric: str, hardware: str) -> list[Observation]:
-        return [observation for observation in self._by_hardware[hardware] if metric in observation.metrics]
+    def inside_racks(self, metric: str, setting: Setting) -> PeerLevel | None:
+        """For pairs that leave their racks, the level of like pairs that do not."""
+        inside = setting._replace(distance=0)
+        is_known = self._job.layout.span == "two" and setting.distance > 0 and inside in self.by_setting
+        return self.level(metric, inside) if is_known else None
 
-    def _found_levels(self) -> Iterator[tuple[str, str, PeerLevel]]:
-        return ((metric, hardware, level) for (metric, hardware), level in sorted(self._levels.items()) if level)
+    def _pool(self, metric: str, setting: Setting, fits: Callable[[Setting], bool]) -> list[Observation]:
+        """The readings of like hardware in the settings that fit. NVLink and NICs are never each other's peers."""
+        kind = setting.hardware, setting.distance == OVER_NVLINK
+        alike = (s for s in self.by_setting if (s.hardware, s.distance == OVER_NVLINK) == kind and fits(s))
+        return [one for other in alike for one in self.by_setting[other] if metric in one.metrics]
 
-    def _find_level(self, metric: str, hardware: str) -> PeerLevel | None:
-        """The baseline's median if it has enough values. Otherwise each group's first reading is added to them."""
-        earlier = self._evidence.baseline_values(metric, hardware)
+    def _find_level(self, metric: str, setting: Setting) -> PeerLevel | None:
+        """The baseline's median if it has enough values. Otherwise each group's first reading is added to them.
+
+        Where one rail, or groups at one distance, are too few, the others join them.
+        """
+        earlier = self._evidence.baseline_values(metric, setting)
         if len(earlier) >= FEWEST_PEERS:
-            return PeerLevel(statistics.median(earlier), "baseline", len(earlier))
-        every = self._alike(metric, hardware)
-        firsts = first_of_each(every)
-        if len(earlier) + self._count_independent(firsts) < FEWEST_PEERS:
+            return PeerLevel(median(earlier), "baseline", len(earlier))
+
+        def large_enough(other: Setting) -> bool:
+            return other.size >= _SMALLEST_PEER_GROUP * setting.size
+
+        def most_alike(other: Setting) -> bool:
+            return other.distance == setting.distance and large_enough(other) if setting.size else other.rail == setting.rail
+
+        for fits in (most_alike, large_enough):
+            every = self._pool(metric, setting, fits)
+            firsts = first_of_each(every)
+            if len(earlier) + self._count_independent(firsts) >= FEWEST_PEERS:
+                break
+        else:
             return None
-        if self._job.layout.span != "two":
-            values = [*earlier, *(observation.metrics[metric] for observation in firsts)]
-            return PeerLevel(statistics.median(values), "peers", len(values))
-        # One slow node spoils all its pairs, so with 30% slow nodes most pairs are slow. The nodes whose
-        # best pair is slow are therefore set aside first.
-        percent, better = self._terms(metric)
-        middle = statistics.median_high if better == "higher" else statistics.median_low
-        bests = _best_of_each_end(every, metric, better)
-        floor = worse_by(middle(bests.values()), percent, better)
-        sound = [o for o in firsts if not any(is_worse(bests[node, o.device], floor, better) for node in o.nodes)]
-        sound = [o for o in sound if o.trial.purpose == "first"] or sound or firsts
-        values = [*earlier, *(observation.metrics[metric] for observation in sound)]
-        return PeerLevel(middle(values), "pairs", len(values))
+        if self._job.layout.span == "two":
+            return self._level_of_pairs(metric, setting, every, earlier)
+        is_total = setting.size and self._job.metrics[metric].combine == "sum"
+        values = [*earlier, *(o.metrics[metric] * (setting.size / o.setting.size if is_total else 1) for o in firsts)]
+        return PeerLevel(median(values), "peers", len(values))
+
+    def _level_of_pairs(
+        self, metric: str, setting: Setting, every: list[Observation], earlier: Sequence[float]
+    ) -> PeerLevel:
+        """One slow node or uplink spoils all its pairs, so a few of them make most pairs slow. Those are set aside."""
+        percent, better = self.terms(metric)
+        sound = self._between_sound_ends(metric, every, str)
+        here = [one for one in sound if one.setting.distance == setting.distance]
+        if setting.distance > 0:
+            here = self._between_sound_ends(metric, here, lambda node: str(self._evidence.site.topology.rack(node)))
+        inside = self.inside_racks(metric, setting)
+        if inside:
+            allowed = slower_by(inside.value, self._evidence.site.oversubscription, better)
+            by_design = PeerLevel(allowed, "inside_racks", inside.count)
+            if len(first_of_each(here)) < FEWEST_PEERS:
+                return by_design
+        chosen = here or sound or every
+        firsts = first_of_each(chosen)
+        values = [one.metrics[metric] for one in [o for o in firsts if o.trial.purpose == "first"] or firsts]
+        # Behind switches that no file declares most pairs can be slow, although each node has a fast one.
+        usual_best = upper_median(best_of_each_end(chosen, metric, better).values(), better)
+        gap = max(_SECOND_SPEED, 1.5 * percent)
+        if is_worse(upper_median(values, better), worse_by(usual_best, gap, better), better):
+            floor = worse_by(usual_best, gap, better)
+            values = [o.metrics[metric] for o in chosen if not is_worse(o.metrics[metric], floor, better)]
+        level = PeerLevel(upper_median([*earlier, *values], better), "pairs", len(earlier) + len(values))
+        if inside and self._evidence.site.oversubscription > 1:
+            return level if worst((level.value, allowed), better) == level.value else by_design
+        return level
+
+    def _between_sound_ends(
+        self, metric: str, pairs: list[Observation], end_of: Callable[[str], str]
+    ) -> list[Observation]:
+        """Leaves out the pairs of an end whose best pair is slow."""
+        percent, better = self.terms(metric)
+        bests = best_of_each_end(pairs, metric, better, end_of)
+        floor = worse_by(upper_median(bests.values(), better), percent, better) if bests else 0
+        slow = {end for end, value in bests.items() if is_worse(value, floor, better)}
+        return [one for one in pairs if not slow or slow.isdisjoint((end_of(n), one.device) for n in one.nodes)]
 
     def _count_independent(self, firsts: list[Observation]) -> int:
         """How many peers these readings amount to.
 
         A node with hardware unlike any other has no peers: however many pairs it is in, they count as one reading.
         With a baseline, the devices of one node count as one too, since the user asked for other nodes as peers.
+        A group that ran again without a node is no peer of itself.
         """
+        if self._job.layout.span == "group":
+            return sum(one.trial.purpose == "first" for one in firsts)
         groups = {one.nodes for one in firsts}
         members = {node for group in groups for node in group}
         in_all = [node for node in next(iter(groups), ()) if all(node in group for group in groups)]
-        if len(in_all) == 1 and len({self._evidence.nodes[node].kind for node in members}) > 1:
+        if len(in_all) == 1 and len(set(map(self._evidence.site.kind, members))) > 1:
             return 1
         return len(firsts if self._evidence.baseline is None else groups)
 
-    def _beats(self, value: float, level: PeerLevel, metric: str) -> bool:
-        """Whether a value is better than the level by more than the rule's tolerance."""
-        percent, better = self._terms(metric)
-        return is_worse(worse_by(level.value, -percent, better), value, better)
 
-    def faster_partners(self) -> dict[str, set[str]]:
-        """Where a quarter of the nodes have beaten the median, the rest may only have had slow partners.
-
-        Each of the rest is given with the fast nodes, one of which it should meet.
-        """
-        offers: dict[str, set[str]] = {}
-        for metric, hardware, level in self._found_levels():
-            bests = _best_of_each_end(self._alike(metric, hardware), metric, self._terms(metric)[1])
-            fast = {end for end, value in bests.items() if self._beats(value, level, metric)}
-            if 4 * len(fast) >= len(bests):
-                names = {node for node, _ in fast}
-                offers |= {node: names for node, _ in bests.keys() - fast}
-        return offers
-
-    def slow_sides(self, set_aside: set[str]) -> Iterator[SlowSide]:
-        """This run's own median is suspect where a quarter of the nodes, and at least three, beat it."""
-        for metric, hardware, level in self._found_levels():
-            if level.basis == "baseline":
-                continue
-            values = defaultdict(list)
-            for observation in self._alike(metric, hardware):
-                if set_aside.isdisjoint(observation.nodes):
-                    for node in observation.nodes:
-                        values[node].append(observation.metrics[metric])
-            # Later readings are left out. They pair the slow side with the fast, and would spoil the fast medians.
-            usual = {node: statistics.median(own[: self._planned_readings(node)]) for node, own in values.items()}
-            fast = {node: value for node, value in usual.items() if self._beats(value, level, metric)}
-            if len(fast) >= max(FEWEST_PEERS, len(usual) / 4):
-                limit = self.limit(metric, hardware, PeerLevel(statistics.median(fast.values()), "fast_nodes"))
-                slow = {node: value for node, value in usual.items() if node not in fast and not limit.holds(value)}
-                note = SuspectMedian(metric, level.value, self._terms(metric)[0], len(fast), len(usual))
-                yield SlowSide(limit, slow, note)
-
-    def _planned_readings(self, node: str) -> int | None:
-        """How many readings a node gets where nothing goes wrong; None for all that it has."""
-        job = self._job
-        if job.layout.span == "one" or job.rounds == "all" or self._evidence.imported:
-            return None
-        return job.rounds * (len(self._evidence.nodes[node].devices) if job.layout.per_device else 1)
-
-
-def _best_of_each_end(pairs: Iterable[Observation], metric: str, better: Better) -> dict[tuple[str, int | None], float]:
-    """The best value that each node reached with any partner, on each rail."""
+def best_of_each_end(
+    pairs: Iterable[Observation], metric: str, better: Better, end_of: Callable[[str], str] = str
+) -> dict[tuple[str, int | None], float]:
+    """The best value that each node, or each rack, reached with any partner, on each rail."""
     values = defaultdict(list)
     for observation in pairs:
         for node in observation.nodes:
-            values[node, observation.device].append(observation.metrics[metric])
+            values[end_of(node), observation.device].append(observation.metrics[metric])
     return {end: best(own, better) for end, own in values.items()}

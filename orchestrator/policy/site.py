@@ -1,0 +1,75 @@
+"""Where the nodes stand, and so which readings are alike."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from orchestrator.core.fleet import NodeInfo
+from orchestrator.core.plan import Cluster, Job
+from orchestrator.core.topology import topology_of
+
+OVER_NVLINK = -1
+
+
+class Setting(NamedTuple):
+    """What readings must share to be each other's peers."""
+
+    hardware: str
+    """With the batch, where the cluster file names one."""
+    rail: int | None = None
+    distance: int = 0
+    """How many levels above the rack the nodes meet, or `OVER_NVLINK`."""
+    size: int = 0
+    """The number of nodes, in scope `group`."""
+
+    @property
+    def path(self) -> str:
+        """All but the hardware, as reports and stored baselines name it."""
+        reach = {OVER_NVLINK: "over NVLink", 0: "", 1: "between racks"}.get(self.distance, f"{self.distance} levels up")
+        words = (f"rail {self.rail}" if self.rail is not None else "", f"{self.size} nodes" if self.size else "", reach)
+        return ", ".join(filter(None, words))
+
+    @property
+    def label(self) -> str:
+        return ", ".join(filter(None, (self.hardware, self.path)))
+
+
+class Site:
+    """The network above the nodes, and the batches that they came in."""
+
+    def __init__(self, cluster: Cluster, nodes: Mapping[str, NodeInfo]) -> None:
+        self._nodes = nodes
+        self._batch = {node: batch for batch, members in cluster.batches.items() for node in members}
+        self.topology = topology_of(cluster, nodes)
+        self.oversubscription = cluster.oversubscription or 1
+
+    def kind(self, node: str, device: int | None = None) -> str:
+        """The hardware of a node, or of one of its devices."""
+        info = self._nodes[node]
+        kind = ((device is not None and info.device(device)) or info).kind
+        return f"{kind} of batch {self._batch[node]}" if node in self._batch else kind
+
+    def uplinks(self, nodes: Sequence[str]) -> list[str]:
+        """The switches that have some of these nodes below them, and not all, so that traffic leaves them."""
+        below = Counter(switch for node in nodes for switch in self.topology.above(node))
+        return [switch for switch, count in below.items() if count < len(nodes)]
+
+    def share_nvlink(self, job: Job, nodes: Sequence[str]) -> bool:
+        """Whether NCCL joins these nodes by NVLink, and leaves their NICs idle."""
+        domains = {self._nodes[node].nvlink_domain for node in nodes}
+        return len(domains) == 1 and None not in domains and job.env.get("NCCL_MNNVL_ENABLE") != "0"
+
+    def setting(self, job: Job, nodes: Sequence[str], device: int | None) -> Setting:
+        span = job.layout.span
+        if len(nodes) == 1:
+            return Setting(self.kind(nodes[0], device))
+        kinds = Counter(self.kind(node, device) for node in nodes)
+        # Racks differ in size once a node has failed, and must still be each other's peers.
+        counted = (kind if n == 1 or span == "group" else f"{n} x ({kind})" for kind, n in sorted(kinds.items()))
+        hardware = " + ".join(counted)
+        if span == "all":
+            return Setting(hardware)
+        left = set(self.uplinks(nodes))
+        climbed = max(len(left.intersection(self.topology.above(node))) for node in nodes)
+        distance = OVER_NVLINK if self.share_nvlink(job, nodes) else climbed
+        return Setting(hardware, device, distance, len(nodes) if span == "group" else 0)
