@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.plan import Cluster, Job
-from orchestrator.core.topology import topology_of
+from orchestrator.core.topology import listed_paths, topology_of
 
 OVER_NVLINK = -1
 
@@ -41,6 +41,9 @@ class Site:
         self._nodes = nodes
         self._batch = {node: batch for batch, members in cluster.batches.items() for node in members}
         self.topology = topology_of(cluster, nodes)
+        # Sizes come from the cluster file, since `--nodes` may pick one node of a full rack.
+        sizes = Counter(switch for path in listed_paths(cluster).values() for switch in path)
+        self.of_one_node = {switch for switch, size in sizes.items() if size == 1}
         self.oversubscription = cluster.oversubscription or 1
 
     def kind(self, node: str, device: int | None = None) -> str:
@@ -51,6 +54,8 @@ class Site:
 
     def uplinks(self, nodes: Sequence[str]) -> list[str]:
         """The switches that have some of these nodes below them, and not all, so that traffic leaves them."""
+        if not self.topology:
+            return []
         below = Counter(switch for node in nodes for switch in self.topology.above(node))
         return [switch for switch, count in below.items() if count < len(nodes)]
 

@@ -1,7 +1,8 @@
 """One job's part of the evidence, and the trials that can be asked for."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from orchestrator.core.events import Trial
@@ -76,7 +77,21 @@ class JobEvidence:
         times = self.site.oversubscription if setting.distance > 0 else 1
         return [slower_by(value, times, self.job.metrics[metric].better) for value in by_hardware]
 
-    @property
+    @cached_property
+    def _in_name_order(self) -> dict[str, tuple[Sequence[str], int]]:
+        names = ordered(self.nodes)
+        return {name: (names, place) for place, name in enumerate(names)}
+
+    def outwards(self, node: str) -> tuple[Iterator[str], Iterator[str]]:
+        """The nodes before this one in name order, and those after it, nearest first."""
+        names, place = self._in_name_order[node]
+        return map(names.__getitem__, range(place - 1, -1, -1)), map(names.__getitem__, range(place + 1, len(names)))
+
+    def neighbours(self, node: str, among: Container[str]) -> list[str]:
+        """The nearest of these on either side. Sites number their nodes so that neighbours share a rack."""
+        return [near for way in self.outwards(node) if (near := next(filter(among.__contains__, way), None))]
+
+    @cached_property
     def shares_machines(self) -> bool:
         """Whether CPU nodes share cores, so that how often they are slow says nothing about their parts."""
         return self.on_cpu and len(self.machines(self.nodes)) < len(self.nodes)

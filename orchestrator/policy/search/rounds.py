@@ -5,12 +5,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from orchestrator.core.hosts import ordered
-from orchestrator.policy.scopes.pairs.graph import Pair
+from orchestrator.core.topology import Topology
+from orchestrator.policy.search.explanation import Pair
 
 Partners = Mapping[str, set[str]]
 
 # Looking no further back keeps a round's work linear in the fleet.
 _LOOK_BACK = 64
+STAND_IN_RACK = 8
+"""Without a topology, this many neighbours in name order are taken for a rack."""
 
 
 def every_pair(nodes: Sequence[str], tried: Partners) -> Iterator[list[Pair]]:
@@ -31,26 +34,27 @@ def ring(nodes: Sequence[str]) -> list[list[Pair]]:
 
 
 def survey(
-    nodes: Sequence[str], tried: Partners, wanted: int, racks: Mapping[str, str], first_round: int
+    nodes: Sequence[str], tried: Partners, wanted: int, topology: Topology, first_round: int
 ) -> Iterator[list[Pair]]:
-    """Odd rounds stay inside racks and even ones cross them. The order of `nodes` does not matter."""
+    """Odd rounds pair neighbours, inside their racks. Even rounds leave the racks. `nodes` are in name order."""
     met = {node: set(tried.get(node, ())) for node in nodes}
+    rack = {node: topology.rack(node) or place // STAND_IN_RACK for place, node in enumerate(nodes)}
+
+    def are_new(one: str, other: str) -> bool:
+        return other not in met[one]
+
     for number in range(first_round, first_round + wanted):
-        lacking = sorted(node for node in nodes if len(met[node]) < wanted)
-        random.Random(number).shuffle(lacking)
-        lacking.sort(key=lambda node: len(met[node]))  # A node that sat out goes first.
-
-        def are_new(one: str, other: str) -> bool:
-            return other not in met[one]
-
+        lacking = [node for node in nodes if len(met[node]) < wanted]
         pairs: list[Pair] = []
         if number % 2:
             by_rack = defaultdict(list)
-            for node in lacking:
-                by_rack[racks.get(node)].append(node)
+            for node in sorted(lacking, key=lambda node: len(met[node])):  # A node that sat out goes first.
+                by_rack[rack[node]].append(node)
             left = [node for members in by_rack.values() for node in _match(members, are_new, pairs)]
         else:
-            left = _match(lacking, lambda a, b: are_new(a, b) and racks.get(a) != racks.get(b), pairs)
+            random.Random(number).shuffle(lacking)
+            lacking.sort(key=lambda node: len(met[node]))
+            left = _match(lacking, lambda a, b: are_new(a, b) and rack[a] != rack[b], pairs)
         _match(left, are_new, pairs)
         if not pairs:
             return

@@ -1,0 +1,25 @@
+"""How often sound hardware is slow by chance, and what that leaves of a series of slow readings."""
+
+import math
+
+_MOST_IN_A_ROW = 16
+
+
+def rate(hits: int, tries: int) -> float:
+    """A share, drawn towards 1% as if by twenty more tries, so that a small clean sample is not taken for perfect."""
+    return (hits + 0.2) / (tries + 20)
+
+
+def at_least(hits: int, tries: int, chance: float) -> float:
+    """The probability of this many hits or more: the tail of the binomial distribution."""
+
+    def log_term(count: int) -> float:
+        ways = math.lgamma(tries + 1) - math.lgamma(count + 1) - math.lgamma(tries - count + 1)
+        return ways + count * math.log(chance) + (tries - count) * math.log1p(-chance)
+
+    return sum(math.exp(log_term(count)) for count in range(hits, tries + 1))
+
+
+def in_a_row(chance: float, risk: float) -> int:
+    """How many slow readings in a row are rarer than the risk."""
+    return min(_MOST_IN_A_ROW, math.ceil(math.log(risk) / math.log(chance))) if chance else 0

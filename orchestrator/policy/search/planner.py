@@ -1,0 +1,253 @@
+"""Which pairs to run next: the cheapest that separate rival explanations."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+
+from orchestrator.core.events import Trial
+from orchestrator.core.hosts import ordered
+from orchestrator.policy import chance
+from orchestrator.policy.job.evidence import MOST_VOIDS, JobEvidence
+from orchestrator.policy.job.readings import Reading, graded, passed_shortened
+from orchestrator.policy.observations import GroupId
+from orchestrator.policy.search import rounds
+from orchestrator.policy.search.explanation import Explanation, Pair
+from orchestrator.policy.search.partners import Matchmaker
+from orchestrator.policy.search.rounds import Partners
+
+_FIRST_ROUNDS = 2
+# A part stays under test until its slow readings are this unlikely to be hiccups. A fleet has far more links than nodes.
+_NODE_RISK, _LINK_RISK = 1e-5, 1e-7
+_MOST_OF_A_WAVERING_LINK = 8
+
+
+def next_pairs(evidence: JobEvidence, rails: Sequence[Explanation], usable: set[str], faster: Partners) -> list[Trial]:
+    """The planned rounds come first. Then each round retests nodes, uplinks and links, in that order.
+
+    Only a hard failure is followed up before the planned rounds are done.
+    """
+    planner = _Planner(evidence, rails, usable)
+    if not evidence.observations:
+        # Only two rounds at first, so that a node which hangs is found before it costs every partner a timeout.
+        return planner.survey(_FIRST_ROUNDS)
+    planner.retest_suspects()
+    follows_a_fault = planner.trials and any(
+        r.is_hard_failure for rail in rails for node in rail.suspects for r in rail.readings(node)
+    )
+    if not follows_a_fault and planner.is_early and (survey := planner.survey(None)):
+        return survey
+    for step in (planner.seek_hidden_uplinks, planner.probe_uplinks, planner.retest_links):
+        for rail in rails if evidence.job.retests else ():
+            step(rail)
+    planner.top_up(faster)
+    return planner.trials
+
+
+class _Planner(Matchmaker):
+    """Fills one round."""
+
+    def __init__(self, evidence: JobEvidence, rails: Sequence[Explanation], usable: set[str]) -> None:
+        super().__init__(evidence, usable)
+        self.evidence = evidence
+        self.rails = rails
+        self.trials: list[Trial] = []
+        self.standing = usable.difference(*(rail.convicted for rail in rails))
+        self._standing_in = Counter(self.class_of[node][0] for node in self.standing)
+        cleared = {rail: [n for n in rail.side if n in self.standing] for rail in rails if rail.suspects or rail.against}
+        self.cleared = {rail: self.among(nodes) for rail, nodes in cleared.items()}
+        self.free_cleared = {rail: self.free_among(nodes) for rail, nodes in cleared.items()}
+
+    def _wanted(self, node: str) -> int:
+        """How many partners a node should meet."""
+        wanted = self.evidence.job.rounds
+        return len(self.standing) - 1 if wanted == "all" else min(wanted, self._standing_in[self.class_of[node][0]] - 1)
+
+    @property
+    def is_early(self) -> bool:
+        """Whether so many planned pairs are untried that retests would be judged against too few peers."""
+        if self.evidence.job.rounds == "all":
+            return any(len(self.tried[node] & self.standing) < self._wanted(node) for node in self.standing)
+        return 4 * sum(len(self.tried[node]) < self._wanted(node) for node in self.standing) > len(self.standing)
+
+    def survey(self, most_rounds: int | None) -> list[Trial]:
+        """The planned rounds, in which every node meets new partners."""
+        evidence, wanted = self.evidence, self.evidence.job.rounds
+        classes = [ordered(self.standing.intersection(c)) for c in ([self.everyone] if wanted == "all" else self.classes)]
+        schedules = [
+            rounds.every_pair(members, self.tried)
+            if wanted == "all" or wanted >= len(members) - 1
+            else rounds.survey(members, self.tried, wanted, evidence.site.topology, evidence.next_round)
+            for members in classes
+        ]
+        trials = [
+            evidence.first_trial(pair, later)
+            for schedule in schedules
+            for later, pairs in enumerate(itertools.islice(schedule, most_rounds))
+            for pair in pairs
+        ]
+        return sorted(trials, key=lambda trial: trial.round)
+
+    def _retest(self, rail: Explanation, pair: Pair, so_far: list[Reading], suspect: str | None = None) -> None:
+        group = GroupId(self.take(pair), rail.device)
+        alternates = self.evidence.on_cpu and not so_far[-1].is_hard_failure
+        reference = self._reference(rail, group.nodes) if alternates else None
+        self.trials += self.evidence.retest(group, reference, suspect, in_full=passed_shortened(so_far))
+
+    def _try_new(self, rail: Explanation, pair: Pair, so_far: list[Reading]) -> None:
+        if all(node in self.free for node in pair) and pair[1] not in self.tried[pair[0]]:
+            self._retest(rail, pair, so_far)
+
+    def _reference(self, rail: Explanation, pair: Pair) -> GroupId | None:
+        """A pair that was always good, has the same setting, and shares a machine and so its load."""
+        setting = self.evidence.site.setting(self.evidence.job, pair, rail.device)
+        for other, readings in rail.pairs.items():
+            sound = other != pair and self.standing.issuperset(other) and all(r.grade == "good" for r in readings)
+            alike = readings[0].observation.setting == setting
+            if sound and alike and self.evidence.machines(other) & self.evidence.machines(pair):
+                return GroupId(other, rail.device)
+        return None
+
+    def _is_due(self, rail: Explanation, node: str) -> bool:
+        """A suspect gets the job's retests, and more where hiccups are common or only a shortened one was good."""
+        job, readings = self.evidence.job, rail.telling(node)
+        had, in_a_row = rail.background.retests.get(node, 0), chance.in_a_row(rail.background.hiccups, _NODE_RISK)
+        if node in rail.convicted:
+            only_slow = not any(reading.is_hard_failure for reading in readings)
+            return only_slow and had < in_a_row and sum(map(len, rail.readings_against(node).values())) < in_a_row
+        return node in self.standing and had < job.retests + passed_shortened(readings[-1:])
+
+    def retest_suspects(self) -> None:
+        """Gives each suspect that is due a trusted partner or, where there is none, any other."""
+        due = [(rail, node) for rail in self.rails for node in ordered(rail.suspects) if self._is_due(rail, node)]
+        left = [(rail, node) for rail, node in due if node in self.free and not self._pair_with_trusted(rail, node)]
+        for rail, node in left:
+            if node in self.free and node in self.standing and (partner := self._any_partner(rail, node)):
+                self._retest(rail, (node, partner), rail.readings(node), node)
+
+    def _pair_with_trusted(self, rail: Explanation, node: str) -> bool:
+        """Prefers a partner that the suspect has not met. False if there is none, now or by waiting a round."""
+        site, readings = self.evidence.site, rail.readings(node)
+
+        def trusted(partner: str) -> bool:
+            telling = site.setting(self.evidence.job, (node, partner), rail.device) not in rail.background.slowed
+            return telling and rail.is_trusted_partner(partner, node)
+
+        # A crash needs no peers, so other hardware will do.
+        find = self.find if readings[-1].is_hard_failure else self.find_alike
+        new = bool(find(node, self.cleared[rail], trusted))
+        if not new and not (len(rail.readings_against(node)) >= 2 and find(node, self.cleared[rail], trusted, new=False)):
+            return False
+        if partner := find(node, self.free_cleared[rail], trusted, new=new):
+            self._retest(rail, (node, partner), readings, node)
+        return True
+
+    def _any_partner(self, rail: Explanation, node: str) -> str | None:
+        """Any new partner may still clear the node, and an old one may clear a hiccup.
+
+        A node that was bad across racks first meets its own rack, which tells it from the uplink.
+        """
+        cleared, rack = self.free_cleared[rail], self.evidence.site.topology.rack
+        outside = any(rack(partner) != rack(node) and partner in rail.cleared for partner in rail.partners[node])
+
+        def can_run(partner: str) -> bool:
+            on_this_rail = rail.device is None or bool(self.evidence.nodes[partner].device(rail.device))
+            return on_this_rail and partner in self.standing
+
+        def is_mate(partner: str) -> bool:
+            return rack(partner) == rack(node) and can_run(partner)
+
+        mates = self.among(filter(self.free.__contains__, self.near(node)))
+        return (
+            (self.find(node, mates, is_mate) if outside else None)
+            or (self.find(node, mates, is_mate, new=False) if rail.background.slowed else None)
+            or (self.find(node, cleared, lambda partner: rack(partner) in rail.sound) if rail.sound else None)
+            or self.find(node, cleared)
+            or self.find(node, self.free, can_run)
+            or (None if rail.background.retests.get(node, 0) >= 2 else self.find(node, self.free, can_run, new=False))
+        )
+
+    def seek_hidden_uplinks(self, rail: Explanation) -> None:
+        """Two that are good together share a fault outside themselves, and neighbours by name are the likeliest to be.
+
+        So suspects meet each other, and sides that are bad with others meet the sides next to them.
+        """
+        suspects = [n for n in ordered(rail.suspects) if n in self.class_of and n not in rail.behind_bad_switch]
+        rack = self.evidence.site.topology.rack
+        for pair in itertools.pairwise(suspects if rail.cleared else ()):
+            if rack(pair[0]) == rack(pair[1]):
+                self._try_new(rail, pair, rail.readings(pair[0]))
+        for node in suspects if rail.has_hidden_uplinks else ():
+            for partner in self.evidence.neighbours(node, self.cleared[rail]):
+                self._try_new(rail, (node, partner), rail.readings(node))
+        troubled = {rail.side[node]: rail.pairs[pair] for pair in rail.between_sides for node in pair}
+        for pair in itertools.pairwise(filter(self.standing.__contains__, rail.side) if troubled else ()):
+            one, other = (rail.side[node] for node in pair)
+            if one != other and (so_far := troubled.get(one) or troubled.get(other)):
+                self._try_new(rail, pair, so_far)
+
+    def probe_uplinks(self, rail: Explanation) -> None:
+        """Sends one more pair across each uplink in doubt, from the rack and the node that have crossed it least."""
+        if not rail.against:
+            return
+        free, rack = self.free_cleared[rail], self.evidence.site.topology.rack
+        behind = {node: uplink for uplink in rail.against for node in rail.members(uplink)}
+        sound = self.free_among(n for n in free if n not in behind and (not rail.sound or rack(n) in rail.sound))
+        for uplink, pairs in rail.against.items():
+            if uplink in rail.bad_uplinks or rail.retests_across(uplink) >= self.evidence.job.retests:
+                continue
+            seen = Counter(place for pair in rail.only_against(uplink) for n in pair for place in (n, rack(n)))
+            members = rail.members(uplink)
+            # Where no uplink is known to be sound, one that this one has not met tells the most.
+            met = {other for pair in pairs for other in rail.crossing[pair]}
+            for node in sorted(filter(free.__contains__, members), key=lambda one: (seen[rack(one)], seen[one])):
+                if partner := (
+                    self.find(node, sound)
+                    or self.find(node, free, lambda p, met=met: behind.get(p) not in met)  # type: ignore[misc]
+                    or self.find(node, free, lambda p, members=members: p not in members)  # type: ignore[misc]
+                ):
+                    self._retest(rail, (node, partner), rail.pairs[pairs[0]])
+                    break
+
+    def retest_links(self, rail: Explanation) -> None:
+        """A slow link runs again until it is good as often as slow, or hiccups no longer explain it."""
+        in_a_row = chance.in_a_row(rail.background.hiccups, _LINK_RISK)
+        for pair, outcome in rail.links.items():
+            readings = rail.pairs[pair]
+            most = {"convicted": in_a_row, "unsure": _MOST_OF_A_WAVERING_LINK}.get(outcome, 0)
+            only_speed = len(graded(readings, "slow")) + len(graded(readings, "good")) == len(readings)
+            is_due = outcome == "needs_retest" or (only_speed and len(readings) < most)
+            if is_due and all(node in self.free and node in self.standing for node in pair):
+                self._retest(rail, pair, readings)
+
+    def top_up(self, fast: Partners) -> None:
+        """Finds more partners for nodes that sat out, lost theirs, lack peers, or have met only slow ones."""
+        rack = self.evidence.site.topology.rack
+        wanting, inside_its_rack = set(fast), set()
+        for rail in self.rails:
+            for node in rail.cleared:
+                readings = [reading for own in rail.partners[node].values() for reading in own]
+                if all(r.grade != "good" for r in readings):
+                    wanting.update(node for r in readings for f in r.unapplied if f.kind == "few_peers")
+                if rail.background.slowed and all(r.observation.setting.distance > 0 for r in readings):
+                    inside_its_rack.add(node)
+            # One good pair may have been luck: before a link takes the blame, each end shows a second.
+            blamed = (pair for pair, outcome in rail.links.items() if outcome in ("convicted", "unsure"))
+            wanting.update(node for pair in blamed for node in pair if rail.good_pairs(node) < 2)
+        sound = self.standing.difference(*(rail.suspects for rail in self.rails))
+        willing = self.free_among(node for node in self.everyone if node in sound)
+        lacking = self.free_among(
+            node
+            for node in willing
+            if self.attempts[node] < self._wanted(node) + MOST_VOIDS
+            and (len(self.completed[node]) < self._wanted(node) or node in wanting or node in inside_its_rack)
+        )
+        for node in list(lacking):
+            if node not in self.free:
+                continue
+            if node in inside_its_rack:
+                partner = self.find(node, self.among(n for n in self.near(node) if n in willing and rack(n)))
+            else:
+                find, fits = (self.find, fast[node].__contains__) if node in fast else (self.find_alike, bool)
+                partner = find(node, lacking, fits) or find(node, willing, fits)
+            if partner:
+                self.trials.append(self.evidence.first_trial(self.take((node, partner))))
