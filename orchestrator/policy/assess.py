@@ -1,33 +1,43 @@
 """Hands a job to the search for its scope."""
 
+from collections.abc import Mapping
+
 from orchestrator.core.plan import Job
 from orchestrator.policy.causes import Reason
-from orchestrator.policy.evidence import Evidence
+from orchestrator.policy.evidence import Evidence, with_env
 from orchestrator.policy.findings import Assessment, BaselineLacks
-from orchestrator.policy.job.evidence import JobEvidence
-from orchestrator.policy.job.peers import FEWEST_PEERS
-from orchestrator.policy.scopes.cluster import Membership
-from orchestrator.policy.scopes.one_node import assess_one_node
-from orchestrator.policy.scopes.pairs.assess import assess_pairs
-from orchestrator.policy.scopes.regrouping import assess_cluster
+from orchestrator.policy.job.evidence import FEWEST_PEERS, JobEvidence
+from orchestrator.policy.over_jobs import Weighed
+from orchestrator.policy.search.groups import Membership, assess_groups
+from orchestrator.policy.search.one_node import assess_one_node
+from orchestrator.policy.search.pairs import assess_pairs
+from orchestrator.policy.search.regrouping import assess_cluster
 
 
 def assess(run: Evidence, job: Job, failed: set[str]) -> Assessment:
-    """What the run shows of one job, and which trials it still wants. A job on all nodes leaves out `failed`."""
+    """What the run shows of one job, and which trials it still wants. A job on groups leaves out `failed`."""
     evidence = _evidence_of(run, job)
     # There is no default case, so mypy refuses a span that has no search.
     match job.layout.span:
         case "one":
             return _with_baseline_notes(evidence, assess_one_node(evidence))
-        case "two" if len(run.names) < 2:
+        case "two" | "group" if len(run.names) < 2:
             return Assessment(not_applicable=dict.fromkeys(run.names, Reason.NEEDS_TWO_NODES))
         case "two":
             return _with_baseline_notes(evidence, assess_pairs(evidence))
+        case "group":
+            return _with_baseline_notes(evidence, assess_groups(evidence, _membership(run, failed)))
         case "all":
             return assess_cluster(evidence, _membership(run, failed))
 
 
+def weighed(run: Evidence, results: Mapping[str, Assessment]) -> dict[str, Weighed]:
+    """What these jobs leave to be judged over all of them."""
+    return {name: Weighed(_evidence_of(run, run.job(name)), result.unexplained) for name, result in results.items()}
+
+
 def _evidence_of(run: Evidence, job: Job) -> JobEvidence:
+    job = with_env(job, run.plan)
     observations = sorted(run.observations[job.name], key=lambda one: one.trial.id)
     return JobEvidence(
         job=job,
@@ -35,18 +45,20 @@ def _evidence_of(run: Evidence, job: Job) -> JobEvidence:
         available=run.available,
         observations=observations,
         next_round=1 + max((one.trial.round for one in observations), default=0),
-        racks={node: rack for rack, members in run.plan.cluster.racks.items() for node in members},
+        site=run.site,
         baseline=run.plan.baseline.get(job.name),
         on_cpu=run.on_cpu,
         imported=run.is_imported,
         cannot_retest=run.is_imported or job.name in run.rejudged,
+        is_over=run.complete,
     )
 
 
 def _with_baseline_notes(evidence: JobEvidence, result: Assessment) -> Assessment:
     for limit in result.limits if evidence.baseline is not None else ():
-        if limit.rule == "peers" and len(evidence.baseline_values(limit.metric, limit.hardware)) < FEWEST_PEERS:
-            result.notes.append(BaselineLacks(limit.metric, limit.hardware))
+        if limit.rule == "peers" and len(evidence.baseline_values(limit.metric, limit.setting)) < FEWEST_PEERS:
+            note = BaselineLacks(limit.metric, limit.setting.hardware)
+            result.notes += [note] * (note not in result.notes)
     return result
 
 

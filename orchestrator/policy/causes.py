@@ -17,6 +17,12 @@ Kind = Literal[
     ObstacleKind,
     "suspect_median",
     "few_peers",
+    "zero_median",
+    "slow_level",
+    "slow_rail",
+    "congestion",
+    "shared_switch",
+    "low_in_everything",
     "unknown_peak",
     "unmeasured",
     "not_applicable",
@@ -37,6 +43,7 @@ class Reason(Enum):
     """Why something was not tested, where policy itself is the one that knows."""
 
     NEEDS_TWO_NODES = auto()
+    NO_NVLINK_DOMAIN = auto()
     DEVICES_CHANGED = auto()
     NEVER_READ = auto()
     NO_CLOSING_SNAPSHOT = auto()
@@ -76,6 +83,7 @@ Ruling = Literal[
     "passed_shortened",
     "too_noisy",  # Other load on the machine spoiled the retests.
     "unconfirmed",
+    "too_often",  # Over all jobs it was slow in `count` of `out_of` readings.
     # The whole fleet did the same.
     "all_fail_alike",  # All `count` nodes.
     "none_completed",  # All `count` nodes broke, in different ways.
@@ -93,10 +101,14 @@ Ruling = Literal[
     "node_or_uplink",  # Its bad partners, `nodes`, all stand in other racks.
     # Pairs left a rack.
     "uplink",  # All `count` were bad.
-    "between_racks",  # All `count` were bad, and so were those of every other rack.
+    "found_group",  # As `uplink`, for nodes that no file declares a rack.
+    "switch",  # All `count` nodes below the switch were bad with everyone.
+    "behind_switch",  # This node is one of those below `rack`.
+    "between_racks",  # `count` pairs between `out_of` racks were bad, and none was good.
     "link_or_rack",  # Too few to tell the pair in `nodes` from `rack`.
     # A job ran on a group of `count` nodes.
-    "not_narrowed",
+    "not_narrowed",  # For a finding of the run, `nodes` are the group's.
+    "spoils_groups",  # They were bad with this node, and good without it.
     "total_for_more",  # Its limit on a total may be meant for `out_of` nodes.
     "group_passed_later",
     "began_in_group",  # Here `count` is how often the group's failure began on this node.
@@ -184,6 +196,50 @@ class FewPeers:
 
 
 @dataclass(frozen=True)
+class ZeroMedian:
+    """A `peers` rule has no reference, since the median of like hardware is zero."""
+
+    kind: ClassVar[Kind] = "zero_median"
+
+
+@dataclass(frozen=True)
+class SlowPath:
+    """The median of all pairs between racks, or on one rail, misses the limit that the other pairs set."""
+
+    kind: Literal["slow_level", "slow_rail"]
+    limit: Limit
+    value: float
+    elsewhere: float
+
+
+@dataclass(frozen=True)
+class Congestion:
+    """Slow pairs are scattered over the fleet, and are good when they run again."""
+
+    kind: ClassVar[Kind] = "congestion"
+    slow: int
+    out_of: int
+
+
+@dataclass(frozen=True)
+class SharedSwitch:
+    """Neighbours by name fail alike, and no topology says whether they share a switch."""
+
+    kind: ClassVar[Kind] = "shared_switch"
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class LowInEverything:
+    """A node meets its limits, but is below its peers by about this share in so many of its jobs."""
+
+    kind: ClassVar[Kind] = "low_in_everything"
+    share: float
+    jobs: int
+    out_of: int
+
+
+@dataclass(frozen=True)
 class UnknownPeak:
     """An `of_peak` rule needs a figure that the catalogue lacks for these GPU models."""
 
@@ -214,6 +270,11 @@ JobCause = (
     | OddChecksum
     | SlowerThanFastNodes
     | FewPeers
+    | ZeroMedian
+    | SlowPath
+    | Congestion
+    | SharedSwitch
+    | LowInEverything
     | UnknownPeak
     | Unmeasured
     | MetricNotApplicable

@@ -38,13 +38,15 @@ class JobEvidence:
     imported: bool
     cannot_retest: bool
     """The run is imported, or is judged by other rules than it ran under, so a broken rule needs no retest."""
+    is_over: bool
+    """The run is complete, so its verdicts rest on the trials that it has, whichever the planner would add."""
     tolerated: Mapping[str, float] = field(default_factory=dict)
     """By metric, the value up to which a `peers` rule is never broken."""
 
     def first_trial(self, nodes: Iterable[str], rounds_later: int = 0) -> Trial:
         return Trial(job=self.job.name, nodes=ordered(nodes), round=self.next_round + rounds_later)
 
-    def retest(self, group: GroupId, reference: GroupId | None = None, suspect: str | None = None, *, in_full: bool = False) -> list[Trial]:
+    def retest(self, group: GroupId, reference: GroupId | None = None, suspect: str | None = None, *, in_full: bool = False, fresh: bool = True) -> list[Trial]:
         """The trials of one retest, which starts new processes.
 
         CPU ranks disturb each other, so there it runs alone, and alternates with a reference if one is given.
@@ -62,11 +64,11 @@ class JobEvidence:
         device = group.device if self.on_cpu else None
         own = {"nodes": group.nodes, "device": device, "suspect": suspect, "purpose": "retest"}
         if reference is None:
-            return [Trial(**common, **own, fresh=True)]
+            return [Trial(**common, **own, fresh=fresh)]
         common["series"] = f"{self.next_round}/{','.join(group.nodes)}/{group.device}"
         other = {"nodes": reference.nodes, "device": reference.device, "purpose": "reference"}
         return [
-            Trial(**common, **side, fresh=side is own and turn == 0) for turn in range(TURNS) for side in (own, other)
+            Trial(**common, **side, fresh=fresh and side is own and turn == 0) for turn in range(TURNS) for side in (own, other)
         ]
 
     def baseline_values(self, metric: str, setting: Setting) -> Sequence[float]:

@@ -15,7 +15,7 @@ from orchestrator.policy.causes import (
 from orchestrator.policy.findings import AllFailAlike, Assessment, Finding
 from orchestrator.policy.job.evidence import JobEvidence
 from orchestrator.policy.job.limits import Breach
-from orchestrator.policy.job.readings import Outcome, Reading, common_breaches, graded
+from orchestrator.policy.job.readings import Outcome, Reading, common_breaches, graded, passed_shortened
 from orchestrator.policy.observations import Observation
 
 
@@ -101,10 +101,10 @@ def of_outcome(evidence: JobEvidence, readings: Sequence[Reading], outcome: Outc
             grounds = Grounds("confirmed", retests)
         return of_readings(evidence, bad, "fail", node, grounds)
     if outcome == "forgiven":
-        return of_readings(evidence, bad, "warning", node, Grounds("retest_passed"))
+        return of_readings(evidence, bad, "warning", node, Grounds("retest_passed", len(bad)))
     if any(reading.can_clear for reading in readings):
         grounds = Grounds("passed_later", len(bad))
-    elif any(reading.grade in ("good", "unjudged") for reading in readings):
+    elif passed_shortened(readings[-1:]):
         grounds = Grounds("passed_shortened")
     else:
         grounds = Grounds("too_noisy" if any(reading.too_noisy for reading in readings) else "unconfirmed")

@@ -1,22 +1,26 @@
-"""Jobs whose trials take all nodes. A bad group is split into pairs, and then runs again without the culprits."""
+"""Jobs on groups of nodes, or on all. A bad group is split into pairs, then halved, and runs again without culprits."""
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from orchestrator.core.events import Trial
 from orchestrator.core.hosts import ordered
 from orchestrator.core.plan import Rule
 from orchestrator.core.severity import Severity
-from orchestrator.policy.causes import Grounds
-from orchestrator.policy.findings import FEWEST_ALIKE, Assessment
+from orchestrator.policy.causes import Grounds, Reason
+from orchestrator.policy.findings import FEWEST_ALIKE, Assessment, FabricFinding
 from orchestrator.policy.job import findings
 from orchestrator.policy.job.evidence import MOST_VOIDS, JobEvidence
 from orchestrator.policy.job.limits import Limits
 from orchestrator.policy.job.readings import Reading, common_breaches, graded, in_order, read
 from orchestrator.policy.observations import Observation
-from orchestrator.policy.scopes.one_node import assess_one_node
-from orchestrator.policy.scopes.pairs import rounds
-from orchestrator.policy.scopes.pairs.assess import assess_pairs
+from orchestrator.policy.search import rounds
+from orchestrator.policy.search.bisection import Bisection, Nodes
+from orchestrator.policy.search.grouping import form_groups, part_of
+from orchestrator.policy.search.one_node import assess_one_node
+from orchestrator.policy.search.pairs import assess_pairs
 
 _SPLIT_TOLERANCE = 10.0
 # A node meets both its neighbours and one more partner, since every other node of a ring could be slow.
@@ -37,31 +41,108 @@ class Membership:
     """The last trial before each `resume` that brought more nodes."""
 
 
-def assess_cluster_group(evidence: JobEvidence, membership: Membership) -> Assessment:
-    """Nodes are cleared by a good run of the group. Good pairs clear them only where a link or rack explains it."""
+class _Group(NamedTuple):
+    """Nodes that were planned to run together, and their runs, with or without some of them."""
+
+    members: set[str]
+    readings: list[Reading]
+    eligible: set[str]
+    size: int
+    """The number of nodes that a limit on a total is meant for."""
+    fewest: int
+    outsiders: Nodes = ()
+    """A good group, whose nodes can be mixed with these."""
+
+
+def assess_groups(evidence: JobEvidence, membership: Membership) -> Assessment:
+    """The groups are each other's peers, and each is searched by itself. A cluster job has one."""
     unsplit = dataclasses.replace(evidence, observations=[one for one in evidence.observations if not one.trial.split])
     eligible = set(evidence.available) - membership.failed
     members = {node for one in unsplit.observations for node in one.nodes} or eligible
-    if len(members) == 1 and _can_be_judged_alone(unsplit, membership):
+    is_cluster = evidence.job.layout.span == "all"
+    if is_cluster and len(members) == 1 and _can_be_judged_alone(unsplit, membership):
         return assess_one_node(dataclasses.replace(unsplit, nodes={name: evidence.nodes[name] for name in members}))
     limits = Limits(unsplit)
     readings = in_order(reading for own in read(unsplit, limits).values() for reading in own)
+    if is_cluster:
+        # Alone, a node would pass without using its network. That is right only if the others have failed.
+        fewest = 1 if len(eligible | membership.failed) >= len(evidence.nodes) and not membership.awaited else 2
+        result = _assess_group(evidence, _Group(members, readings, eligible, membership.size, fewest))
+    else:
+        result = _assess_each_group(evidence, readings, eligible)
+    result.limits = limits.applied
+    result.wanted = [] if evidence.is_over else _in_rounds(result.wanted)
+    return result
+
+
+def _assess_each_group(evidence: JobEvidence, readings: list[Reading], eligible: set[str]) -> Assessment:
+    """A group's later runs are those on some of its nodes. Nodes that are in no group yet form new ones."""
+    planned: dict[Nodes, list[Reading]] = defaultdict(list)
+    groups_of: dict[str, list[Nodes]] = defaultdict(list)
+    for reading in readings:
+        nodes = reading.observation.nodes
+        group = next((group for group in groups_of[nodes[0]] if {*group} >= {*nodes}), nodes)
+        for node in group if group not in planned else ():
+            groups_of[node].append(group)
+        planned[group].append(reading)
+    pieces: dict[Nodes, list[Observation]] = defaultdict(list)
+    for one in evidence.observations:
+        if one.trial.split:
+            for group in {group for node in one.nodes for group in groups_of[node]}:
+                pieces[group].append(one)
+    good = [group for group, own in planned.items() if own[0].grade == "good" and eligible.issuperset(group)]
+    result = Assessment()
+    for group, own in planned.items():
+        outsiders = next((other for other in good if len(other) >= len(group) - 1 and {*other}.isdisjoint(group)), ())
+        its = _Group({*group}, own, eligible.intersection(group), len(group), 2, outsiders)
+        found = _assess_group(dataclasses.replace(evidence, observations=pieces[group]), its)
+        result.cleared |= found.cleared
+        result.not_applicable |= found.not_applicable
+        for kind in ("findings", "links", "racks", "of_the_run", "wanted"):
+            getattr(result, kind).extend(getattr(found, kind))
+    sizes = Counter(part_of(evidence, node) for node in evidence.nodes)
+    for node in evidence.nodes.keys() - result.cleared:
+        if evidence.job.group == "nvlink-domain" and (not part_of(evidence, node) or sizes[part_of(evidence, node)] < 2):
+            result.not_applicable[node] = Reason.NO_NVLINK_DOMAIN
+    new = {node for node in eligible if not groups_of[node]} - result.not_applicable.keys()
+    if new:
+        # One node that joins late needs others to run with.
+        result.wanted += [evidence.first_trial(g) for g in form_groups(evidence, eligible) if not new.isdisjoint(g)]
+    return result
+
+
+def _in_rounds(trials: list[Trial]) -> list[Trial]:
+    """Puts a trial off to a later round than any before it that shares a node."""
+    last: dict[str, int] = {}
+    placed = []
+    for trial in trials:
+        number = max(trial.round, *(last.get(node, 0) + (not trial.alone) for node in trial.nodes))
+        last |= dict.fromkeys(trial.nodes, number)
+        placed.append(trial.model_copy(update={"round": number}))
+    return placed
+
+
+def _assess_group(evidence: JobEvidence, group: _Group) -> Assessment:
+    """Nodes are cleared by a good run of the group. Where there is none, by pairs that meet its limits."""
+    readings = group.readings
     bad = [reading for reading in readings if reading.is_bad]
     result = _assess_parts(evidence, bad)
-    result.limits = limits.applied
-    _add_suspects_of_the_group(evidence, readings, result)
-    remaining = eligible - result.accused("fail", "inconclusive") - result.not_applicable.keys()
-    fabric_explains_it = not result.wanted and (result.links or result.racks)
-    result.cleared &= _meet_the_limits(evidence, bad) if fabric_explains_it else set()
+    _add_obstacles(readings, result)
+    search = None if result.wanted or result.blames_the_network else _add_culprits(evidence, group, result)
+    remaining = group.eligible - result.accused("fail", "inconclusive") - result.not_applicable.keys()
+    is_explained = not result.wanted and result.blames_the_network
+    sound_in_pairs = result.cleared & _meet_the_limits(evidence, bad)
+    result.cleared = sound_in_pairs if is_explained else set()
     for reading in readings:
         if reading.can_clear:
             result.cleared.update(reading.observation.nodes)
             result.add(reading.observation.nodes, *reading.unapplied)
+    if search and search.wanted:
+        result.wanted = [evidence.first_trial(piece).model_copy(update={"split": True}) for piece in search.wanted]
+    elif not result.wanted and not result.cleared and len(remaining) >= group.fewest:
+        _run_again(evidence, group, remaining, result)
     if bad:
-        _add_unexplained(evidence, bad, members, membership.size, result)
-    fewest = 2 if membership.awaited else 1  # Alone, a node would pass without using its network.
-    if not result.wanted and not result.cleared and len(remaining) >= fewest:
-        _run_again(evidence, readings, remaining, result)
+        _add_unexplained(evidence, group, sound_in_pairs, bool(search and search.some_piece_is_good), result)
     return result
 
 
@@ -76,7 +157,7 @@ def _is_total(evidence: JobEvidence, metric: str) -> bool:
 
 
 def _completed_parts(evidence: JobEvidence) -> list[Observation]:
-    return [one for one in evidence.observations if one.trial.split and one.status == "ok"]
+    return [one for one in evidence.observations if one.trial.split and len(one.nodes) == 2 and one.status == "ok"]
 
 
 def _meet_the_limits(evidence: JobEvidence, bad: list[Reading]) -> set[str]:
@@ -92,72 +173,110 @@ def _assess_parts(evidence: JobEvidence, bad: list[Reading]) -> Assessment:
     The suite's limits are for the full group, so the pairs are compared with each other.
     """
     job, slow = evidence.job, graded(bad, "slow")
-    parts = [one for one in evidence.observations if one.trial.split]
     confirmed = len(slow) >= 2 or len(slow) < len(bad)
-    if not confirmed or len(bad[0].observation.nodes) < 3 or not job.retests or (evidence.cannot_retest and not parts):
+    if not confirmed or len(group := bad[0].observation.nodes) < 3 or not job.retests:
         return Assessment()
-    group = bad[0].observation.nodes
+    members = set(group)
+    parts = [one for one in evidence.observations if one.trial.split and len(one.nodes) == 2 and members >= {*one.nodes}]
+    if evidence.cannot_retest and not parts:
+        return Assessment()
     missed = [breach.limit for breach in common_breaches(slow)] if len(slow) >= 2 else []
     rules = {x.metric: Rule.model_construct(peers=job.accept[x.metric].peers or _SPLIT_TOLERANCE) for x in missed}
     as_pairs = dataclasses.replace(
         evidence,
         job=job.model_copy(update={"scope": "pair", "accept": rules, "rounds": _PARTNERS}),
         nodes={name: evidence.nodes[name] for name in group},
-        available=evidence.available & set(group),
+        available=members.intersection(evidence.available),
         observations=parts,
         baseline=None,
         # Jitter and the like vary by far more than a tolerance among healthy pairs.
         tolerated={limit.metric: limit.bound for limit in missed if limit.side == "max"},
     )
     result = assess_pairs(as_pairs)
-    result.findings = [(node, finding) for node, finding in result.findings if finding.kind != "few_peers"]
-    if not parts and len(present := [node for node in group if node in evidence.available]) >= 3:
+    result.findings = [(node, finding) for node, finding in result.findings if finding.kind not in ("few_peers", "zero_median")]
+    result.unexplained = []
+    if not parts and not evidence.is_over and len(present := [node for node in group if node in evidence.available]) >= 3:
         ring = enumerate(rounds.ring(present))
         result.wanted = [evidence.first_trial(pair, later) for later, pairs in ring for pair in pairs]
     result.wanted = [trial.model_copy(update={"split": True}) for trial in result.wanted]
     return result
 
 
-def _add_suspects_of_the_group(evidence: JobEvidence, readings: list[Reading], result: Assessment) -> None:
-    """The nodes that the full group's own readings point at.
-
-    One that cannot run the job is set aside at once. Where the pairs have found no culprit, a straggler fails, and a
-    node on which the group's failure began twice is inconclusive.
-    """
+def _add_obstacles(readings: list[Reading], result: Assessment) -> None:
+    """A node that cannot run the job is set aside at once."""
     for reading in readings:
         observation = reading.observation
         if reading.grade == "blocked":
             result.add(observation.culprit_nodes, findings.of_obstacle(observation))
         elif reading.grade == "not_applicable":
             result.not_applicable |= dict.fromkeys(observation.culprit_nodes, observation.detail)
-    if result.wanted or result.has_culprit:
-        return
-    if straggler := findings.of_straggler(evidence, readings):
+
+
+def _add_culprits(evidence: JobEvidence, group: _Group, result: Assessment) -> Bisection | None:
+    """Those that the pairs have not found: a straggler, or the nodes to which a group that stays bad is halved.
+
+    Failing that, a node on which the group's failure began twice is inconclusive.
+    """
+    if not result.has_culprit and (straggler := findings.of_straggler(evidence, group.readings)):
         result.add(straggler[0], *straggler[1])
-    broken = graded(readings, "broken")
-    began = Counter(node for reading in broken for node in reading.observation.culprit_nodes)
-    for node, count in began.items():
-        if count >= 2 and len(began) < len(broken[0].observation.nodes):
-            result.add(
-                node, *findings.of_readings(evidence, broken, "inconclusive", node, Grounds("began_in_group", count))
-            )
+    runs: dict[Nodes, list[Reading]] = defaultdict(list)
+    for reading in group.readings:
+        runs[reading.observation.nodes].append(reading)
+    failed, search = result.accused("fail"), None
+    for nodes, own in runs.items():
+        bad = [reading for reading in own if reading.is_bad]
+        if len(bad) < 2 or any(reading.can_clear for reading in own) or not failed.isdisjoint(nodes):
+            continue
+        missed = [breach.limit for breach in common_breaches(slow)] if (slow := graded(bad, "slow")) else []
+        is_too_small = len(nodes) < group.size and _misses_a_total(evidence, bad)
+        if not is_too_small and _meet_the_limits(evidence, bad):
+            search = Bisection(evidence, nodes, missed, () if evidence.job.group == "nvlink-domain" else group.outsiders)
+            for node in search.culprits:
+                result.add(node, *findings.of_readings(evidence, bad, "fail", node, Grounds("spoils_groups", len(nodes))))
+        break
+    if not result.has_culprit:
+        broken = graded(group.readings, "broken")
+        began = Counter(node for reading in broken for node in reading.observation.culprit_nodes)
+        for node, count in began.items():
+            if count >= 2 and len(began) < len(broken[0].observation.nodes):
+                result.add(node, *findings.of_readings(evidence, broken, "inconclusive", node, Grounds("began_in_group", count)))
+    return search
 
 
 def _add_unexplained(
-    evidence: JobEvidence, bad: list[Reading], members: set[str], size: int, result: Assessment
+    evidence: JobEvidence, group: _Group, sound_in_pairs: set[str], some_piece_is_good: bool, result: Assessment
 ) -> None:
-    """The members of a bad group that are neither accused nor cleared are inconclusive, unless all miss one limit."""
-    has_culprit, accused = result.has_culprit, result.accused("fail", "inconclusive")
-    unexplained = members - accused - result.cleared - result.not_applicable.keys()
-    if not has_culprit and not result.wanted and _all_miss_one_limit(evidence, bad, size, result):
+    """A group that stays bad for no cause that was found is its rack's or domain's failure, or a finding of the run.
+
+    Its nodes then pass if their pairs are sound, and no wrong value may have been theirs.
+    """
+    bad = [reading for reading in group.readings if reading.is_bad]
+    has_culprit, accused, nodes = result.has_culprit, result.accused("fail", "inconclusive"), bad[-1].observation.nodes
+    unexplained = group.members - accused - result.cleared - result.not_applicable.keys()
+    parts = {part_of(evidence, node) for node in nodes}
+    stays_bad = not result.cleared and sum(reading.observation.nodes == nodes for reading in bad) > 1
+    if len(nodes) < group.size and _misses_a_total(evidence, bad):
+        grounds = Grounds("total_for_more", len(nodes), group.size)
+    else:
+        grounds = Grounds("not_narrowed", len(nodes))
+        if stays_bad and sound_in_pairs and not graded(bad, "wrong") and (some_piece_is_good or not _misses_a_total(evidence, bad)):
+            result.cleared = sound_in_pairs.intersection(nodes)
+            unexplained -= result.cleared
+    if stays_bad and group.outsiders and len(parts) == 1 and (part := parts.pop()) and _completed_parts(evidence):
+        result.racks += [FabricFinding(f, nodes, part) for f in findings.of_readings(evidence, bad[-1:], "fail", None, grounds)]
+    elif stays_bad and result.cleared:
+        of_the_run = dataclasses.replace(grounds, nodes=nodes)
+        result.of_the_run += findings.of_readings(evidence, bad[-1:], "inconclusive", None, of_the_run)
+    elif not has_culprit and not result.wanted and _all_miss_one_limit(evidence, bad, group.size, result):
         result.add(unexplained, *findings.of_readings(evidence, bad, "fail", None, Grounds("every_part_misses")))
         return
-    count = len(bad[-1].observation.nodes)
-    lacks_nodes = count < size and any(_is_total(evidence, breach.limit.metric) for breach in bad[-1].breaches)
-    grounds = Grounds("total_for_more", count, size) if lacks_nodes else Grounds("not_narrowed", count)
     result.add(unexplained, *findings.of_readings(evidence, bad[-1:], "inconclusive", None, grounds))
-    if not has_culprit:
+    if not has_culprit and not stays_bad:
         _add_passed_later(evidence, bad, accused, result)
+
+
+def _misses_a_total(evidence: JobEvidence, bad: list[Reading]) -> bool:
+    return any(_is_total(evidence, breach.limit.metric) for breach in bad[-1].breaches)
 
 
 def _add_passed_later(evidence: JobEvidence, bad: list[Reading], accused: set[str], result: Assessment) -> None:
@@ -193,13 +312,16 @@ def _all_miss_one_limit(evidence: JobEvidence, bad: list[Reading], size: int, re
     )
 
 
-def _run_again(evidence: JobEvidence, readings: list[Reading], remaining: set[str], result: Assessment) -> None:
+def _run_again(evidence: JobEvidence, group: _Group, remaining: set[str], result: Assessment) -> None:
     """The remaining nodes run as a group, at most twice. Each node that was lost excuses one trial without evidence."""
+    readings = group.readings
     counted = [reading for reading in readings if reading.grade != "void"]
     same_group = [reading for reading in counted if set(reading.observation.nodes) == remaining]
     trial = evidence.first_trial(remaining)
     if len(readings) - len(counted) >= MOST_VOIDS + sum(name not in evidence.available for name in evidence.nodes):
         result.add(remaining, findings.of_obstacle(readings[-1].observation))
+    elif evidence.is_over:
+        return
     elif not same_group and not any(reading.is_bad for reading in counted):
         result.wanted = [trial]
     elif len(same_group) < 2 and sum(reading.is_retest for reading in counted) < evidence.job.retests:

@@ -4,11 +4,13 @@ from orchestrator.core.events import Trial
 from orchestrator.core.hosts import ordered
 from orchestrator.policy.findings import Assessment, Finding
 from orchestrator.policy.job import findings
-from orchestrator.policy.job.evidence import JobEvidence
+from orchestrator.policy.job.evidence import MOST_VOIDS, JobEvidence
 from orchestrator.policy.job.limits import Limits
-from orchestrator.policy.job.readings import Outcome, Reading, all_fail_alike, graded, never_applied, read, settle
+from orchestrator.policy.job.medians import add_slow_sides
+from orchestrator.policy.job.readings import Outcome, Reading, all_fail_alike, graded, never_applied, passed_shortened, read, settle
 from orchestrator.policy.observations import GroupId
-from orchestrator.policy.scopes.checksums import odd_checksums
+from orchestrator.policy.search.checksums import odd_checksums
+from orchestrator.policy.site import Setting
 
 _Readings = dict[GroupId, list[Reading]]
 
@@ -22,8 +24,8 @@ def assess_one_node(evidence: JobEvidence) -> Assessment:
         findings.add_fleet_wide_failure(evidence, failures, result)
         return result
     outcomes = {group: _outcome(evidence, own) for group, own in readings.items()}
-    ran_it = {one.hardware for one in evidence.observations if one.status == "ok"}
-    untested = set()
+    ran_it = {one.setting for one in evidence.observations if one.status == "ok"}
+    lacking: dict[str, int] = {}
     for name in evidence.nodes:
         groups = _groups_of(evidence, name)
         inapplicable = [r for group in groups for r in graded(readings.get(group, ()), "not_applicable")]
@@ -31,15 +33,23 @@ def assess_one_node(evidence: JobEvidence) -> Assessment:
             result.not_applicable[name] = inapplicable[0].observation.detail
             continue
         for group in groups:
-            if outcomes.get(group, "untested") == "untested":
-                untested.add(name)
-            elif own := _findings(evidence, readings[group], outcomes[group], name, ran_it):
-                result.add(name, *own)
-        if groups and all(outcomes.get(group) in ("cleared", "forgiven") for group in groups):
+            outcome, own = outcomes.get(group, "untested"), readings.get(group, [])
+            if outcome != "untested":
+                result.add(name, *_findings(evidence, own, outcome, name, ran_it))
+            if missing := _trials_lacking(evidence, own, outcome):
+                lacking[name] = max(lacking.get(name, 0), missing)
+            if any(reading.can_clear for reading in own):
+                result.unexplained += [reading for reading in own if reading.grade in ("good", "slow")]
+        if groups and name not in lacking and all(outcomes.get(group) in ("cleared", "forgiven") for group in groups):
             result.cleared.add(name)
     slow_side = _add_slow_sides(evidence, limits, readings, result)
     result.findings += odd_checksums(evidence)
-    result.wanted = [evidence.first_trial([name]) for name in ordered(untested & evidence.available)]
+    result.wanted = [
+        evidence.first_trial([name], later)
+        for later in range(evidence.job.repeats)
+        for name in ordered(lacking.keys() & evidence.available)
+        if later < lacking[name]
+    ]
     if not result.wanted:
         result.wanted = _retests(evidence, readings, outcomes, slow_side)
     return result
@@ -51,6 +61,16 @@ def _groups_of(evidence: JobEvidence, name: str) -> list[GroupId]:
     return [GroupId((name,), None)]
 
 
+def _trials_lacking(evidence: JobEvidence, readings: list[Reading], outcome: Outcome) -> int:
+    """The repeats follow a first trial that completed, so that a node which hangs costs one timeout and not many."""
+    if outcome == "untested":
+        return 1
+    if evidence.job.repeats == 1 or any(reading.grade not in ("good", "unjudged", "slow", "void") for reading in readings):
+        return 0
+    voids = len(graded(readings, "void"))
+    return max(0, evidence.job.repeats - len(readings) + min(voids, MOST_VOIDS))
+
+
 def _outcome(evidence: JobEvidence, readings: list[Reading]) -> Outcome:
     """On one node a single wrong result convicts, since there is no partner that could have caused it."""
     if len(readings) == 1 and readings[0].can_clear:  # The usual case, which is most of a large fleet's work.
@@ -59,7 +79,7 @@ def _outcome(evidence: JobEvidence, readings: list[Reading]) -> Outcome:
 
 
 def _findings(
-    evidence: JobEvidence, readings: list[Reading], outcome: Outcome, node: str, ran_it: set[str]
+    evidence: JobEvidence, readings: list[Reading], outcome: Outcome, node: str, ran_it: set[Setting]
 ) -> list[Finding]:
     """Running out of memory fails a node only if like hardware ran the job. Otherwise the job is too big."""
     if outcome == "cleared":
@@ -67,7 +87,7 @@ def _findings(
     if graded(readings, "wrong"):
         return findings.of_readings(evidence, readings, "fail", node)
     found = findings.of_outcome(evidence, readings, outcome, node)
-    if outcome == "convicted" and found[0].kind == "oom" and readings[0].observation.hardware not in ran_it:
+    if outcome == "convicted" and found[0].kind == "oom" and readings[0].observation.setting not in ran_it:
         found = findings.of_readings(evidence, readings, "inconclusive", node)
     return found + never_applied(readings)
 
@@ -80,10 +100,7 @@ def _add_slow_sides(evidence: JobEvidence, limits: Limits, readings: _Readings, 
     retested = {
         group.nodes[0] for group, own in readings.items() if own[-1].can_clear and own[-1].observation.trial.series
     }
-    in_doubt = set()
-    for side in limits.peers.slow_sides(set()):
-        in_doubt |= findings.add_slow_side(evidence, side, result.cleared - retested, result)
-    return in_doubt
+    return add_slow_sides(evidence, limits.peers, set(), result.cleared - retested, result)
 
 
 def _retests(
@@ -97,23 +114,24 @@ def _retests(
     present = {group: outcome for group, outcome in outcomes.items() if group.nodes[0] in evidence.available}
     suspects = [group for group, outcome in present.items() if outcome == "needs_retest"]
     if not evidence.on_cpu:
-        nodes = dict.fromkeys(GroupId(group.nodes, None) for group in suspects)
-        return [trial for group in nodes for trial in evidence.retest(group)]
+        in_full = {group.nodes for group in suspects if passed_shortened(readings[group])}
+        due = dict.fromkeys(group.nodes for group in suspects)
+        return [trial for nodes in due for trial in evidence.retest(GroupId(nodes, None), in_full=nodes in in_full)]
 
-    def setting(group: GroupId) -> tuple[str, str | None]:
-        return readings[group][0].observation.hardware, evidence.nodes[group.nodes[0]].boot_id
+    def setting(group: GroupId) -> tuple[Setting, str | None]:
+        return readings[group][0].observation.setting, evidence.nodes[group.nodes[0]].boot_id
 
-    references: dict[tuple[str, str | None], GroupId] = {}
+    references: dict[tuple[Setting, str | None], GroupId] = {}
     for group, outcome in present.items():
         if outcome == "cleared" and group.nodes[0] not in slow_side:
             references.setdefault(setting(group), group)
     if evidence.job.retests:
-        untried = (group for group in present if group.nodes[0] in slow_side and len(readings[group]) == 1)
+        untried = (group for group in present if group.nodes[0] in slow_side and len(readings[group]) == evidence.job.repeats)
         suspects += [group for group in untried if setting(group) in references]
     return [
         trial
         for group in suspects
         for trial in evidence.retest(
-            group, None if readings[group][-1].is_hard_failure else references.get(setting(group))
+            group, None if readings[group][-1].is_hard_failure else references.get(setting(group)), in_full=passed_shortened(readings[group])
         )
     ]

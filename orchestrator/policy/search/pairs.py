@@ -1,12 +1,15 @@
-"""Decides whether the bad readings of pairs are a node's fault, a link's or a rack's."""
+"""Jobs whose trials take two nodes: the findings that follow from each rail's explanation."""
 
 import dataclasses
+import itertools
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 
-from orchestrator.core.hosts import ordered
-from orchestrator.policy.causes import Grounds
+from orchestrator.core.hosts import fold, ordered
+from orchestrator.policy import chance
+from orchestrator.policy.causes import Congestion, Grounds, SharedSwitch
 from orchestrator.policy.findings import FEWEST_ALIKE, Assessment, FabricFinding, Finding
-from orchestrator.policy.job import findings
+from orchestrator.policy.job import findings, medians
 from orchestrator.policy.job.evidence import JobEvidence
 from orchestrator.policy.job.limits import Limits
 from orchestrator.policy.job.readings import (
@@ -16,14 +19,19 @@ from orchestrator.policy.job.readings import (
     graded,
     in_order,
     never_applied,
+    passed_shortened,
     read,
 )
-from orchestrator.policy.scopes.pairs.graph import Pair, PairGraph
-from orchestrator.policy.scopes.pairs.planner import next_pairs
+from orchestrator.policy.observations import GroupId
+from orchestrator.policy.search.explanation import Background, Explanation, Pair
+from orchestrator.policy.search.planner import next_pairs
+
+# Any network has a few hiccups. It is congested where it surely has more than this share.
+_USUAL_HICCUPS, _BY_CHANCE, _FEWEST_SCATTERED = 0.02, 1e-3, 5
 
 
 def assess_pairs(evidence: JobEvidence) -> Assessment:
-    """Each rail is judged as a graph of its own, and a node is cleared when it is cleared on all of its rails."""
+    """Each rail is explained by itself, and a node is cleared when it is cleared on all of its rails."""
     limits = Limits(evidence)
     readings = read(evidence, limits)
     result = Assessment(limits=limits.applied)
@@ -32,28 +40,63 @@ def assess_pairs(evidence: JobEvidence) -> Assessment:
         by_device[group.device][group.nodes] = own
     tries = {(o.trial.suspect, o.trial.series or o.trial.id) for o in evidence.observations if o.trial.suspect}
     retests = Counter(suspect for suspect, _ in tries)
-    graphs = [PairGraph(evidence, n, by_device[n], retests) for n in sorted(by_device, key=lambda n: n or 0)]
-    unable = _add_obstacles(evidence, result)
-    result.wanted = next_pairs(evidence, graphs, set(evidence.available) - unable, limits.peers.faster_partners())
+    hiccups = _scattered(readings)
+    share = chance.rate(hiccups.slow, hiccups.out_of) if hiccups.slow else 0
+    background = Background(retests, medians.slowed_by_distance(limits.peers), share)
+    rails = [Explanation(evidence, n, by_device[n], background) for n in sorted(by_device, key=lambda n: n or 0)]
+    usable = set(evidence.available) - _add_obstacles(evidence, result)
+    if not evidence.is_over:
+        result.wanted = next_pairs(evidence, rails, usable, medians.faster_partners(limits.peers))
     # Several sick nodes can spoil every first pair, so the suite is suspected only after a second set of partners.
     if (failures := all_fail_alike(readings)) and (retests or not result.wanted):
         findings.add_fleet_wide_failure(evidence, failures, result)
         result.wanted = []
         return result
-    for graph in graphs:
-        _add_convicted(graph, result)
-        _add_suspects(graph, result)
-        _add_cleared(graph, result)
-        _add_wrong_values(graph, result)
-        _add_links(graph, result)
-        _add_racks(graph, result)
+    is_congested = hiccups.slow >= _FEWEST_SCATTERED and chance.at_least(hiccups.slow, hiccups.out_of, _USUAL_HICCUPS) < _BY_CHANCE
+    if is_congested:
+        result.of_the_run.append(Finding("warning" if evidence.shares_machines else "inconclusive", hiccups, evidence.job.name))
+    for rail in rails:
+        for add in (_add_convicted, _add_suspects, _add_cleared, _add_wrong_values, _add_uplinks, _add_switches):
+            add(rail, result)
+        _add_links(rail, is_congested, result)
+        result.unexplained += _unexplained(rail)
+    result.of_the_run += medians.slow_paths(evidence, limits.peers)
+    result.racks = _once_for_all_rails(result.racks, len(rails))
     needs_every_rail = evidence.job.layout.per_device and not evidence.imported
-    for node, count in Counter(node for graph in graphs for node in graph.cleared).items():
+    for node, count in Counter(node for rail in rails for node in rail.cleared).items():
         if count >= (len(evidence.nodes[node].devices) if needs_every_rail else 1):
             result.cleared.add(node)
-    for side in limits.peers.slow_sides({node for graph in graphs for node in (*graph.convicted, *graph.suspects)}):
-        findings.add_slow_side(evidence, side, result.cleared, result)
+    set_aside = {node for rail in rails for node in (*rail.convicted, *rail.suspects)}
+    medians.add_slow_sides(evidence, limits.peers, set_aside, result.cleared, result)
     return result
+
+
+def _scattered(readings: Mapping[GroupId, list[Reading]]) -> Congestion:
+    """The slow readings of pairs that were also good, less those of NICs that have far more than the rest."""
+    counts = {g: (len(graded(own, "slow")), len(own)) for g, own in readings.items() if any(r.can_clear for r in own)}
+    slow, every = Counter[object](), Counter[object]()
+    for group, (hits, tries) in counts.items():
+        for end in (None, *((node, group.device) for node in group.nodes)):
+            slow[end] += hits
+            every[end] += tries
+
+    def stands_out(end: object) -> bool:
+        usual = chance.rate(slow[None] - slow[end], every[None] - every[end])
+        return chance.at_least(slow[end], every[end], usual) < _BY_CHANCE
+
+    odd = {end for end, hits in slow.items() if end and hits > 1 and stands_out(end)}
+    kept = [count for group, count in counts.items() if all((node, group.device) not in odd for node in group.nodes)]
+    return Congestion(sum(hits for hits, _ in kept), sum(tries for _, tries in kept))
+
+
+def _unexplained(rail: Explanation) -> list[Reading]:
+    return [
+        reading
+        for pair, own in rail.pairs.items()
+        if rail.cleared.issuperset(pair) and pair not in rail.crossing and rail.links.get(pair) != "convicted"
+        for reading in own
+        if reading.grade == "slow" or (reading.grade == "good" and reading.observation.setting not in rail.background.slowed)
+    ]
 
 
 def _add_obstacles(evidence: JobEvidence, result: Assessment) -> set[str]:
@@ -70,139 +113,186 @@ def _add_obstacles(evidence: JobEvidence, result: Assessment) -> set[str]:
     return unable
 
 
-def _add_convicted(graph: PairGraph, result: Assessment) -> None:
+def _add_convicted(rail: Explanation, result: Assessment) -> None:
     """A node that was mostly slow fails for that. A wrong value among those readings is then a finding of its own."""
-    for node in sorted(graph.convicted):
-        is_suspect = node in graph.suspects
-        bad = graph.readings_against(node) if is_suspect else graph.bad_readings(node)
+    for node in sorted(rail.convicted):
+        is_suspect = node in rail.suspects
+        bad = rail.readings_against(node) if is_suspect else rail.bad_readings(node)
         grounds = Grounds(
-            "follows_node" if is_suspect else "most_pairs", len(bad), len(graph.partners[node]), tuple(bad)
+            "follows_node" if is_suspect else "most_pairs", len(bad), len(rail.partners[node]), tuple(bad)
         )
         against = in_order(reading for readings in bad.values() for reading in readings)
         slow = graded(against, "slow")
         mostly_slow = 2 * len(slow) > len(against)
-        result.add(node, *findings.of_readings(graph.evidence, slow if mostly_slow else against, "fail", node, grounds))
+        result.add(node, *findings.of_readings(rail.evidence, slow if mostly_slow else against, "fail", node, grounds))
         if mostly_slow and (wrong := graded(against, "wrong")):
             result.add(
-                node, *findings.of_readings(graph.evidence, wrong, "inconclusive", node, Grounds("wrong_in_a_pair"))
+                node, *findings.of_readings(rail.evidence, wrong, "inconclusive", node, Grounds("wrong_in_a_pair"))
             )
 
 
-def _add_suspects(graph: PairGraph, result: Assessment) -> None:
+def _add_suspects(rail: Explanation, result: Assessment) -> None:
     """Suspects that no trusted partner has convicted.
 
     They fail if every pair misses one limit, or as a straggler where no node is cleared. Otherwise they are
     inconclusive.
     """
-    all_miss = _all_miss_one_limit(graph)
-    for node in graph.suspects:
-        if node in graph.convicted:
+    all_miss = _all_miss_one_limit(rail)
+    for node in rail.suspects:
+        if node in rail.convicted or node in rail.behind_bad_switch:
             continue
-        readings = graph.readings(node)
-        straggler = findings.of_straggler(graph.evidence, readings)
+        readings = rail.readings(node)
+        straggler = findings.of_straggler(rail.evidence, readings)
         if all_miss:
-            found = findings.of_readings(graph.evidence, readings, "fail", None, Grounds("every_pair_misses"))
-        elif straggler and straggler[0] == node and not graph.cleared:
+            found = findings.of_readings(rail.evidence, readings, "fail", None, Grounds("every_pair_misses"))
+        elif straggler and straggler[0] == node and not rail.cleared:
             found = straggler[1]
         else:
-            found = _inseparable(graph, node)
+            found = _inseparable(rail, node)
         result.add(node, *found)
 
 
-def _all_miss_one_limit(graph: PairGraph) -> bool:
+def _all_miss_one_limit(rail: Explanation) -> bool:
     """Whether three or more nodes, each of them retested, missed the same limit in every pair."""
-    every = [reading for readings in graph.pairs.values() for reading in readings if reading.grade != "void"]
-    if len(graph.suspects) < FEWEST_ALIKE or any(reading.grade != "slow" for reading in every):
+    every = [reading for readings in rail.pairs.values() for reading in readings if reading.grade != "void"]
+    if len(rail.suspects) < FEWEST_ALIKE or any(reading.grade != "slow" for reading in every):
         return False
-    retested = graph.evidence.cannot_retest or all(any(r.is_retest for r in graph.readings(n)) for n in graph.suspects)
+    retested = rail.evidence.cannot_retest or all(any(r.is_retest for r in rail.readings(n)) for n in rail.suspects)
     return retested and bool(common_breaches(every))
 
 
-def _inseparable(graph: PairGraph, node: str) -> list[Finding]:
+def _inseparable(rail: Explanation, node: str) -> list[Finding]:
     """The findings for a suspect whose bad readings something else could explain as well."""
-    readings = graph.readings(node)
-    if graded(readings, "good"):  # It was a shortened retest, or the node would be cleared.
-        return findings.of_outcome(graph.evidence, readings, "unsure", node)
-    partners = tuple(graph.bad_readings(node))
-    by_uplink = any(partner in graph.cleared and not graph.is_trusted_partner(partner, node) for partner in partners)
+    readings = rail.readings(node)
+    if passed_shortened(readings[-1:]):
+        return findings.of_outcome(rail.evidence, readings, "unsure", node)
+    partners = tuple(rail.bad_readings(node))
+    untrusted = any(partner in rail.cleared and not rail.is_trusted_partner(partner, node) for partner in partners)
+    by_uplink = untrusted or rail.may_have_a_rack_to_itself(node)
     grounds = Grounds("node_or_uplink" if by_uplink else "node_or_partner", nodes=partners)
-    return findings.of_readings(graph.evidence, readings, "inconclusive", node, grounds)
+    return findings.of_readings(rail.evidence, readings, "inconclusive", node, grounds)
 
 
-def _add_cleared(graph: PairGraph, result: Assessment) -> None:
+def _add_cleared(rail: Explanation, result: Assessment) -> None:
     """A cleared node still answers for a crash or hang that began on it, unless that partner was convicted."""
-    unsettled = set(graph.suspects) - graph.convicted
-    for node in sorted(graph.cleared):
-        result.add(node, *never_applied(graph.readings(node)))
-        for partner, readings in graph.partners[node].items():
+    unsettled = set(rail.suspects) - rail.convicted
+    for node in sorted(rail.cleared):
+        result.add(node, *never_applied(rail.readings(node)))
+        for partner, readings in rail.partners[node].items():
             began_here = [r for r in graded(readings, "broken") if r.observation.culprit_nodes == {node}]
             if began_here and partner in unsettled:
                 grounds = Grounds("began_here", nodes=(partner,))
-                result.add(node, *findings.of_readings(graph.evidence, began_here, "inconclusive", node, grounds))
+                result.add(node, *findings.of_readings(rail.evidence, began_here, "inconclusive", node, grounds))
 
 
-def _add_wrong_values(graph: PairGraph, result: Assessment) -> None:
+def _add_wrong_values(rail: Explanation, result: Assessment) -> None:
     """A wrong value with a suspect also leaves the cleared partner in doubt, until it comes again with another.
 
     That the suspect is slow, or crashes, does not explain it.
     """
-    for suspect in sorted({*graph.suspects, *graph.convicted}):
-        partners = graph.partners[suspect].items()
+    for suspect in sorted({*rail.suspects, *rail.convicted}):
+        partners = rail.partners[suspect].items()
         wrong = {partner: found for partner, readings in partners if (found := graded(readings, "wrong"))}
-        if len(wrong) == 1 and graph.cleared.issuperset(wrong):
+        if len(wrong) == 1 and rail.cleared.issuperset(wrong):
             ((partner, readings),) = wrong.items()
             grounds = Grounds("either_end", nodes=(suspect,))
-            result.add(partner, *findings.of_readings(graph.evidence, readings, "inconclusive", partner, grounds))
+            result.add(partner, *findings.of_readings(rail.evidence, readings, "inconclusive", partner, grounds))
 
 
-def _add_links(graph: PairGraph, result: Assessment) -> None:
-    """A pair of cleared nodes that stays bad is a failed link. One that does not is a finding of its nodes."""
-    erratic = _add_erratic(graph, result)
-    for pair, outcome in graph.links.items():
-        readings = graph.pairs[pair]
-        if erratic.intersection(pair):
+def _add_links(rail: Explanation, is_congested: bool, result: Assessment) -> None:
+    """A pair of cleared nodes that stays bad is a failed link. One that does not is congestion's, or its nodes'."""
+    erratic = _add_erratic(rail, is_congested, result)
+    for pair, outcome in rail.links.items():
+        readings = rail.pairs[pair]
+        if erratic.intersection(pair) or (is_congested and _only_wavers(readings)):
             continue
         if outcome == "convicted":
-            for finding in findings.of_outcome(graph.evidence, readings, outcome, None):
+            for finding in findings.of_outcome(rail.evidence, readings, outcome, None):
                 result.links.append(FabricFinding(dataclasses.replace(finding, blames_link=True), pair))
             continue
         # A crash puts only the node that it began on in doubt. A wrong value may have come from either end.
         hard = [reading for reading in readings if reading.is_hard_failure]
         in_doubt = set().union(*(r.observation.culprit_nodes if r.grade == "broken" else pair for r in hard))
         for node in in_doubt or pair:
-            for finding in findings.of_outcome(graph.evidence, readings, outcome, node):
+            for finding in findings.of_outcome(rail.evidence, readings, outcome, node):
                 result.add(node, dataclasses.replace(finding, partner=pair[1 - pair.index(node)]))
 
 
-def _add_erratic(graph: PairGraph, result: Assessment) -> set[str]:
+def _only_wavers(readings: list[Reading]) -> bool:
+    return any(r.can_clear for r in readings) and not any(r.is_hard_failure for r in readings)
+
+
+def _add_erratic(rail: Explanation, is_congested: bool, result: Assessment) -> set[str]:
     """Returns the nodes that are bad with two or more partners, and with more than they are good with.
 
     Such a node is near the limit, or faulty at times. It is inconclusive, and its links are not blamed.
     """
     erratic = set()
-    for node in sorted({node for pair in graph.links for node in pair}):
-        partners = graph.troubled_partners(node)
-        if len(partners) > max(1, graph.good_pairs(node)) and not graph.evidence.imported:
+    for node in sorted({node for pair in rail.links for node in pair}):
+        partners = [
+            partner
+            for partner, own in rail.partners[node].items()
+            if rail.links.get(ordered((node, partner))) in ("convicted", "unsure") and not (is_congested and _only_wavers(own))
+        ]
+        if len(partners) > max(1, rail.good_pairs(node)) and not rail.evidence.imported:
             erratic.add(node)
-            bad = [reading for partner in partners for reading in graph.partners[node][partner] if reading.is_bad]
+            bad = [reading for partner in partners for reading in rail.partners[node][partner] if reading.is_bad]
             grounds = Grounds("erratic", nodes=tuple(partners))
-            result.add(node, *findings.of_readings(graph.evidence, bad, "inconclusive", node, grounds))
+            result.add(node, *findings.of_readings(rail.evidence, bad, "inconclusive", node, grounds))
     return erratic
 
 
-def _add_racks(graph: PairGraph, result: Assessment) -> None:
-    """A convicted uplink explains the bad pairs that cross it. Any other leaves the rack's end of them in doubt."""
-    convicted = {rack for rack in graph.rack_pairs if graph.rack_is_convicted(rack)}
-    for rack, pairs in sorted(graph.rack_pairs.items()):
-        if rack in convicted:
-            against = graph.pairs_against_rack(rack)
-            grounds = Grounds("uplink" if graph.sound_racks else "between_racks", len(against))
-            readings = [reading for pair in against for reading in graph.pairs[pair]]
-            for finding in findings.of_readings(graph.evidence, readings, "fail", None, grounds):
-                result.racks.append(FabricFinding(finding, ordered(graph.rack_members[rack]), rack))
-            continue
-        for pair in pairs:
-            if convicted.isdisjoint(map(graph.rack, pair)):
-                grounds = Grounds("link_or_rack", nodes=pair, rack=rack)
-                found = findings.of_readings(graph.evidence, graph.pairs[pair], "inconclusive", None, grounds)
-                result.add([node for node in pair if graph.rack(node) == rack], *found)
+def _add_uplinks(rail: Explanation, result: Assessment) -> None:
+    """A bad uplink explains the pairs that cross it. One that is only in doubt leaves its end of them in doubt.
+
+    Pairs that cross two uplinks, neither of which is known to be sound, are a finding of the run.
+    """
+    evidence = rail.evidence
+    for uplink in sorted(rail.bad_uplinks, key=rail.members):
+        pairs, members = rail.only_against(uplink), ordered(rail.members(uplink))
+        grounds = Grounds("uplink" if uplink.switch else "found_group", len(pairs))
+        for finding in findings.of_readings(evidence, rail.readings_of(pairs), "fail", None, grounds):
+            result.racks.append(FabricFinding(finding, members, uplink.switch or fold(members)))
+    between = []
+    for pair, uplinks in rail.crossing.items():
+        if rail.bad_uplinks.isdisjoint(uplinks) and len(uplinks) > 1:
+            between.append(pair)
+        elif uplinks[0] not in rail.bad_uplinks and len(uplinks) == 1:
+            members = rail.members(uplinks[0])
+            grounds = Grounds("link_or_rack", nodes=pair, rack=uplinks[0].switch or fold(members))
+            found = findings.of_readings(evidence, rail.pairs[pair], "inconclusive", None, grounds)
+            result.add([node for node in pair if node in members], *found)
+    if between:
+        grounds = Grounds("between_racks", len(between), len({one for pair in between for one in rail.crossing[pair]}))
+        readings = rail.readings_of(between)
+        result.of_the_run += findings.of_readings(evidence, readings, "inconclusive", None, grounds)
+        for reading in graded(readings, "wrong"):
+            doubt = findings.of_readings(evidence, [reading], "inconclusive", None, Grounds("wrong_in_a_pair"))
+            result.add(reading.observation.nodes, *doubt)
+
+
+def _add_switches(rail: Explanation, result: Assessment) -> None:
+    """A switch is named for all its nodes. Without a topology, neighbours that fail alike may share one."""
+    evidence = rail.evidence
+    for switch, nodes in rail.bad_switches.items():
+        readings = in_order(reading for node in nodes for reading in rail.readings(node))
+        for finding in findings.of_readings(evidence, readings, "fail", None, Grounds("switch", len(nodes))):
+            result.racks.append(FabricFinding(finding, ordered(nodes), switch))
+        for node in nodes:
+            grounds = Grounds("behind_switch", rack=switch)
+            result.add(node, *findings.of_readings(evidence, rail.readings(node), "inconclusive", node, grounds))
+    if len(rail.convicted) >= FEWEST_ALIKE and not evidence.site.topology:
+        for failed, run in itertools.groupby(ordered(evidence.nodes), rail.convicted.__contains__):
+            if failed and len(neighbours := tuple(run)) >= FEWEST_ALIKE:
+                result.of_the_run.append(Finding("warning", SharedSwitch(neighbours), evidence.job.name))
+
+
+def _once_for_all_rails(racks: list[FabricFinding], rails: int) -> list[FabricFinding]:
+    """A part that is bad on every rail is named once, without a device."""
+    alike = defaultdict(list)
+    for one in racks:
+        alike[one.rack, one.finding.kind, one.finding.metric].append(one)
+    for same in alike.values():
+        if len(same) == rails > 1:
+            same[:] = [dataclasses.replace(same[0], finding=dataclasses.replace(same[0].finding, device=None))]
+    return [one for same in alike.values() for one in same]

@@ -6,7 +6,7 @@ import math
 
 from orchestrator.policy.findings import Assessment
 from orchestrator.policy.job.evidence import JobEvidence
-from orchestrator.policy.scopes.cluster import Membership, assess_cluster_group
+from orchestrator.policy.search.groups import Membership, assess_groups
 
 _NEVER_FORGOTTEN = ("wrong", "crash", "hang")
 
@@ -20,7 +20,7 @@ def assess_cluster(evidence: JobEvidence, membership: Membership) -> Assessment:
         untested = evidence.available - failed - result.cleared - result.not_applicable.keys()
         result.wanted = []
         if own or (end == math.inf and untested):
-            later = assess_cluster_group(
+            later = assess_groups(
                 dataclasses.replace(evidence, observations=own), dataclasses.replace(membership, failed=failed)
             )
             again = {node for one in own if one.status != "void" for node in one.nodes}
@@ -42,5 +42,6 @@ def _joined(earlier: Assessment, later: Assessment, again: set[str]) -> Assessme
         findings=kept + later.findings,
         links=[old for old in earlier.links if all(old.nodes != new.nodes for new in later.links)] + later.links,
         racks=[old for old in earlier.racks if all(old.rack != new.rack for new in later.racks)] + later.racks,
+        of_the_run=later.of_the_run or earlier.of_the_run,
         limits=later.limits or earlier.limits,
     )

@@ -1,0 +1,188 @@
+"""Evidence about a part adds up over jobs: slow readings that each job forgave, and values that are all a little low."""
+
+import dataclasses
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from orchestrator.core.events import Trial
+from orchestrator.core.hosts import ordered
+from orchestrator.core.plan import Job
+from orchestrator.policy import chance
+from orchestrator.policy.causes import Grounds, LowInEverything
+from orchestrator.policy.direction import median
+from orchestrator.policy.findings import Assessment, Finding
+from orchestrator.policy.job import findings
+from orchestrator.policy.job.evidence import JobEvidence
+from orchestrator.policy.job.limit import NearPeers
+from orchestrator.policy.job.readings import Reading, in_order
+from orchestrator.policy.observations import GroupId
+from orchestrator.policy.search.partners import Matchmaker
+
+# This is Wald's sequential test, of "slow in a quarter of its trials" against "slow as often as the fleet".
+_FAULTY_SHARE = 0.25
+_LEAST_HICCUPS = 0.01
+_CONVICTS, _CLEARS = math.log(1e6), math.log(1 / 20)
+_STILL_UNEXPLAINED = 3e-4
+_MOST_TRIALS, _MOST_ON_CPUS, _MOST_SECONDS = 32, 8, 1800
+_AT_ONCE = 4
+_LOW_BY, _LOW_IN_JOBS, _LOW_IN_SHARE = 0.04, 4, 0.75
+
+
+class Weighed(NamedTuple):
+    """A job, with the good and slow readings that none of its own findings explains."""
+
+    evidence: JobEvidence
+    readings: Sequence[Reading]
+
+
+class _Part(NamedTuple):
+    """A GPU, or with `across_nodes` its NIC. Without a device it is the node's share in jobs that use them all."""
+
+    node: str
+    across_nodes: bool
+    device: int | None
+
+
+def _slow_devices(reading: Reading) -> set[int | None]:
+    observation = reading.observation
+    if observation.device is not None or len(observation.nodes) > 1:
+        return {observation.device}
+    straggler = observation.straggler
+    return {straggler.device} if straggler else {device for breach in reading.breaches for device in breach.devices}
+
+
+class Intermittent:
+    """One slow reading is a hiccup. A part with more gets further trials, until it is cleared or convicted."""
+
+    def __init__(self, jobs: Mapping[str, Weighed], failed: set[str]) -> None:
+        self._jobs = jobs
+        self._out = set(failed)
+        self._slow = Counter[str]()
+        self._of_node: dict[tuple[str, bool], list[Reading]] = defaultdict(list)
+        counts = Counter[_Part]()
+        for name, job in jobs.items():
+            for reading in job.readings:
+                nodes = reading.observation.nodes
+                for node in nodes:
+                    self._of_node[node, len(nodes) > 1].append(reading)
+                if reading.is_bad and failed.isdisjoint(nodes):
+                    self._slow[name] += 1
+                    counts.update(_Part(node, len(nodes) > 1, d) for node in nodes for d in _slow_devices(reading))
+        with_whole = {p: n + (counts[p._replace(device=None)] if p.device is not None else 0) for p, n in counts.items()}
+        odds = {part: self._log_odds(part) for part, count in with_whole.items() if count > 1}
+        self.findings: list[tuple[str, Finding]] = []
+        self._undecided: dict[str, tuple[_Part, Job, int]] = {}
+        # The worst goes first, since its conviction takes its slow pairs off its partners.
+        for part in sorted(odds, key=lambda part: (-odds[part], part.node)):
+            if part.node not in self._out:
+                self._decide(part)
+
+    def _touching(self, part: _Part) -> Iterator[tuple[Reading, bool]]:
+        """The readings that say something of the part, and whether it was slow in each."""
+        for reading in self._of_node[part.node, part.across_nodes]:
+            observation = reading.observation
+            if observation.device in (None, part.device) and self._out.isdisjoint(observation.nodes):
+                yield reading, reading.is_bad and not _slow_devices(reading).isdisjoint((None, part.device))
+
+    def _tallies(self, part: _Part) -> Iterator[tuple[int, int, float]]:
+        """For each job, the part's slow readings, all its readings, and the rest of the fleet's rate of hiccups."""
+        counts = Counter((reading.observation.trial.job, slow) for reading, slow in self._touching(part))
+        for job in {job for job, _ in counts}:
+            slow, every = counts[job, True], counts[job, True] + counts[job, False]
+            yield slow, every, chance.rate(self._slow[job] - slow, len(self._jobs[job].readings) - every)
+
+    def _log_odds(self, part: _Part) -> float:
+        return sum(
+            slow * math.log(1 + _FAULTY_SHARE * (1 / max(usual, _LEAST_HICCUPS) - 1)) + (every - slow) * math.log(1 - _FAULTY_SHARE)
+            for slow, every, usual in self._tallies(part)
+        )
+
+    def _decide(self, part: _Part) -> None:
+        slow = in_order(reading for reading, is_slow in self._touching(part) if is_slow)
+        partners = {node for reading in slow for node in reading.observation.nodes} - {part.node}
+        if len(slow) < 2 or len(partners) == 1:  # With one partner alone, it may be their link.
+            return
+        log_odds, tallies = self._log_odds(part), list(self._tallies(part))
+        every = sum(count for _, count, _ in tallies)
+        evidence = min((self._jobs[r.observation.trial.job].evidence for r in slow), key=lambda one: _seconds(one.job))
+        had = len({t.series or t.id for r in self._of_node[part[:2]] if (t := r.observation.trial).suspect == part.node})
+        most = _MOST_ON_CPUS if evidence.on_cpu else min(_MOST_TRIALS, math.ceil(_MOST_SECONDS / max(1, _seconds(evidence.job))))
+        grounds = Grounds("too_often", len(slow), every)
+        last = self._jobs[slow[-1].observation.trial.job].evidence
+        if log_odds >= _CONVICTS:
+            self._out.add(part.node)
+            self._undecided.pop(part.node, None)
+            self.findings += [(part.node, f) for f in findings.of_readings(last, slow[-1:], "fail", part.node, grounds)]
+        elif log_odds > _CLEARS and had < most:
+            if evidence.job.retests and not evidence.cannot_retest:
+                self._undecided.setdefault(part.node, (part, evidence.job, most - had))
+        elif had and len(slow) > 2:
+            usual = sum(count * rate for _, count, rate in tallies) / every
+            if chance.at_least(len(slow), every, usual) < _STILL_UNEXPLAINED:
+                found = findings.of_readings(last, slow[-1:], "inconclusive", part.node, grounds)
+                self.findings += [(part.node, finding) for finding in found]
+
+    def wanted(self) -> list[Trial]:
+        """A few more rounds for each undecided part, in the shortest job in which it was slow."""
+        trials: list[Trial] = []
+        for name, (evidence, _) in self._jobs.items():
+            due = [(p, left) for p, job, left in self._undecided.values() if job.name == name and p.node in evidence.available]
+            for turn in range(1 if evidence.on_cpu else _AT_ONCE) if due else ():
+                later = dataclasses.replace(evidence, next_round=evidence.next_round + turn)
+                for part, group in self._groups(later, [part for part, left in due if turn < left], trials):
+                    trials += later.retest(group, self._reference(name, group), part.node, fresh=False)
+        return trials
+
+    def _groups(self, evidence: JobEvidence, parts: list[_Part], planned: list[Trial]) -> Iterator[tuple[_Part, GroupId]]:
+        """A NIC meets a node that is not in doubt if it can, and one that it has not met."""
+        if evidence.job.layout.span == "one":
+            yield from ((p, GroupId((p.node,), p.device if evidence.job.layout.per_device else None)) for p in parts)
+            return
+        sound = {node for reading in self._jobs[evidence.job.name].readings for node in reading.observation.nodes}
+        match = Matchmaker(evidence, sound.intersection(evidence.available) - self._out)
+        for trial in planned:
+            for node in trial.nodes:
+                match.tried[node].update(trial.nodes)
+        decided = match.free_among(node for node in match.everyone if node not in self._undecided)
+        for part in parts:
+            ways = ((among, new) for among in (decided, match.free) for new in (True, False))
+            found = (match.find_alike(part.node, among, new=new) for among, new in ways if part.node in match.free)
+            if partner := next(filter(None, found), None):
+                yield part, GroupId(match.take((part.node, partner)), part.device if evidence.job.layout.per_device else None)
+
+    def _reference(self, job: str, group: GroupId) -> GroupId | None:
+        """On CPUs, a like group that shares the machine and so its load."""
+        evidence, readings = self._jobs[job]
+        setting = evidence.site.setting(evidence.job, group.nodes, group.device)
+        for one in (reading.observation for reading in readings if evidence.on_cpu and not reading.is_bad):
+            is_sound = all(node in evidence.available and node not in self._undecided for node in one.nodes)
+            if is_sound and one.setting == setting and evidence.machines(one.nodes) & evidence.machines(group.nodes):
+                return one.group
+        return None
+
+
+def _seconds(job: Job) -> float:
+    return job.retest_duration or job.params.get("duration") or 0
+
+
+def low_in_everything(jobs: Mapping[str, Weighed], results: Mapping[str, Assessment]) -> Iterator[tuple[str, Finding]]:
+    """Warns of a node whose median device is a little below its peers in most of the jobs that run on one node."""
+    shortfalls: dict[str, list[float]] = defaultdict(list)
+    for name, (evidence, readings) in jobs.items():
+        by_setting = defaultdict(list)
+        for limit in results[name].limits if evidence.job.layout.span == "one" else ():
+            if isinstance(limit.origin, NearPeers):
+                by_setting[limit.setting].append((limit.metric, limit.origin.level.value, 1 if limit.side == "min" else -1))
+        gaps: dict[str, list[float]] = defaultdict(list)
+        for one in (reading.observation for reading in readings if not reading.observation.trial.alone):
+            own = [sign * (level - one.metrics[m]) / abs(level) for m, level, sign in by_setting[one.setting] if m in one.metrics]
+            if own:
+                gaps[one.nodes[0]].append(max(own))
+        for node, own in gaps.items():
+            shortfalls[node].append(median(own))
+    for node in ordered(shortfalls):
+        low = [gap for gap in shortfalls[node] if gap > _LOW_BY]
+        if len(low) >= max(_LOW_IN_JOBS, _LOW_IN_SHARE * len(shortfalls[node])):
+            yield node, Finding("warning", LowInEverything(median(low), len(low), len(shortfalls[node])))

@@ -1,0 +1,50 @@
+"""Which nodes run together in scope `group`."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from orchestrator.core.hosts import ordered
+from orchestrator.policy.job.evidence import FEWEST_PEERS, JobEvidence
+from orchestrator.policy.search.rounds import STAND_IN_RACK
+
+
+def part_of(evidence: JobEvidence, node: str) -> str | None:
+    """The rack or NVLink domain by which the job groups this node."""
+    if evidence.job.group == "nvlink-domain":
+        return evidence.nodes[node].nvlink_domain
+    return evidence.site.topology.rack(node) if evidence.job.group == "rack" else None
+
+
+def form_groups(evidence: JobEvidence, nodes: Iterable[str]) -> list[tuple[str, ...]]:
+    """Groups of two or more that cover the nodes. Each is of one kind of hardware, where there are two of that kind."""
+    grouping, site = evidence.job.group, evidence.site
+    in_order = sorted(ordered(nodes), key=lambda node: site.topology.above(node)[::-1])
+    if grouping == "nvlink-domain":
+        return [ordered(group) for group in _by(in_order, lambda node: part_of(evidence, node)) if len(group) > 1]
+    groups: list[Sequence[str]] = []
+    for alike in _with_lone_nodes_joined(_by(in_order, site.kind)):
+        if isinstance(grouping, int):
+            # The last group is filled up with neighbours that run twice, so that all are of one size.
+            starts = range(0, len(alike), grouping)
+            groups += [alike[max(0, min(start, len(alike) - grouping)) :][:grouping] for start in starts]
+        elif site.topology:
+            groups += _with_lone_nodes_joined(_by(alike, site.topology.rack))
+        else:
+            count = max(math.ceil(len(alike) / STAND_IN_RACK), FEWEST_PEERS if len(alike) >= 2 * FEWEST_PEERS else 1)
+            groups += [alike[len(alike) * n // count : len(alike) * (n + 1) // count] for n in range(count)]
+    return [ordered(group) for group in groups if len(group) > 1]
+
+
+def _by(nodes: Iterable[str], key: Callable[[str], str | None]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for node in nodes:
+        groups[key(node)].append(node)
+    return list(groups.values())
+
+
+def _with_lone_nodes_joined(groups: list[list[str]]) -> list[list[str]]:
+    """Lone nodes form a group of their own, and a single one joins the last group."""
+    lone = [group[0] for group in groups if len(group) == 1]
+    full = [group for group in groups if len(group) > 1]
+    return [*full[:-1], full[-1] + lone] if len(lone) == 1 and full else [*full, lone] if lone else full
