@@ -25,7 +25,7 @@ def job(name="gemm", scope="device", accept=None, **more):
     local = LAYOUTS[scope].span == "one"
     metrics = {"speed": Metric(better="higher", shared=not local, peak="bf16")}
     fields = {"workload": "command", "metrics": metrics, "accept": {"speed": rule}, "retests": 2 if local else 4} | more
-    return Job(name=name, scope=scope, **fields)
+    return Job(name=name, scope=scope, **{"group": "rack" if scope == "group" else None} | fields)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Evidence about a part adds up over jobs: slow readings that each job forgave, and values that are all a little low."""
+"""Evidence about a part adds up over jobs: slow readings that each job forgave, and values that are all low."""
 
 import dataclasses
 import math
@@ -70,7 +70,9 @@ class Intermittent:
                 if reading.is_bad and failed.isdisjoint(nodes):
                     self._slow[name] += 1
                     counts.update(_Part(node, len(nodes) > 1, d) for node in nodes for d in _slow_devices(reading))
-        with_whole = {p: n + (counts[p._replace(device=None)] if p.device is not None else 0) for p, n in counts.items()}
+        with_whole = {
+            p: n + (counts[p._replace(device=None)] if p.device is not None else 0) for p, n in counts.items()
+        }
         odds = {part: self._log_odds(part) for part, count in with_whole.items() if count > 1}
         self.findings: list[tuple[str, Finding]] = []
         self._undecided: dict[str, tuple[_Part, Job, int]] = {}
@@ -95,7 +97,8 @@ class Intermittent:
 
     def _log_odds(self, part: _Part) -> float:
         return sum(
-            slow * math.log(1 + _FAULTY_SHARE * (1 / max(usual, _LEAST_HICCUPS) - 1)) + (every - slow) * math.log(1 - _FAULTY_SHARE)
+            slow * math.log(1 + _FAULTY_SHARE * (1 / max(usual, _LEAST_HICCUPS) - 1))
+            + (every - slow) * math.log(1 - _FAULTY_SHARE)
             for slow, every, usual in self._tallies(part)
         )
 
@@ -107,8 +110,14 @@ class Intermittent:
         log_odds, tallies = self._log_odds(part), list(self._tallies(part))
         every = sum(count for _, count, _ in tallies)
         evidence = min((self._jobs[r.observation.trial.job].evidence for r in slow), key=lambda one: _seconds(one.job))
-        had = len({t.series or t.id for r in self._of_node[part[:2]] if (t := r.observation.trial).suspect == part.node})
-        most = _MOST_ON_CPUS if evidence.on_cpu else min(_MOST_TRIALS, math.ceil(_MOST_SECONDS / max(1, _seconds(evidence.job))))
+        had = len(
+            {t.series or t.id for r in self._of_node[part[:2]] if (t := r.observation.trial).suspect == part.node}
+        )
+        most = (
+            _MOST_ON_CPUS
+            if evidence.on_cpu
+            else min(_MOST_TRIALS, math.ceil(_MOST_SECONDS / max(1, _seconds(evidence.job))))
+        )
         grounds = Grounds("too_often", len(slow), every)
         last = self._jobs[slow[-1].observation.trial.job].evidence
         if log_odds >= _CONVICTS:
@@ -128,14 +137,20 @@ class Intermittent:
         """A few more rounds for each undecided part, in the shortest job in which it was slow."""
         trials: list[Trial] = []
         for name, (evidence, _) in self._jobs.items():
-            due = [(p, left) for p, job, left in self._undecided.values() if job.name == name and p.node in evidence.available]
+            due = [
+                (p, left)
+                for p, job, left in self._undecided.values()
+                if job.name == name and p.node in evidence.available
+            ]
             for turn in range(1 if evidence.on_cpu else _AT_ONCE) if due else ():
                 later = dataclasses.replace(evidence, next_round=evidence.next_round + turn)
                 for part, group in self._groups(later, [part for part, left in due if turn < left], trials):
                     trials += later.retest(group, self._reference(name, group), part.node, fresh=False)
         return trials
 
-    def _groups(self, evidence: JobEvidence, parts: list[_Part], planned: list[Trial]) -> Iterator[tuple[_Part, GroupId]]:
+    def _groups(
+        self, evidence: JobEvidence, parts: list[_Part], planned: list[Trial]
+    ) -> Iterator[tuple[_Part, GroupId]]:
         """A NIC meets a node that is not in doubt if it can, and one that it has not met."""
         if evidence.job.layout.span == "one":
             yield from ((p, GroupId((p.node,), p.device if evidence.job.layout.per_device else None)) for p in parts)
@@ -150,7 +165,10 @@ class Intermittent:
             ways = ((among, new) for among in (decided, match.free) for new in (True, False))
             found = (match.find_alike(part.node, among, new=new) for among, new in ways if part.node in match.free)
             if partner := next(filter(None, found), None):
-                yield part, GroupId(match.take((part.node, partner)), part.device if evidence.job.layout.per_device else None)
+                yield (
+                    part,
+                    GroupId(match.take((part.node, partner)), part.device if evidence.job.layout.per_device else None),
+                )
 
     def _reference(self, job: str, group: GroupId) -> GroupId | None:
         """On CPUs, a like group that shares the machine and so its load."""
@@ -174,10 +192,16 @@ def low_in_everything(jobs: Mapping[str, Weighed], results: Mapping[str, Assessm
         by_setting = defaultdict(list)
         for limit in results[name].limits if evidence.job.layout.span == "one" else ():
             if isinstance(limit.origin, NearPeers):
-                by_setting[limit.setting].append((limit.metric, limit.origin.level.value, 1 if limit.side == "min" else -1))
+                by_setting[limit.setting].append(
+                    (limit.metric, limit.origin.level.value, 1 if limit.side == "min" else -1)
+                )
         gaps: dict[str, list[float]] = defaultdict(list)
         for one in (reading.observation for reading in readings if not reading.observation.trial.alone):
-            own = [sign * (level - one.metrics[m]) / abs(level) for m, level, sign in by_setting[one.setting] if m in one.metrics]
+            own = [
+                sign * (level - one.metrics[m]) / abs(level)
+                for m, level, sign in by_setting[one.setting]
+                if m in one.metrics
+            ]
             if own:
                 gaps[one.nodes[0]].append(max(own))
         for node, own in gaps.items():

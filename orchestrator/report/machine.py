@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from orchestrator.core import hosts
 from orchestrator.core.text import printable
 from orchestrator.report.model import Finding, NodeReport
 from orchestrator.report.view import View, sentence
@@ -67,15 +69,18 @@ def _rows(view: View, node: NodeReport) -> Iterator[_Row]:
 
 
 def as_csv(view: View) -> str:
-    """For each node, a row for each finding, then one for each metric of each attempt."""
+    """For each node, a row for each finding, then one for each metric of each attempt. Then the run's findings."""
     output, ran_on = io.StringIO(), view.ran_on
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(("node", "verdict", "ran_on", *_Row._fields))
-    writer.writerows(
-        [_no_formula(cell) if isinstance(cell, str) else cell for cell in (node.name, node.verdict, ran_on, *row)]
-        for node in view.report.nodes
-        for row in _rows(view, node)
+    rows = itertools.chain(
+        ((node.name, node.verdict, ran_on, *row) for node in view.report.nodes for row in _rows(view, node)),
+        (
+            (None, view.report.verdict, ran_on, *_Row(f.job, status=f.severity, metric=f.metric, message=f.message))
+            for f in view.report.findings
+        ),
     )
+    writer.writerows([_no_formula(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return output.getvalue()
 
 
@@ -101,12 +106,15 @@ def as_junit(view: View) -> str:
         for job, status in node.jobs.items():
             skipped = "not run" if status == "not_run" else node.not_applicable.get(job)
             add(suite, job, [finding for finding in node.findings if finding.job == job], skipped)
-    if report.links or report.racks or not report.complete:
+    of_the_run = [finding for finding in report.findings if finding.severity != "warning"]
+    if report.links or report.racks or of_the_run or not report.complete:
         suite = ElementTree.SubElement(root, "testsuite", name="run")
         for link in report.links:
             add(suite, f"link {' - '.join(link.nodes)}: {link.job}", [link])
         for rack in report.racks:
             add(suite, f"rack {rack.rack}: {rack.job}", [rack])
+        for finding in of_the_run:
+            add(suite, f"{finding.kind}: {finding.job}", [finding])
         if not report.complete:
             add(
                 suite,
@@ -153,9 +161,19 @@ def as_prometheus(view: View) -> str:
         put("link_failed", "1 for a failed link.", 1, job_name=link.job, nodes=",".join(link.nodes))
     for rack in report.racks:
         put("rack_failed", "1 for a failed rack.", 1, job_name=rack.job, rack=rack.rack)
+    for finding in report.findings:
+        put(
+            "run_finding",
+            "1 for a finding of the run.",
+            1,
+            job_name=finding.job,
+            kind=finding.kind,
+            severity=finding.severity,
+        )
     for one in report.measurements:
         for metric, value in one.metrics.items():
-            nodes = ",".join(one.nodes) if len(one.nodes) <= 2 else "cluster"
+            in_groups = view.jobs[one.job].scope == "group"
+            nodes = ",".join(one.nodes) if len(one.nodes) <= 2 else hosts.fold(one.nodes) if in_groups else "cluster"
             put(
                 "measurement",
                 "The latest reading, in the unit that its metric names.",

@@ -1,7 +1,6 @@
 """`report.html`: one file that works offline."""
 
 import itertools
-import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from markupsafe import Markup
 
 from orchestrator.core import text
 from orchestrator.policy.counting import comparable, first_of_each
+from orchestrator.policy.direction import median
 from orchestrator.report import summary
 from orchestrator.report.charts import charts_of
 from orchestrator.report.model import NodeReport
@@ -58,13 +58,13 @@ def _values(view: View, node: str) -> dict[str, list[float]]:
 def _heat_map(view: View) -> list[tuple[NodeReport, list[Cell]]]:
     values = {name: _values(view, name) for name in view.evidence.names}
     fleet = {job: [value for own in values.values() for value in own.get(job, ())] for job in view.jobs}
-    medians = {job: statistics.median(found) for job, found in fleet.items() if found}
+    medians = {job: median(found) for job, found in fleet.items() if found}
 
     def cell(node: NodeReport, job: str) -> Cell:
         off, shade, own = None, 0, values[node.name].get(job, [])
         if own and medians[job]:
             sign = _sign(view, job)
-            off = 100 * ((min if sign > 0 else max)(own) - medians[job]) / abs(medians[job])
+            off = 100 * (((min if sign > 0 else max)(own) - medians[job]) / abs(medians[job]))
             shade = sum(-sign * off > step for step in _SHADES)
         return Cell(job, node.jobs[job], next(iter(view.main_metrics(job)), ""), own, off, shade)
 
@@ -92,5 +92,6 @@ def render(view: View) -> str:
         spreads=spreads,
         charts={job: [(caption, Markup(svg)) for caption, svg in charts_of(view, job)] for job in view.jobs},
         limit_text=summary.limit_text,
+        catches_text=summary.catches_text,
         symbols=SYMBOLS,
     )

@@ -13,7 +13,7 @@ MOST_ROWS = 16
 _MOST_ALIKE = 3
 _ORDER = {"fail": 0, "inconclusive": 1, "warning": 2, "pass": 3}
 NODE_HEADERS = ("node", "verdict", "devices", "jobs passed", "not passed")
-JOB_HEADERS = ("job", "scope", "metric", "lowest", "median", "highest", "limit")
+JOB_HEADERS = ("job", "scope", "metric", "lowest", "median", "highest", "limit", "catches")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ def entries(view: View) -> list[Entry]:
     """The run's findings, worst first. More than three of one sort are merged into one entry."""
     found: list[tuple[str, str, Finding]] = [
         *(("node", node.name, f) for node in view.report.nodes for f in (*node.findings, *node.warnings)),
+        *(("run", "", finding) for finding in view.report.findings),
         *(("rack", rack.rack, rack) for rack in view.report.racks),
         *(("link", " - ".join(link.nodes), link) for link in view.report.links),
     ]
@@ -50,11 +51,12 @@ def entries(view: View) -> list[Entry]:
     listed = []
     for (what, *_), group in kinds.items():  # type: ignore[misc]
         same = len({sentence(finding) for _, finding in group}) == 1
-        if len(group) > _MOST_ALIKE or (same and len(group) > 1):
+        if what != "run" and (len(group) > _MOST_ALIKE or (same and len(group) > 1)):
             listed.append(_merged(what, group, same))
         else:
             listed += [
-                Entry(f.severity, who if what == "node" else f"{what} {who}", sentence(f), f) for who, f in group
+                Entry(f.severity, who if what == "node" else f"{what} {who}".strip(), sentence(f), f)
+                for who, f in group
             ]
     return sorted(listed, key=lambda entry: _ORDER[entry.severity])
 
@@ -102,13 +104,23 @@ def node_rows(view: View) -> list[tuple[str, ...]]:
 
 
 def limit_text(view: View, job: str, metric: str) -> str:
-    """The tightest on each side, for each kind of hardware."""
-    bounds: dict[tuple[str, str], float] = {}
+    """The tightest on each side, for each kind of hardware and distance."""
+    bounds: dict[tuple[str, str, int], float] = {}
     for limit in view.limits[job]:
         if limit.metric == metric:
-            key = limit.side, limit.hardware
+            key = limit.side, limit.setting.hardware, limit.setting.distance
             bounds[key] = (max if limit.side == "min" else min)(bounds.get(key, limit.bound), limit.bound)
-    return ", ".join(dict.fromkeys(f"{side} {text.number(bound)}" for (side, _), bound in bounds.items()))
+    return ", ".join(dict.fromkeys(f"{side} {text.number(bound)}" for (side, *_), bound in bounds.items()))
+
+
+def catches_text(view: View, job: str, metric: str) -> str:
+    """The smallest loss that the metric's limits catch wherever it is."""
+    tightest: dict[tuple[str, str], float] = {}
+    for limit in next(one for one in view.report.jobs if one.name == job).limits:
+        if limit.metric == metric and limit.catches_pct is not None:
+            where = limit.hardware, limit.path
+            tightest[where] = min(tightest.get(where, limit.catches_pct), limit.catches_pct)
+    return f"{text.number(max(tightest.values()), 2)}%" if tightest else ""
 
 
 def job_rows(view: View) -> Iterator[tuple[str, ...]]:
@@ -117,7 +129,7 @@ def job_rows(view: View) -> Iterator[tuple[str, ...]]:
         for metric in dict.fromkeys([next(iter(job.metrics), ""), *job.accept]):
             spread = view.spread(job.name, metric)
             values = map(text.number, (spread.lowest, spread.median, spread.highest)) if spread else "---"
-            yield (*lead, metric, *values, limit_text(view, job.name, metric))
+            yield (*lead, metric, *values, limit_text(view, job.name, metric), catches_text(view, job.name, metric))
             lead = "", ""
 
 
@@ -130,10 +142,17 @@ def remarks(view: View) -> list[str]:
         for job in report.jobs
         if job.links_possible and job.links_tried is not None
     ]
+    by_reach = defaultdict(list)
+    for job in report.jobs:
+        if job.switches:
+            idle = f"; not the uplinks of {hosts.fold(job.idle_uplinks)}" if job.idle_uplinks else ""
+            uplinks = f"the uplinks of {hosts.fold(job.uplinks)}" if job.uplinks else "no uplink"
+            by_reach[f"crossed {hosts.fold(job.switches)}, and {uplinks}{idle if job.uplinks else ''}"].append(job.name)
+    lines += [f"{', '.join(jobs)}: {reach}" for reach, jobs in by_reach.items()]
     gaps = defaultdict(list)
     for node in report.nodes:
-        for job, reason in node.not_applicable.items():
-            gaps[f"{job} is not applicable", reason].append(node.name)
+        for name, reason in node.not_applicable.items():
+            gaps[f"{name} is not applicable", reason].append(node.name)
         if node.not_checked and view.evidence.health.get(node.name):
             gaps["hardware health not checked", ", ".join(node.not_checked)].append(node.name)
     for name, reason in report.left_out.items():

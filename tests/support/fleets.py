@@ -43,7 +43,7 @@ def summary(node):
 
 
 N1, N2, N3, N4 = (f"gpu000{number}" for number in range(1, 5))
-SCOPES = ("device", "node", "rail", "pair", "cluster")
+SCOPES = ("device", "node", "rail", "pair", "group", "cluster")
 FLOOR = {"min": 300}
 
 

@@ -78,7 +78,7 @@ def run(size, faults, scope, accept=None, *, rack_size=None, older=0, gpus=2, on
 
 
 def blamed(evidence):
-    """Every node, link and rack that has a finding or a warning, with their severities and kinds."""
+    """Every node, link and rack, and the run, if it has a finding or a warning, with their severities and kinds."""
     report = View(evidence).report
     found = {
         number(node.name): ", ".join(sorted({f"{f.severity} {f.kind}" for f in (*node.findings, *node.warnings)}))
@@ -86,6 +86,7 @@ def blamed(evidence):
     }
     found |= {tuple(map(number, link.nodes)): f"fail {link.kind}" for link in report.links}
     found |= {rack.rack: f"fail {rack.kind}" for rack in report.racks}
+    found["run"] = ", ".join(sorted(f"{finding.severity} {finding.kind}" for finding in report.findings))
     return {place: what for place, what in found.items() if what}
 
 

@@ -46,7 +46,15 @@ class JobEvidence:
     def first_trial(self, nodes: Iterable[str], rounds_later: int = 0) -> Trial:
         return Trial(job=self.job.name, nodes=ordered(nodes), round=self.next_round + rounds_later)
 
-    def retest(self, group: GroupId, reference: GroupId | None = None, suspect: str | None = None, *, in_full: bool = False, fresh: bool = True) -> list[Trial]:
+    def retest(
+        self,
+        group: GroupId,
+        reference: GroupId | None = None,
+        suspect: str | None = None,
+        *,
+        in_full: bool = False,
+        fresh: bool = True,
+    ) -> list[Trial]:
         """The trials of one retest, which starts new processes.
 
         CPU ranks disturb each other, so there it runs alone, and alternates with a reference if one is given.
@@ -68,12 +76,16 @@ class JobEvidence:
         common["series"] = f"{self.next_round}/{','.join(group.nodes)}/{group.device}"
         other = {"nodes": reference.nodes, "device": reference.device, "purpose": "reference"}
         return [
-            Trial(**common, **side, fresh=fresh and side is own and turn == 0) for turn in range(TURNS) for side in (own, other)
+            Trial(**common, **side, fresh=fresh and side is own and turn == 0)
+            for turn in range(TURNS)
+            for side in (own, other)
         ]
 
     def baseline_values(self, metric: str, setting: Setting) -> Sequence[float]:
         """Those over a like path or, where the baseline has too few, all of like hardware."""
-        by_path, by_hardware = ((self.baseline or {}).get(key, {}).get(metric, []) for key in (setting.label, setting.hardware))
+        by_path, by_hardware = (
+            (self.baseline or {}).get(key, {}).get(metric, []) for key in (setting.label, setting.hardware)
+        )
         if len(by_path) >= FEWEST_PEERS or setting.size:
             return by_path
         times = self.site.oversubscription if setting.distance > 0 else 1

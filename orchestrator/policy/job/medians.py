@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from orchestrator.policy.causes import SlowPath, SlowerThanFastNodes
+from orchestrator.policy.causes import SlowerThanFastNodes, SlowPath
 from orchestrator.policy.direction import is_worse, median, slower_by, upper_median, worse_by
 from orchestrator.policy.findings import Assessment, Finding, SuspectMedian
 from orchestrator.policy.job.evidence import FEWEST_PEERS, JobEvidence
@@ -52,13 +52,15 @@ def add_slow_sides(
 ) -> set[str]:
     """Makes those of the given nodes inconclusive that only a suspect median lets pass, and returns them."""
     found: dict[tuple[str, str], Finding] = {}
+    notes: dict[str, SuspectMedian] = {}
     for metric, setting, level in _levels(peers):
-        if level.basis != "baseline" and not peers.inside_racks(metric, setting):
-            if side := _slow_side(evidence, peers, metric, setting, level, set_aside):
-                result.notes += [side.note] * all(metric != known for _, known in found)
-                for node in sorted(among.intersection(side.values)):
-                    cause = SlowerThanFastNodes(side.limit, side.values[node])
-                    found.setdefault((node, metric), Finding("inconclusive", cause, evidence.job.name, metric))
+        is_its_own = level.basis != "baseline" and not peers.inside_racks(metric, setting)
+        if is_its_own and (side := _slow_side(evidence, peers, metric, setting, level, set_aside)):
+            notes.setdefault(metric, side.note)
+            for node in sorted(among.intersection(side.values)):
+                cause = SlowerThanFastNodes(side.limit, side.values[node])
+                found.setdefault((node, metric), Finding("inconclusive", cause, evidence.job.name, metric))
+    result.notes += notes.values()
     result.findings += [(node, finding) for (node, _), finding in found.items()]
     return {node for node, _ in found}
 
@@ -84,10 +86,14 @@ def _slow_side(
         fast = [value for _, value in usual if _beats(peers, metric, value, level, tolerances)]
         if fast and len(fast) >= fewest:
             limit = peers.limit(metric, setting, PeerLevel(median(fast), "fast_nodes"))
-            slow = {n: value for n, value in usual if not limit.holds(value) and not _beats(peers, metric, value, level)}
+            slow = {
+                n: value for n, value in usual if not limit.holds(value) and not _beats(peers, metric, value, level)
+            }
             percent = tolerances * peers.terms(metric)[0]
             of_devices = usual is devices and len(devices) > len(nodes)
-            return _SlowSide(limit, slow, SuspectMedian(metric, level.value, percent, len(fast), len(usual), of_devices))
+            return _SlowSide(
+                limit, slow, SuspectMedian(metric, level.value, percent, len(fast), len(usual), of_devices)
+            )
     return None
 
 
@@ -96,7 +102,8 @@ def slowed_by_distance(peers: Peers) -> set[Setting]:
     return {
         setting
         for metric, setting, level in _levels(peers)
-        if (inside := peers.inside_racks(metric, setting)) and not peers.limit(metric, setting, inside).holds(level.value)
+        if (inside := peers.inside_racks(metric, setting))
+        and not peers.limit(metric, setting, inside).holds(level.value)
     }
 
 

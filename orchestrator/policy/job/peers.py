@@ -69,7 +69,11 @@ class Peers:
             return other.size >= _SMALLEST_PEER_GROUP * setting.size
 
         def most_alike(other: Setting) -> bool:
-            return other.distance == setting.distance and large_enough(other) if setting.size else other.rail == setting.rail
+            return (
+                other.distance == setting.distance and large_enough(other)
+                if setting.size
+                else other.rail == setting.rail
+            )
 
         for fits in (most_alike, large_enough):
             every = self._pool(metric, setting, fits)

@@ -46,7 +46,9 @@ class Bisection:
             is_total = self._evidence.job.metrics[metric].combine == "sum"
             return run.metrics[metric] * (self._size / len(run.nodes) if is_total else 1)
 
-        return run.status == "ok" and all(x.metric in run.metrics and x.holds(as_the_group(x.metric)) for x in self._missed)
+        return run.status == "ok" and all(
+            x.metric in run.metrics and x.holds(as_the_group(x.metric)) for x in self._missed
+        )
 
     def _are_bad(self, *pieces: Iterable[str]) -> list[bool]:
         found, untried = [], []

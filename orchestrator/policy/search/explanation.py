@@ -111,7 +111,9 @@ class Explanation:
     def telling(self, node: str) -> list[Reading]:
         """A node's readings, less the good ones in which a slow level of the network could hide a slow NIC."""
         slowed = self.background.slowed
-        return [r for r in self.readings(node) if r.grade != "void" and (r.is_bad or r.observation.setting not in slowed)]
+        return [
+            r for r in self.readings(node) if r.grade != "void" and (r.is_bad or r.observation.setting not in slowed)
+        ]
 
     def _is_cleared(self, node: str) -> bool:
         """A good pair clears a node. One that the rules could not judge does so only if none was slow."""
@@ -130,7 +132,9 @@ class Explanation:
         apart = {
             side
             for side, ends in leaving.items()
-            if side != self.main_side and len(ends) >= ENOUGH_BAD and all(len({*n}) > 1 for n in zip(*ends, strict=True))
+            if side != self.main_side
+            and len(ends) >= ENOUGH_BAD
+            and all(len({*n}) > 1 for n in zip(*ends, strict=True))
         }
         for pair in self.between_sides:
             sides = [self.side[node] for node in pair if self.side[node] != self.main_side]
@@ -191,9 +195,10 @@ class Explanation:
         topology, suspects, found = self.evidence.site.topology, set(self.suspects), {}
         for switch in {switch for node in suspects for switch in topology.above(node)} if self.cleared else ():
             tested = [node for node in topology.members[switch] if node in self.partners]
-            if len(tested) >= FEWEST_ALIKE and suspects.issuperset(tested):
-                if self.evidence.cannot_retest or any(r.is_retest for node in tested for r in self.readings(node)):
-                    found[switch] = tested
+            retests = (reading.is_retest for node in tested for reading in self.readings(node))
+            all_bad = len(tested) >= FEWEST_ALIKE and suspects.issuperset(tested)
+            if all_bad and (self.evidence.cannot_retest or any(retests)):
+                found[switch] = tested
         return {
             switch: nodes
             for switch, nodes in sorted(found.items())

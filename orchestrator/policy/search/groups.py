@@ -102,7 +102,9 @@ def _assess_each_group(evidence: JobEvidence, readings: list[Reading], eligible:
             getattr(result, kind).extend(getattr(found, kind))
     sizes = Counter(part_of(evidence, node) for node in evidence.nodes)
     for node in evidence.nodes.keys() - result.cleared:
-        if evidence.job.group == "nvlink-domain" and (not part_of(evidence, node) or sizes[part_of(evidence, node)] < 2):
+        if evidence.job.group == "nvlink-domain" and (
+            not part_of(evidence, node) or sizes[part_of(evidence, node)] < 2
+        ):
             result.not_applicable[node] = Reason.NO_NVLINK_DOMAIN
     new = {node for node in eligible if not groups_of[node]} - result.not_applicable.keys()
     if new:
@@ -177,7 +179,9 @@ def _assess_parts(evidence: JobEvidence, bad: list[Reading]) -> Assessment:
     if not confirmed or len(group := bad[0].observation.nodes) < 3 or not job.retests:
         return Assessment()
     members = set(group)
-    parts = [one for one in evidence.observations if one.trial.split and len(one.nodes) == 2 and members >= {*one.nodes}]
+    parts = [
+        one for one in evidence.observations if one.trial.split and len(one.nodes) == 2 and members >= {*one.nodes}
+    ]
     if evidence.cannot_retest and not parts:
         return Assessment()
     missed = [breach.limit for breach in common_breaches(slow)] if len(slow) >= 2 else []
@@ -193,9 +197,15 @@ def _assess_parts(evidence: JobEvidence, bad: list[Reading]) -> Assessment:
         tolerated={limit.metric: limit.bound for limit in missed if limit.side == "max"},
     )
     result = assess_pairs(as_pairs)
-    result.findings = [(node, finding) for node, finding in result.findings if finding.kind not in ("few_peers", "zero_median")]
+    result.findings = [
+        (node, finding) for node, finding in result.findings if finding.kind not in ("few_peers", "zero_median")
+    ]
     result.unexplained = []
-    if not parts and not evidence.is_over and len(present := [node for node in group if node in evidence.available]) >= 3:
+    if (
+        not parts
+        and not evidence.is_over
+        and len(present := [node for node in group if node in evidence.available]) >= 3
+    ):
         ring = enumerate(rounds.ring(present))
         result.wanted = [evidence.first_trial(pair, later) for later, pairs in ring for pair in pairs]
     result.wanted = [trial.model_copy(update={"split": True}) for trial in result.wanted]
@@ -230,16 +240,23 @@ def _add_culprits(evidence: JobEvidence, group: _Group, result: Assessment) -> B
         missed = [breach.limit for breach in common_breaches(slow)] if (slow := graded(bad, "slow")) else []
         is_too_small = len(nodes) < group.size and _misses_a_total(evidence, bad)
         if not is_too_small and _meet_the_limits(evidence, bad):
-            search = Bisection(evidence, nodes, missed, () if evidence.job.group == "nvlink-domain" else group.outsiders)
+            search = Bisection(
+                evidence, nodes, missed, () if evidence.job.group == "nvlink-domain" else group.outsiders
+            )
             for node in search.culprits:
-                result.add(node, *findings.of_readings(evidence, bad, "fail", node, Grounds("spoils_groups", len(nodes))))
+                result.add(
+                    node, *findings.of_readings(evidence, bad, "fail", node, Grounds("spoils_groups", len(nodes)))
+                )
         break
     if not result.has_culprit:
         broken = graded(group.readings, "broken")
         began = Counter(node for reading in broken for node in reading.observation.culprit_nodes)
         for node, count in began.items():
             if count >= 2 and len(began) < len(broken[0].observation.nodes):
-                result.add(node, *findings.of_readings(evidence, broken, "inconclusive", node, Grounds("began_in_group", count)))
+                result.add(
+                    node,
+                    *findings.of_readings(evidence, broken, "inconclusive", node, Grounds("began_in_group", count)),
+                )
     return search
 
 
@@ -259,11 +276,18 @@ def _add_unexplained(
         grounds = Grounds("total_for_more", len(nodes), group.size)
     else:
         grounds = Grounds("not_narrowed", len(nodes))
-        if stays_bad and sound_in_pairs and not graded(bad, "wrong") and (some_piece_is_good or not _misses_a_total(evidence, bad)):
+        if (
+            stays_bad
+            and sound_in_pairs
+            and not graded(bad, "wrong")
+            and (some_piece_is_good or not _misses_a_total(evidence, bad))
+        ):
             result.cleared = sound_in_pairs.intersection(nodes)
             unexplained -= result.cleared
     if stays_bad and group.outsiders and len(parts) == 1 and (part := parts.pop()) and _completed_parts(evidence):
-        result.racks += [FabricFinding(f, nodes, part) for f in findings.of_readings(evidence, bad[-1:], "fail", None, grounds)]
+        result.racks += [
+            FabricFinding(f, nodes, part) for f in findings.of_readings(evidence, bad[-1:], "fail", None, grounds)
+        ]
     elif stays_bad and result.cleared:
         of_the_run = dataclasses.replace(grounds, nodes=nodes)
         result.of_the_run += findings.of_readings(evidence, bad[-1:], "inconclusive", None, of_the_run)

@@ -7,7 +7,16 @@ from orchestrator.policy.job import findings
 from orchestrator.policy.job.evidence import MOST_VOIDS, JobEvidence
 from orchestrator.policy.job.limits import Limits
 from orchestrator.policy.job.medians import add_slow_sides
-from orchestrator.policy.job.readings import Outcome, Reading, all_fail_alike, graded, never_applied, passed_shortened, read, settle
+from orchestrator.policy.job.readings import (
+    Outcome,
+    Reading,
+    all_fail_alike,
+    graded,
+    never_applied,
+    passed_shortened,
+    read,
+    settle,
+)
 from orchestrator.policy.observations import GroupId
 from orchestrator.policy.search.checksums import odd_checksums
 from orchestrator.policy.site import Setting
@@ -65,7 +74,9 @@ def _trials_lacking(evidence: JobEvidence, readings: list[Reading], outcome: Out
     """The repeats follow a first trial that completed, so that a node which hangs costs one timeout and not many."""
     if outcome == "untested":
         return 1
-    if evidence.job.repeats == 1 or any(reading.grade not in ("good", "unjudged", "slow", "void") for reading in readings):
+    if evidence.job.repeats == 1 or any(
+        reading.grade not in ("good", "unjudged", "slow", "void") for reading in readings
+    ):
         return 0
     voids = len(graded(readings, "void"))
     return max(0, evidence.job.repeats - len(readings) + min(voids, MOST_VOIDS))
@@ -126,12 +137,16 @@ def _retests(
         if outcome == "cleared" and group.nodes[0] not in slow_side:
             references.setdefault(setting(group), group)
     if evidence.job.retests:
-        untried = (group for group in present if group.nodes[0] in slow_side and len(readings[group]) == evidence.job.repeats)
+        untried = (
+            group for group in present if group.nodes[0] in slow_side and len(readings[group]) == evidence.job.repeats
+        )
         suspects += [group for group in untried if setting(group) in references]
     return [
         trial
         for group in suspects
         for trial in evidence.retest(
-            group, None if readings[group][-1].is_hard_failure else references.get(setting(group)), in_full=passed_shortened(readings[group])
+            group,
+            None if readings[group][-1].is_hard_failure else references.get(setting(group)),
+            in_full=passed_shortened(readings[group]),
         )
     ]

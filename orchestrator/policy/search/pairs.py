@@ -52,9 +52,13 @@ def assess_pairs(evidence: JobEvidence) -> Assessment:
         findings.add_fleet_wide_failure(evidence, failures, result)
         result.wanted = []
         return result
-    is_congested = hiccups.slow >= _FEWEST_SCATTERED and chance.at_least(hiccups.slow, hiccups.out_of, _USUAL_HICCUPS) < _BY_CHANCE
+    is_congested = (
+        hiccups.slow >= _FEWEST_SCATTERED and chance.at_least(hiccups.slow, hiccups.out_of, _USUAL_HICCUPS) < _BY_CHANCE
+    )
     if is_congested:
-        result.of_the_run.append(Finding("warning" if evidence.shares_machines else "inconclusive", hiccups, evidence.job.name))
+        result.of_the_run.append(
+            Finding("warning" if evidence.shares_machines else "inconclusive", hiccups, evidence.job.name)
+        )
     for rail in rails:
         for add in (_add_convicted, _add_suspects, _add_cleared, _add_wrong_values, _add_uplinks, _add_switches):
             add(rail, result)
@@ -95,7 +99,8 @@ def _unexplained(rail: Explanation) -> list[Reading]:
         for pair, own in rail.pairs.items()
         if rail.cleared.issuperset(pair) and pair not in rail.crossing and rail.links.get(pair) != "convicted"
         for reading in own
-        if reading.grade == "slow" or (reading.grade == "good" and reading.observation.setting not in rail.background.slowed)
+        if reading.grade == "slow"
+        or (reading.grade == "good" and reading.observation.setting not in rail.background.slowed)
     ]
 
 
@@ -232,7 +237,8 @@ def _add_erratic(rail: Explanation, is_congested: bool, result: Assessment) -> s
         partners = [
             partner
             for partner, own in rail.partners[node].items()
-            if rail.links.get(ordered((node, partner))) in ("convicted", "unsure") and not (is_congested and _only_wavers(own))
+            if rail.links.get(ordered((node, partner))) in ("convicted", "unsure")
+            and not (is_congested and _only_wavers(own))
         ]
         if len(partners) > max(1, rail.good_pairs(node)) and not rail.evidence.imported:
             erratic.add(node)
@@ -258,7 +264,7 @@ def _add_uplinks(rail: Explanation, result: Assessment) -> None:
         if rail.bad_uplinks.isdisjoint(uplinks) and len(uplinks) > 1:
             between.append(pair)
         elif uplinks[0] not in rail.bad_uplinks and len(uplinks) == 1:
-            members = rail.members(uplinks[0])
+            members = ordered(rail.members(uplinks[0]))
             grounds = Grounds("link_or_rack", nodes=pair, rack=uplinks[0].switch or fold(members))
             found = findings.of_readings(evidence, rail.pairs[pair], "inconclusive", None, grounds)
             result.add([node for node in pair if node in members], *found)

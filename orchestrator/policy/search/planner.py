@@ -16,7 +16,7 @@ from orchestrator.policy.search.partners import Matchmaker
 from orchestrator.policy.search.rounds import Partners
 
 _FIRST_ROUNDS = 2
-# A part stays under test until its slow readings are this unlikely to be hiccups. A fleet has far more links than nodes.
+# A part stays under test until its slow readings are this unlikely to be hiccups. There are more links than nodes.
 _NODE_RISK, _LINK_RISK = 1e-5, 1e-7
 _MOST_OF_A_WAVERING_LINK = 8
 
@@ -53,7 +53,9 @@ class _Planner(Matchmaker):
         self.trials: list[Trial] = []
         self.standing = usable.difference(*(rail.convicted for rail in rails))
         self._standing_in = Counter(self.class_of[node][0] for node in self.standing)
-        cleared = {rail: [n for n in rail.side if n in self.standing] for rail in rails if rail.suspects or rail.against}
+        cleared = {
+            rail: [n for n in rail.side if n in self.standing] for rail in rails if rail.suspects or rail.against
+        }
         self.cleared = {rail: self.among(nodes) for rail, nodes in cleared.items()}
         self.free_cleared = {rail: self.free_among(nodes) for rail, nodes in cleared.items()}
 
@@ -72,7 +74,9 @@ class _Planner(Matchmaker):
     def survey(self, most_rounds: int | None) -> list[Trial]:
         """The planned rounds, in which every node meets new partners."""
         evidence, wanted = self.evidence, self.evidence.job.rounds
-        classes = [ordered(self.standing.intersection(c)) for c in ([self.everyone] if wanted == "all" else self.classes)]
+        classes = [
+            ordered(self.standing.intersection(c)) for c in ([self.everyone] if wanted == "all" else self.classes)
+        ]
         schedules = [
             rounds.every_pair(members, self.tried)
             if wanted == "all" or wanted >= len(members) - 1
@@ -135,7 +139,9 @@ class _Planner(Matchmaker):
         # A crash needs no peers, so other hardware will do.
         find = self.find if readings[-1].is_hard_failure else self.find_alike
         new = bool(find(node, self.cleared[rail], trusted))
-        if not new and not (len(rail.readings_against(node)) >= 2 and find(node, self.cleared[rail], trusted, new=False)):
+        if not new and not (
+            len(rail.readings_against(node)) >= 2 and find(node, self.cleared[rail], trusted, new=False)
+        ):
             return False
         if partner := find(node, self.free_cleared[rail], trusted, new=new):
             self._retest(rail, (node, partner), readings, node)

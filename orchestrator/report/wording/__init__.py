@@ -30,7 +30,7 @@ def of_finding(finding: Finding, job: Job | None) -> Words:
 
 def source_of_limit(finding: Finding) -> str | None:
     match cause := finding.cause:
-        case causes.MissedLimit() | causes.SlowerThanFastNodes():
+        case causes.MissedLimit() | causes.SlowerThanFastNodes() | causes.SlowPath():
             return of_limit(cause.limit)
         case causes.TooFewGpus() if cause.is_stated:
             return "gpus_per_node in the cluster file"

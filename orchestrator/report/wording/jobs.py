@@ -6,7 +6,7 @@ from orchestrator.policy import causes
 from orchestrator.policy.findings import AllFailAlike, BaselineLacks, Finding, Note, SuspectMedian
 from orchestrator.policy.job.limit import Limit, NearPeers, ShareOfPeak, Stated
 from orchestrator.policy.observations import OWN_TIME
-from orchestrator.report.wording.rulings import SUSPECT_THE_SET_UP, of_grounds
+from orchestrator.report.wording.rulings import SLOW_LEVEL, SUSPECT_THE_SET_UP, of_grounds
 from orchestrator.report.wording.words import Words, of_detail
 
 _FAILURES = {"crash": "crashed", "hang": "hung", "wrong": "gave a wrong result", "oom": "ran out of memory"}
@@ -43,6 +43,35 @@ def of_job_cause(cause: causes.JobCause, finding: Finding, job: Job | None) -> W
             return Words(
                 f"cannot be compared with its peers: there are fewer than {cause.needed} readings of like hardware",
                 "Give an earlier run of the same hardware as --baseline, or give the rule a `min` or `max`.",
+            )
+        case causes.ZeroMedian():
+            return Words(
+                "cannot be compared with its peers: their median is zero",
+                "Find out why most readings are zero. If zero is right, use `min` or `max` in place of `peers`.",
+            )
+        case causes.SlowPath():
+            found, elsewhere = (text.quantity(cause.limit.metric, value) for value in (cause.value, cause.elsewhere))
+            if cause.kind == "slow_rail":
+                remedy = "Unless it is built so, have this rail's switches and its adapters' settings checked."
+                return Words(f"the median pair on this rail reaches {found}, against {elsewhere} on the others", remedy)
+            pairs = f"the median pair {cause.limit.setting._replace(rail=None).path}"
+            return Words(f"{pairs} reaches {found}, against {elsewhere} inside a rack", SLOW_LEVEL)
+        case causes.Congestion():
+            return Words(
+                f"{cause.slow / cause.out_of:.1%} of pairs' readings were slow ({cause.slow:,} of {cause.out_of:,}); "
+                "they are scattered, and the same pairs are good at other times",
+                "Look for other traffic, and have the fabric's routing checked for flows that collide.",
+            )
+        case causes.SharedSwitch():
+            return Words(
+                f"{hosts.fold(cause.nodes)} are neighbours and fail alike, so they may share a switch",
+                "Check that before you return them, and give the racks in the cluster file.",
+            )
+        case causes.LowInEverything():
+            return Words(
+                f"is within its limits, but about {cause.share:.0%} worse than its peers "
+                f"in {cause.jobs} of the {cause.out_of} jobs that compare single nodes",
+                "Compare its power limit, clocks and cooling with another node's.",
             )
         case causes.UnknownPeak():
             return Words(
@@ -87,7 +116,8 @@ def of_limit(limit: Limit) -> str:
     """Where a limit comes from."""
     match origin := limit.origin:
         case Stated():
-            return origin.source or "the suite"
+            laxer = f", allowing for an oversubscription of {origin.oversubscription:g}"
+            return (origin.source or "the suite") + laxer * (origin.oversubscription != 1)
         case ShareOfPeak():
             peak = text.quantity(limit.metric, origin.peak, 5)
             return f"{origin.percent:g}% of the {origin.model} peak of {peak}, according to {origin.source}"
@@ -99,6 +129,7 @@ def of_limit(limit: Limit) -> str:
                 "peers": f" {value}, the median of {level.count:,} readings of like hardware",
                 "pairs": f" {value}, the median of {text.plural(level.count, 'pair')}",
                 "reference": f" the {value} that healthy {hosts.fold(level.nodes)} reached in alternating runs",
+                "inside_racks": f" {value}, which is the median inside racks, allowing for any oversubscription",
                 "fast_nodes": f" {value}, the median of the fast nodes",
             }[level.basis]
 
@@ -110,7 +141,8 @@ def of_note(note: Note) -> str:
         case SuspectMedian():
             return (
                 f"the median {note.metric}, {text.quantity(note.metric, note.median)}, is suspect: "
-                f"{note.fast} of {note.out_of} nodes beat it by more than {note.percent:g}%, so the rest may be slow"
+                f"{note.fast} of {note.out_of} {'devices' if note.of_devices else 'nodes'} beat it "
+                f"by more than {note.percent:g}%, so the rest may be slow"
             )
         case BaselineLacks():
             return f"the baseline lacks {note.metric} for {note.hardware}, so this run's own readings serve as peers"

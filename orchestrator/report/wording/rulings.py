@@ -5,6 +5,10 @@ from orchestrator.policy.causes import Grounds
 from orchestrator.report.wording.words import Words
 
 SUSPECT_THE_SET_UP = "Suspect the suite or the set-up before the hardware."
+SLOW_LEVEL = (
+    "If the network is built so, give its racks and `oversubscription` in the cluster file. "
+    "If not, have the switches between the racks checked."
+)
 _RERUN = "Run the job again on this node."
 _RERUN_WITH_PARTNERS = "Run the job on this node and two good nodes."
 _MOST_PARTNERS_NAMED = 4
@@ -16,7 +20,7 @@ def of_grounds(grounds: Grounds | None) -> Words:
         return Words("")
     count, nodes = grounds.count, hosts.fold(grounds.nodes)
     in_group = f" in a group of {text.plural(count, 'node')}"
-    across_uplink = f", in all {text.plural(count, 'pair')} that leave the rack; pairs inside the rack are fine"
+    pairs = text.plural(count, "pair")
     match grounds.ruling:
         case "confirmed":
             return Words(f", confirmed by {text.plural(count, 'retest')}")
@@ -25,7 +29,10 @@ def of_grounds(grounds: Grounds | None) -> Words:
         case "cannot_retest":
             return Words(", judged without a retest")
         case "retest_passed":
-            return Words(", once; the retest passed")
+            return Words(", once; the retest passed" if count == 1 else f", {count} times; other trials passed")
+        case "too_often":
+            remedy = "The fault comes and goes, so after a repair run the whole suite on this node."
+            return Words(f"; slow in {count} of its {grounds.out_of} trials, far more often than the fleet", remedy)
         case "passed_later":
             return Words(f" {'once' if count == 1 else f'{count} times'}, then passed", _RERUN)
         case "passed_shortened":
@@ -68,15 +75,28 @@ def of_grounds(grounds: Grounds | None) -> Words:
             remedy = "Run the job on this node and two good nodes in its own rack, with --only and --nodes."
             return Words(f" when paired with {nodes}; the fault may be this node's or a rack uplink's", remedy)
         case "uplink":
-            return Words(across_uplink)
+            return Words(f", in {pairs} that leave the rack; pairs inside the rack are fine")
+        case "found_group":
+            remedy = "Find the switch that these nodes share, and have its uplink checked."
+            return Words(f", in {pairs} with other nodes; these nodes are fine with each other", remedy)
         case "between_racks":
-            return Words(f"{across_uplink}. No two racks have a good pair, so the fault may lie between them")
+            between = f", in {pairs} between {grounds.out_of} groups of nodes, each of which is fine within itself"
+            return Words(between, SLOW_LEVEL)
+        case "switch":
+            return Words(f"; all {count} nodes below this switch are bad with everyone", "Have the switch checked.")
+        case "behind_switch":
+            remedy = "Run the job again when the switch has been checked."
+            return Words(f", like every node below {grounds.rack}, so the fault is likely the switch's", remedy)
+        case "spoils_groups":
+            return Words(f"{in_group}; halving it led to this node, and the group is good without it")
         case "link_or_rack":
             remedy = "Run the job with more `rounds`, to tell whether the link or the rack's uplink is at fault."
             return Words(f" between {' and '.join(grounds.nodes)}; no good pair leaves rack {grounds.rack}", remedy)
         case "not_narrowed":
             remedy = "Run the job on each half of these nodes with --nodes, or a pair job with `rounds: all`."
-            return Words(f"{in_group}, and the cause was not traced to one node or link", remedy)
+            return Words(
+                f"{in_group}{f' ({nodes})' * bool(nodes)}, and the cause was not traced to one node or link", remedy
+            )
         case "total_for_more":
             remedy = "Run the job on all nodes, or judge this run by a lower limit with `report --rules`."
             return Words(f"{in_group}, but the limit is on a total and may be meant for {grounds.out_of} nodes", remedy)

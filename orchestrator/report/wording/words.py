@@ -18,6 +18,8 @@ def of_detail(detail: Detail) -> str:
             return detail
         case Reason.NEEDS_TWO_NODES:
             return "it needs two nodes"
+        case Reason.NO_NVLINK_DOMAIN:
+            return "no NVLink domain joins it to another node"
         case Reason.DEVICES_CHANGED:
             return "its devices have changed since the run began. Test it in a new run."
         case Reason.NEVER_READ:
