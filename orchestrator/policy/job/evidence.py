@@ -1,15 +1,19 @@
 """One job's part of the evidence, and the trials that can be asked for."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from orchestrator.core.events import Trial
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.hosts import ordered
 from orchestrator.core.plan import Job
+from orchestrator.policy.direction import slower_by
 from orchestrator.policy.observations import GroupId, Observation
+from orchestrator.policy.site import Setting, Site
 
+FEWEST_PEERS = 3
 TURNS = 3
 """On CPUs, a retest runs the suspect and a reference alternately, this many times each."""
 MOST_VOIDS = 3
@@ -27,27 +31,36 @@ class JobEvidence:
     observations: Sequence[Observation]
     """In the order of their trials."""
     next_round: int
-    racks: Mapping[str, str]
-    """The rack that each node stands in."""
+    site: Site
     baseline: Mapping[str, Mapping[str, Sequence[float]]] | None
-    """An earlier run's values, by hardware and metric; None without `--baseline`."""
+    """An earlier run's values, by setting and metric; None without `--baseline`."""
     on_cpu: bool
     imported: bool
     cannot_retest: bool
     """The run is imported, or is judged by other rules than it ran under, so a broken rule needs no retest."""
+    is_over: bool
+    """The run is complete, so its verdicts rest on the trials that it has, whichever the planner would add."""
     tolerated: Mapping[str, float] = field(default_factory=dict)
     """By metric, the value up to which a `peers` rule is never broken."""
 
     def first_trial(self, nodes: Iterable[str], rounds_later: int = 0) -> Trial:
         return Trial(job=self.job.name, nodes=ordered(nodes), round=self.next_round + rounds_later)
 
-    def retest(self, group: GroupId, reference: GroupId | None = None, suspect: str | None = None) -> list[Trial]:
+    def retest(
+        self,
+        group: GroupId,
+        reference: GroupId | None = None,
+        suspect: str | None = None,
+        *,
+        in_full: bool = False,
+        fresh: bool = True,
+    ) -> list[Trial]:
         """The trials of one retest, which starts new processes.
 
         CPU ranks disturb each other, so there it runs alone, and alternates with a reference if one is given.
         """
         full, short = self.job.params.get("duration"), self.job.retest_duration
-        shortened = bool(short and full and short < full)
+        shortened = bool(short and full and short < full and not in_full)
         common: dict[str, Any] = {
             "job": self.job.name,
             "round": self.next_round,
@@ -59,15 +72,43 @@ class JobEvidence:
         device = group.device if self.on_cpu else None
         own = {"nodes": group.nodes, "device": device, "suspect": suspect, "purpose": "retest"}
         if reference is None:
-            return [Trial(**common, **own, fresh=True)]
+            return [Trial(**common, **own, fresh=fresh)]
         common["series"] = f"{self.next_round}/{','.join(group.nodes)}/{group.device}"
         other = {"nodes": reference.nodes, "device": reference.device, "purpose": "reference"}
         return [
-            Trial(**common, **side, fresh=side is own and turn == 0) for turn in range(TURNS) for side in (own, other)
+            Trial(**common, **side, fresh=fresh and side is own and turn == 0)
+            for turn in range(TURNS)
+            for side in (own, other)
         ]
 
-    def baseline_values(self, metric: str, hardware: str) -> Sequence[float]:
-        return (self.baseline or {}).get(hardware, {}).get(metric, [])
+    def baseline_values(self, metric: str, setting: Setting) -> Sequence[float]:
+        """Those over a like path or, where the baseline has too few, all of like hardware."""
+        by_path, by_hardware = (
+            (self.baseline or {}).get(key, {}).get(metric, []) for key in (setting.label, setting.hardware)
+        )
+        if len(by_path) >= FEWEST_PEERS or setting.size:
+            return by_path
+        times = self.site.oversubscription if setting.distance > 0 else 1
+        return [slower_by(value, times, self.job.metrics[metric].better) for value in by_hardware]
+
+    @cached_property
+    def _in_name_order(self) -> dict[str, tuple[Sequence[str], int]]:
+        names = ordered(self.nodes)
+        return {name: (names, place) for place, name in enumerate(names)}
+
+    def outwards(self, node: str) -> tuple[Iterator[str], Iterator[str]]:
+        """The nodes before this one in name order, and those after it, nearest first."""
+        names, place = self._in_name_order[node]
+        return map(names.__getitem__, range(place - 1, -1, -1)), map(names.__getitem__, range(place + 1, len(names)))
+
+    def neighbours(self, node: str, among: Container[str]) -> list[str]:
+        """The nearest of these on either side. Sites number their nodes so that neighbours share a rack."""
+        return [near for way in self.outwards(node) if (near := next(filter(among.__contains__, way), None))]
+
+    @cached_property
+    def shares_machines(self) -> bool:
+        """Whether CPU nodes share cores, so that how often they are slow says nothing about their parts."""
+        return self.on_cpu and len(self.machines(self.nodes)) < len(self.nodes)
 
     def machines(self, nodes: Iterable[str]) -> set[str | None]:
         """The physical machines under these nodes. Several Ray nodes can share one."""

@@ -11,13 +11,11 @@ from orchestrator.policy.causes import (
     HardFailureKind,
     MissedLimit,
     NoEvidence,
-    SlowerThanFastNodes,
 )
 from orchestrator.policy.findings import AllFailAlike, Assessment, Finding
 from orchestrator.policy.job.evidence import JobEvidence
 from orchestrator.policy.job.limits import Breach
-from orchestrator.policy.job.peers import SlowSide
-from orchestrator.policy.job.readings import Outcome, Reading, common_breaches, graded
+from orchestrator.policy.job.readings import Outcome, Reading, common_breaches, graded, passed_shortened
 from orchestrator.policy.observations import Observation
 
 
@@ -103,10 +101,10 @@ def of_outcome(evidence: JobEvidence, readings: Sequence[Reading], outcome: Outc
             grounds = Grounds("confirmed", retests)
         return of_readings(evidence, bad, "fail", node, grounds)
     if outcome == "forgiven":
-        return of_readings(evidence, bad, "warning", node, Grounds("retest_passed"))
+        return of_readings(evidence, bad, "warning", node, Grounds("retest_passed", len(bad)))
     if any(reading.can_clear for reading in readings):
         grounds = Grounds("passed_later", len(bad))
-    elif any(reading.grade in ("good", "unjudged") for reading in readings):
+    elif passed_shortened(readings[-1:]):
         grounds = Grounds("passed_shortened")
     else:
         grounds = Grounds("too_noisy" if any(reading.too_noisy for reading in readings) else "unconfirmed")
@@ -138,13 +136,3 @@ def add_fleet_wide_failure(evidence: JobEvidence, failures: dict[str, Reading], 
         for finding in of_readings(evidence, [reading], "inconclusive", None, grounds):
             result.add(node, dataclasses.replace(finding, fleet_wide=True, device=None))
     result.notes.append(AllFailAlike(len(failures)))
-
-
-def add_slow_side(evidence: JobEvidence, side: SlowSide, among: set[str], result: Assessment) -> set[str]:
-    """Makes those of the given nodes inconclusive that only a suspect median lets pass, and returns them."""
-    result.notes.append(side.note)
-    nodes = among.intersection(side.values)
-    for node in sorted(nodes):
-        cause = SlowerThanFastNodes(side.limit, side.values[node])
-        result.add(node, Finding("inconclusive", cause, evidence.job.name, side.limit.metric))
-    return nodes
