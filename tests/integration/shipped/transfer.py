@@ -1,4 +1,4 @@
-"""A `command` for two ranks that prints the Mbit/s between them. Unlike a collective, it need not import torch."""
+"""A `command` for two ranks that prints the Mbit/s between them. It spares each retest an import of torch."""
 
 import os
 import socket
