@@ -61,6 +61,8 @@ class Intermittent:
         self._out = set(failed)
         self._slow = Counter[str]()
         self._of_node: dict[tuple[str, bool], list[Reading]] = defaultdict(list)
+        trials = (one.trial for job in jobs.values() for one in job.evidence.observations if one.trial.suspect)
+        self._had = Counter(key for key, _ in {((t.suspect, t.job), t.series or t.id) for t in trials})
         counts = Counter[_Part]()
         for name, job in jobs.items():
             for reading in job.readings:
@@ -110,9 +112,7 @@ class Intermittent:
         log_odds, tallies = self._log_odds(part), list(self._tallies(part))
         every = sum(count for _, count, _ in tallies)
         evidence = min((self._jobs[r.observation.trial.job].evidence for r in slow), key=lambda one: _seconds(one.job))
-        had = len(
-            {t.series or t.id for r in self._of_node[part[:2]] if (t := r.observation.trial).suspect == part.node}
-        )
+        had = self._had[part.node, evidence.job.name]
         most = (
             _MOST_ON_CPUS
             if evidence.on_cpu

@@ -232,10 +232,10 @@ def _add_culprits(evidence: JobEvidence, group: _Group, result: Assessment) -> B
     runs: dict[Nodes, list[Reading]] = defaultdict(list)
     for reading in group.readings:
         runs[reading.observation.nodes].append(reading)
-    failed, search = result.accused("fail"), None
+    accused, search = result.accused("fail", "inconclusive"), None
     for nodes, own in runs.items():
         bad = [reading for reading in own if reading.is_bad]
-        if len(bad) < 2 or any(reading.can_clear for reading in own) or not failed.isdisjoint(nodes):
+        if len(bad) < 2 or any(reading.can_clear for reading in own) or not accused.isdisjoint(nodes):
             continue
         missed = [breach.limit for breach in common_breaches(slow)] if (slow := graded(bad, "slow")) else []
         is_too_small = len(nodes) < group.size and _misses_a_total(evidence, bad)
@@ -271,7 +271,8 @@ def _add_unexplained(
     has_culprit, accused, nodes = result.has_culprit, result.accused("fail", "inconclusive"), bad[-1].observation.nodes
     unexplained = group.members - accused - result.cleared - result.not_applicable.keys()
     parts = {part_of(evidence, node) for node in nodes}
-    stays_bad = not result.cleared and sum(reading.observation.nodes == nodes for reading in bad) > 1
+    is_repeated = sum(reading.observation.nodes == nodes for reading in bad) > 1
+    stays_bad = is_repeated and not result.cleared and accused.isdisjoint(nodes) and not result.blames_the_network
     if len(nodes) < group.size and _misses_a_total(evidence, bad):
         grounds = Grounds("total_for_more", len(nodes), group.size)
     else:
@@ -304,7 +305,7 @@ def _misses_a_total(evidence: JobEvidence, bad: list[Reading]) -> bool:
 
 
 def _add_passed_later(evidence: JobEvidence, bad: list[Reading], accused: set[str], result: Assessment) -> None:
-    """A good run of the group forgives one slow run, or several if it left an accused node out.
+    """A good run of the group forgives its slow runs.
 
     It never forgives a hard failure, which stays with the nodes that it began on, or with all where that is unknown.
     """
@@ -314,7 +315,7 @@ def _add_passed_later(evidence: JobEvidence, bad: list[Reading], accused: set[st
     )
     if evidence.imported or not hard:
         in_doubt = {node for reading in bad for node in reading.observation.nodes}
-    severity: Severity = "inconclusive" if hard or evidence.imported or (len(bad) > 1 and not accused) else "warning"
+    severity: Severity = "inconclusive" if hard or evidence.imported else "warning"
     grounds = Grounds("group_passed_later", len(bad[-1].observation.nodes))
     for node in ordered(in_doubt & result.cleared - accused):
         result.add(node, *findings.of_readings(evidence, bad, severity, node, grounds))
@@ -337,16 +338,20 @@ def _all_miss_one_limit(evidence: JobEvidence, bad: list[Reading], size: int, re
 
 
 def _run_again(evidence: JobEvidence, group: _Group, remaining: set[str], result: Assessment) -> None:
-    """The remaining nodes run as a group, at most twice. Each node that was lost excuses one trial without evidence."""
+    """The remaining nodes run as a group twice, and a slow one once more when its parts have shown no cause.
+
+    Each node that was lost excuses one trial without evidence.
+    """
     readings = group.readings
     counted = [reading for reading in readings if reading.grade != "void"]
     same_group = [reading for reading in counted if set(reading.observation.nodes) == remaining]
     trial = evidence.first_trial(remaining)
+    most = 3 if _completed_parts(evidence) and same_group == graded(same_group, "slow") else 2
     if len(readings) - len(counted) >= MOST_VOIDS + sum(name not in evidence.available for name in evidence.nodes):
         result.add(remaining, findings.of_obstacle(readings[-1].observation))
     elif evidence.is_over:
         return
     elif not same_group and not any(reading.is_bad for reading in counted):
         result.wanted = [trial]
-    elif len(same_group) < 2 and sum(reading.is_retest for reading in counted) < evidence.job.retests:
+    elif len(same_group) < most and sum(reading.is_retest for reading in counted) < evidence.job.retests:
         result.wanted = [trial.model_copy(update={"purpose": "retest", "fresh": True})]
