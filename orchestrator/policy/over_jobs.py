@@ -107,7 +107,8 @@ class Intermittent:
     def _decide(self, part: _Part) -> None:
         slow = in_order(reading for reading, is_slow in self._touching(part) if is_slow)
         partners = {node for reading in slow for node in reading.observation.nodes} - {part.node}
-        if len(slow) < 2 or len(partners) == 1:  # With one partner alone, it may be their link.
+        may_be_a_link = len(partners) == 1
+        if len(slow) < 2:
             return
         log_odds, tallies = self._log_odds(part), list(self._tallies(part))
         every = sum(count for _, count, _ in tallies)
@@ -120,14 +121,14 @@ class Intermittent:
         )
         grounds = Grounds("too_often", len(slow), every)
         last = self._jobs[slow[-1].observation.trial.job].evidence
-        if log_odds >= _CONVICTS:
+        if log_odds >= _CONVICTS and not may_be_a_link:
             self._out.add(part.node)
             self._undecided.pop(part.node, None)
             self.findings += [(part.node, f) for f in findings.of_readings(last, slow[-1:], "fail", part.node, grounds)]
         elif log_odds > _CLEARS and had < most:
             if evidence.job.retests and not evidence.cannot_retest:
                 self._undecided.setdefault(part.node, (part, evidence.job, most - had))
-        elif had and len(slow) > 2:
+        elif had and len(slow) > 2 and not may_be_a_link:
             usual = sum(count * rate for _, count, rate in tallies) / every
             if chance.at_least(len(slow), every, usual) < _STILL_UNEXPLAINED:
                 found = findings.of_readings(last, slow[-1:], "inconclusive", part.node, grounds)

@@ -42,7 +42,7 @@ def entries(view: View) -> list[Entry]:
     found: list[tuple[str, str, Finding]] = [
         *(("node", node.name, f) for node in view.report.nodes for f in (*node.findings, *node.warnings)),
         *(("run", "", finding) for finding in view.report.findings),
-        *(("rack", rack.rack, rack) for rack in view.report.racks),
+        *((rack.noun, rack.rack, rack) for rack in view.report.racks),
         *(("link", " - ".join(link.nodes), link) for link in view.report.links),
     ]
     kinds: dict[object, list[tuple[str, Finding]]] = defaultdict(list)

@@ -14,7 +14,7 @@ def peers_of(evidence):
 
 
 def test_a_shortened_retest_stands_for_nothing_but_its_own_node():
-    evidence = run(4, {2: ["died", 100]}, "node", **SHORT_RETESTS)
+    evidence = run(4, {2: ["died", 100, *["void"] * 9]}, "node", **SHORT_RETESTS)
     assert "of 3 readings" in View(evidence).report.jobs[0].limits[0].source
     assert [change.subject for change in compare(run(4, {}, "node", **SHORT_RETESTS), evidence, 10).changes] == [
         "verdict"

@@ -17,13 +17,22 @@ def every(nth):
     return list(itertools.islice(itertools.cycle(["slow", *[None] * (nth - 1)]), 999))
 
 
+def slow_at_first(size):
+    """One GPU is slow in the first trial of each job, and in no other."""
+    machines = fleet(size)
+    machines.override = lambda trial, slot: (
+        {"metrics": {"speed": SLOW}} if slot == (N2, 1) and trial.purpose == "first" else None
+    )
+    return machines
+
+
 def test_one_hiccup_costs_one_retest():
     evidence = sick(8, {"2:1": ["slow"]}).run(JOBS)
     assert (blamed(evidence), len(trials_of(evidence))) == ({2: "warning limit"}, 8 * 6 + 1)
 
 
 def test_a_gpu_that_is_slow_once_in_each_job_fails_by_device():
-    evidence = sick(8, {"2:1": every(2)}).run(JOBS)
+    evidence = slow_at_first(8).run(JOBS)
     (finding, *_) = findings_of(evidence, 2)
     assert (list(blamed(evidence)), finding.severity, finding.device) == ([2], "fail", 1)
     assert "slow in 6 of its 12 trials" in finding.message
@@ -39,21 +48,13 @@ def test_further_trials_convict_a_part_that_is_slow_in_one_trial_of_three_and_sp
 
 def test_further_trials_clear_two_hiccups_and_are_run_in_the_shorter_job():
     jobs = [job("long", params={"duration": 300}), job("short", params={"duration": 10})]
-    machines = fleet(8)
-    machines.override = lambda t, slot: (
-        {"metrics": {"speed": SLOW}} if slot == (N2, 1) and t.purpose == "first" else None
-    )
-    evidence = machines.run(jobs)
+    evidence = slow_at_first(8).run(jobs)
     assert blamed(evidence) == {2: "warning limit"}
     assert {trial.job for trial in trials_of(evidence) if trial.suspect} == {"short"}
 
 
 def test_more_hiccups_than_the_fleets_rate_explains_are_not_forgiven():
-    machines = fleet(32)
-    machines.override = lambda t, slot: (
-        {"metrics": {"speed": SLOW}} if slot == (N2, 1) and t.purpose == "first" else None
-    )
-    assert blamed(machines.run(JOBS[:3])) == {2: "inconclusive limit, warning limit"}
+    assert blamed(slow_at_first(32).run(JOBS[:3])) == {2: "inconclusive limit, warning limit"}
 
 
 def test_hiccups_of_different_gpus_do_not_add_up():
@@ -63,7 +64,7 @@ def test_hiccups_of_different_gpus_do_not_add_up():
 
 def test_a_finished_run_that_lacks_the_further_trials_keeps_its_pass():
     record = []
-    sick(32, {"2:1": every(2)}).run(JOBS[:3], record.append)
+    slow_at_first(32).run(JOBS[:3], record.append)
     further = {e.trial.id for e in record if isinstance(e, events.TrialStarted) and e.trial.suspect}
     kept = [e for e in record if not hasattr(e, "trial") or getattr(e.trial, "id", e.trial) not in further]
     assert further

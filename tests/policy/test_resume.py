@@ -124,7 +124,7 @@ def test_a_link_that_is_bad_before_and_after_a_resume_is_named_once():
 
 def test_a_resume_that_brings_no_node_does_not_test_the_cluster_afresh():
     evidence = without_the_last(sick(6, {"group": "slow"}), JOBS[2:])
-    assert blamed(scenarios.resumed(evidence, fleet(5))) == each(5, "inconclusive limit") | {6: "inconclusive absent"}
+    assert blamed(scenarios.resumed(evidence, fleet(5))) == {6: "inconclusive absent", "run": "inconclusive limit"}
 
 
 def test_an_uplink_that_is_bad_before_a_resume_is_named_once_whether_or_not_it_still_is():
@@ -134,13 +134,13 @@ def test_an_uplink_that_is_bad_before_a_resume_is_named_once_whether_or_not_it_s
         assert [rack.rack for rack in report.racks] == ["r1"]
 
 
-def test_a_node_that_passed_in_the_smaller_group_is_in_doubt_when_the_larger_one_is_slow():
+def test_a_run_that_passed_in_the_smaller_group_is_in_doubt_when_the_larger_one_is_slow():
     evidence = scenarios.resumed(without_the_last(fleet(), JOBS[2:]), sick(6, {"group": "slow"}))
-    assert blamed(evidence) == each(6, "inconclusive limit")
+    assert blamed(evidence) == {"run": "inconclusive limit"}
 
 
 def test_a_node_that_misses_the_resume_keeps_what_the_earlier_group_showed():
-    for faults, kept in ({}, {}), ({"group": "slow"}, {1: "inconclusive limit"}):
+    for faults, kept in ({}, {}), ({"group": "slow"}, {"run": "inconclusive limit"}):
         evidence = without_the_last(sick(6, faults), JOBS[2:])
         assert blamed(scenarios.resumed(evidence, fleet(), fleet().nodes()[1:])) == kept
 

@@ -41,7 +41,7 @@ class JobEvidence:
     is_over: bool
     """The run is complete, so its verdicts rest on the trials that it has, whichever the planner would add."""
     tolerated: Mapping[str, float] = field(default_factory=dict)
-    """By metric, the value up to which a `peers` rule is never broken."""
+    """By metric, a value that never breaks a `peers` rule, and nor does any better one."""
 
     def first_trial(self, nodes: Iterable[str], rounds_later: int = 0) -> Trial:
         return Trial(job=self.job.name, nodes=ordered(nodes), round=self.next_round + rounds_later)

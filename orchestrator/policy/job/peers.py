@@ -1,6 +1,5 @@
 """What like hardware reaches over a like path, for `peers` rules."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
@@ -38,7 +37,8 @@ class Peers:
 
     def limit(self, metric: str, setting: Setting, level: PeerLevel) -> Limit:
         percent, better = self.terms(metric)
-        bound = max(worse_by(level.value, percent, better), self._evidence.tolerated.get(metric, -math.inf))
+        bound = worse_by(level.value, percent, better)
+        bound = worst((bound, self._evidence.tolerated.get(metric, bound)), better)
         return Limit(metric, "peers", "min" if better == "higher" else "max", bound, NearPeers(percent, level), setting)
 
     def terms(self, metric: str) -> tuple[float, Better]:
@@ -112,6 +112,9 @@ class Peers:
         if is_worse(upper_median(values, better), worse_by(usual_best, gap, better), better):
             floor = worse_by(usual_best, gap, better)
             values = [o.metrics[metric] for o in chosen if not is_worse(o.metrics[metric], floor, better)]
+        # A level of the network is not slow where some of its pairs are fast. Then the others' uplinks are.
+        fast = [value for value in values if inside and self.limit(metric, setting, inside).holds(value)]
+        values = fast if len(fast) >= max(2, len(values) / 10) else values
         level = PeerLevel(upper_median([*earlier, *values], better), "pairs", len(earlier) + len(values))
         if inside and self._evidence.site.oversubscription > 1:
             return level if worst((level.value, allowed), better) == level.value else by_design

@@ -65,8 +65,7 @@ def assess_groups(evidence: JobEvidence, membership: Membership) -> Assessment:
     limits = Limits(unsplit)
     readings = in_order(reading for own in read(unsplit, limits).values() for reading in own)
     if is_cluster:
-        # Alone, a node would pass without using its network. That is right only if the others have failed.
-        fewest = 1 if len(eligible | membership.failed) >= len(evidence.nodes) and not membership.awaited else 2
+        fewest = 1 if len(eligible) == 1 and not membership.awaited else 2  # Alone, a node does not use its network.
         result = _assess_group(evidence, _Group(members, readings, eligible, membership.size, fewest))
     else:
         result = _assess_each_group(evidence, readings, eligible)
@@ -158,6 +157,13 @@ def _is_total(evidence: JobEvidence, metric: str) -> bool:
     return evidence.job.metrics[metric].combine == "sum"
 
 
+def _stated_bounds(evidence: JobEvidence) -> dict[str, float]:
+    """By metric, the suite's bound on the worse side, unless it is on a total."""
+    metrics, rules = evidence.job.metrics, evidence.job.accept.items()
+    bounds = {name: rule.min if metrics[name].better == "higher" else rule.max for name, rule in rules}
+    return {name: bound for name, bound in bounds.items() if bound is not None and not _is_total(evidence, name)}
+
+
 def _completed_parts(evidence: JobEvidence) -> list[Observation]:
     return [one for one in evidence.observations if one.trial.split and len(one.nodes) == 2 and one.status == "ok"]
 
@@ -185,7 +191,11 @@ def _assess_parts(evidence: JobEvidence, bad: list[Reading]) -> Assessment:
     if evidence.cannot_retest and not parts:
         return Assessment()
     missed = [breach.limit for breach in common_breaches(slow)] if len(slow) >= 2 else []
-    rules = {x.metric: Rule.model_construct(peers=job.accept[x.metric].peers or _SPLIT_TOLERANCE) for x in missed}
+    # Jitter and the like vary by far more than a tolerance among healthy pairs. And where the group broke before it
+    # showed its speed, only a pair that misses the suite's own limit is slow.
+    tolerated = {x.metric: x.bound for x in missed if x.side == "max"} if missed else _stated_bounds(evidence)
+    judged = dict.fromkeys([*(limit.metric for limit in missed), *tolerated])
+    rules = {name: Rule.model_construct(peers=job.accept[name].peers or _SPLIT_TOLERANCE) for name in judged}
     as_pairs = dataclasses.replace(
         evidence,
         job=job.model_copy(update={"scope": "pair", "accept": rules, "rounds": _PARTNERS}),
@@ -193,8 +203,7 @@ def _assess_parts(evidence: JobEvidence, bad: list[Reading]) -> Assessment:
         available=members.intersection(evidence.available),
         observations=parts,
         baseline=None,
-        # Jitter and the like vary by far more than a tolerance among healthy pairs.
-        tolerated={limit.metric: limit.bound for limit in missed if limit.side == "max"},
+        tolerated=tolerated,
     )
     result = assess_pairs(as_pairs)
     result.findings = [
@@ -235,9 +244,11 @@ def _add_culprits(evidence: JobEvidence, group: _Group, result: Assessment) -> B
     accused, search = result.accused("fail", "inconclusive"), None
     for nodes, own in runs.items():
         bad = [reading for reading in own if reading.is_bad]
-        if len(bad) < 2 or any(reading.can_clear for reading in own) or not accused.isdisjoint(nodes):
+        is_repeated = max(len(graded(bad, "slow")), sum(reading.is_hard_failure for reading in bad)) > 1
+        if not is_repeated or any(reading.can_clear for reading in own) or not accused.isdisjoint(nodes):
             continue
-        missed = [breach.limit for breach in common_breaches(slow)] if (slow := graded(bad, "slow")) else []
+        slow = graded(bad, "slow")
+        missed = [breach.limit for breach in common_breaches(slow)] if slow else []
         is_too_small = len(nodes) < group.size and _misses_a_total(evidence, bad)
         if not is_too_small and _meet_the_limits(evidence, bad):
             search = Bisection(
@@ -245,7 +256,10 @@ def _add_culprits(evidence: JobEvidence, group: _Group, result: Assessment) -> B
             )
             for node in search.culprits:
                 result.add(
-                    node, *findings.of_readings(evidence, bad, "fail", node, Grounds("spoils_groups", len(nodes)))
+                    node,
+                    *findings.of_readings(
+                        evidence, slow if len(slow) > 1 else bad, "fail", node, Grounds("spoils_groups", len(nodes))
+                    ),
                 )
         break
     if not result.has_culprit:

@@ -4,7 +4,8 @@ import dataclasses
 import itertools
 import math
 
-from orchestrator.policy.findings import Assessment
+from orchestrator.policy.causes import MissedLimit
+from orchestrator.policy.findings import Assessment, Finding
 from orchestrator.policy.job.evidence import JobEvidence
 from orchestrator.policy.search.groups import Membership, assess_groups
 
@@ -42,6 +43,12 @@ def _joined(earlier: Assessment, later: Assessment, again: set[str]) -> Assessme
         findings=kept + later.findings,
         links=[old for old in earlier.links if all(old.nodes != new.nodes for new in later.links)] + later.links,
         racks=[old for old in earlier.racks if all(old.rack != new.rack for new in later.racks)] + later.racks,
-        of_the_run=later.of_the_run or earlier.of_the_run,
+        of_the_run=[old for old in earlier.of_the_run if not _was_tried_again(old, again)] + later.of_the_run,
         limits=later.limits or earlier.limits,
     )
+
+
+def _was_tried_again(finding: Finding, again: set[str]) -> bool:
+    """Whether it says that a group was slow, all of whose nodes have since run again."""
+    grounds = finding.cause.grounds if isinstance(finding.cause, MissedLimit) else None
+    return bool(grounds and grounds.nodes and again.issuperset(grounds.nodes))

@@ -36,9 +36,14 @@ def ring(nodes: Sequence[str]) -> list[list[Pair]]:
 def survey(
     nodes: Sequence[str], tried: Partners, wanted: int, topology: Topology, first_round: int
 ) -> Iterator[list[Pair]]:
-    """Odd rounds pair neighbours, inside their racks. Even rounds leave the racks. `nodes` are in name order."""
+    """Odd rounds pair neighbours, inside their racks. Even rounds leave them, every other one by the highest switch.
+
+    `nodes` are in name order.
+    """
     met = {node: set(tried.get(node, ())) for node in nodes}
     rack = {node: topology.rack(node) or place // STAND_IN_RACK for place, node in enumerate(nodes)}
+    above_all = set(topology.above(nodes[0])).intersection(*map(topology.above, nodes))
+    top = {n: next((s for s in reversed(topology.above(n)) if s not in above_all), rack[n]) for n in nodes}
 
     def are_new(one: str, other: str) -> bool:
         return other not in met[one]
@@ -54,7 +59,8 @@ def survey(
         else:
             random.Random(number).shuffle(lacking)
             lacking.sort(key=lambda node: len(met[node]))
-            left = _match(lacking, lambda a, b: are_new(a, b) and rack[a] != rack[b], pairs)
+            left = _match(lacking, lambda a, b: are_new(a, b) and top[a] != top[b], pairs) if number % 4 else lacking
+            left = _match(left, lambda a, b: are_new(a, b) and rack[a] != rack[b], pairs)
         _match(left, are_new, pairs)
         if not pairs:
             return

@@ -77,3 +77,11 @@ def test_the_baseline_needs_each_job_that_has_peers_with_the_same_parameters():
     with pytest.raises(InputError, match="has no job 'new'"):
         with_baseline(fleet().plan([job("new")]), earlier, "old")
     assert with_baseline(fleet().plan([job("new", accept=FLOOR)]), earlier, "old").baseline == {}
+
+
+def test_a_bundled_suite_takes_a_baseline_from_a_release_in_which_its_jobs_differed():
+    earlier = fleet().run([job("same"), job("changed", params={"duration": 30})])
+    plan = fleet().plan([job("same"), job("changed", params={"duration": 10}), job("new")])
+    report = View(fleet().run(with_baseline(plan, earlier, "old", is_bundled=True))).report
+    assert report.verdict == "pass"
+    assert [note.split(":")[0] for note in report.notes if "baseline lacks" in note] == ["changed", "new"]

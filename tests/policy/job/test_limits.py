@@ -4,7 +4,7 @@ from benchmarks.simulator import job
 from orchestrator.core.plan import Metric
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N3, fleet, judged, not_passed
-from tests.support.scenarios import SLOW, blamed, each, findings_of, imported, rejudged, run, verdicts
+from tests.support.scenarios import SLOW, blamed, each, findings_of, imported, rejudged, run, sick, verdicts
 
 
 def test_peers_are_like_hardware():
@@ -62,7 +62,7 @@ def test_a_max_is_a_limit_too():
 
 @pytest.mark.parametrize(("scope", "usual"), [("node", 700), ("pair", 350)])
 def test_where_lower_is_better_peers_catch_a_high_value_and_spare_a_low_one(scope, usual):
-    assert verdicts(8, {"2:1": 1.2 * usual, 3: usual / 2}, scope, metrics=LOWER) == {2: "fail limit"}
+    assert verdicts(12, {"2:1": 1.2 * usual, 3: usual / 2}, scope, metrics=LOWER) == {2: "fail limit"}
 
 
 def test_a_value_exactly_at_the_limit_passes():
@@ -97,9 +97,24 @@ def test_a_pair_that_could_not_be_judged_does_not_clear_a_node_that_was_slow():
 
 
 def test_a_median_is_suspect_from_a_quarter_of_the_nodes_and_three():
-    assert verdicts(12, each(3, 900), "node") == each(range(4, 13), "inconclusive suspect_median")
-    assert verdicts(13, each(3, 900), "node") == {}
-    assert verdicts(6, each(2, 900), "node") == {}
+    assert verdicts(12, each(3, 800), "node") == each(range(4, 13), "inconclusive suspect_median")
+    assert verdicts(13, each(3, 800), "node") == {}
+    assert verdicts(6, each(2, 800), "node") == {}
+
+
+def test_a_median_is_suspect_where_a_tenth_of_the_devices_beat_it_by_twice_the_tolerance():
+    assert verdicts(10, {1: 850}, "device") == each(range(2, 11), "inconclusive suspect_median")
+    assert verdicts(11, {1: 850}, "device") == {}
+
+
+def test_a_median_of_zero_is_no_reference():
+    assert blamed(imported([((node,), 0.0) for node in range(1, 5)])) == each(4, "inconclusive zero_median")
+
+
+def test_a_batch_is_held_only_to_itself():
+    machines = sick(8, each((6, 7, 8), 500))
+    assert blamed(machines.run([job()])) == each((6, 7, 8), "fail limit")
+    assert blamed(machines.run(machines.plan([job()], batches={"b": machines.names[5:]}))) == {}
 
 
 def test_an_imported_fleet_needs_one_slow_reading_or_one_failure():

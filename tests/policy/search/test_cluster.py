@@ -65,15 +65,23 @@ def test_a_bad_group_is_split_into_neighbours_and_then_runs_without_the_culprit(
     assert trials[-1] == (1, *range(3, size + 1))
 
 
-def test_one_slow_run_of_the_group_is_a_warning_and_two_are_in_doubt():
-    assert verdicts(4, {"group": ["slow"]}, "cluster", FLOOR) == each(4, "warning limit")
-    assert verdicts(4, {"group": ["slow"] * 2}, "cluster", FLOOR) == each(4, "inconclusive limit")
+@pytest.mark.parametrize("times", [1, 2])
+def test_slow_runs_of_a_group_that_is_then_good_are_warnings(times):
+    machines, slow = fleet(4), iter(range(times * 8))
+    machines.override = lambda trial, slot: (
+        {"metrics": {"speed": SLOW}} if len(trial.nodes) == 4 and next(slow, None) is not None else None
+    )
+    assert blamed(machines.run([job("job", "cluster", FLOOR)])) == each(4, "warning limit")
 
 
-def test_a_group_that_is_always_slow_while_its_pairs_are_fine_is_inconclusive_after_two_runs():
+def test_a_group_that_is_always_slow_for_no_cause_that_is_found_is_a_finding_of_the_run():
     evidence = run(4, {"group": "slow"}, "cluster", FLOOR)
-    assert blamed(evidence) == each(4, "inconclusive limit")
-    assert sum(len(trial.nodes) == 4 for trial in trials_of(evidence)) == 2
+    assert (blamed(evidence), View(evidence).report.verdict) == ({"run": "inconclusive limit"}, "inconclusive")
+    assert sum(len(trial.nodes) == 4 for trial in trials_of(evidence)) == 3
+
+
+def test_a_wrong_value_that_is_not_traced_clears_nobody():
+    assert verdicts(8, {"group": "wrong"}, "cluster", FLOOR) == each(8, "inconclusive wrong")
 
 
 def test_without_retests_a_bad_group_is_neither_split_nor_run_again():
@@ -89,16 +97,19 @@ def test_a_wrong_value_in_the_group_once_clears_nobody():
     assert verdicts(4, {2: ["wrong"]}, "cluster", FLOOR) == each(4, "inconclusive wrong")
 
 
-def test_a_node_on_which_the_groups_crash_begins_twice_is_set_aside_and_the_rest_pass():
+@pytest.mark.parametrize(("smallest", "verdict"), [(3, "fail crash"), (4, "inconclusive crash")])
+def test_a_node_on_which_the_groups_crash_begins_is_convicted_by_halving_or_else_set_aside(smallest, verdict):
     machines = fleet(4)
-    machines.override = lambda trial, slot: {"status": "died"} if slot.node == N2 and len(trial.nodes) > 2 else None
-    assert blamed(machines.run([job("job", "cluster", FLOOR)])) == {2: "inconclusive crash"}
+    machines.override = lambda trial, slot: (
+        {"status": "died"} if slot.node == N2 and len(trial.nodes) >= smallest else None
+    )
+    assert blamed(machines.run([job("job", "cluster", FLOOR)])) == {2: verdict}
 
 
 def test_a_crash_that_begins_on_every_node_sets_none_aside():
     evidence = run(4, {"group": "died"}, "cluster", FLOOR)
-    assert blamed(evidence) == each(4, "inconclusive crash")
-    assert "each half" in findings_of(evidence, 1)[0].remedy
+    assert blamed(evidence) == {"run": "inconclusive crash"}
+    assert "gpu[0001-0004]" in View(evidence).report.findings[0].message
 
 
 def test_the_group_runs_again_without_a_node_that_cannot_take_part():
@@ -131,14 +142,15 @@ def test_pairs_need_not_meet_a_total_that_is_meant_for_the_group():
     assert found == {(2, 3): "fail limit"}
 
 
-def test_pairs_are_compared_at_the_rules_own_tolerance():
-    assert verdicts(6, {2: 290}, "cluster", FLOOR)[2] == "fail limit"
-    assert verdicts(6, {2: 290}, "cluster", {"min": 300, "peers": "30%"})[2] == "inconclusive limit"
+def test_pairs_are_compared_at_the_rules_own_tolerance_and_halving_finds_what_they_miss():
+    by_pairs, by_halving = (run(6, {2: 290}, "cluster", rule) for rule in (FLOOR, {"min": 300, "peers": "30%"}))
+    assert "when paired with" in findings_of(by_pairs, 2)[0].message
+    assert "halving" in findings_of(by_halving, 2)[0].message
 
 
 def test_a_pair_within_the_suites_max_is_never_blamed_for_being_above_its_peers():
     jitter = {"speed": Metric(better="lower", shared=True)}
-    assert verdicts(6, {2: 390, "group": 500}, "cluster", {"max": 400}, metrics=jitter) == each(6, "inconclusive limit")
+    assert verdicts(6, {2: 390, "group": 500}, "cluster", {"max": 400}, metrics=jitter) == {"run": "inconclusive limit"}
 
 
 def test_the_last_node_left_is_judged_as_on_its_own():
@@ -182,8 +194,15 @@ def test_an_imported_group_that_is_slower_than_its_peers_convicts_none_of_its_no
 
 
 def test_a_link_that_crashes_beside_a_slow_node_is_named_too():
-    found = verdicts(6, {2: "slow", (3, 6): "died", "group": "slow"}, "cluster", FLOOR)
-    assert found == {2: "fail limit", (3, 6): "fail crash"}
+    assert verdicts(6, {2: "slow", (4, 5): "died"}, "cluster", FLOOR) == {2: "fail limit", (4, 5): "fail crash"}
+
+
+def test_one_crash_does_not_hide_a_slow_node():
+    assert verdicts(6, {4: "slow", 5: ["died"]}, "cluster", FLOOR)[4] == "fail limit"
+
+
+def test_a_node_whose_only_partner_crashes_does_not_pass_without_its_network():
+    assert verdicts(2, {1: "died"}, "cluster", FLOOR) == each(2, "inconclusive crash")
 
 
 def test_a_group_that_lacks_a_node_in_doubt_does_not_fail_for_missing_the_limit():

@@ -37,7 +37,7 @@ def test_a_slow_gpu_is_named_after_retests_that_load_its_whole_node():
     ("outcomes", "verdict", "warned"),
     [
         ((400,), "pass", True),
-        ((400, 400), "inconclusive", False),
+        ((400, 400), "pass", True),
         ((400, 400, 400), "fail", False),
         ((400, "void", 400, "void", 400), "fail", False),
         ((400, 400, "void", "void", "void"), "inconclusive", False),
@@ -61,7 +61,7 @@ def test_what_a_run_of_outcomes_comes_to(outcomes, verdict, warned):
     ("rounds", "verdict", "blamed"),
     [
         ([{0: 400}, {1: 400}, {}], "pass", None),
-        ([{0: 400}, {0: 400}, {}], "inconclusive", (0, 400)),
+        ([{0: 400}, {0: 400}, {}], "pass", None),
         ([{0: 400}, {1: 400}, {2: 400}], "inconclusive", (2, 400)),
         ([{0: 500}, {0: 500}, {0: 500, 1: 300}], "fail", (0, 500)),
     ],
@@ -69,18 +69,20 @@ def test_what_a_run_of_outcomes_comes_to(outcomes, verdict, warned):
 def test_one_gpus_hiccup_does_not_confirm_anothers(rounds, verdict, blamed):
     machines = fleet(gpus=3)
     machines.override = lambda trial, slot: (
-        {"metrics": {"speed": rounds[trial.round - 1].get(slot.device, 700)}} if slot.node == N2 else None
+        {"metrics": {"speed": dict(enumerate(rounds, 1)).get(trial.round, {}).get(slot.device, 700)}}
+        if slot.node == N2
+        else None
     )
     node = judged(machines, job(scope="node")).nodes[N2]
     assert node.verdict == verdict
     assert next(((finding.device, finding.value) for finding in node.findings), None) == blamed
 
 
-def test_a_shortened_retest_convicts_but_never_clears():
+def test_a_shortened_retest_convicts_but_only_a_full_one_clears():
     short = job(params={"duration": 600}, retest_duration=60)
     machines = scripted(fleet(), N2, 400)
-    assert not_passed(judged(machines, short)) == {N2: "inconclusive"}
-    assert machines.trials[1][0].params == {"duration": 60}
+    assert not_passed(judged(machines, short)) == {}
+    assert [trials[0].params for trials in machines.trials[1:]] == [{"duration": 60}, {}]
     assert not_passed(judged(scripted(fleet(), N2, 400, 400, 400), short)) == {N2: "fail"}
 
 
@@ -162,9 +164,19 @@ def test_a_retest_that_cannot_run_ends_the_retests():
     assert verdicts(4, {2: ["slow", "busy", "slow", "slow"]}, "node") == {2: "inconclusive limit"}
 
 
-def test_a_good_shortened_retest_ends_the_retests_and_asks_for_a_full_one():
-    (finding,) = findings_of(run(4, {2: ["slow", None, "slow"]}, "node", **SHORT_RETESTS), 2)
-    assert (finding.severity, "full length" in finding.remedy) == ("inconclusive", True)
+@pytest.mark.parametrize("retests", [1, 2])
+def test_a_fault_that_shows_only_late_is_convicted_by_a_full_retest(retests):
+    assert verdicts(4, {2: ["slow", None, "slow"]}, "node", retests=retests, **SHORT_RETESTS) == {2: "fail limit"}
+
+
+def test_repeats_follow_a_first_trial_that_completed():
+    evidence = run(4, {2: "hung"}, "node", repeats=5)
+    assert blamed(evidence) == {2: "fail hang"}
+    assert [sum(name(n) in trial.nodes for trial in trials_of(evidence)) for n in (1, 2)] == [5, 2]
+
+
+def test_repeats_that_give_no_evidence_are_made_good_three_times():
+    assert sum(N2 in t.nodes for t in trials_of(run(4, {2: [None, *["void"] * 99]}, "node", repeats=5))) == 8
 
 
 def test_a_retest_duration_that_is_no_shorter_can_clear():

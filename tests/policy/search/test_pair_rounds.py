@@ -54,8 +54,8 @@ def test_a_node_that_hangs_is_found_before_it_costs_every_partner_a_timeout():
 
 
 def test_slow_readings_wait_for_the_planned_rounds():
-    purposes = [trial.purpose for trial in trials_of(run(12, {2: "slow"}, "pair", rounds=4)) if N2 in trial.nodes]
-    assert purposes[:4] == ["first"] * 4
+    trials = trials_of(run(12, {2: "slow"}, "pair", rounds=4))
+    assert min(trial.round for trial in trials if trial.purpose == "retest") == 5
 
 
 def test_a_suspect_gets_no_more_retests_than_the_job_allows():

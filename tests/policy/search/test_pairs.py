@@ -15,7 +15,6 @@ from tests.support.scenarios import (
     blamed,
     each,
     every_pair,
-    findings_of,
     imported,
     rejudged,
     run,
@@ -149,7 +148,7 @@ def test_a_partners_slowness_does_not_explain_a_wrong_value():
     machines = scripted(fleet(), N3, "wrong")
     machines.slow_nics[N4] = 0.5
     view = judged(machines, job(scope="pair"))
-    assert view.report.measurements[0].nodes == [N3, N4]
+    assert [m.nodes for m in view.report.measurements if m.status == "wrong"] == [[N3, N4]]
     assert not_passed(view) == {N3: "inconclusive", N4: "fail"}
     assert all("wrong" in [finding.kind for finding in view.nodes[name].findings] for name in (N3, N4))
 
@@ -183,10 +182,10 @@ def test_one_partner_never_convicts_however_often_the_pair_is_bad():
     }
 
 
-def test_a_good_shortened_retest_neither_clears_nor_convicts():
+def test_a_good_shortened_retest_is_followed_by_full_ones():
     evidence = run(8, {2: ["slow", "slow", None, *["slow"] * 9]}, "pair", **SHORT_RETESTS)
-    assert blamed(evidence) == {2: "inconclusive limit"}
-    assert "full length" in findings_of(evidence, 2)[0].remedy
+    assert blamed(evidence) == {2: "fail limit"}
+    assert [t.shortened for t in trials_of(evidence) if t.suspect == N2] == [True, False]
 
 
 def test_a_node_that_is_mostly_slow_fails_for_that_and_one_that_mostly_crashes_for_crashing():
@@ -221,8 +220,14 @@ def test_a_convicted_node_explains_a_crash_that_began_on_its_partner():
     }
 
 
-def test_a_node_that_is_bad_with_more_partners_than_it_is_good_with_is_erratic_and_its_links_are_spared():
-    assert verdicts(4, {(1, 2): "slow", (1, 3): "slow"}, "pair", FLOOR, rounds="all") == {1: "inconclusive limit"}
+def test_a_node_whose_median_pair_is_bad_fails_and_its_links_are_spared():
+    assert verdicts(4, {(1, 2): "slow", (1, 3): "slow"}, "pair", FLOOR, rounds="all") == {1: "fail limit"}
+
+
+def test_where_chance_could_give_a_node_its_bad_links_it_is_inconclusive():
+    links = each([(1, 2), (1, 3), (1, 4), (5, 6), (2, 5), (3, 6)], "slow")
+    found = verdicts(6, links, "pair", FLOOR, rounds="all")
+    assert found == {1: "inconclusive limit"} | each([(5, 6), (2, 5), (3, 6)], "fail limit")
 
 
 def test_two_bad_links_at_a_node_that_is_mostly_good_are_links():
@@ -248,8 +253,10 @@ def test_a_slow_link_that_passes_its_retest_is_a_warning_at_both_ends():
     assert verdicts(6, {(2, 3): ["slow"]}, "pair", FLOOR, rounds="all") == each((2, 3), "warning limit")
 
 
-def test_a_link_that_is_slow_twice_and_then_good_is_in_doubt():
-    assert verdicts(6, {(2, 3): ["slow"] * 2}, "pair", FLOOR, rounds="all") == each((2, 3), "inconclusive limit")
+def test_a_link_that_is_slow_twice_runs_until_it_is_good_as_often():
+    assert verdicts(6, {(2, 3): ["slow"] * 2}, "pair", FLOOR, rounds="all") == each((2, 3), "warning limit")
+    mostly_slow = {(2, 3): ["slow", "slow", None, *["slow"] * 99]}
+    assert verdicts(6, mostly_slow, "pair", FLOOR, rounds="all") == each((2, 3), "inconclusive limit")
 
 
 def test_a_bad_link_between_two_sound_racks_is_a_link():
@@ -260,10 +267,10 @@ def test_a_slow_node_that_has_a_rack_to_itself_answers_for_its_uplink():
     assert verdicts(6, {2: "slow"}, "pair", rack_size=1) == {2: "fail limit"}
 
 
-def test_racks_that_all_fail_to_reach_each_other_are_all_named():
+def test_racks_that_all_fail_to_reach_each_other_are_a_finding_of_the_run():
     evidence = run(8, {"r0": "slow"}, "pair", FLOOR, rack_size=4)
-    assert blamed(evidence) == each(("r0", "r1"), "fail limit")
-    assert "between them" in View(evidence).report.racks[0].message
+    assert blamed(evidence) == {"run": "inconclusive limit"}
+    assert "between 2 groups" in View(evidence).report.findings[0].message
 
 
 def test_without_a_retest_a_bad_uplink_leaves_only_its_own_racks_nodes_in_doubt():
@@ -357,11 +364,14 @@ def test_where_all_pairs_are_tried_crashes_convict_without_a_retest():
 
 
 def test_slow_nodes_are_convicted_where_they_must_queue_for_a_cleared_partner():
-    assert verdicts(6, {1: "slow"}, "pair", FLOOR, older=3) == each((1, 4, 5, 6), "fail limit")
+    assert verdicts(6, {1: "slow"}, "pair", FLOOR, older=3) == each((1, 4, 5, 6), "fail limit") | {
+        "run": "warning shared_switch"
+    }
 
 
-def test_retests_across_a_slow_uplink_do_not_pull_the_median_down():
-    assert verdicts(8, {"r1": "slow"}, "pair", rack_size=4) == each(("r0", "r1"), "fail limit")
+@pytest.mark.parametrize(("size", "older"), [(4, 2), (9, 3)])
+def test_a_crash_is_followed_to_partners_of_other_hardware(size, older):
+    assert verdicts(size, {size - 1: "died"}, "pair", {"min": 100}, older=older) == {size - 1: "fail crash"}
 
 
 def test_an_uplink_is_retested_against_a_sound_rack():
@@ -380,7 +390,7 @@ def test_nodes_that_are_left_without_peers_do_not_pass():
 
 def test_a_link_is_not_retested_when_one_end_can_no_longer_run():
     found = verdicts(4, {3: ["slow", None, "not_applicable"]}, "pair", FLOOR, rack_size=4, retests=3)
-    assert found == each((2, 3), "inconclusive limit")
+    assert found == each((3, 4), "inconclusive limit")
 
 
 def test_on_cpus_the_reference_for_a_slow_pair_was_never_slow_itself():
