@@ -5,6 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 
 MAX_HOSTS = 100_000
 
@@ -37,9 +38,10 @@ def _span(text: str) -> tuple[int, int, int]:
     return int(match[1]), int(match[2] or match[1]), len(match[1])
 
 
-def natural(name: str) -> tuple[list[str], str]:
+@lru_cache(maxsize=1 << 16)
+def natural(name: str) -> tuple[tuple[str, ...], str]:
     """A sort key that puts gpu2 before gpu10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)], name
+    return tuple(part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)), name
 
 
 def ordered(names: Iterable[str]) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from orchestrator.policy.job.evidence import JobEvidence
 from orchestrator.policy.job.limit import NearPeers
 from orchestrator.policy.job.readings import Reading, in_order
 from orchestrator.policy.observations import GroupId
+from orchestrator.policy.search.explanation import Pair
 from orchestrator.policy.search.partners import Matchmaker
 
 # This is Wald's sequential test, of "slow in a quarter of its trials" against "slow as often as the fleet".
@@ -26,7 +27,7 @@ _LEAST_HICCUPS = 0.01
 _CONVICTS, _CLEARS = math.log(1e6), math.log(1 / 20)
 _STILL_UNEXPLAINED = 3e-4
 _MOST_TRIALS, _MOST_ON_CPUS, _MOST_SECONDS = 32, 8, 1800
-_AT_ONCE = 4
+_AT_ONCE, _ENOUGH_PARTNERS = 8, 4
 _LOW_BY, _LOW_IN_JOBS, _LOW_IN_SHARE = 0.04, 4, 0.75
 
 
@@ -145,31 +146,35 @@ class Intermittent:
             ]
             for turn in range(1 if evidence.on_cpu else _AT_ONCE) if due else ():
                 later = dataclasses.replace(evidence, next_round=evidence.next_round + turn)
-                for part, group in self._groups(later, [part for part, left in due if turn < left], trials):
+                for part, group in self._groups(
+                    later, [part for part, left in due if turn < left], [t for t in trials if t.job == name]
+                ):
                     trials += later.retest(group, self._reference(name, group), part.node, fresh=False)
         return trials
 
     def _groups(
         self, evidence: JobEvidence, parts: list[_Part], planned: list[Trial]
     ) -> Iterator[tuple[_Part, GroupId]]:
-        """A NIC meets a node that is not in doubt if it can, and one that it has not met."""
-        if evidence.job.layout.span == "one":
-            yield from ((p, GroupId((p.node,), p.device if evidence.job.layout.per_device else None)) for p in parts)
+        """A NIC takes turns with partners that are not in doubt. Known ones go first, whose links need no retest."""
+        job = evidence.job
+        if job.layout.span == "one":
+            yield from ((part, GroupId((part.node,), part.device if job.layout.per_device else None)) for part in parts)
             return
-        sound = {node for reading in self._jobs[evidence.job.name].readings for node in reading.observation.nodes}
+        sound = {node for reading in self._jobs[job.name].readings for node in reading.observation.nodes}
         match = Matchmaker(evidence, sound.intersection(evidence.available) - self._out)
+        decided = match.free_among(node for node in match.everyone if node not in self._undecided)
+        turns: dict[str, list[Pair]] = defaultdict(list)
         for trial in planned:
             for node in trial.nodes:
-                match.tried[node].update(trial.nodes)
-        decided = match.free_among(node for node in match.everyone if node not in self._undecided)
-        for part in parts:
-            ways = ((among, new) for among in (decided, match.free) for new in (True, False))
-            found = (match.find_alike(part.node, among, new=new) for among, new in ways if part.node in match.free)
-            if partner := next(filter(None, found), None):
-                yield (
-                    part,
-                    GroupId(match.take((part.node, partner)), part.device if evidence.job.layout.per_device else None),
-                )
+                turns[node].append(trial.nodes)
+        for part in (part for part in parts if part.node in match.free):
+            pairs = [r.observation.nodes for r, _ in self._touching(part) if r.observation.trial.job == job.name]
+            known = Counter(node for pair in (*pairs, *turns[part.node]) for node in pair if node != part.node)
+            match.tried[part.node].update(known)
+            new = match.find_alike(part.node, decided) if len(known) < _ENOUGH_PARTNERS else None
+            free = filter(match.free.__contains__, known)
+            if partner := new or min(free, key=lambda node: (node not in decided, known[node]), default=None):
+                yield part, GroupId(match.take((part.node, partner)), part.device if job.layout.per_device else None)
 
     def _reference(self, job: str, group: GroupId) -> GroupId | None:
         """On CPUs, a like group that shares the machine and so its load."""

@@ -183,9 +183,9 @@ def _add_cleared(rail: Explanation, result: Assessment) -> None:
     unsettled = set(rail.suspects) - rail.convicted
     for node in sorted(rail.cleared):
         result.add(node, *never_applied(rail.readings(node)))
-        for partner, readings in rail.partners[node].items():
-            began_here = [r for r in graded(readings, "broken") if r.observation.culprit_nodes == {node}]
-            if began_here and partner in unsettled:
+        for partner in sorted(unsettled.intersection(rail.partners[node])):
+            broken = graded(rail.partners[node][partner], "broken")
+            if began_here := [reading for reading in broken if reading.observation.culprit_nodes == {node}]:
                 grounds = Grounds("began_here", nodes=(partner,))
                 result.add(node, *findings.of_readings(rail.evidence, began_here, "inconclusive", node, grounds))
 
@@ -232,14 +232,12 @@ def _add_erratic(rail: Explanation, is_congested: bool, result: Assessment) -> s
 
     Such a node is near the limit, or faulty at times. It is inconclusive, and its links are not blamed.
     """
-    erratic = set()
-    for node in sorted({node for pair in rail.links for node in pair}):
-        partners = [
-            partner
-            for partner, own in rail.partners[node].items()
-            if rail.links.get(ordered((node, partner))) in ("convicted", "unsure")
-            and not (is_congested and _only_wavers(own))
-        ]
+    erratic, troubled = set(), defaultdict(list)
+    for pair, outcome in rail.links.items():
+        if outcome in ("convicted", "unsure") and not (is_congested and _only_wavers(rail.pairs[pair])):
+            for node, partner in (pair, pair[::-1]):
+                troubled[node].append(partner)
+    for node, partners in sorted(troubled.items()):
         if len(partners) > max(1, rail.good_pairs(node)) and not rail.evidence.imported:
             erratic.add(node)
             bad = [reading for partner in partners for reading in rail.partners[node][partner] if reading.is_bad]
@@ -259,7 +257,7 @@ def _add_uplinks(rail: Explanation, result: Assessment) -> None:
         grounds = Grounds("uplink" if uplink.switch else "found_group", len(pairs))
         for finding in findings.of_readings(evidence, rail.readings_of(pairs), "fail", None, grounds):
             result.racks.append(FabricFinding(finding, members, uplink.switch or fold(members)))
-    between = []
+    between, in_doubt = [], set[str]()
     for pair, uplinks in rail.crossing.items():
         if rail.bad_uplinks.isdisjoint(uplinks) and len(uplinks) > 1:
             between.append(pair)
@@ -267,7 +265,8 @@ def _add_uplinks(rail: Explanation, result: Assessment) -> None:
             members = ordered(rail.members(uplinks[0]))
             grounds = Grounds("link_or_rack", nodes=pair, rack=uplinks[0].switch or fold(members))
             found = findings.of_readings(evidence, rail.pairs[pair], "inconclusive", None, grounds)
-            result.add([node for node in pair if node in members], *found)
+            result.add({*pair}.intersection(members) - in_doubt, *found)
+            in_doubt.update({*pair}.intersection(members))
     if between:
         grounds = Grounds("between_racks", len(between), len({one for pair in between for one in rail.crossing[pair]}))
         readings = rail.readings_of(between)

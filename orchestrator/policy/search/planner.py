@@ -11,8 +11,8 @@ from orchestrator.policy.job.evidence import MOST_VOIDS, JobEvidence
 from orchestrator.policy.job.readings import Reading, graded, passed_shortened
 from orchestrator.policy.observations import GroupId
 from orchestrator.policy.search import rounds
-from orchestrator.policy.search.explanation import Explanation, Pair
-from orchestrator.policy.search.partners import Matchmaker
+from orchestrator.policy.search.explanation import Explanation, Pair, Uplink
+from orchestrator.policy.search.partners import Candidates, Matchmaker
 from orchestrator.policy.search.rounds import Partners
 
 _FIRST_ROUNDS = 2
@@ -198,19 +198,20 @@ class _Planner(Matchmaker):
         free, rack = self.free_cleared[rail], self.evidence.site.topology.rack
         behind = {node: uplink for uplink in rail.against for node in rail.members(uplink)}
         sound = self.free_among(n for n in free if n not in behind and (not rail.sound or rack(n) in rail.sound))
+
+        def beyond(node: str, among: Candidates, uplinks: set[Uplink]) -> str | None:
+            found = (self.find(node, among, lambda p: behind.get(p) not in uplinks, new=new) for new in (True, False))
+            return next(filter(None, found), None)
+
         for uplink, pairs in rail.against.items():
             if uplink in rail.bad_uplinks or rail.retests_across(uplink) >= self.evidence.job.retests:
                 continue
             seen = Counter(place for pair in rail.only_against(uplink) for n in pair for place in (n, rack(n)))
-            members = rail.members(uplink)
             # Where no uplink is known to be sound, one that this one has not met tells the most.
             met = {other for pair in pairs for other in rail.crossing[pair]}
-            for node in sorted(filter(free.__contains__, members), key=lambda one: (seen[rack(one)], seen[one])):
-                if partner := (
-                    self.find(node, sound)
-                    or self.find(node, free, lambda p, met=met: behind.get(p) not in met)  # type: ignore[misc]
-                    or self.find(node, free, lambda p, members=members: p not in members)  # type: ignore[misc]
-                ):
+            members = filter(free.__contains__, rail.members(uplink))
+            for node in sorted(members, key=lambda one: (seen[rack(one)], seen[one])):
+                if partner := beyond(node, sound, set()) or beyond(node, free, met) or beyond(node, free, {uplink}):
                     self._retest(rail, (node, partner), rail.pairs[pairs[0]])
                     break
 
