@@ -64,7 +64,9 @@ class Explanation:
         tried = [pair for pair in pairs if self.cleared.issuperset(pair)]
         bad = [pair for pair in tried if any(reading.is_bad for reading in pairs[pair])]
 
-        self.crossing = {pair: uplinks for pair in bad if (uplinks := self._unproven_uplinks(pair))}
+        self.crossing = {
+            pair: uplinks for pair in bad if (uplinks := self._highest(pair, {*self._switches_left(pair)} - self.sound))
+        }
         """The bad pairs of cleared nodes that cross uplinks which no good pair does, with those uplinks."""
         self.side = _sides(self.cleared, good.intersection(tried))
         """For each cleared node, the first of those that good pairs join it to."""
@@ -74,14 +76,14 @@ class Explanation:
         self.main_side = next((s for s, nodes in self.sides.items() if 2 * len(nodes) > len(self.partners)), None)
         self.between_sides = [p for p in bad if p not in self.crossing and self.side[p[0]] != self.side[p[1]]]
         self.has_hidden_uplinks = self._hold_against_sides()
-        self.against: dict[Uplink, list[Pair]] = defaultdict(list)
-        for pair, uplinks in self.crossing.items():
-            for uplink in uplinks:
-                self.against[uplink].append(pair)
 
         most = min(_LINK_RETESTS, evidence.job.retests)
         self.links: dict[Pair, Outcome] = {p: settle(evidence, pairs[p], most) for p in bad if p not in self.crossing}
         self._hold_against_mostly_bad([pair for pair in tried if pair not in self.crossing], good)
+        self.against: dict[Uplink, list[Pair]] = defaultdict(list)
+        for pair, uplinks in self.crossing.items():
+            for uplink in uplinks:
+                self.against[uplink].append(pair)
         self.bad_uplinks = {uplink for uplink in self.against if self._is_bad_uplink(uplink)}
         self.bad_switches = self._switches_of_suspects()
         self.behind_bad_switch = {node for nodes in self.bad_switches.values() for node in nodes}
@@ -102,11 +104,10 @@ class Explanation:
         """A node that has a switch to itself answers for that uplink."""
         return [switch for switch in self.evidence.site.uplinks(pair) if switch not in self.evidence.site.of_one_node]
 
-    def _unproven_uplinks(self, pair: Pair) -> list[Uplink]:
-        """At each end the highest, since it explains what those below it would."""
-        unproven = set(self._switches_left(pair)) - self.sound
-        ends = ([switch for switch in self.evidence.site.topology.above(node) if switch in unproven] for node in pair)
-        return [Uplink(switches[-1]) for switches in ends if switches]
+    def _highest(self, pair: Pair, switches: Set[str]) -> list[Uplink]:
+        """At each end the highest of these switches' uplinks, since it explains what those below it would."""
+        ends = ([switch for switch in self.evidence.site.topology.above(node) if switch in switches] for node in pair)
+        return [Uplink(own[-1]) for own in ends if own]
 
     def telling(self, node: str) -> list[Reading]:
         """A node's readings, less the good ones in which a slow level of the network could hide a slow NIC."""
@@ -169,8 +170,8 @@ class Explanation:
             elif set(own[0]).intersection(*own):  # One node is in them all, and is the smaller explanation.
                 continue
             else:
-                self.against[part] += own
-                self.crossing |= {pair: [part] for pair in own}
+                rivals = self._highest(own[0], set.intersection(*({*self._switches_left(pair)} for pair in own)))
+                self.crossing |= dict.fromkeys(own, rivals)
             for pair in own:
                 del self.links[pair]
         self.cleared -= self.convicted

@@ -206,9 +206,9 @@ def _assess_parts(evidence: JobEvidence, bad: list[Reading]) -> Assessment:
         tolerated=tolerated,
     )
     result = assess_pairs(as_pairs)
-    result.findings = [
-        (node, finding) for node, finding in result.findings if finding.kind not in ("few_peers", "zero_median")
-    ]
+    # A pair's speed that is only in doubt is left to the group's next run, unless the group itself was slow.
+    left_open = ("few_peers", "zero_median") if missed else ("few_peers", "zero_median", "limit", "suspect_median")
+    result.findings = [(node, f) for node, f in result.findings if f.kind not in left_open or f.severity == "fail"]
     result.unexplained = []
     if (
         not parts

@@ -18,6 +18,10 @@ def undeclared(machines, *jobs):
     return machines.run(Plan(suite="simulated", jobs=list(jobs)))
 
 
+def every_two(size):
+    return itertools.combinations(range(1, size + 1), 2)
+
+
 def behind_a_spine(size, rack_size, faults=None):
     machines = sick(size, faults or {}, rack_size=rack_size)
     machines.slow_racks = dict.fromkeys(machines.rack.values(), 0.5)
@@ -75,9 +79,13 @@ def test_oversubscription_does_not_excuse_an_uplink_that_is_slower_still():
 
 def test_an_uplink_is_judged_by_its_median_pair():
     racks = {"a": (1, 2, 3), "b": (4, 5, 6), "c": (7, 8, 9), "d": (10, 11, 12), "e": (13, 14, 15)}
-    pairs = itertools.combinations(range(1, 16), 2)
-    speeds = [(pair, SLOW if pair[0] <= 3 < pair[1] and pair != (1, 4) else 350) for pair in pairs]
+    speeds = [(pair, SLOW if pair[0] <= 3 < pair[1] and pair != (1, 4) else 350) for pair in every_two(15)]
     assert blamed(imported(speeds, racks)) == {"a": "fail limit"}
+
+
+def test_a_few_fast_pairs_between_two_racks_single_out_neither():
+    speeds = [(p, SLOW if p[0] <= 5 < p[1] and p not in ((1, 6), (2, 7), (3, 8)) else 350) for p in every_two(10)]
+    assert blamed(imported(speeds, {"a": range(1, 6), "b": range(6, 11)})) == {"run": "inconclusive limit"}
 
 
 def test_the_uplink_of_a_switch_above_racks_is_named_and_not_its_racks():
