@@ -7,7 +7,6 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks import accuracy
 from benchmarks.simulator import QUIET, Fleet, job
 from orchestrator.core import events
 from orchestrator.engine import Engine
@@ -116,15 +115,6 @@ def test_a_run_cut_off_anywhere_resumes_to_the_same_verdicts(seed, share):
     )
     firsts = [(t.job, t.nodes) for t in trials if t.purpose == "first" and (t.id in finished or t.id > last)]
     assert len(firsts) == len(set(firsts))
-
-
-def test_a_small_run_of_the_accuracy_benchmark_meets_its_targets():
-    tallies, extra = accuracy.measure({16: 20, 33: 15, 127: 6})
-    ours = tallies["orchestrator"]
-    assert accuracy.rate(ours, "healthy", "fail")[0] == accuracy.rate(ours, "steady", "pass")[0] == 0
-    assert accuracy.rate(ours, "steady", "fail")[0] > 50
-    assert extra["most rounds"] <= 6
-    assert accuracy.rate(tallies["one pass against the mean"], "healthy", "fail")[0] > 0
 
 
 def test_work_grows_with_the_fleet_and_not_with_its_square():

@@ -1,0 +1,96 @@
+"""Runs one fleet, and counts how its verdicts compare with what was planted."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cache
+
+from benchmarks.simulator import Fleet
+from orchestrator.config.load import load_plan
+from orchestrator.policy.verdicts import judge
+
+
+@cache
+def acceptance():
+    return load_plan("acceptance")
+
+
+@dataclass
+class Case:
+    """A fleet, what its owner declares, and the truth about it. Nodes that are not listed here are healthy."""
+
+    fleet: Fleet
+    declared: bool = False
+    """Whether the cluster file has the racks."""
+    oversubscription: float | None = None
+    steady: dict[str, int | None] = field(default_factory=dict)
+    """Nodes with a steady fault, and the device that a finding should name."""
+    intermittent: set[str] = field(default_factory=set)
+    bad_rack: str | None = None
+    bad_rail: int | None = None
+    cut_off: bool = False
+    """The bad rack's nodes cannot be measured without its fault, so inconclusive is the right verdict on them."""
+
+    def truth(self, name):
+        if name in self.steady:
+            return "steady"
+        if name in self.intermittent:
+            return "intermittent"
+        return "cut off" if self.cut_off and self.fleet.rack[name] == self.bad_rack else "healthy"
+
+    def run(self, jobs):
+        plan = self.fleet.plan(jobs, device="cuda", oversubscription=self.oversubscription)
+        if not self.declared:
+            plan = plan.model_copy(update={"cluster": plan.cluster.model_copy(update={"racks": {}})})
+        evidence = self.fleet.run(plan)
+        return evidence, judge(evidence)
+
+
+class Tally(Counter):
+    """Counts of nodes by truth and verdict, and other counts by name. Keys that begin with "most" hold a maximum."""
+
+    def add(self, other):
+        for key, count in other.items():
+            self[key] = max(self[key], count) if str(key).startswith("most") else self[key] + count
+
+    def share(self, truth, verdict):
+        """How many such nodes got this verdict, and how many there were."""
+        # A node behind a bad leaf is healthy, and so must not fail, although it cannot pass.
+        truths = (truth, "cut off") if (truth, verdict) == ("healthy", "fail") else (truth,)
+        total = sum(self[one, found] for one in truths for found in ("pass", "fail", "inconclusive"))
+        return sum(self[one, verdict] for one in truths), total
+
+
+def tally_of(case, evidence, judgement):
+    tally = Tally((case.truth(name), node.verdict) for name, node in judgement.nodes.items())
+    racks = [rack for job in judgement.jobs.values() for rack in job.racks]
+    links = {frozenset(link.nodes) for job in judgement.jobs.values() for link in job.links}
+    of_run = getattr(judgement, "findings", [])
+    tally["runs"] = 1
+    tally["runs passed"] = int(judgement.verdict == "pass")
+    tally["runs with one finding"] = int(len(of_run) == 1 and not racks and not links)
+    tally["runs that name the rack"] = int(any(_is_the_bad_rack(case, rack) for rack in racks))
+    tally["links named"] = len(links)
+    tally["racks named"] = len({rack.nodes for rack in racks})
+    for name, device in case.steady.items():
+        named = {finding.device for finding in judgement.nodes[name].findings if finding.severity == "fail"}
+        tally["failed by device"] += named - {None} == {device}
+    tally.add(_rounds(case, evidence, judgement))
+    return tally
+
+
+def _is_the_bad_rack(case, found):
+    members = {name for name, rack in case.fleet.rack.items() if rack == case.bad_rack}
+    is_it = found.rack == case.bad_rack if case.declared else set(found.nodes) == members
+    return bool(members) and is_it and case.bad_rail in (None, found.finding.device)
+
+
+def _rounds(case, evidence, judgement):
+    """A node's steady fault is settled in a pair job by the last round in which the node has to run."""
+    most = Tally()
+    for job in evidence.plan.jobs:
+        if job.layout.span == "two":
+            failed = {name for name in case.steady if judgement.nodes[name].jobs[job.name] == "fail"}
+            trials = (one.trial for one in evidence.observations[job.name])
+            last = max((trial.round for trial in trials if not failed.isdisjoint(trial.nodes)), default=0)
+            most.add({"most rounds": last, "most rounds beyond the plan": last - job.rounds})
+    return most

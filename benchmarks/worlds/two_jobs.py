@@ -1,0 +1,49 @@
+"""The flat world under one `device` and one default `pair` job, where simple policies can judge the same fleets."""
+
+from collections import defaultdict
+
+from benchmarks.simulator import job
+from benchmarks.worlds.catalogue import flat_case
+from benchmarks.worlds.flat import planted
+from benchmarks.worlds.outcome import Tally, tally_of
+from benchmarks.worlds.simple import TOLERANCE, simple
+
+NAME = "two-jobs"
+OURS = "orchestrator"
+SIZES = {8: 200, 9: 200, 16: 150, 17: 150, 33: 100, 64: 75, 127: 50, 256: 30, 1023: 10, 1024: 10}
+"""Nodes, and how many fleets of that size."""
+JOBS = [job("gemm", "device"), job("fabric", "pair")]
+
+
+def tallies_of(size, seed):
+    """One fleet's counts, by policy."""
+    case = flat_case(*planted(size, seed, TOLERANCE))
+    evidence, judgement = case.run(JOBS)
+    tallies = {OURS: tally_of(case, evidence, judgement)}
+    tallies[OURS].add(_fabric_named(case.fleet, judgement.jobs["fabric"]))
+    for policy, retest in (("one pass against the mean", False), ("one retest with a passed node", True)):
+        tallies[policy] = Tally((case.truth(name), verdict) for name, verdict in simple(case.fleet, retest).items())
+    return tallies
+
+
+def measure(sizes):
+    totals = defaultdict(Tally)
+    for size, fleets in sizes.items():
+        for seed in range(fleets):
+            for policy, tally in tallies_of(size, seed).items():
+                totals[policy].add(tally)
+    return totals
+
+
+def _fabric_named(fleet, fabric):
+    tally = Tally({"bad racks": len(fleet.slow_racks)})
+    for rack in {found.rack or found.nodes for found in fabric.racks}:
+        tally["racks named rightly" if rack in fleet.slow_racks else "racks named wrongly"] += 1
+    for link in fabric.links:
+        if fleet.link(*link.nodes) < 1:
+            tally["links named rightly"] += 1
+        elif fleet.intermittent.keys() & link.nodes:
+            tally["links named for an intermittent end"] += 1
+        else:
+            tally["links named wrongly"] += 1
+    return tally

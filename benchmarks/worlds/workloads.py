@@ -1,0 +1,94 @@
+"""What each rank of a workload reports on a simulated fleet. Each function stands in for one process group."""
+
+from benchmarks.simulator import A100
+from benchmarks.worlds.figures import FIGURES
+from orchestrator.compute.bandwidth import bandwidths
+
+# These describe the training of encoder-1.5b roughly. Verdicts depend only on how a step's time divides.
+_WEIGHTS = 1.5e9
+_FLOPS_PER_TOKEN = 1e10
+_SHARE_OF_MATMUL = 0.6
+
+
+def _ok(**metrics):
+    return {"status": "ok", "metrics": metrics}
+
+
+def _nodes_and_rails(slots):
+    return list(dict.fromkeys(node for node, _ in slots)), sorted({index for _, index in slots})
+
+
+def _under_load(fleet, slot, seconds):
+    """A GPU's rate at the start of a load, over all of it, and over its last tenth."""
+    first = fleet.tflops(slot) * fleet.luck("compute", slot[:1])
+    if slot not in fleet.drooping or not seconds:
+        return first, first, first
+    factor, after = fleet.drooping[slot]
+    late = max(0, 1 - after / seconds)
+    return first, first * (1 - late * (1 - factor)), first * (1 - min(1, 10 * late) * (1 - factor))
+
+
+def health(fleet, slots, params, env):
+    return [_ok(ecc_corrected=0, xid_errors=0, pcie_width=16, active_ports=fleet.gpus)] * len(slots)
+
+
+def parity(fleet, slots, params, env):
+    return [_ok(gradient_error=1e-6, loss_error=1e-7)] * len(slots)
+
+
+def matmul(fleet, slots, params, env):
+    fp8 = params["dtype"] == "fp8"
+    for slot in slots:
+        if fp8 and fleet.model[slot.node] == A100:
+            yield {"status": "not_applicable", "message": "simulated: no fp8"}
+        else:
+            tflops = _under_load(fleet, slot, params.get("duration"))[1] * (2 if fp8 else 1)
+            yield _ok(tflops=tflops, step_time_ms=2e-9 * params["size"] ** 3 / tflops)
+
+
+def burn(fleet, slots, params, env):
+    for slot in slots:
+        first, mean, last = _under_load(fleet, slot, params["duration"])
+        yield _ok(tflops=mean, final_tflops=last, droop_pct=100 * (1 - last / first)) | {"checksum": "0" * 16}
+
+
+def memory(fleet, slots, params, env):
+    for name, index in slots:
+        figures = FIGURES[fleet.model[name]]
+        pcie = figures.pcie * fleet.born["pcie"][name][index]
+        yield _ok(
+            copy_gb_per_sec=figures.memory * fleet.born["memory"][name][index] * fleet.luck("memory", [name]),
+            host_to_device_gb_per_sec=pcie * fleet.luck("pcie", [name]),
+            device_to_host_gb_per_sec=pcie * fleet.luck("pcie", [name]),
+        )
+
+
+def collective(fleet, slots, params, env):
+    nodes, rails = _nodes_and_rails(slots)
+    busbw = fleet.busbw(params["op"], nodes, rails, env)
+    algorithm, bus = bandwidths(params["op"], 1, 1, len(slots))
+    return [_ok(busbw_gb_per_sec=busbw, algbw_gb_per_sec=busbw * algorithm / bus, latency_us=20)] * len(slots)
+
+
+def train(fleet, slots, params, env):
+    """A step lasts as long as the slowest rank computes, and then the gradients are reduced."""
+    nodes, rails = _nodes_and_rails(slots)
+    tokens = params["batch_size"] * params["seq_len"]
+    work = tokens * _FLOPS_PER_TOKEN / 1e12
+    own = [
+        work / (_SHARE_OF_MATMUL * fleet.tflops(slot) * fleet.draws.trial(fleet.random, "compute")) for slot in slots
+    ]
+    reduce = 2 * 2 * _WEIGHTS / 1e9 / fleet.busbw("all_reduce", nodes, rails, env)
+    step = (max(own) + reduce) / fleet.luck("nvlink", nodes)
+    for slot, seconds in zip(slots, own, strict=True):
+        yield _ok(
+            tokens_per_sec=tokens / step,
+            tflops=work / step,
+            mfu_pct=100 * work / step / FIGURES[fleet.model[slot.node]].peak_bf16,
+            step_time_ms=1000 * step,
+            compute_time_ms=1000 * seconds,
+            wait_time_ms=1000 * max(0, step - seconds),
+        )
+
+
+BY_NAME = {one.__name__: one for one in (health, parity, matmul, burn, memory, collective, train)}
