@@ -64,7 +64,7 @@ def tally_of(case, evidence, judgement):
     tally = Tally((case.truth(name), node.verdict) for name, node in judgement.nodes.items())
     racks = [rack for job in judgement.jobs.values() for rack in job.racks]
     links = {frozenset(link.nodes) for job in judgement.jobs.values() for link in job.links}
-    of_run = getattr(judgement, "findings", [])
+    of_run = judgement.findings
     tally["runs"] = 1
     tally["runs passed"] = int(judgement.verdict == "pass")
     tally["runs with one finding"] = int(len(of_run) == 1 and not racks and not links)
