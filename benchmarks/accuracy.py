@@ -3,6 +3,8 @@
 import argparse
 import sys
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from tabulate import tabulate
@@ -37,14 +39,18 @@ def _table(rows, header):
     print(tabulate(rows, header, "github", disable_numparse=True), end="\n\n", flush=True)
 
 
-def report_worlds(worlds, seeds_of, draws):
+def _tally(name, draws, seed):
+    """Takes the world's name, since a world cannot be sent to another process."""
+    return WORLDS[name].tally(seed, draws)
+
+
+def report_worlds(worlds, seeds_of, draws, each):
     """Prints a row for each world. Returns their counts together, whether all targets were met, and what went wrong."""
     overall, all_met, wrong = Tally(), True, defaultdict(list)
     print("| World | Target | Measured, in simulation | Met |\n|---|---|---|---|")
     for world in worlds:
         total, watched = Tally(), dict.fromkeys((*world.targets, *(target for _, target in _SHARES)))
-        for seed in seeds_of(world):
-            tally = world.tally(seed, draws)
+        for seed, tally in zip(seeds_of(world), each(partial(_tally, world.name, draws), seeds_of(world)), strict=True):
             total.add(tally)
             for target in watched:
                 if target.is_hurt_by(tally) and seed not in (seeds := wrong[world.name, _against(target)]):
@@ -106,6 +112,7 @@ def _arguments(argv):
     parser.add_argument("--worlds", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
     parser.add_argument("--share", type=float, default=1, help="of the usual number of fleets")
     parser.add_argument("--seeds", nargs="+", type=int, help=f"run just these fleets of each world but {two_jobs.NAME}")
+    parser.add_argument("--processes", type=int, default=1, help="the figures do not depend on it")
     parser.add_argument("--real-fleets", type=Path, help="the readings to resample; default: ../shared/data/fleets")
     arguments = parser.parse_args(argv)
     arguments.draws = noise_from(arguments.real_fleets or REAL_FLEETS)
@@ -114,9 +121,7 @@ def _arguments(argv):
     return arguments
 
 
-def main(argv=None):
-    arguments = _arguments(argv)
-
+def report(arguments, each):
     def scaled(fleets):
         return max(1, round(arguments.share * fleets))
 
@@ -125,16 +130,24 @@ def main(argv=None):
     if worlds := [world for name, world in WORLDS.items() if name in arguments.worlds]:
         print(f"The bundled `acceptance`. Noise is {arguments.draws}.\n")
         suites["acceptance"], all_met, wrong = report_worlds(
-            worlds, lambda world: arguments.seeds or range(scaled(world.fleets)), arguments.draws
+            worlds, lambda world: arguments.seeds or range(scaled(world.fleets)), arguments.draws, each
         )
     if two_jobs.NAME in arguments.worlds:
-        tallies = two_jobs.measure({size: scaled(fleets) for size, fleets in two_jobs.SIZES.items()})
+        tallies = two_jobs.measure({size: scaled(fleets) for size, fleets in two_jobs.SIZES.items()}, each)
         report_two_jobs(tallies)
         suites[two_jobs.NAME] = tallies[two_jobs.OURS]
     all_met &= report_overall(suites)
     for (world, what), seeds in wrong.items():
         print(f"- {what.capitalize()}: --worlds {world} --seeds {' '.join(map(str, seeds[:10]))}")
     return 0 if all_met else 1
+
+
+def main(argv=None):
+    arguments = _arguments(argv)
+    if arguments.processes <= 1:
+        return report(arguments, map)
+    with ProcessPoolExecutor(arguments.processes, initializer=collect_garbage_rarely) as pool:
+        return report(arguments, pool.map)
 
 
 if __name__ == "__main__":

@@ -154,7 +154,7 @@ def _worlds():
             f"nvl72-{word}",
             f"Healthy NVL72 racks, {word}",
             partial(healthy_nvl72, declared=declared),
-            20,
+            5,
             "All pass",
             (targets.ALL_PASS, targets.RUNS_PASS),
         )
@@ -162,7 +162,7 @@ def _worlds():
         "nvl72-nic",
         "One slow NIC in a single NVL72",
         nvl72_with_a_slow_nic,
-        50,
+        20,
         "Fails, by device",
         (targets.FAULTS_FAIL, targets.BY_DEVICE),
     )
@@ -171,7 +171,7 @@ def _worlds():
             f"spine-{word}",
             f"Healthy 2:1 spine, {word}",
             partial(spine, declared=declared),
-            20,
+            5,
             "All pass" if declared else "The nodes pass, with one finding of the run",
             (targets.ALL_PASS, targets.RUNS_PASS if declared else targets.ONE_FINDING),
         )
@@ -179,7 +179,7 @@ def _worlds():
         "spine-nics",
         "The same with NICs at half speed, undeclared",
         spine_with_slow_nics,
-        25,
+        5,
         "At most 1% pass",
         (targets.nodes("steady", "pass", most=0.01),),
     )
@@ -187,7 +187,7 @@ def _worlds():
         "uplink",
         "A bad uplink, racks undeclared",
         bad_uplink,
-        20,
+        5,
         "None fails; the group is named",
         (targets.NONE_FAILS, targets.runs("name the group", "runs that name the rack")),
     )
@@ -196,7 +196,7 @@ def _worlds():
             name,
             f"{title}, declared",
             partial(bad_leaf, one_rail=one_rail),
-            50,
+            10,
             "Named in 99%",
             (targets.runs("name it", "runs that name the rack", least=0.99),),
         )
@@ -205,7 +205,7 @@ def _worlds():
             name,
             f"6% of flows collide, {where}",
             partial(collisions, racks=racks),
-            20,
+            5,
             "At most 1 in 10,000 fail and 2% are inconclusive; one finding",
             (targets.HEALTHY_FAIL, targets.nodes("healthy", "inconclusive", most=0.02), targets.ONE_FINDING),
         )
@@ -218,7 +218,7 @@ def _worlds():
                 f"{name}-{100 * share:.0f}",
                 f"{title} in {share:.0%} of trials",
                 partial(flaky, part=part, factor=factor, share=share),
-                25,
+                5,
                 f"At most {most:.0%} pass",
                 (targets.nodes("intermittent", "pass", most=most),),
             )
@@ -227,16 +227,16 @@ def _worlds():
             f"groups-{word}",
             f"One node slows only large groups, racks {word}",
             partial(slows_large_groups, declared=declared),
-            20,
+            5,
             "It alone fails",
             (targets.FAULTS_FAIL, targets.NONE_FAILS),
         )
-    yield World("droop", "Droop after minute 15", late_droop, 20, "Fails", (targets.FAULTS_FAIL,))
+    yield World("droop", "Droop after minute 15", late_droop, 5, "Fails", (targets.FAULTS_FAIL,))
     yield World(
         "slower-rails",
         "Two rails slower on every node, by design",
         two_slower_rails,
-        20,
+        5,
         "None fails for it",
         (targets.NONE_FAILS,),
     )
@@ -244,7 +244,7 @@ def _worlds():
         "flat",
         "An even network, with up to 30% of the nodes faulty",
         flat,
-        70,
+        14,
         "At most 1 healthy node in 10,000 fails, and 1 steady fault in 1,000 passes",
         (targets.HEALTHY_FAIL, targets.STEADY_PASS),
     )

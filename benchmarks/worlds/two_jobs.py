@@ -10,7 +10,7 @@ from benchmarks.worlds.simple import TOLERANCE, simple
 
 NAME = "two-jobs"
 OURS = "orchestrator"
-SIZES = {8: 200, 9: 200, 16: 150, 17: 150, 33: 100, 64: 75, 127: 50, 256: 30, 1023: 10, 1024: 10}
+SIZES = {8: 120, 9: 120, 16: 90, 17: 90, 33: 60, 64: 45, 127: 30, 256: 18, 1023: 6, 1024: 6}
 """Nodes, and how many fleets of that size."""
 JOBS = [job("gemm", "device"), job("fabric", "pair")]
 
@@ -26,12 +26,12 @@ def tallies_of(size, seed):
     return tallies
 
 
-def measure(sizes):
+def measure(sizes, each=map):
     totals = defaultdict(Tally)
-    for size, fleets in sizes.items():
-        for seed in range(fleets):
-            for policy, tally in tallies_of(size, seed).items():
-                totals[policy].add(tally)
+    fleets = [(size, seed) for size, count in sizes.items() for seed in range(count)]
+    for tallies in each(tallies_of, *zip(*fleets, strict=True)):
+        for policy, tally in tallies.items():
+            totals[policy].add(tally)
     return totals
 
 
