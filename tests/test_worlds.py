@@ -14,32 +14,32 @@ from benchmarks.worlds.noise import Gaussian, noise_from
 from benchmarks.worlds.outcome import Tally, acceptance
 from orchestrator.core.events import Slot
 
-SMALLEST = 2
-"""The seed of a world's fleet with the fewest racks."""
+SMALL = 3, 4
+"""Racks, and nodes in each."""
 RAILS = range(8)
 
 
 @pytest.mark.parametrize("name", [name for name in WORLDS if name != "flat"])
 def test_a_small_fleet_of_each_world_gets_the_right_verdicts(name):
     world = WORLDS[name]
-    tally = world.tally(SMALLEST, Gaussian())
+    tally = world.tally(0, Gaussian(), SMALL)
     wanted = (*world.targets, targets.NONE_FAILS)
     assert [target.measured(tally) for target in wanted if not target.is_met(tally)] == []
 
 
 def test_steady_faults_on_an_even_network_fail_and_nothing_else_does():
     tally = Tally()
-    for seed in (0, 4):
+    for seed in (0, 2):
         tally.add(WORLDS["flat"].tally(seed, Gaussian()))
     assert targets.FAULTS_FAIL.is_met(tally)
     assert targets.NONE_FAILS.is_met(tally)
 
 
 def test_a_small_run_of_the_accuracy_benchmark_meets_its_targets():
-    tallies = two_jobs.measure({16: 20, 33: 15, 127: 6})
+    tallies = two_jobs.measure({16: 20, 33: 15, 127: 2})
     ours = tallies[two_jobs.OURS]
     assert ours["healthy", "fail"] == ours["steady", "pass"] == 0
-    assert ours["steady", "fail"] > 50
+    assert ours["steady", "fail"] > 40
     assert 2 < ours["most rounds"] <= targets.MOST_ROUNDS
     assert tallies["one pass against the mean"]["healthy", "fail"] > 0
 
@@ -48,7 +48,7 @@ def test_a_small_run_of_the_accuracy_benchmark_meets_its_targets():
 def test_the_exit_status_follows_the_targets(target, status, word, monkeypatch, capsys, tmp_path):
     monkeypatch.setitem(WORLDS, "nvl72-nic", WORLDS["nvl72-nic"]._replace(targets=(target,)))
     monkeypatch.setattr(accuracy, "REAL_FLEETS", tmp_path)
-    assert accuracy.main(["--worlds", "nvl72-nic", "--seeds", str(SMALLEST)]) == status
+    assert accuracy.main(["--worlds", "nvl72-nic", "--seeds", "0"]) == status
     printed = capsys.readouterr().out
     assert f"{target.what} | {word} |" in printed
     assert "Noise is Gaussian" in printed

@@ -22,9 +22,9 @@ _NETWORK_TOLERANCE = 0.15
 class Maker:
     """The dice and the noise for one fleet of a world."""
 
-    def __init__(self, world, seed, draws):
+    def __init__(self, world, seed, draws, shape=None):
         self.seed, self.draws, self.dice = seed, draws, random.Random(f"{world}/{seed}")
-        self.racks, self.rack_size = _SHAPES[seed % len(_SHAPES)]
+        self.racks, self.rack_size = shape or _SHAPES[seed % len(_SHAPES)]
 
     def fleet(self, **changes):
         usual = {"size": self.racks * self.rack_size, "rack_size": self.rack_size}
@@ -103,7 +103,7 @@ def flaky(make, part, factor, share):
 def slows_large_groups(make, declared):
     fleet = make.fleet()
     name = make.dice.choice(fleet.names)
-    fleet.slow_in_groups[name] = make.slowdown(), make.dice.choice([3, 4, 8])
+    fleet.slow_in_groups[name] = make.slowdown(), min(make.rack_size, make.dice.choice([3, 4, 8]))
     return Case(fleet, declared, steady={name: None})
 
 
@@ -139,11 +139,11 @@ class World(NamedTuple):
     goal: str
     targets: tuple[Target, ...]
 
-    def case(self, seed, draws):
-        return self.plant(Maker(self.name, seed, draws))
+    def case(self, seed, draws, shape=None):
+        return self.plant(Maker(self.name, seed, draws, shape))
 
-    def tally(self, seed, draws):
-        case = self.case(seed, draws)
+    def tally(self, seed, draws, shape=None):
+        case = self.case(seed, draws, shape)
         return tally_of(case, *case.run(acceptance().jobs))
 
 
