@@ -10,6 +10,11 @@ def rate(hits: int, tries: int) -> float:
     return (hits + 0.2) / (tries + 20)
 
 
+def ample_rate(hits: int, tries: int) -> float:
+    """The same, but a few hits in a small sample are taken at their word."""
+    return max(rate(hits, tries), hits / (tries + 1) if hits > 2 else 0)
+
+
 def at_least(hits: int, tries: int, chance: float) -> float:
     """The probability of this many hits or more: the tail of the binomial distribution."""
 

@@ -46,6 +46,11 @@ class _Part(NamedTuple):
     device: int | None
 
 
+def _path(reading: Reading) -> tuple[str, int]:
+    """Hiccups are counted by job and distance, since flows collide only where they leave their racks."""
+    return reading.observation.trial.job, reading.observation.setting.distance
+
+
 def _slow_devices(reading: Reading) -> set[int | None]:
     observation = reading.observation
     if observation.device is not None or len(observation.nodes) > 1:
@@ -60,18 +65,19 @@ class Intermittent:
     def __init__(self, jobs: Mapping[str, Weighed], failed: set[str]) -> None:
         self._jobs = jobs
         self._out = set(failed)
-        self._slow = Counter[str]()
+        self._slow, self._every = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
         self._of_node: dict[tuple[str, bool], list[Reading]] = defaultdict(list)
         trials = (one.trial for job in jobs.values() for one in job.evidence.observations if one.trial.suspect)
         self._had = Counter(key for key, _ in {((t.suspect, t.job), t.series or t.id) for t in trials})
         counts = Counter[_Part]()
-        for name, job in jobs.items():
+        for job in jobs.values():
             for reading in job.readings:
+                self._every[_path(reading)] += 1
                 nodes = reading.observation.nodes
                 for node in nodes:
                     self._of_node[node, len(nodes) > 1].append(reading)
                 if reading.is_bad and failed.isdisjoint(nodes):
-                    self._slow[name] += 1
+                    self._slow[_path(reading)] += 1
                     counts.update(_Part(node, len(nodes) > 1, d) for node in nodes for d in _slow_devices(reading))
         with_whole = {
             p: n + (counts[p._replace(device=None)] if p.device is not None else 0) for p, n in counts.items()
@@ -92,11 +98,11 @@ class Intermittent:
                 yield reading, reading.is_bad and not _slow_devices(reading).isdisjoint((None, part.device))
 
     def _tallies(self, part: _Part) -> Iterator[tuple[int, int, float]]:
-        """For each job, the part's slow readings, all its readings, and the rest of the fleet's rate of hiccups."""
-        counts = Counter((reading.observation.trial.job, slow) for reading, slow in self._touching(part))
-        for job in {job for job, _ in counts}:
-            slow, every = counts[job, True], counts[job, True] + counts[job, False]
-            yield slow, every, chance.rate(self._slow[job] - slow, len(self._jobs[job].readings) - every)
+        """For each path, the part's slow readings, all its readings, and the rest of the fleet's rate of hiccups."""
+        counts = Counter((_path(reading), slow) for reading, slow in self._touching(part))
+        for path in sorted({path for path, _ in counts}):
+            slow, every = counts[path, True], counts[path, True] + counts[path, False]
+            yield slow, every, chance.ample_rate(self._slow[path] - slow, self._every[path] - every)
 
     def _log_odds(self, part: _Part) -> float:
         return sum(

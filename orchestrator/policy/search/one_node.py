@@ -12,8 +12,8 @@ from orchestrator.policy.job.readings import (
     Reading,
     all_fail_alike,
     graded,
+    needs_full_length,
     never_applied,
-    passed_shortened,
     read,
     settle,
 )
@@ -123,9 +123,9 @@ def _retests(
     suspect median.
     """
     present = {group: outcome for group, outcome in outcomes.items() if group.nodes[0] in evidence.available}
-    suspects = [group for group, outcome in present.items() if outcome == "needs_retest"]
+    suspects = [group for group, outcome in present.items() if outcome in ("needs_retest", "wavering")]
     if not evidence.on_cpu:
-        in_full = {group.nodes for group in suspects if passed_shortened(readings[group])}
+        in_full = {group.nodes for group in suspects if needs_full_length(readings[group])}
         due = dict.fromkeys(group.nodes for group in suspects)
         return [trial for nodes in due for trial in evidence.retest(GroupId(nodes, None), in_full=nodes in in_full)]
 
@@ -147,6 +147,6 @@ def _retests(
         for trial in evidence.retest(
             group,
             None if readings[group][-1].is_hard_failure else references.get(setting(group)),
-            in_full=passed_shortened(readings[group]),
+            in_full=needs_full_length(readings[group]),
         )
     ]

@@ -234,7 +234,7 @@ def _add_erratic(rail: Explanation, is_congested: bool, result: Assessment) -> s
     """
     erratic, troubled = set(), defaultdict(list)
     for pair, outcome in rail.links.items():
-        if outcome in ("convicted", "unsure") and not (is_congested and _only_wavers(rail.pairs[pair])):
+        if outcome in ("convicted", "wavering", "unsure") and not (is_congested and _only_wavers(rail.pairs[pair])):
             for node, partner in (pair, pair[::-1]):
                 troubled[node].append(partner)
     for node, partners in sorted(troubled.items()):

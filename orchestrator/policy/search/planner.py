@@ -8,7 +8,7 @@ from orchestrator.core.events import Trial
 from orchestrator.core.hosts import ordered
 from orchestrator.policy import chance
 from orchestrator.policy.job.evidence import MOST_VOIDS, JobEvidence
-from orchestrator.policy.job.readings import Reading, graded, passed_shortened
+from orchestrator.policy.job.readings import Reading, graded, needs_full_length, passed_shortened
 from orchestrator.policy.observations import GroupId
 from orchestrator.policy.search import rounds
 from orchestrator.policy.search.explanation import Explanation, Pair, Uplink
@@ -18,7 +18,6 @@ from orchestrator.policy.search.rounds import Partners
 _FIRST_ROUNDS = 2
 # A part stays under test until its slow readings are this unlikely to be hiccups. There are more links than nodes.
 _NODE_RISK, _LINK_RISK = 1e-5, 1e-7
-_MOST_OF_A_WAVERING_LINK = 8
 
 
 def next_pairs(evidence: JobEvidence, rails: Sequence[Explanation], usable: set[str], faster: Partners) -> list[Trial]:
@@ -95,7 +94,7 @@ class _Planner(Matchmaker):
         group = GroupId(self.take(pair), rail.device)
         alternates = self.evidence.on_cpu and not so_far[-1].is_hard_failure
         reference = self._reference(rail, group.nodes) if alternates else None
-        self.trials += self.evidence.retest(group, reference, suspect, in_full=passed_shortened(so_far))
+        self.trials += self.evidence.retest(group, reference, suspect, in_full=needs_full_length(so_far))
 
     def _try_new(self, rail: Explanation, pair: Pair, so_far: list[Reading]) -> None:
         if all(node in self.free for node in pair) and pair[1] not in self.tried[pair[0]]:
@@ -220,9 +219,8 @@ class _Planner(Matchmaker):
         in_a_row = chance.in_a_row(rail.background.hiccups, _LINK_RISK)
         for pair, outcome in rail.links.items():
             readings = rail.pairs[pair]
-            most = {"convicted": in_a_row, "unsure": _MOST_OF_A_WAVERING_LINK}.get(outcome, 0)
-            only_speed = len(graded(readings, "slow")) + len(graded(readings, "good")) == len(readings)
-            is_due = outcome == "needs_retest" or (only_speed and len(readings) < most)
+            may_be_hiccups = outcome == "convicted" and len(graded(readings, "slow")) == len(readings) < in_a_row
+            is_due = outcome in ("needs_retest", "wavering") or may_be_hiccups
             if is_due and all(node in self.free and node in self.standing for node in pair):
                 self._retest(rail, pair, readings)
 
@@ -238,7 +236,7 @@ class _Planner(Matchmaker):
                 if rail.background.slowed and all(r.observation.setting.distance > 0 for r in readings):
                     inside_its_rack.add(node)
             # One good pair may have been luck: before a link takes the blame, each end shows a second.
-            blamed = (pair for pair, outcome in rail.links.items() if outcome in ("convicted", "unsure"))
+            blamed = (pair for pair, outcome in rail.links.items() if outcome in ("convicted", "wavering", "unsure"))
             wanting.update(node for pair in blamed for node in pair if rail.good_pairs(node) < 2)
         sound = self.standing.difference(*(rail.suspects for rail in self.rails))
         willing = self.free_among(node for node in self.everyone if node in sound)

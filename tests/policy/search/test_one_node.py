@@ -166,7 +166,14 @@ def test_a_retest_that_cannot_run_ends_the_retests():
 
 @pytest.mark.parametrize("retests", [1, 2])
 def test_a_fault_that_shows_only_late_is_convicted_by_a_full_retest(retests):
-    assert verdicts(4, {2: ["slow", None, "slow"]}, "node", retests=retests, **SHORT_RETESTS) == {2: "fail limit"}
+    assert verdicts(4, {2: ["slow", None, "slow", "slow"]}, "node", retests=retests, **SHORT_RETESTS) == {
+        2: "fail limit"
+    }
+
+
+@pytest.mark.parametrize("script", [["slow", None, "slow"], ["slow", "slow"]])
+def test_two_hiccups_in_a_long_job_are_forgiven(script):
+    assert verdicts(4, {2: script}, "node", **SHORT_RETESTS) == {2: "warning limit"}
 
 
 def test_repeats_follow_a_first_trial_that_completed():
