@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrator.core.events import Trial
@@ -66,7 +66,7 @@ class Intermittent:
         self._jobs = jobs
         self._out = set(failed)
         self._slow, self._every = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
-        self._of_node: dict[tuple[str, bool], list[Reading]] = defaultdict(list)
+        self._of_part: dict[tuple[str, bool, int | None], list[Reading]] = defaultdict(list)
         trials = (one.trial for job in jobs.values() for one in job.evidence.observations if one.trial.suspect)
         self._had = Counter(key for key, _ in {((t.suspect, t.job), t.series or t.id) for t in trials})
         counts = Counter[_Part]()
@@ -75,14 +75,14 @@ class Intermittent:
                 self._every[_path(reading)] += 1
                 nodes = reading.observation.nodes
                 for node in nodes:
-                    self._of_node[node, len(nodes) > 1].append(reading)
+                    self._of_part[node, len(nodes) > 1, reading.observation.device].append(reading)
                 if reading.is_bad and failed.isdisjoint(nodes):
                     self._slow[_path(reading)] += 1
                     counts.update(_Part(node, len(nodes) > 1, d) for node in nodes for d in _slow_devices(reading))
         with_whole = {
             p: n + (counts[p._replace(device=None)] if p.device is not None else 0) for p, n in counts.items()
         }
-        odds = {part: self._log_odds(part) for part, count in with_whole.items() if count > 1}
+        odds = {part: _log_odds(self._tallies(part)) for part, count in with_whole.items() if count > 1}
         self.findings: list[tuple[str, Finding]] = []
         self._undecided: dict[str, tuple[_Part, Job, int]] = {}
         # The worst goes first, since its conviction takes its slow pairs off its partners.
@@ -92,10 +92,10 @@ class Intermittent:
 
     def _touching(self, part: _Part) -> Iterator[tuple[Reading, bool]]:
         """The readings that say something of the part, and whether it was slow in each."""
-        for reading in self._of_node[part.node, part.across_nodes]:
-            observation = reading.observation
-            if observation.device in (None, part.device) and self._out.isdisjoint(observation.nodes):
-                yield reading, reading.is_bad and not _slow_devices(reading).isdisjoint((None, part.device))
+        for device in dict.fromkeys((None, part.device)):
+            for reading in self._of_part.get((part.node, part.across_nodes, device), ()):
+                if self._out.isdisjoint(reading.observation.trial.nodes):
+                    yield reading, reading.is_bad and not _slow_devices(reading).isdisjoint((None, part.device))
 
     def _tallies(self, part: _Part) -> Iterator[tuple[int, int, float]]:
         """For each path, the part's slow readings, all its readings, and the rest of the fleet's rate of hiccups."""
@@ -104,20 +104,14 @@ class Intermittent:
             slow, every = counts[path, True], counts[path, True] + counts[path, False]
             yield slow, every, chance.ample_rate(self._slow[path] - slow, self._every[path] - every)
 
-    def _log_odds(self, part: _Part) -> float:
-        return sum(
-            slow * math.log(1 + _FAULTY_SHARE * (1 / max(usual, _LEAST_HICCUPS) - 1))
-            + (every - slow) * math.log(1 - _FAULTY_SHARE)
-            for slow, every, usual in self._tallies(part)
-        )
-
     def _decide(self, part: _Part) -> None:
         slow = in_order(reading for reading, is_slow in self._touching(part) if is_slow)
         partners = {node for reading in slow for node in reading.observation.nodes} - {part.node}
         may_be_a_link = len(partners) == 1
         if len(slow) < 2:
             return
-        log_odds, tallies = self._log_odds(part), list(self._tallies(part))
+        tallies = list(self._tallies(part))
+        log_odds = _log_odds(tallies)
         every = sum(count for _, count, _ in tallies)
         evidence = min((self._jobs[r.observation.trial.job].evidence for r in slow), key=lambda one: _seconds(one.job))
         had = self._had[part.node, evidence.job.name]
@@ -191,6 +185,15 @@ class Intermittent:
             if is_sound and one.setting == setting and evidence.machines(one.nodes) & evidence.machines(group.nodes):
                 return one.group
         return None
+
+
+def _log_odds(tallies: Iterable[tuple[int, int, float]]) -> float:
+    """Of a fault, against the fleet's hiccups alone."""
+    total = 0.0
+    for slow, every, usual in tallies:
+        total += slow * math.log(1 + _FAULTY_SHARE * (1 / max(usual, _LEAST_HICCUPS) - 1))
+        total += (every - slow) * math.log(1 - _FAULTY_SHARE)
+    return total
 
 
 def _seconds(job: Job) -> float:
