@@ -1,6 +1,7 @@
 """Hands a job to the search for its scope."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Collection, Mapping
 
 from orchestrator.core.plan import Job
 from orchestrator.policy.causes import Reason
@@ -14,9 +15,19 @@ from orchestrator.policy.search.pairs import assess_pairs
 from orchestrator.policy.search.regrouping import assess_cluster
 
 
-def assess(run: Evidence, job: Job, failed: set[str]) -> Assessment:
-    """What the run shows of one job, and which trials it still wants. A job on groups leaves out `failed`."""
+def assess(run: Evidence, job: Job, failed: set[str], earlier: Collection[Assessment] = ()) -> Assessment:
+    """What the run shows of one job, and which trials it still wants.
+
+    A job on groups leaves out `failed`, and builds on what `earlier` jobs found of the network.
+    """
     evidence = _evidence_of(run, job)
+    if job.layout.span in ("group", "all"):
+        racks = next((one.found_racks for one in earlier if one.found_racks), None)
+        evidence = dataclasses.replace(
+            evidence,
+            site=run.site.with_found_racks(racks) if racks and not run.site.topology else run.site,
+            is_congested=any(finding.kind == "congestion" for one in earlier for finding in one.of_the_run),
+        )
     # There is no default case, so mypy refuses a span that has no search.
     match job.layout.span:
         case "one":

@@ -1,12 +1,14 @@
 """Where the nodes stand, and so which readings are alike."""
 
+import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrator.core.fleet import NodeInfo
+from orchestrator.core.hosts import fold
 from orchestrator.core.plan import Cluster, Job
-from orchestrator.core.topology import listed_paths, topology_of
+from orchestrator.core.topology import Topology, listed_paths, topology_of
 
 OVER_NVLINK = -1
 
@@ -43,8 +45,19 @@ class Site:
         self.topology = topology_of(cluster, nodes)
         # Sizes come from the cluster file, since `--nodes` may pick one node of a full rack.
         sizes = Counter(switch for path in listed_paths(cluster).values() for switch in path)
-        self.of_one_node = {switch for switch, size in sizes.items() if size == 1}
+        self.blameless = {switch for switch, size in sizes.items() if size == 1}
+        """Switches whose uplink is no part of its own. A node that has one to itself answers for it."""
+        self.is_inferred = False
+        """The racks are not declared, but were found by a job of pairs."""
         self.oversubscription = cluster.oversubscription or 1
+
+    def with_found_racks(self, racks: Sequence[Sequence[str]]) -> "Site":
+        """A node that is in none of them may have a rack to itself. Of two sides, the smaller has the uplink."""
+        site = copy.copy(self)
+        paths = {node: (name,) for rack in racks for name in [fold(rack)] for node in rack}
+        site.topology, site.is_inferred = Topology({node: paths.get(node, (node,)) for node in self._nodes}), True
+        site.blameless = {fold(rack) for rack in racks if 2 * len(rack) > len(self._nodes)}
+        return site
 
     def kind(self, node: str, device: int | None = None) -> str:
         """The hardware of a node, or of one of its devices."""

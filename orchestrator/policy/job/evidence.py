@@ -40,6 +40,8 @@ class JobEvidence:
     """The run is imported, or is judged by other rules than it ran under, so a broken rule needs no retest."""
     is_over: bool
     """The run is complete, so its verdicts rest on the trials that it has, whichever the planner would add."""
+    is_congested: bool = False
+    """An earlier job found that, so one fast group may only have been lucky."""
     tolerated: Mapping[str, float] = field(default_factory=dict)
     """By metric, a value that never breaks a `peers` rule, and nor does any better one."""
 

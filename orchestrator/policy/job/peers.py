@@ -86,7 +86,13 @@ class Peers:
             return self._level_of_pairs(metric, setting, every, earlier)
         is_total = setting.size and self._job.metrics[metric].combine == "sum"
         values = [*earlier, *(o.metrics[metric] * (setting.size / o.setting.size if is_total else 1) for o in firsts)]
-        return PeerLevel(median(values), "peers", len(values))
+        level, (percent, better) = median(values), self.terms(metric)
+        if setting.size and not self._evidence.is_congested:
+            # One node spoils its group, so a few of them make most groups slow.
+            fast = [value for value in values if is_worse(worse_by(level, -2 * percent, better), value, better)]
+            if 10 * len(fast) >= len(values):
+                return PeerLevel(median(fast), "fast_nodes", len(fast))
+        return PeerLevel(level, "peers", len(values))
 
     def _level_of_pairs(
         self, metric: str, setting: Setting, every: list[Observation], earlier: Sequence[float]
@@ -138,7 +144,12 @@ class Peers:
         A group that ran again without a node is no peer of itself.
         """
         if self._job.layout.span == "group":
-            return sum(one.trial.purpose == "first" for one in firsts)
+            ran: set[str] = set()
+            count = 0
+            for one in firsts:
+                count += not ran.issuperset(one.nodes)
+                ran.update(one.nodes)
+            return count
         groups = {one.nodes for one in firsts}
         members = {node for group in groups for node in group}
         in_all = [node for node in next(iter(groups), ()) if all(node in group for group in groups)]

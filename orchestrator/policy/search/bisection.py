@@ -1,5 +1,6 @@
 """Finds the nodes that spoil a group although all its pairs are fine."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -12,6 +13,7 @@ Nodes = tuple[str, ...]
 
 _SMALLEST_PIECE = 3
 _MOST_CULPRITS = 3
+_MOST_PARTNERS = 18
 
 
 class _UntriedError(Exception):
@@ -76,7 +78,15 @@ class Bisection:
             group = _without(group, [culprit])
             if self._are_bad(group) == [False]:
                 return found
+        # In an all-to-all any one link can spoil the group.
+        self._need_pairs(itertools.combinations(group, 2) if len(group) <= _MOST_PARTNERS else ())
         return []
+
+    def _need_pairs(self, pairs: Iterable[Iterable[str]]) -> None:
+        """The search among pairs judges these, and ends this one if it finds a bad link."""
+        untried = [pair for pair in map(ordered, pairs) if not self._runs[pair] and self._evidence.available >= {*pair}]
+        if untried:
+            raise _UntriedError(untried)
 
     def _starts(self, group: Nodes) -> Iterator[tuple[Nodes, Nodes, int]]:
         """Suspects, good nodes to mix them with, and a size at which the fault shows. The cheapest come first."""
@@ -102,8 +112,12 @@ class Bisection:
             if sum(bad) != 1:
                 return None
             suspects = halves[bad.index(True)]
-        with_others = ((*suspects, *others) for others in {good[: size - 1], good[1 - size :]})
-        return suspects[0] if all(self._are_bad(*sorted(with_others))) else None
+        first, last = good[: size - 1], good[1 - size :]
+        if not all(self._are_bad(*sorted({(*suspects, *first), (*suspects, *last)}))):
+            return None
+        # Its link to a node that was in both pieces would explain as much.
+        self._need_pairs((*suspects, other) for other in ordered({*first} & {*last})[:_MOST_PARTNERS])
+        return suspects[0]
 
 
 def _halves(nodes: Nodes) -> tuple[Nodes, Nodes]:

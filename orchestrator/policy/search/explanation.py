@@ -56,7 +56,8 @@ class Explanation:
         self.partners: dict[str, dict[str, list[Reading]]] = defaultdict(dict)
         for (one, other), readings in pairs.items():
             self.partners[one][other] = self.partners[other][one] = readings
-        good = {pair for pair, readings in pairs.items() if any(reading.can_clear for reading in readings)}
+        any_slow = any(reading.grade == "slow" for readings in pairs.values() for reading in readings)
+        good = {p for p, own in pairs.items() if any(r.can_clear and (r.grade == "good" or not any_slow) for r in own)}
         self.sound = {switch for pair in good for switch in self._switches_left(pair)}
         """Switches whose uplink has carried a good pair."""
         self.cleared = {node for node in self.partners if self._is_cleared(node)}
@@ -68,18 +69,23 @@ class Explanation:
             pair: uplinks for pair in bad if (uplinks := self._highest(pair, {*self._switches_left(pair)} - self.sound))
         }
         """The bad pairs of cleared nodes that cross uplinks which no good pair does, with those uplinks."""
-        self.side = _sides(self.cleared, good.intersection(tried))
+        # Pairs of mixed hardware are held to their own median, which may be a slow uplink's.
+        kind = {node: evidence.site.kind(node) for node in self.partners}
+        self.side = _sides(self.cleared, (p for p in good.intersection(tried) if kind[p[0]] == kind[p[1]]))
         """For each cleared node, the first of those that good pairs join it to."""
         self.sides: dict[str, list[str]] = defaultdict(list)
         for node, side in self.side.items():
             self.sides[side].append(node)
-        self.main_side = next((s for s, nodes in self.sides.items() if 2 * len(nodes) > len(self.partners)), None)
+        alike = Counter(kind.values())
+        self.main_sides = {side for side, nodes in self.sides.items() if 2 * len(nodes) > alike[kind[side]]}
+        """Those that hold most nodes of their hardware."""
+        self._each_kind_has_a_main_side = len(self.main_sides) == len({kind[side] for side in self.sides})
         self.between_sides = [p for p in bad if p not in self.crossing and self.side[p[0]] != self.side[p[1]]]
         self.has_hidden_uplinks = self._hold_against_sides()
 
         most = min(_LINK_RETESTS, evidence.job.retests)
         self.links: dict[Pair, Outcome] = {p: settle(evidence, pairs[p], most) for p in bad if p not in self.crossing}
-        self._hold_against_mostly_bad([pair for pair in tried if pair not in self.crossing], good)
+        self._hold_against_mostly_bad([pair for pair in tried if pair not in self.crossing])
         self.against: dict[Uplink, list[Pair]] = defaultdict(list)
         for pair, uplinks in self.crossing.items():
             for uplink in uplinks:
@@ -101,8 +107,7 @@ class Explanation:
         return [node for node in self.evidence.site.topology.members[uplink.switch] if node in self.evidence.nodes]
 
     def _switches_left(self, pair: Pair) -> list[str]:
-        """A node that has a switch to itself answers for that uplink."""
-        return [switch for switch in self.evidence.site.uplinks(pair) if switch not in self.evidence.site.of_one_node]
+        return [switch for switch in self.evidence.site.uplinks(pair) if switch not in self.evidence.site.blameless]
 
     def _highest(self, pair: Pair, switches: Set[str]) -> list[Uplink]:
         """At each end the highest of these switches' uplinks, since it explains what those below it would."""
@@ -133,24 +138,24 @@ class Explanation:
         apart = {
             side
             for side, ends in leaving.items()
-            if side != self.main_side
+            if side not in self.main_sides
             and len(ends) >= ENOUGH_BAD
             and all(len({*n}) > 1 for n in zip(*ends, strict=True))
         }
         for pair in self.between_sides:
-            sides = [self.side[node] for node in pair if self.side[node] != self.main_side]
+            sides = [self.side[node] for node in pair if self.side[node] not in self.main_sides]
             if apart.intersection(sides):
                 self.crossing[pair] = [Uplink(None, side) for side in sides]
         return bool(apart)
 
-    def _hold_against_mostly_bad(self, tried: list[Pair], good: set[Pair]) -> None:
+    def _hold_against_mostly_bad(self, tried: list[Pair]) -> None:
         """Convicts a node or an uplink whose median pair is bad, where chance would not give it so many bad links."""
 
         def parts(pair: Pair) -> list[str | Uplink]:
             return [*pair, *map(Uplink, self._switches_left(pair))]
 
         bad_links: dict[str | Uplink, list[Pair]] = defaultdict(list)
-        steady = [pair for pair in self.links if pair not in good]
+        steady = [pair for pair in self.links if not any(reading.can_clear for reading in self.pairs[pair])]
         for pair in steady:
             for part in parts(pair):
                 bad_links[part].append(pair)
@@ -224,7 +229,7 @@ class Explanation:
 
     def may_have_a_rack_to_itself(self, suspect: str) -> bool:
         """Where every undeclared rack is slow with the others, whether the suspect is not inside one by its name."""
-        if not self.has_hidden_uplinks or self.main_side or self.evidence.site.topology:
+        if not self.has_hidden_uplinks or self._each_kind_has_a_main_side or self.evidence.site.topology:
             return False
         around = self.evidence.neighbours(suspect, self.side.keys())
         return len(around) < 2 or self.side[around[0]] != self.side[around[1]]

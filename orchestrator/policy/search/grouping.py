@@ -13,7 +13,7 @@ def part_of(evidence: JobEvidence, node: str) -> str | None:
     """The rack or NVLink domain by which the job groups this node."""
     if evidence.job.group == "nvlink-domain":
         return evidence.nodes[node].nvlink_domain
-    return evidence.site.topology.rack(node) if evidence.job.group == "rack" else None
+    return evidence.site.topology.rack(node) if evidence.job.group == "rack" and not evidence.site.is_inferred else None
 
 
 def form_groups(evidence: JobEvidence, nodes: Iterable[str]) -> list[tuple[str, ...]]:
@@ -28,11 +28,13 @@ def form_groups(evidence: JobEvidence, nodes: Iterable[str]) -> list[tuple[str, 
             # The last group is filled up with neighbours that run twice, so that all are of one size.
             starts = range(0, len(alike), grouping)
             groups += [alike[max(0, min(start, len(alike) - grouping)) :][:grouping] for start in starts]
-        elif site.topology:
+        elif site.topology and not site.is_inferred:
             groups += _with_lone_nodes_joined(_by(alike, site.topology.rack))
         else:
-            count = max(math.ceil(len(alike) / STAND_IN_RACK), FEWEST_PEERS if len(alike) >= 2 * FEWEST_PEERS else 1)
-            groups += [alike[len(alike) * n // count : len(alike) * (n + 1) // count] for n in range(count)]
+            most = STAND_IN_RACK if len(alike) < 2 * FEWEST_PEERS else min(STAND_IN_RACK, len(alike) / FEWEST_PEERS)
+            for side in _with_lone_nodes_joined(_by(alike, site.topology.rack)):
+                count = max(1, min(len(side) // 2, math.ceil(round(len(side) / most, 6))))
+                groups += [side[len(side) * n // count : len(side) * (n + 1) // count] for n in range(count)]
     return [ordered(group) for group in groups if len(group) > 1]
 
 

@@ -64,6 +64,8 @@ def assess_pairs(evidence: JobEvidence) -> Assessment:
             add(rail, result)
         _add_links(rail, is_congested, result)
         result.unexplained += _unexplained(rail)
+        if rail.has_hidden_uplinks and not result.found_racks:
+            result.found_racks = list(rail.sides.values())
     result.of_the_run += medians.slow_paths(evidence, limits.peers)
     result.racks = _once_for_all_rails(result.racks, len(rails))
     needs_every_rail = evidence.job.layout.per_device and not evidence.imported
@@ -254,7 +256,7 @@ def _add_uplinks(rail: Explanation, result: Assessment) -> None:
     evidence = rail.evidence
     for uplink in sorted(rail.bad_uplinks, key=rail.members):
         pairs, members = rail.only_against(uplink), ordered(rail.members(uplink))
-        grounds = Grounds("uplink" if uplink.switch else "found_group", len(pairs))
+        grounds = Grounds("uplink" if uplink.switch and not evidence.site.is_inferred else "found_group", len(pairs))
         for finding in findings.of_readings(evidence, rail.readings_of(pairs), "fail", None, grounds):
             result.racks.append(FabricFinding(finding, members, uplink.switch or fold(members)))
     between, in_doubt = [], set[str]()

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from orchestrator.core.events import Trial
 from orchestrator.core.hosts import ordered
@@ -91,14 +91,17 @@ class _Planner(Matchmaker):
         return sorted(trials, key=lambda trial: trial.round)
 
     def _retest(self, rail: Explanation, pair: Pair, so_far: list[Reading], suspect: str | None = None) -> None:
+        """A retest that can only help by being good is not shortened, since it could then clear nothing."""
         group = GroupId(self.take(pair), rail.device)
         alternates = self.evidence.on_cpu and not so_far[-1].is_hard_failure
         reference = self._reference(rail, group.nodes) if alternates else None
-        self.trials += self.evidence.retest(group, reference, suspect, in_full=needs_full_length(so_far))
+        in_full = needs_full_length(so_far) or (suspect is None and group.nodes not in rail.links)
+        self.trials += self.evidence.retest(group, reference, suspect, in_full=in_full)
 
-    def _try_new(self, rail: Explanation, pair: Pair, so_far: list[Reading]) -> None:
-        if all(node in self.free for node in pair) and pair[1] not in self.tried[pair[0]]:
-            self._retest(rail, pair, so_far)
+    def _try_new(self, rail: Explanation, node: str, partners: Iterable[str], so_far: list[Reading]) -> None:
+        untried = (other for other in partners if other in self.free and other not in self.tried[node])
+        if node in self.free and (partner := next(untried, None)):
+            self._retest(rail, (node, partner), so_far)
 
     def _reference(self, rail: Explanation, pair: Pair) -> GroupId | None:
         """A pair that was always good, has the same setting, and shares a machine and so its load."""
@@ -174,21 +177,37 @@ class _Planner(Matchmaker):
     def seek_hidden_uplinks(self, rail: Explanation) -> None:
         """Two that are good together share a fault outside themselves, and neighbours by name are the likeliest to be.
 
-        So suspects meet each other, and sides that are bad with others meet the sides next to them.
+        So suspects meet each other and the sides next to them, as do sides that are bad with others.
         """
         suspects = [n for n in ordered(rail.suspects) if n in self.class_of and n not in rail.behind_bad_switch]
         rack = self.evidence.site.topology.rack
-        for pair in itertools.pairwise(suspects if rail.cleared else ()):
-            if rack(pair[0]) == rack(pair[1]):
-                self._try_new(rail, pair, rail.readings(pair[0]))
+        for one, other in self._next_to_each_other(suspects if rail.cleared else ()):
+            if rack(one) == rack(other):
+                self._try_new(rail, one, [other], rail.readings(one))
         for node in suspects if rail.has_hidden_uplinks else ():
-            for partner in self.evidence.neighbours(node, self.cleared[rail]):
-                self._try_new(rail, (node, partner), rail.readings(node))
+            near, met = set(self.near(node)), {rail.side.get(partner) for partner in self.tried[node]}
+            for neighbour in self.evidence.neighbours(node, self.cleared[rail]):
+                if neighbour in near and rail.side[neighbour] not in met:
+                    self._try_new(rail, node, [neighbour, *rail.sides[rail.side[neighbour]]], rail.readings(node))
         troubled = {rail.side[node]: rail.pairs[pair] for pair in rail.between_sides for node in pair}
-        for pair in itertools.pairwise(filter(self.standing.__contains__, rail.side) if troubled else ()):
-            one, other = (rail.side[node] for node in pair)
-            if one != other and (so_far := troubled.get(one) or troubled.get(other)):
-                self._try_new(rail, pair, so_far)
+        for one, other in self._next_to_each_other(filter(self.standing.__contains__, rail.side) if troubled else ()):
+            if rail.side[one] != rail.side[other] and (
+                so_far := troubled.get(rail.side[one]) or troubled.get(rail.side[other])
+            ):
+                self._try_new(rail, one, [other], so_far)
+        # A link is blamed only once other nodes of its two sides have been good together.
+        for pair in (pair for pair in rail.between_sides if rail.links.get(pair) == "convicted"):
+            ours, theirs = ((n for n in rail.sides[rail.side[end]] if n != end and n in self.free) for end in pair)
+            if not rail.main_sides.issuperset(map(rail.side.get, pair)) and (mate := next(ours, None)):
+                self._try_new(rail, mate, theirs, rail.pairs[pair])
+
+    def _next_to_each_other(self, nodes: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """Each node, with the one before it of its own kind."""
+        last: dict[str, str] = {}
+        for node in nodes:
+            if before := last.get(self.class_of[node][0]):
+                yield before, node
+            last[self.class_of[node][0]] = node
 
     def probe_uplinks(self, rail: Explanation) -> None:
         """Sends one more pair across each uplink in doubt, from the rack and the node that have crossed it least."""
@@ -203,12 +222,19 @@ class _Planner(Matchmaker):
             return next(filter(None, found), None)
 
         for uplink, pairs in rail.against.items():
-            if uplink in rail.bad_uplinks or rail.retests_across(uplink) >= self.evidence.job.retests:
+            # Probes that settle nothing, such as void ones, must end too.
+            retests, inside = self.evidence.job.retests, rail.members(uplink)
+            spent = sum(r.is_retest and not r.is_bad for node in inside for r in rail.readings(node))
+            if (
+                uplink in rail.bad_uplinks
+                or rail.retests_across(uplink) >= retests
+                or spent >= MOST_VOIDS * (retests + len(inside))
+            ):
                 continue
             seen = Counter(place for pair in rail.only_against(uplink) for n in pair for place in (n, rack(n)))
             # Where no uplink is known to be sound, one that this one has not met tells the most.
             met = {other for pair in pairs for other in rail.crossing[pair]}
-            members = filter(free.__contains__, rail.members(uplink))
+            members = filter(free.__contains__, inside)
             for node in sorted(members, key=lambda one: (seen[rack(one)], seen[one])):
                 if partner := beyond(node, sound, set()) or beyond(node, free, met) or beyond(node, free, {uplink}):
                     self._retest(rail, (node, partner), rail.pairs[pairs[0]])

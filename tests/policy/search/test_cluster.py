@@ -77,7 +77,7 @@ def test_slow_runs_of_a_group_that_is_then_good_are_warnings(times):
 def test_a_group_that_is_always_slow_for_no_cause_that_is_found_is_a_finding_of_the_run():
     evidence = run(4, {"group": "slow"}, "cluster", FLOOR)
     assert (blamed(evidence), View(evidence).report.verdict) == ({"run": "inconclusive limit"}, "inconclusive")
-    assert sum(len(trial.nodes) == 4 for trial in trials_of(evidence)) == 3
+    assert sum(len(trial.nodes) == 4 for trial in trials_of(evidence)) == 5
 
 
 def test_a_wrong_value_that_is_not_traced_clears_nobody():

@@ -113,3 +113,42 @@ def test_a_node_that_joins_at_a_resume_runs_with_its_rack():
     assert blamed(evidence) == {12: "inconclusive absent"}
     assert blamed(resumed(evidence, machines)) == {}
     assert name(12) in trials_of(evidence)[-1].nodes
+
+
+@pytest.mark.parametrize("slow", range(1, 10))
+def test_groups_that_overlap_each_run_again(slow):
+    assert verdicts(9, {slow: "slow"}, "group", FLOOR, group=4) == {slow: "fail limit"}
+
+
+@pytest.mark.parametrize(("size", "slow"), [(24, (1, 9)), (80, range(1, 48, 8))])
+def test_slow_nodes_fail_although_they_make_most_groups_slow(size, slow):
+    assert verdicts(size, each(slow, "slow"), "group", rack_size=8) == each(slow, "fail limit")
+
+
+def test_a_group_that_runs_without_its_crashing_node_is_a_peer_of_the_others():
+    assert verdicts(24, {5: "died"}, "group", rack_size=8) == {5: "fail crash"}
+
+
+@pytest.mark.parametrize(("status", "kind"), [("wrong", "wrong"), ("died", "crash")])
+def test_a_hard_failure_in_one_piece_is_not_forgotten(status, kind):
+    machines, once = spoiling(fleet(16), {1}, 3), iter([{"status": status}])
+    slowing = machines.override
+    machines.override = lambda trial, slot: (
+        next(once, None) if slot.node == name(12) and trial.split and len(trial.nodes) > 2 else slowing(trial, slot)
+    )
+    found = blamed(machines.run([job(scope="cluster", accept=FLOOR)]))
+    assert found == {1: "fail limit"} | each(range(9, 17) if kind == "wrong" else [12], f"inconclusive {kind}")
+
+
+def test_a_slow_node_does_not_explain_its_groups_wrong_value():
+    found = verdicts(6, {2: "slow", 5: ["wrong"]}, "cluster", FLOOR)
+    assert all("inconclusive wrong" in found[node] for node in (1, 3, 4, 5, 6))
+
+
+@pytest.mark.parametrize("link", [(9, 14), (10, 12), (11, 16)])
+def test_a_link_that_only_an_all_to_all_uses_is_named_and_neither_end(link):
+    machines = fleet(32, rack_size=8)
+    machines.override = lambda trial, slot: (
+        {"metrics": {"speed": SLOW}} if {*map(name, link)} <= {*trial.nodes} else None
+    )
+    assert blamed(machines.run([job(scope="group")])) == {link: "fail limit"}

@@ -9,7 +9,18 @@ from benchmarks.simulator import job
 from orchestrator.core.plan import Cluster, Plan
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, fleet
-from tests.support.scenarios import SLOW, blamed, each, findings_of, imported, name, number, sick, trials_of
+from tests.support.scenarios import (
+    SHORT_RETESTS,
+    SLOW,
+    blamed,
+    each,
+    findings_of,
+    imported,
+    name,
+    number,
+    sick,
+    trials_of,
+)
 
 BOTH_RULES = pytest.mark.parametrize("accept", [None, FLOOR], ids=["peers", "min"])
 
@@ -139,3 +150,38 @@ def test_the_report_says_which_switches_and_uplinks_carried_a_trial():
         (["r0", "r1"], [], ["r0", "r1"]),
         (["r0", "r1"], ["r0", "r1"], []),
     ]
+
+
+@pytest.mark.parametrize("rack_size", [5, 9, 20])
+def test_groups_follow_the_racks_that_pairs_have_found(rack_size):
+    jobs = [job("pairs", "pair", rounds=4), job("groups", "group"), job("all", "cluster", FLOOR)]
+    bad_uplink = sick(5 * rack_size, {"r0": "slow"}, rack_size=rack_size)
+    assert blamed(undeclared(bad_uplink, *jobs)) == {f"gpu[0001-{rack_size:04}]": "fail limit"}
+    assert blamed(undeclared(behind_a_spine(5 * rack_size, rack_size), *jobs)) == {"run": "inconclusive limit"}
+
+
+def test_a_ring_through_an_undeclared_bad_uplink_names_the_rack_and_not_two_links():
+    evidence = undeclared(sick(24, {"r1": "slow"}, rack_size=8), job(scope="cluster", accept=FLOOR))
+    assert blamed(evidence) == {"gpu[0009-0016]": "fail limit"}
+
+
+def test_an_uplink_is_probed_at_full_length():
+    evidence = undeclared(sick(12, {"r1": "slow"}, rack_size=4), job(scope="pair", **SHORT_RETESTS))
+    assert blamed(evidence) == {"gpu[0005-0008]": "fail limit"}
+
+
+def test_a_pair_that_could_not_be_judged_vouches_for_no_uplink():
+    assert "fail" not in str(blamed(sick(4, {"r1": "slow"}, rack_size=2, older=3).run([job(scope="rail")])))
+
+
+@pytest.mark.parametrize(("size", "older"), [(32, 8), (32, 9), (64, 20)])
+def test_a_slow_spine_under_mixed_hardware_fails_nothing(size, older):
+    machines = fleet(size, rack_size=8, older=older)
+    machines.slow_racks = dict.fromkeys(machines.rack.values(), 0.5)
+    found = blamed(undeclared(machines, job(scope="pair", rounds=4)))
+    assert (found["run"], "fail" in str(found)) == ("inconclusive limit", False)
+
+
+def test_many_slow_neighbours_do_not_queue_for_one_partner():
+    machines = sick(192, {"r1": "slow"} | each(range(145, 193), "slow"), rack_size=8)
+    assert max(trial.round for trial in trials_of(undeclared(machines, job(scope="pair")))) <= 8
