@@ -26,7 +26,7 @@ def assess(run: Evidence, job: Job, failed: set[str], earlier: Collection[Assess
         evidence = dataclasses.replace(
             evidence,
             site=run.site.with_found_racks(racks) if racks and not run.site.topology else run.site,
-            is_congested=any(finding.kind == "congestion" for one in earlier for finding in one.of_the_run),
+            is_congested=any(one.is_congested for one in earlier),
         )
     # There is no default case, so mypy refuses a span that has no search.
     match job.layout.span:
@@ -44,7 +44,10 @@ def assess(run: Evidence, job: Job, failed: set[str], earlier: Collection[Assess
 
 def weighed(run: Evidence, results: Mapping[str, Assessment]) -> dict[str, Weighed]:
     """What these jobs leave to be judged over all of them."""
-    return {name: Weighed(_evidence_of(run, run.job(name)), result.unexplained) for name, result in results.items()}
+    return {
+        name: Weighed(_evidence_of(run, run.job(name)), result.unexplained, result.is_congested)
+        for name, result in results.items()
+    }
 
 
 def _evidence_of(run: Evidence, job: Job) -> JobEvidence:

@@ -31,7 +31,7 @@ def smallest_faults(evidence: Evidence, job: Job, limits: Iterable[Limit]) -> di
             margin = (usual - limit.bound) * (1 if limit.side == "min" else -1)
             share = (max(0, margin) + _NOISE * median(abs(value - usual) for value in values)) / abs(usual)
             if math.isfinite(100 * share):
-                found[limit] = 100 * share
+                found[limit] = 100 * (min(1, share) if limit.side == "min" and limit.bound >= 0 else share)
     return found
 
 

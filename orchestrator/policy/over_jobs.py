@@ -36,6 +36,7 @@ class Weighed(NamedTuple):
 
     evidence: JobEvidence
     readings: Sequence[Reading]
+    is_congested: bool
 
 
 class _Part(NamedTuple):
@@ -65,6 +66,7 @@ class Intermittent:
     def __init__(self, jobs: Mapping[str, Weighed], failed: set[str]) -> None:
         self._jobs = jobs
         self._out = set(failed)
+        self._is_congested = any(job.is_congested for job in jobs.values())
         self._slow, self._every = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
         self._of_part: dict[tuple[str, bool, int | None], list[Reading]] = defaultdict(list)
         trials = (one.trial for job in jobs.values() for one in job.evidence.observations if one.trial.suspect)
@@ -129,7 +131,7 @@ class Intermittent:
         elif log_odds > _CLEARS and had < most:
             if evidence.job.retests and not evidence.cannot_retest:
                 self._undecided.setdefault(part.node, (part, evidence.job, most - had))
-        elif had and len(slow) > 2 and not may_be_a_link:
+        elif had and len(slow) > 2 and not may_be_a_link and not (part.across_nodes and self._is_congested):
             usual = sum(count * rate for _, count, rate in tallies) / every
             if chance.at_least(len(slow), every, usual) < _STILL_UNEXPLAINED:
                 found = findings.of_readings(last, slow[-1:], "inconclusive", part.node, grounds)
@@ -138,7 +140,7 @@ class Intermittent:
     def wanted(self) -> list[Trial]:
         """A few more rounds for each undecided part, in the shortest job in which it was slow."""
         trials: list[Trial] = []
-        for name, (evidence, _) in self._jobs.items():
+        for name, (evidence, *_) in self._jobs.items():
             due = [
                 (p, left)
                 for p, job, left in self._undecided.values()
@@ -178,7 +180,7 @@ class Intermittent:
 
     def _reference(self, job: str, group: GroupId) -> GroupId | None:
         """On CPUs, a like group that shares the machine and so its load."""
-        evidence, readings = self._jobs[job]
+        evidence, readings, _ = self._jobs[job]
         setting = evidence.site.setting(evidence.job, group.nodes, group.device)
         for one in (reading.observation for reading in readings if evidence.on_cpu and not reading.is_bad):
             is_sound = all(node in evidence.available and node not in self._undecided for node in one.nodes)
@@ -203,7 +205,7 @@ def _seconds(job: Job) -> float:
 def low_in_everything(jobs: Mapping[str, Weighed], results: Mapping[str, Assessment]) -> Iterator[tuple[str, Finding]]:
     """Warns of a node whose median device is a little below its peers in most of the jobs that run on one node."""
     shortfalls: dict[str, list[float]] = defaultdict(list)
-    for name, (evidence, readings) in jobs.items():
+    for name, (evidence, readings, _) in jobs.items():
         by_setting = defaultdict(list)
         for limit in results[name].limits if evidence.job.layout.span == "one" else ():
             if isinstance(limit.origin, NearPeers):

@@ -97,14 +97,14 @@ def _slow_side(
     return None
 
 
-def slowed_by_distance(peers: Peers) -> set[Setting]:
-    """The settings in which pairs are held to so much less than inside a rack that a slow NIC could hide there."""
-    return {
-        setting
-        for metric, setting, level in _levels(peers)
-        if (inside := peers.inside_racks(metric, setting))
-        and not peers.limit(metric, setting, inside).holds(level.value)
-    }
+def slowed_by_distance(peers: Peers) -> dict[Setting, list[Limit]]:
+    """The limits inside racks, for each setting whose own level misses them."""
+    slowed = defaultdict(list)
+    for metric, setting, level in _levels(peers):
+        inside = peers.inside_racks(metric, setting)
+        if inside and not (limit := peers.limit(metric, setting, inside)).holds(level.value):
+            slowed[setting].append(limit)
+    return dict(slowed)
 
 
 def slow_paths(evidence: JobEvidence, peers: Peers) -> Iterator[Finding]:

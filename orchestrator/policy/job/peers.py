@@ -86,13 +86,15 @@ class Peers:
             return self._level_of_pairs(metric, setting, every, earlier)
         is_total = setting.size and self._job.metrics[metric].combine == "sum"
         values = [*earlier, *(o.metrics[metric] * (setting.size / o.setting.size if is_total else 1) for o in firsts)]
-        level, (percent, better) = median(values), self.terms(metric)
+        level, (percent, better) = PeerLevel(median(values), "peers", len(values)), self.terms(metric)
         if setting.size and not self._evidence.is_congested:
             # One node spoils its group, so a few of them make most groups slow.
-            fast = [value for value in values if is_worse(worse_by(level, -2 * percent, better), value, better)]
-            if 10 * len(fast) >= len(values):
-                return PeerLevel(median(fast), "fast_nodes", len(fast))
-        return PeerLevel(level, "peers", len(values))
+            fast = [value for value in values if is_worse(worse_by(level.value, -2 * percent, better), value, better)]
+            level = PeerLevel(median(fast), "fast_nodes", len(fast)) if 10 * len(fast) >= len(values) else level
+        if setting.distance > 0 and any(one.setting.distance == 0 for one in firsts):
+            allowed = slower_by(level.value, self._evidence.site.oversubscription, better)
+            return PeerLevel(allowed, "inside_racks", level.count)
+        return level
 
     def _level_of_pairs(
         self, metric: str, setting: Setting, every: list[Observation], earlier: Sequence[float]
@@ -102,6 +104,8 @@ class Peers:
         sound = self._between_sound_ends(metric, every, str)
         here = [one for one in sound if one.setting.distance == setting.distance]
         if setting.distance > 0:
+            if len(first_of_each(here)) < FEWEST_PEERS:
+                here = [one for one in sound if one.setting.distance > 0]
             here = self._between_sound_ends(metric, here, lambda node: str(self._evidence.site.topology.rack(node)))
         inside = self.inside_racks(metric, setting)
         if inside:
@@ -118,9 +122,11 @@ class Peers:
         if is_worse(upper_median(values, better), worse_by(usual_best, gap, better), better):
             floor = worse_by(usual_best, gap, better)
             values = [o.metrics[metric] for o in chosen if not is_worse(o.metrics[metric], floor, better)]
-        # A level of the network is not slow where some of its pairs are fast. Then the others' uplinks are.
-        fast = [value for value in values if inside and self.limit(metric, setting, inside).holds(value)]
-        values = fast if len(fast) >= max(2, len(values) / 10) else values
+        if inside and not (limit := self.limit(metric, setting, inside)).holds(upper_median(values, better)):
+            # A level is not slow where some pairs that go as far, or further, are fast. Then the others' uplinks are.
+            as_far = [one.metrics[metric] for one in first_of_each(sound) if one.setting.distance >= setting.distance]
+            fast = list(filter(limit.holds, as_far))
+            values = fast if len(fast) >= max(2, len(as_far) / 10) else values
         level = PeerLevel(upper_median([*earlier, *values], better), "pairs", len(earlier) + len(values))
         if inside and self._evidence.site.oversubscription > 1:
             return level if worst((level.value, allowed), better) == level.value else by_design

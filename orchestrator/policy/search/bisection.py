@@ -70,12 +70,15 @@ class Bisection:
     def _search(self, group: Nodes) -> list[str]:
         """Nobody is blamed unless the group is good without them."""
         found: list[str] = []
-        while len(group) > _SMALLEST_PIECE and len(found) < _MOST_CULPRITS:
+        while len(group) >= _SMALLEST_PIECE and len(found) < _MOST_CULPRITS:
             attempts = (self._narrow(*start) for start in self._starts(group))
             if not (culprit := next(filter(None, attempts), None)):
                 break
             found.append(culprit)
-            group = _without(group, [culprit])
+            site, whole, group = self._evidence.site, group, _without(group, [culprit])
+            # An uplink that only this node needed would explain as much.
+            if {*site.uplinks(whole)} - {*site.uplinks(group), *site.blameless}:
+                return []
             if self._are_bad(group) == [False]:
                 return found
         # In an all-to-all any one link can spoil the group.

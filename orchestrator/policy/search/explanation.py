@@ -1,13 +1,14 @@
 """The smallest set of parts that accounts for the bad pairs of one rail, and contradicts no good one."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from orchestrator.core.hosts import ordered
 from orchestrator.policy import chance
 from orchestrator.policy.findings import FEWEST_ALIKE
 from orchestrator.policy.job.evidence import JobEvidence
+from orchestrator.policy.job.limit import Limit
 from orchestrator.policy.job.readings import Outcome, Reading, graded, in_order, settle
 from orchestrator.policy.site import Setting
 
@@ -33,10 +34,15 @@ class Background(NamedTuple):
 
     retests: Mapping[str, int]
     """How many each suspect has had."""
-    slowed: Set[Setting]
-    """A good pair in one of these says little of its NICs."""
+    slowed: Mapping[Setting, Sequence[Limit]]
+    """The limits inside racks, for each setting whose pairs are held to less."""
     hiccups: float
     """The share of readings that were slow, of pairs that were also good."""
+
+    def could_hide_a_slow_nic(self, reading: Reading) -> bool:
+        """Whether it is good only by the standard of a slow level of the network."""
+        limits, metrics = self.slowed.get(reading.observation.setting, ()), reading.observation.metrics
+        return not reading.is_bad and any(x.metric in metrics and not x.holds(metrics[x.metric]) for x in limits)
 
 
 class Explanation:
@@ -77,9 +83,9 @@ class Explanation:
         for node, side in self.side.items():
             self.sides[side].append(node)
         alike = Counter(kind.values())
-        self.main_sides = {side for side, nodes in self.sides.items() if 2 * len(nodes) > alike[kind[side]]}
-        """Those that hold most nodes of their hardware."""
-        self._each_kind_has_a_main_side = len(self.main_sides) == len({kind[side] for side in self.sides})
+        main = {side for side, nodes in self.sides.items() if 2 * len(nodes) > alike[kind[side]]}
+        self.main_sides = main if len(main) == len({kind[side] for side in self.sides}) else set()
+        """Those that hold most nodes of their hardware. There are none where a whole level of the network is slow."""
         self.between_sides = [p for p in bad if p not in self.crossing and self.side[p[0]] != self.side[p[1]]]
         self.has_hidden_uplinks = self._hold_against_sides()
 
@@ -116,10 +122,7 @@ class Explanation:
 
     def telling(self, node: str) -> list[Reading]:
         """A node's readings, less the good ones in which a slow level of the network could hide a slow NIC."""
-        slowed = self.background.slowed
-        return [
-            r for r in self.readings(node) if r.grade != "void" and (r.is_bad or r.observation.setting not in slowed)
-        ]
+        return [r for r in self.readings(node) if r.grade != "void" and not self.background.could_hide_a_slow_nic(r)]
 
     def _is_cleared(self, node: str) -> bool:
         """A good pair clears a node. One that the rules could not judge does so only if none was slow."""
@@ -171,6 +174,8 @@ class Explanation:
             if not any(confirmed) or by_chance > (_BY_CHANCE / len(self.partners) if all(confirmed) else _BEYOND_DOUBT):
                 continue
             if isinstance(part, str):
+                if self.may_have_a_rack_to_itself(part):
+                    continue
                 self.convicted.add(part)
             elif set(own[0]).intersection(*own):  # One node is in them all, and is the smaller explanation.
                 continue
@@ -229,7 +234,7 @@ class Explanation:
 
     def may_have_a_rack_to_itself(self, suspect: str) -> bool:
         """Where every undeclared rack is slow with the others, whether the suspect is not inside one by its name."""
-        if not self.has_hidden_uplinks or self._each_kind_has_a_main_side or self.evidence.site.topology:
+        if not self.has_hidden_uplinks or self.main_sides or self.evidence.site.topology:
             return False
         around = self.evidence.neighbours(suspect, self.side.keys())
         return len(around) < 2 or self.side[around[0]] != self.side[around[1]]

@@ -101,8 +101,7 @@ def _unexplained(rail: Explanation) -> list[Reading]:
         for pair, own in rail.pairs.items()
         if rail.cleared.issuperset(pair) and pair not in rail.crossing and rail.links.get(pair) != "convicted"
         for reading in own
-        if reading.grade == "slow"
-        or (reading.grade == "good" and reading.observation.setting not in rail.background.slowed)
+        if reading.grade in ("slow", "good") and not rail.background.could_hide_a_slow_nic(reading)
     ]
 
 

@@ -125,6 +125,7 @@ class _Planner(Matchmaker):
     def retest_suspects(self) -> None:
         """Gives each suspect that is due a trusted partner or, where there is none, any other."""
         due = [(rail, node) for rail in self.rails for node in ordered(rail.suspects) if self._is_due(rail, node)]
+        due.sort(key=lambda one: one[0].background.retests.get(one[1], 0))
         left = [(rail, node) for rail, node in due if node in self.free and not self._pair_with_trusted(rail, node)]
         for rail, node in left:
             if node in self.free and node in self.standing and (partner := self._any_partner(rail, node)):
@@ -179,7 +180,7 @@ class _Planner(Matchmaker):
 
         So suspects meet each other and the sides next to them, as do sides that are bad with others.
         """
-        suspects = [n for n in ordered(rail.suspects) if n in self.class_of and n not in rail.behind_bad_switch]
+        suspects = [n for n in ordered(rail.suspects) if n in self.class_of]
         rack = self.evidence.site.topology.rack
         for one, other in self._next_to_each_other(suspects if rail.cleared else ()):
             if rack(one) == rack(other):

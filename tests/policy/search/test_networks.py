@@ -185,3 +185,26 @@ def test_a_slow_spine_under_mixed_hardware_fails_nothing(size, older):
 def test_many_slow_neighbours_do_not_queue_for_one_partner():
     machines = sick(192, {"r1": "slow"} | each(range(145, 193), "slow"), rack_size=8)
     assert max(trial.round for trial in trials_of(undeclared(machines, job(scope="pair")))) <= 8
+
+
+def test_a_pair_between_racks_that_is_as_fast_as_one_inside_clears_its_nodes():
+    machines = sick(9, {6: 140, 7: 140}, rack_size=3)
+    evidence = machines.run(machines.plan([job(scope="rail")], oversubscription=2))
+    assert blamed(evidence) == each((6, 7), "fail limit")
+
+
+@pytest.mark.parametrize("oversubscription", [None, 2])
+def test_a_node_that_alone_takes_its_group_through_a_slow_spine_is_not_blamed(oversubscription):
+    machines = behind_a_spine(20, 7)
+    plan = machines.plan([job(scope="group", group=4)], oversubscription=oversubscription)
+    found = blamed(machines.run(plan))
+    assert "fail" not in str(found)
+    assert bool(found) == (oversubscription is None)
+
+
+def test_a_level_is_not_slow_where_pairs_that_go_further_are_fast():
+    machines = sick(20, {"r0": "slow"}, rack_size=7)
+    racks = {rack: {"nodes": [n for n in machines.names if machines.rack[n] == rack]} for rack in ("r0", "r1", "r2")}
+    above = {"p0": {"switches": ["r0", "r1"]}, "p1": {"switches": ["r2"]}, "core": {"switches": ["p0", "p1"]}}
+    plan = Plan(suite="simulated", jobs=[job(scope="pair")], cluster=Cluster(topology={"switches": racks | above}))
+    assert blamed(machines.run(plan)) == {"r0": "fail limit"}
