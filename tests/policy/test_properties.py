@@ -14,6 +14,7 @@ from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.verdicts import judge
 from orchestrator.report import formats
 from orchestrator.report.view import View
+from tests.support.scenarios import SHORT_RETESTS
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 STATUSES = ("died", "hung", "wrong", "oom", "error", "link_error", "setup", "busy", "void", "not_applicable")
@@ -29,16 +30,19 @@ def chaos(draw):
     fleet.broken = draw(st.dictionaries(some, st.sampled_from([*STATUSES, "lost"]), max_size=3))
     fleet.slow_nics = draw(st.dictionaries(some, st.floats(0.2, 0.95), max_size=size))
     fleet.intermittent = draw(st.dictionaries(some, st.just(0.5), max_size=2))
+    fleet.slow_racks = dict.fromkeys(list(dict.fromkeys(fleet.rack.values()))[: draw(st.integers(0, 5))], 0.5)
     fleet.link_faults = draw(st.sampled_from([0, 0.2]))
     chance, dice = draw(st.sampled_from([0, 0.02, 0.2])), random.Random(fleet.seed)
     fleet.override = lambda trial, slot: {"status": dice.choice(STATUSES)} if dice.random() < chance else None
     jobs = [
         job(
             f"job{index}",
-            draw(st.sampled_from(["device", "node", "rail", "pair", "cluster"])),
+            draw(st.sampled_from(["device", "node", "rail", "pair", "group", "cluster"])),
             draw(st.sampled_from([{"peers": "10%"}, {"min": 100}, {"min": 300, "peers": "10%"}])),
             rounds=draw(st.sampled_from([1, 2, 3, "all"])),
             retests=draw(st.integers(0, 4)),
+            group=draw(st.sampled_from(["rack", 2, 4])),
+            **draw(st.sampled_from([{}, SHORT_RETESTS])),
         )
         for index in range(draw(st.integers(1, 2)))
     ]

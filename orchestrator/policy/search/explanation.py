@@ -1,7 +1,7 @@
 """The smallest set of parts that accounts for the bad pairs of one rail, and contradicts no good one."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from orchestrator.core.hosts import ordered
@@ -62,18 +62,18 @@ class Explanation:
         self.partners: dict[str, dict[str, list[Reading]]] = defaultdict(dict)
         for (one, other), readings in pairs.items():
             self.partners[one][other] = self.partners[other][one] = readings
-        any_slow = any(reading.grade == "slow" for readings in pairs.values() for reading in readings)
-        good = {p for p, own in pairs.items() if any(r.can_clear and (r.grade == "good" or not any_slow) for r in own)}
-        self.sound = {switch for pair in good for switch in self._switches_left(pair)}
+        good = {pair for pair, readings in pairs.items() if any(reading.can_clear for reading in readings)}
+        self.sound = self._vouched(lambda reading: True)
         """Switches whose uplink has carried a good pair."""
+        self._at_full_speed = self._vouched(lambda reading: not background.could_hide_a_slow_nic(reading))
+        any_slow = any(reading.grade == "slow" for readings in pairs.values() for reading in readings)
+        self._proven = self._at_full_speed & self._vouched(lambda reading: reading.grade == "good" or not any_slow)
         self.cleared = {node for node in self.partners if self._is_cleared(node)}
         self.suspects = [n for n in self.partners if n not in self.cleared and any(r.is_bad for r in self.readings(n))]
         tried = [pair for pair in pairs if self.cleared.issuperset(pair)]
         bad = [pair for pair in tried if any(reading.is_bad for reading in pairs[pair])]
 
-        self.crossing = {
-            pair: uplinks for pair in bad if (uplinks := self._highest(pair, {*self._switches_left(pair)} - self.sound))
-        }
+        self.crossing = {pair: uplinks for pair in bad if (uplinks := self._unproven_uplinks(pair))}
         """The bad pairs of cleared nodes that cross uplinks which no good pair does, with those uplinks."""
         # Pairs of mixed hardware are held to their own median, which may be a slow uplink's.
         kind = {node: evidence.site.kind(node) for node in self.partners}
@@ -114,6 +114,19 @@ class Explanation:
 
     def _switches_left(self, pair: Pair) -> list[str]:
         return [switch for switch in self.evidence.site.uplinks(pair) if switch not in self.evidence.site.blameless]
+
+    def _vouched(self, counts: Callable[[Reading], bool]) -> set[str]:
+        pairs = self.pairs.items() if self.evidence.site.topology else ()
+        return {
+            s for pair, own in pairs if any(r.can_clear and counts(r) for r in own) for s in self._switches_left(pair)
+        }
+
+    def _unproven_uplinks(self, pair: Pair) -> list[Uplink]:
+        """A pair that is good by a slow level's standard vouches only for those that are held to it too."""
+        is_held_to_less = self.pairs[pair][0].observation.setting in self.background.slowed
+        return self._highest(
+            pair, {*self._switches_left(pair)} - (self.sound if is_held_to_less else self._at_full_speed)
+        )
 
     def _highest(self, pair: Pair, switches: Set[str]) -> list[Uplink]:
         """At each end the highest of these switches' uplinks, since it explains what those below it would."""
@@ -221,7 +234,7 @@ class Explanation:
 
     def is_trusted_partner(self, partner: str, suspect: str) -> bool:
         """Whether a bad pair of these two can only be the suspect's fault, or their link's."""
-        return partner in self.cleared and self.sound.issuperset(self._switches_left((partner, suspect)))
+        return partner in self.cleared and self._proven.issuperset(self._switches_left((partner, suspect)))
 
     def bad_readings(self, node: str) -> dict[str, list[Reading]]:
         """By partner."""

@@ -225,7 +225,7 @@ class _Planner(Matchmaker):
         for uplink, pairs in rail.against.items():
             # Probes that settle nothing, such as void ones, must end too.
             retests, inside = self.evidence.job.retests, rail.members(uplink)
-            spent = sum(r.is_retest and not r.is_bad for node in inside for r in rail.readings(node))
+            spent = sum(r.is_retest for node in inside for r in rail.readings(node))
             if (
                 uplink in rail.bad_uplinks
                 or rail.retests_across(uplink) >= retests
