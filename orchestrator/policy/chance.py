@@ -7,12 +7,12 @@ _MOST_IN_A_ROW = 16
 
 def rate(hits: int, tries: int) -> float:
     """A share, drawn towards 1% as if by twenty more tries, so that a small clean sample is not taken for perfect."""
-    return (hits + 0.2) / (tries + 20)
+    return (hits + 0.2) / (max(hits, tries) + 20)
 
 
 def ample_rate(hits: int, tries: int) -> float:
     """The same, but a few hits in a small sample are taken at their word."""
-    return max(rate(hits, tries), hits / (tries + 1) if hits > 2 else 0)
+    return max(rate(hits, tries), hits / (max(hits, tries) + 1) if hits > 2 else 0)
 
 
 def at_least(hits: int, tries: int, chance: float) -> float:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from functools import partial
 from typing import NamedTuple
 
 from orchestrator.core.hosts import ordered
@@ -66,6 +67,9 @@ class Explanation:
         self.sound = self._vouched(lambda reading: True)
         """Switches whose uplink has carried a good pair."""
         self._at_full_speed = self._vouched(lambda reading: not background.could_hide_a_slow_nic(reading))
+        self._at_level = {
+            level: self._vouched(partial(_meets_at, level)) for level in {s.distance for s in background.slowed}
+        }
         any_slow = any(reading.grade == "slow" for readings in pairs.values() for reading in readings)
         self._proven = self._at_full_speed & self._vouched(lambda reading: reading.grade == "good" or not any_slow)
         self.cleared = {node for node in self.partners if self._is_cleared(node)}
@@ -123,10 +127,10 @@ class Explanation:
 
     def _unproven_uplinks(self, pair: Pair) -> list[Uplink]:
         """A pair that is good by a slow level's standard vouches only for those that are held to it too."""
-        is_held_to_less = self.pairs[pair][0].observation.setting in self.background.slowed
-        return self._highest(
-            pair, {*self._switches_left(pair)} - (self.sound if is_held_to_less else self._at_full_speed)
-        )
+        setting = self.pairs[pair][0].observation.setting
+        at_its_level = self._at_level.get(setting.distance, ()) if setting in self.background.slowed else ()
+        unproven = (s for s in self._switches_left(pair) if s not in self._at_full_speed and s not in at_its_level)
+        return self._highest(pair, set(unproven))
 
     def _highest(self, pair: Pair, switches: Set[str]) -> list[Uplink]:
         """At each end the highest of these switches' uplinks, since it explains what those below it would."""
@@ -273,6 +277,10 @@ class Explanation:
         out_of_retests = overdue or self.background.retests.get(suspect, 0) >= job.retests
         confirmed = any(reading.is_retest for reading in against)
         return (confirmed and len(against) >= ENOUGH_BAD) or (out_of_retests and (confirmed or repeated))
+
+
+def _meets_at(distance: int, reading: Reading) -> bool:
+    return reading.observation.setting.distance == distance
 
 
 def _sides(nodes: Iterable[str], good: Iterable[Pair]) -> dict[str, str]:

@@ -208,3 +208,13 @@ def test_a_level_is_not_slow_where_pairs_that_go_further_are_fast():
     above = {"p0": {"switches": ["r0", "r1"]}, "p1": {"switches": ["r2"]}, "core": {"switches": ["p0", "p1"]}}
     plan = Plan(suite="simulated", jobs=[job(scope="pair")], cluster=Cluster(topology={"switches": racks | above}))
     assert blamed(machines.run(plan)) == {"r0": "fail limit"}
+
+
+def test_a_slow_level_vouches_for_no_uplink_at_another():
+    machines = fleet(17, rack_size=5)
+    machines.slow_racks = {"r0": 0.3, "r2": 0.3}
+    racks = {f"r{n}": {"nodes": machines.names[5 * n : 5 * n + 5]} for n in range(4)}
+    above = {"p0": {"switches": ["r0", "r1"]}, "p1": {"switches": ["r2", "r3"]}, "core": {"switches": ["p0", "p1"]}}
+    cluster = Cluster(topology={"switches": racks | above}, oversubscription=2)
+    view = View(machines.run(Plan(suite="simulated", jobs=[job(scope="pair")], cluster=cluster)))
+    assert (view.named("fail"), view.report.links, view.report.verdict) == ([], [], "fail")
