@@ -39,6 +39,7 @@ class Background(NamedTuple):
     """The limits inside racks, for each setting whose pairs are held to less."""
     hiccups: float
     """The share of readings that were slow, of pairs that were also good."""
+    is_congested: bool
 
     def could_hide_a_slow_nic(self, reading: Reading) -> bool:
         """Whether it is good only by the standard of a slow level of the network."""

@@ -42,7 +42,10 @@ def assess_pairs(evidence: JobEvidence) -> Assessment:
     retests = Counter(suspect for suspect, _ in tries)
     hiccups = _scattered(readings)
     share = chance.rate(hiccups.slow, hiccups.out_of) if hiccups.slow else 0
-    background = Background(retests, medians.slowed_by_distance(limits.peers), share)
+    is_congested = (
+        hiccups.slow >= _FEWEST_SCATTERED and chance.at_least(hiccups.slow, hiccups.out_of, _USUAL_HICCUPS) < _BY_CHANCE
+    )
+    background = Background(retests, medians.slowed_by_distance(limits.peers), share, is_congested)
     rails = [Explanation(evidence, n, by_device[n], background) for n in sorted(by_device, key=lambda n: n or 0)]
     usable = set(evidence.available) - _add_obstacles(evidence, result)
     if not evidence.is_over:
@@ -52,17 +55,21 @@ def assess_pairs(evidence: JobEvidence) -> Assessment:
         findings.add_fleet_wide_failure(evidence, failures, result)
         result.wanted = []
         return result
-    is_congested = (
-        hiccups.slow >= _FEWEST_SCATTERED and chance.at_least(hiccups.slow, hiccups.out_of, _USUAL_HICCUPS) < _BY_CHANCE
-    )
     if is_congested:
         result.of_the_run.append(
             Finding("warning" if evidence.shares_machines else "inconclusive", hiccups, evidence.job.name)
         )
     for rail in rails:
-        for add in (_add_convicted, _add_suspects, _add_cleared, _add_wrong_values, _add_uplinks, _add_switches):
+        for add in (
+            _add_convicted,
+            _add_suspects,
+            _add_cleared,
+            _add_wrong_values,
+            _add_links,
+            _add_uplinks,
+            _add_switches,
+        ):
             add(rail, result)
-        _add_links(rail, is_congested, result)
         result.unexplained += _unexplained(rail)
         if rail.has_hidden_uplinks and not result.found_racks:
             result.found_racks = list(rail.sides.values())
@@ -91,8 +98,10 @@ def _scattered(readings: Mapping[GroupId, list[Reading]]) -> Congestion:
         return chance.at_least(slow[end], every[end], usual) < _BY_CHANCE
 
     odd = {end for end, hits in slow.items() if end and hits > 1 and stands_out(end)}
-    kept = [count for group, count in counts.items() if all((node, group.device) not in odd for node in group.nodes)]
-    return Congestion(sum(hits for hits, _ in kept), sum(tries for _, tries in kept))
+    # Retests go to the parts that are slow most often, so only first readings give the fleet's rate.
+    firsts = [readings[group][0] for group in counts if all((node, group.device) not in odd for node in group.nodes)]
+    firsts = [reading for reading in firsts if not reading.is_retest]
+    return Congestion(len(graded(firsts, "slow")), len(firsts))
 
 
 def _unexplained(rail: Explanation) -> list[Reading]:
@@ -205,12 +214,12 @@ def _add_wrong_values(rail: Explanation, result: Assessment) -> None:
             result.add(partner, *findings.of_readings(rail.evidence, readings, "inconclusive", partner, grounds))
 
 
-def _add_links(rail: Explanation, is_congested: bool, result: Assessment) -> None:
+def _add_links(rail: Explanation, result: Assessment) -> None:
     """A pair of cleared nodes that stays bad is a failed link. One that does not is congestion's, or its nodes'."""
-    erratic = _add_erratic(rail, is_congested, result)
+    erratic = _add_erratic(rail, result)
     for pair, outcome in rail.links.items():
         readings = rail.pairs[pair]
-        if erratic.intersection(pair) or (is_congested and _only_wavers(readings)):
+        if erratic.intersection(pair) or _is_congestion(rail, readings):
             continue
         if outcome == "convicted":
             for finding in findings.of_outcome(rail.evidence, readings, outcome, None):
@@ -224,18 +233,22 @@ def _add_links(rail: Explanation, is_congested: bool, result: Assessment) -> Non
                 result.add(node, dataclasses.replace(finding, partner=pair[1 - pair.index(node)]))
 
 
-def _only_wavers(readings: list[Reading]) -> bool:
-    return any(r.can_clear for r in readings) and not any(r.is_hard_failure for r in readings)
+def _is_congestion(rail: Explanation, readings: list[Reading]) -> bool:
+    return (
+        rail.background.is_congested
+        and any(r.can_clear for r in readings)
+        and not any(r.is_hard_failure for r in readings)
+    )
 
 
-def _add_erratic(rail: Explanation, is_congested: bool, result: Assessment) -> set[str]:
+def _add_erratic(rail: Explanation, result: Assessment) -> set[str]:
     """Returns the nodes that are bad with two or more partners, and with more than they are good with.
 
     Such a node is near the limit, or faulty at times. It is inconclusive, and its links are not blamed.
     """
     erratic, troubled = set(), defaultdict(list)
     for pair, outcome in rail.links.items():
-        if outcome in ("convicted", "wavering", "unsure") and not (is_congested and _only_wavers(rail.pairs[pair])):
+        if outcome in ("convicted", "wavering", "unsure") and not _is_congestion(rail, rail.pairs[pair]):
             for node, partner in (pair, pair[::-1]):
                 troubled[node].append(partner)
     for node, partners in sorted(troubled.items()):

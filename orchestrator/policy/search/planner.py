@@ -114,12 +114,12 @@ class _Planner(Matchmaker):
         return None
 
     def _is_due(self, rail: Explanation, node: str) -> bool:
-        """A suspect gets the job's retests, and more where hiccups are common or only a shortened one was good."""
+        """A suspect gets the job's retests, and more under congestion or where only a shortened one was good."""
         job, readings = self.evidence.job, rail.telling(node)
         had, in_a_row = rail.background.retests.get(node, 0), chance.in_a_row(rail.background.hiccups, _NODE_RISK)
         if node in rail.convicted:
-            only_slow = not any(reading.is_hard_failure for reading in readings)
-            return only_slow and had < in_a_row and sum(map(len, rail.readings_against(node).values())) < in_a_row
+            may_be_chance = rail.background.is_congested and not any(r.is_hard_failure for r in readings)
+            return may_be_chance and had < in_a_row and sum(map(len, rail.readings_against(node).values())) < in_a_row
         return node in self.standing and had < job.retests + passed_shortened(readings[-1:])
 
     def retest_suspects(self) -> None:

@@ -58,7 +58,7 @@ def of_job_cause(cause: causes.JobCause, finding: Finding, job: Job | None) -> W
             return Words(f"{pairs} reaches {found}, against {elsewhere} inside a rack", SLOW_LEVEL)
         case causes.Congestion():
             return Words(
-                f"{cause.slow / cause.out_of:.1%} of pairs' readings were slow ({cause.slow:,} of {cause.out_of:,}); "
+                f"{cause.slow / cause.out_of:.1%} of pairs were slow at first ({cause.slow:,} of {cause.out_of:,}); "
                 "they are scattered, and the same pairs are good at other times",
                 "Look for other traffic, and have the fabric's routing checked for flows that collide.",
             )
