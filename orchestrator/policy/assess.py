@@ -13,6 +13,7 @@ from orchestrator.policy.search.groups import Membership, assess_groups
 from orchestrator.policy.search.one_node import assess_one_node
 from orchestrator.policy.search.pairs import assess_pairs
 from orchestrator.policy.search.regrouping import assess_cluster
+from orchestrator.policy.site import Site
 
 
 def assess(run: Evidence, job: Job, failed: set[str], earlier: Collection[Assessment] = ()) -> Assessment:
@@ -22,10 +23,10 @@ def assess(run: Evidence, job: Job, failed: set[str], earlier: Collection[Assess
     """
     evidence = _evidence_of(run, job)
     if job.layout.span in ("group", "all"):
-        racks = next((one.found_racks for one in earlier if one.found_racks), None)
+        racks = next((one.found_racks for one in earlier if one.found_racks), [])
         evidence = dataclasses.replace(
             evidence,
-            site=run.site.with_found_racks(racks) if racks and not run.site.topology else run.site,
+            site=Site(run.plan.cluster, run.nodes, racks) if racks else run.site,
             is_congested=any(one.is_congested for one in earlier),
         )
     # There is no default case, so mypy refuses a span that has no search.

@@ -108,6 +108,7 @@ Ruling = Literal[
     "link_or_rack",  # Too few to tell the pair in `nodes` from `rack`.
     # A job ran on a group of `count` nodes.
     "not_narrowed",  # For a finding of the run, `nodes` are the group's.
+    "whole_group",  # They are a rack or a domain, which stayed bad beside good ones.
     "spoils_groups",  # They were bad with this node, and good without it.
     "total_for_more",  # Its limit on a total may be meant for `out_of` nodes.
     "group_passed_later",

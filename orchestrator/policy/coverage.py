@@ -19,7 +19,7 @@ _NOISE = 2 * 1.4826
 def smallest_faults(evidence: Evidence, job: Job, limits: Iterable[Limit]) -> dict[Limit, float]:
     """The percentage by which a part must be worse than the median to miss each limit in 98 readings of 100.
 
-    A limit is left out where too few readings show the noise.
+    A limit is left out where too few readings meet it to show the noise.
     """
     by_setting = defaultdict(list)
     for one in first_of_each(comparable(job, evidence.observations[job.name])):
@@ -27,6 +27,7 @@ def smallest_faults(evidence: Evidence, job: Job, limits: Iterable[Limit]) -> di
     found = {}
     for limit in limits:
         values = [metrics[limit.metric] for metrics in by_setting[limit.setting] if limit.metric in metrics]
+        values = list(filter(limit.holds, values))
         if len(values) >= FEWEST_PEERS and (usual := median(values)):
             margin = (usual - limit.bound) * (1 if limit.side == "min" else -1)
             share = (max(0, margin) + _NOISE * median(abs(value - usual) for value in values)) / abs(usual)

@@ -1,6 +1,5 @@
 """Where the nodes stand, and so which readings are alike."""
 
-import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -39,25 +38,26 @@ class Setting(NamedTuple):
 class Site:
     """The network above the nodes, and the batches that they came in."""
 
-    def __init__(self, cluster: Cluster, nodes: Mapping[str, NodeInfo]) -> None:
+    def __init__(
+        self, cluster: Cluster, nodes: Mapping[str, NodeInfo], found_racks: Sequence[Sequence[str]] = ()
+    ) -> None:
         self._nodes = nodes
         self._batch = {node: batch for batch, members in cluster.batches.items() for node in members}
+        self._uplinks: dict[tuple[str, ...], list[str]] = {}
+        self.oversubscription = cluster.oversubscription or 1
         self.topology = topology_of(cluster, nodes)
         # Sizes come from the cluster file, since `--nodes` may pick one node of a full rack.
         sizes = Counter(switch for path in listed_paths(cluster).values() for switch in path)
         self.blameless = {switch for switch, size in sizes.items() if size == 1}
         """Switches whose uplink is no part of its own. A node that has one to itself answers for it."""
-        self.is_inferred = False
+        self.is_inferred = bool(found_racks) and not self.topology
         """The racks are not declared, but were found by a job of pairs."""
-        self.oversubscription = cluster.oversubscription or 1
-
-    def with_found_racks(self, racks: Sequence[Sequence[str]]) -> "Site":
-        """A node that is in none of them may have a rack to itself. Of two sides, the smaller has the uplink."""
-        site = copy.copy(self)
-        paths = {node: (name,) for rack in racks for name in [fold(rack)] for node in rack}
-        site.topology, site.is_inferred = Topology({node: paths.get(node, (node,)) for node in self._nodes}), True
-        site.blameless = {fold(rack) for rack in racks if 2 * len(rack) > len(self._nodes)}
-        return site
+        if self.is_inferred:
+            # A node that is in none of them may have a rack to itself. Of two sides, the smaller has the uplink.
+            racks = {fold(rack): rack for rack in found_racks}
+            paths = {node: (name,) for name, rack in racks.items() for node in rack}
+            self.topology = Topology({node: paths.get(node, (node,)) for node in nodes})
+            self.blameless = {name for name, rack in racks.items() if 2 * len(rack) > len(nodes)}
 
     def kind(self, node: str, device: int | None = None) -> str:
         """The hardware of a node, or of one of its devices."""
@@ -65,12 +65,12 @@ class Site:
         kind = ((device is not None and info.device(device)) or info).kind
         return f"{kind} of batch {self._batch[node]}" if node in self._batch else kind
 
-    def uplinks(self, nodes: Sequence[str]) -> list[str]:
+    def uplinks(self, nodes: Sequence[str]) -> Sequence[str]:
         """The switches that have some of these nodes below them, and not all, so that traffic leaves them."""
-        if not self.topology:
-            return []
-        below = Counter(switch for node in nodes for switch in self.topology.above(node))
-        return [switch for switch, count in below.items() if count < len(nodes)]
+        if (key := tuple(nodes)) not in self._uplinks:
+            below = Counter(switch for node in nodes for switch in self.topology.above(node))
+            self._uplinks[key] = [switch for switch, count in below.items() if count < len(nodes)]
+        return self._uplinks[key]
 
     def share_nvlink(self, job: Job, nodes: Sequence[str]) -> bool:
         """Whether NCCL joins these nodes by NVLink, and leaves their NICs idle."""

@@ -1,11 +1,12 @@
 """The parts that the terminal, Markdown and HTML reports share, as plain text."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.core import hosts, text
-from orchestrator.report.model import Finding, NodeReport
+from orchestrator.report.model import Finding, JobReport, NodeReport
 from orchestrator.report.view import View, sentence, subject
 
 MOST_ROWS = 16
@@ -13,7 +14,7 @@ MOST_ROWS = 16
 _MOST_ALIKE = 3
 _ORDER = {"fail": 0, "inconclusive": 1, "warning": 2, "pass": 3}
 NODE_HEADERS = ("node", "verdict", "devices", "jobs passed", "not passed")
-JOB_HEADERS = ("job", "scope", "metric", "lowest", "median", "highest", "limit", "catches")
+JOB_HEADERS = ("job", "scope", "metric", "lowest", "median", "highest", "limit")
 
 
 @dataclass(frozen=True)
@@ -104,23 +105,25 @@ def node_rows(view: View) -> list[tuple[str, ...]]:
 
 
 def limit_text(view: View, job: str, metric: str) -> str:
-    """The tightest on each side, for each kind of hardware and distance."""
+    """The tightest on each side, for each kind of hardware, and for each level of the network that differs."""
     bounds: dict[tuple[str, str, int], float] = {}
     for limit in view.limits[job]:
         if limit.metric == metric:
             key = limit.side, limit.setting.hardware, limit.setting.distance
+            if math.isclose(limit.bound, bounds.get((*key[:2], 0), math.nan), rel_tol=0.05):
+                key = *key[:2], 0
             bounds[key] = (max if limit.side == "min" else min)(bounds.get(key, limit.bound), limit.bound)
     return ", ".join(dict.fromkeys(f"{side} {text.number(bound)}" for (side, *_), bound in bounds.items()))
 
 
-def catches_text(view: View, job: str, metric: str) -> str:
-    """The smallest loss that the metric's limits catch wherever it is."""
-    tightest: dict[tuple[str, str], float] = {}
-    for limit in next(one for one in view.report.jobs if one.name == job).limits:
-        if limit.metric == metric and limit.catches_pct is not None:
-            where = limit.hardware, limit.path
-            tightest[where] = min(tightest.get(where, limit.catches_pct), limit.catches_pct)
-    return f"{text.number(max(tightest.values()), 2)}%" if tightest else ""
+def catches_text(job: JobReport, *metrics: str) -> str:
+    """The smallest loss that the limits catch wherever it is. Several metrics give a range."""
+    tightest: dict[str, dict[object, float | None]] = defaultdict(dict)
+    for limit in sorted(job.limits, key=lambda one: one.bound * (1 if one.side == "min" else -1)):
+        if limit.metric in metrics:
+            tightest[limit.metric][limit.hardware, limit.path, limit.side] = limit.catches_pct
+    losses = sorted(max(known) for own in tightest.values() if (known := list(filter(None, own.values()))))
+    return " to ".join(dict.fromkeys(f"{text.number(loss, 2)}%" for loss in losses[:1] + losses[-1:]))
 
 
 def job_rows(view: View) -> Iterator[tuple[str, ...]]:
@@ -129,12 +132,12 @@ def job_rows(view: View) -> Iterator[tuple[str, ...]]:
         for metric in dict.fromkeys([next(iter(job.metrics), ""), *job.accept]):
             spread = view.spread(job.name, metric)
             values = map(text.number, (spread.lowest, spread.median, spread.highest)) if spread else "---"
-            yield (*lead, metric, *values, limit_text(view, job.name, metric), catches_text(view, job.name, metric))
+            yield (*lead, metric, *values, limit_text(view, job.name, metric))
             lead = "", ""
 
 
 def remarks(view: View) -> list[str]:
-    """A line for each thing that the run did not cover."""
+    """What the run covered, and what it did not."""
     report = view.report
     lines = [
         f"{job.name}: tried {job.links_tried:,} of {text.plural(job.links_possible, 'link')} "
@@ -142,6 +145,8 @@ def remarks(view: View) -> list[str]:
         for job in report.jobs
         if job.links_possible and job.links_tried is not None
     ]
+    if caught := [f"{job.name} {loss}" for job in report.jobs if (loss := catches_text(job, *job.accept))]:
+        lines.append(f"smallest loss that a job catches: {', '.join(caught)}")
     by_reach = defaultdict(list)
     for job in report.jobs:
         if job.switches:

@@ -57,4 +57,4 @@ def test_the_architecture_page_lists_every_private_interface_in_use():
     listed = set(re.findall(r"\w+", "".join(re.findall(r"^\| `(?:ray|torch)\..*", ARCHITECTURE, re.M))))
     used = {name for path in (ROOT / "orchestrator").rglob("*.py") for name in private_names_in(path.read_text())}
     assert {"_scaled_mm", "GcsClient"} <= used
-    assert used - listed <= {"_asdict", "_fields", "_exit", "_split"}  # These are the standard library's.
+    assert used - listed <= {"_asdict", "_fields", "_replace", "_exit", "_split"}  # These are the standard library's.

@@ -26,6 +26,11 @@ def test_a_finding_of_the_run_is_in_every_format(name, shows):
     assert shows in " ".join(formats.renderer(name)(View(slow_spine())).split())
 
 
+def test_the_loss_that_a_job_catches_is_that_of_its_tightest_limit():
+    printed = formats.renderer("table")(View(run(8, {}, "node", {"min": 350, "peers": "10%"})))
+    assert "smallest loss that a job catches: job 10%" in printed
+
+
 def test_a_new_finding_of_the_run_is_a_regression():
     changes = compare(run(8, {}, "pair", rack_size=4), slow_spine(), 10).changes
     assert [(change.node, change.direction) for change in changes] == [("the run", "worse")]

@@ -43,6 +43,8 @@ class Background(NamedTuple):
 
     def could_hide_a_slow_nic(self, reading: Reading) -> bool:
         """Whether it is good only by the standard of a slow level of the network."""
+        if not self.slowed:
+            return False
         limits, metrics = self.slowed.get(reading.observation.setting, ()), reading.observation.metrics
         return not reading.is_bad and any(x.metric in metrics and not x.holds(metrics[x.metric]) for x in limits)
 
@@ -67,7 +69,9 @@ class Explanation:
         good = {pair for pair, readings in pairs.items() if any(reading.can_clear for reading in readings)}
         self.sound = self._vouched(lambda reading: True)
         """Switches whose uplink has carried a good pair."""
-        self._at_full_speed = self._vouched(lambda reading: not background.could_hide_a_slow_nic(reading))
+        self._at_full_speed = self.sound
+        if background.slowed:
+            self._at_full_speed = self._vouched(lambda reading: not background.could_hide_a_slow_nic(reading))
         self._at_level = {
             level: self._vouched(partial(_meets_at, level)) for level in {s.distance for s in background.slowed}
         }

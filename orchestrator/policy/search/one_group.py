@@ -160,6 +160,7 @@ def _add_unexplained(
         and (part := parts.pop())
         and completed_pairs(evidence)
     ):
+        grounds = Grounds("whole_group", len(nodes))
         result.racks += [
             FabricFinding(f, nodes, part) for f in findings.of_readings(evidence, bad[-1:], "fail", None, grounds)
         ]

@@ -43,8 +43,8 @@ def assess_one_node(evidence: JobEvidence) -> Assessment:
             continue
         for group in groups:
             outcome, own = outcomes.get(group, "untested"), readings.get(group, [])
-            if outcome != "untested":
-                result.add(name, *_findings(evidence, own, outcome, name, ran_it))
+            if outcome != "untested" and (found := _findings(evidence, own, outcome, name, ran_it)):
+                result.add(name, *found)
             if missing := _trials_lacking(evidence, own, outcome):
                 lacking[name] = max(lacking.get(name, 0), missing)
             if any(reading.can_clear for reading in own):

@@ -87,6 +87,9 @@ def of_grounds(grounds: Grounds | None) -> Words:
         case "behind_switch":
             remedy = "Run the job again when the switch has been checked."
             return Words(f", like every node below {grounds.rack}, so the fault is likely the switch's", remedy)
+        case "whole_group":
+            remedy = "Have the switches that join these nodes checked."
+            return Words(f"{in_group}, in each retest, while other groups are good; no one node explains it", remedy)
         case "spoils_groups":
             return Words(f"{in_group}; halving it led to this node, and the group is good without it")
         case "link_or_rack":

@@ -152,3 +152,12 @@ def test_a_link_that_only_an_all_to_all_uses_is_named_and_neither_end(link):
         {"metrics": {"speed": SLOW}} if {*map(name, link)} <= {*trial.nodes} else None
     )
     assert blamed(machines.run([job(scope="group")])) == {link: "fail limit"}
+
+
+def test_in_a_smaller_group_each_rank_keeps_its_share_of_the_batch():
+    evidence = run(12, {2: "slow"}, "group", rack_size=4, workload="train", params={"global_batch_size": 16})
+    assert {(len(trial.nodes), trial.params.get("batch_size")) for trial in trials_of(evidence)} == {
+        (4, None),
+        (3, 2),
+        (2, 2),
+    }
