@@ -27,7 +27,7 @@ _LEAST_HICCUPS = 0.01
 _CONVICTS, _CLEARS = math.log(1e6), math.log(1 / 20)
 _STILL_UNEXPLAINED = 3e-4
 _MOST_TRIALS, _MOST_ON_CPUS, _MOST_SECONDS = 32, 8, 1800
-_AT_ONCE, _ENOUGH_PARTNERS = 8, 4
+_ENOUGH_PARTNERS = 4
 _LOW_BY, _LOW_IN_JOBS, _LOW_IN_SHARE = 0.04, 4, 0.75
 
 
@@ -86,6 +86,7 @@ class Intermittent:
         }
         odds = {part: _log_odds(self._tallies(part)) for part, count in with_whole.items() if count > 1}
         self.findings: list[tuple[str, Finding]] = []
+        self._matchmakers: dict[str, Matchmaker] = {}
         self._undecided: dict[str, tuple[_Part, Job, int]] = {}
         # The worst goes first, since its conviction takes its slow pairs off its partners.
         for part in sorted(odds, key=lambda part: (-odds[part], part.node)):
@@ -130,7 +131,8 @@ class Intermittent:
             self.findings += [(part.node, f) for f in findings.of_readings(last, slow[-1:], "fail", part.node, grounds)]
         elif log_odds > _CLEARS and had < most:
             if evidence.job.retests and not evidence.cannot_retest:
-                self._undecided.setdefault(part.node, (part, evidence.job, most - had))
+                to_clear = math.ceil((_CLEARS - log_odds) / math.log(1 - _FAULTY_SHARE))
+                self._undecided.setdefault(part.node, (part, evidence.job, min(most - had, to_clear)))
         elif had and len(slow) > 2 and not may_be_a_link and not (part.across_nodes and self._is_congested):
             usual = sum(count * rate for _, count, rate in tallies) / every
             if chance.at_least(len(slow), every, usual) < _STILL_UNEXPLAINED:
@@ -138,7 +140,7 @@ class Intermittent:
                 self.findings += [(part.node, finding) for finding in found]
 
     def wanted(self) -> list[Trial]:
-        """A few more rounds for each undecided part, in the shortest job in which it was slow."""
+        """As many trials as could clear each undecided part, in the shortest job in which it was slow."""
         trials: list[Trial] = []
         for name, (evidence, *_) in self._jobs.items():
             due = [
@@ -146,7 +148,7 @@ class Intermittent:
                 for p, job, left in self._undecided.values()
                 if job.name == name and p.node in evidence.available
             ]
-            for turn in range(1 if evidence.on_cpu else _AT_ONCE) if due else ():
+            for turn in range(1 if evidence.on_cpu else max(left for _, left in due)) if due else ():
                 later = dataclasses.replace(evidence, next_round=evidence.next_round + turn)
                 for part, group in self._groups(
                     later, [part for part, left in due if turn < left], [t for t in trials if t.job == name]
@@ -162,8 +164,11 @@ class Intermittent:
         if job.layout.span == "one":
             yield from ((part, GroupId((part.node,), part.device if job.layout.per_device else None)) for part in parts)
             return
-        sound = {node for reading in self._jobs[job.name].readings for node in reading.observation.nodes}
-        match = Matchmaker(evidence, sound.intersection(evidence.available) - self._out)
+        if job.name not in self._matchmakers:
+            sound = {node for reading in self._jobs[job.name].readings for node in reading.observation.nodes}
+            self._matchmakers[job.name] = Matchmaker(evidence, sound.intersection(evidence.available) - self._out)
+        match = self._matchmakers[job.name]
+        match.start_round()
         decided = match.free_among(node for node in match.everyone if node not in self._undecided)
         turns: dict[str, list[Pair]] = defaultdict(list)
         for trial in planned:

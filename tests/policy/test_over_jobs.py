@@ -1,7 +1,5 @@
 """Faults that come and go, and nodes that are a little low in everything."""
 
-import itertools
-
 import pytest
 
 from benchmarks.simulator import job
@@ -13,8 +11,9 @@ from tests.support.scenarios import SLOW, blamed, each, findings_of, sick, trial
 JOBS = [job(f"job{index}") for index in range(6)]
 
 
-def every(nth):
-    return list(itertools.islice(itertools.cycle(["slow", *[None] * (nth - 1)]), 999))
+def one_in_three():
+    """In an uneven pattern, which taking turns with partners cannot mistake for one link's."""
+    return ["slow", None, None, "slow", None, "slow", None, None, None, "slow", None, None, None] * 30
 
 
 def slow_at_first(size):
@@ -41,7 +40,7 @@ def test_a_gpu_that_is_slow_once_in_each_job_fails_by_device():
 @pytest.mark.parametrize(("place", "scope"), [("2:1", "device"), (2, "node"), ("2:1", "rail"), (2, "pair")])
 @pytest.mark.parametrize("size", [5, 32])
 def test_further_trials_convict_a_part_that_is_slow_in_one_trial_of_three_and_spare_its_partners(place, scope, size):
-    found = blamed(sick(size, {place: every(3)}).run([job("one", scope), job("two", scope), job("three", scope)]))
+    found = blamed(sick(size, {place: one_in_three()}).run([job("one", scope), job("two", scope), job("three", scope)]))
     assert found.pop(2).startswith("fail limit")
     assert set(found.values()) <= {"warning limit"}
 

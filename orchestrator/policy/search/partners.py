@@ -44,9 +44,7 @@ class Matchmaker:
         self.everyone = ordered(usable)
         self.classes = self._classes()
         self.class_of = {node: members for members in self.classes for node in members}
-        self._shrinking: list[Candidates] = []
-        self._taken: set[str] = set()
-        self.free = self.free_among(self.everyone)
+        self.start_round()
         self.tried: dict[str, set[str]] = defaultdict(set)
         self.completed: dict[str, set[str]] = defaultdict(set)
         self.attempts: Counter[str] = Counter()
@@ -60,6 +58,11 @@ class Matchmaker:
                     self.tried[node].add(partner)
                 if observation.status == "ok":
                     self.completed[node].add(partner)
+
+    def start_round(self) -> None:
+        self._shrinking: list[Candidates] = []
+        self._taken: set[str] = set()
+        self.free = self.free_among(self.everyone)
 
     def _classes(self) -> list[list[str]]:
         """Nodes meet their own kind, so that pairs have peers. A node unlike any other joins the largest class."""
