@@ -25,7 +25,8 @@ from orchestrator.policy.search.partners import Matchmaker
 _FAULTY_SHARE = 0.25
 _LEAST_HICCUPS = 0.01
 _CONVICTS, _CLEARS = math.log(1e6), math.log(1 / 20)
-_STILL_UNEXPLAINED = 3e-4
+# A pass needs the fleet's hiccups to give the slow readings this chance. Those in several jobs are forgiven less.
+_FORGIVEN, _FORGIVEN_IN_SEVERAL_JOBS, _SEVERAL_JOBS = 3e-6, 3e-4, 3
 _MOST_TRIALS, _MOST_ON_CPUS, _MOST_SECONDS = 32, 8, 1800
 _ENOUGH_PARTNERS = 4
 _LOW_BY, _LOW_IN_JOBS, _LOW_IN_SHARE = 0.04, 4, 0.75
@@ -135,7 +136,8 @@ class Intermittent:
                 self._undecided.setdefault(part.node, (part, evidence.job, min(most - had, to_clear)))
         elif had and len(slow) > 2 and not may_be_a_link and not (part.across_nodes and self._is_congested):
             usual = sum(count * rate for _, count, rate in tallies) / every
-            if chance.at_least(len(slow), every, usual) < _STILL_UNEXPLAINED:
+            in_several = len({reading.observation.trial.job for reading in slow}) >= _SEVERAL_JOBS
+            if chance.at_least(len(slow), every, usual) < (_FORGIVEN_IN_SEVERAL_JOBS if in_several else _FORGIVEN):
                 found = findings.of_readings(last, slow[-1:], "inconclusive", part.node, grounds)
                 self.findings += [(part.node, finding) for finding in found]
 

@@ -215,6 +215,7 @@ class _Planner(Matchmaker):
         if not rail.against:
             return
         free, rack = self.free_cleared[rail], self.evidence.site.topology.rack
+        in_a_row = chance.in_a_row(rail.background.hiccups, _LINK_RISK) if rail.background.is_congested else 0
         behind = {node: uplink for uplink in rail.against for node in rail.members(uplink)}
         sound = self.free_among(n for n in free if n not in behind and (not rail.sound or rack(n) in rail.sound))
 
@@ -226,11 +227,9 @@ class _Planner(Matchmaker):
             # Probes that settle nothing, such as void ones, must end too.
             retests, inside = self.evidence.job.retests, rail.members(uplink)
             spent = sum(r.is_retest for node in inside for r in rail.readings(node))
-            if (
-                uplink in rail.bad_uplinks
-                or rail.retests_across(uplink) >= retests
-                or spent >= MOST_VOIDS * (retests + len(inside))
-            ):
+            is_settled = uplink in rail.bad_uplinks or rail.retests_across(uplink) >= retests
+            may_be_chance = len(rail.readings_of(pairs)) < in_a_row
+            if (is_settled and not may_be_chance) or spent >= MOST_VOIDS * (retests + len(inside) + in_a_row):
                 continue
             seen = Counter(place for pair in rail.only_against(uplink) for n in pair for place in (n, rack(n)))
             # Where no uplink is known to be sound, one that this one has not met tells the most.
