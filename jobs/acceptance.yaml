@@ -22,8 +22,8 @@ x-encoder: &encoder
   learning_rate: 1.0e-5  # A loss that diverged by itself would read as corruption.
 jobs:
   - {name: health, workload: health}
-  # A fault that shows in one trial of four takes about sixteen trials to be seen twice, here and in `rails`.
-  - {name: gemm-bf16, workload: matmul, repeats: 12, params: {size: 8192, dtype: bf16, duration: 10s}, accept: *flops}
+  # A fault that shows in one trial of four takes about twenty trials to be seen twice, here and in `rails`.
+  - {name: gemm-bf16, workload: matmul, repeats: 16, params: {size: 8192, dtype: bf16, duration: 10s}, accept: *flops}
   - name: gemm-fp8
     workload: matmul
     params: {size: 8192, dtype: fp8, duration: 30s}
@@ -58,7 +58,7 @@ jobs:
   - name: rails
     workload: collective
     scope: rail
-    rounds: 12
+    rounds: 16
     env: *nics
     params: {op: send_recv, sizes: [1KiB, 1GiB]}
     accept: *bandwidth

@@ -11,7 +11,7 @@ from orchestrator.policy.job.evidence import MOST_VOIDS, JobEvidence
 from orchestrator.policy.job.readings import Reading, graded, needs_full_length, passed_shortened
 from orchestrator.policy.observations import GroupId
 from orchestrator.policy.search import rounds
-from orchestrator.policy.search.explanation import Explanation, Pair, Uplink
+from orchestrator.policy.search.explanation import ENOUGH_BAD, Explanation, Pair, Uplink
 from orchestrator.policy.search.partners import Candidates, Matchmaker
 from orchestrator.policy.search.rounds import Partners
 
@@ -118,8 +118,15 @@ class _Planner(Matchmaker):
         job, readings = self.evidence.job, rail.telling(node)
         had, in_a_row = rail.background.retests.get(node, 0), chance.in_a_row(rail.background.hiccups, _NODE_RISK)
         if node in rail.convicted:
-            may_be_chance = rail.background.is_congested and not any(r.is_hard_failure for r in readings)
-            return may_be_chance and had < in_a_row and sum(map(len, rail.readings_against(node).values())) < in_a_row
+            if any(reading.is_hard_failure for reading in readings):
+                return False
+            against = rail.readings_against(node)
+            if rail.has_hidden_uplinks and had < job.retests:
+                # Only partners from the sides next to it tell it from an uplink.
+                near = {rail.side[other] for other in self.evidence.neighbours(node, rail.side.keys())}
+                if sum(len(bad) for other, bad in against.items() if rail.side[other] in near) < ENOUGH_BAD:
+                    return True
+            return rail.background.is_congested and max(had, sum(map(len, against.values()))) < in_a_row
         return node in self.standing and had < job.retests + passed_shortened(readings[-1:])
 
     def retest_suspects(self) -> None:

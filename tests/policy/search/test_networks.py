@@ -218,3 +218,12 @@ def test_a_slow_level_vouches_for_no_uplink_at_another():
     cluster = Cluster(topology={"switches": racks | above}, oversubscription=2)
     view = View(machines.run(Plan(suite="simulated", jobs=[job(scope="pair")], cluster=cluster)))
     assert (view.named("fail"), view.report.links, view.report.verdict) == ([], [], "fail")
+
+
+def test_slow_pairs_across_an_undeclared_spine_and_one_hiccup_convict_nobody():
+    machines, hiccup = behind_a_spine(48, 8), iter([{"metrics": {"speed": SLOW}}])
+    machines.slow_nics = dict.fromkeys((name(45), name(48)), 0.5)
+    machines.override = lambda trial, slot: next(hiccup, None) if trial.suspect == name(46) else None
+    assert 46 not in {
+        place for place, what in blamed(undeclared(machines, job(scope="pair", rounds=4))).items() if "fail" in what
+    }
