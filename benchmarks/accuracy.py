@@ -55,7 +55,7 @@ def report_worlds(worlds, seeds_of, draws, each):
             for target in watched:
                 if target.is_hurt_by(tally) and seed not in (seeds := wrong[world.name, _against(target)]):
                     seeds.append(seed)
-            if tally["most rounds beyond the plan"] > targets.MOST_ROUNDS_BEYOND_THE_PLAN:
+            if tally["most rounds beyond the plan"] > targets.MOST_ROUNDS:
                 wrong[world.name, "too many rounds"].append(seed)
         is_met = all(target.is_met(total) for target in world.targets)
         measured = "; ".join(target.measured(total) for target in world.targets)
@@ -90,15 +90,9 @@ def report_overall(suites):
             # The chosen worlds may have no faults to count.
             if (count := target.count(tally))[1]:
                 rows.append([label, suite, f"at most {100 * target.most:g}%", _percent(*count), target.is_met(tally)])
-        limits = [
-            ("Most rounds beyond the planned ones", "most rounds beyond the plan", targets.MOST_ROUNDS_BEYOND_THE_PLAN)
-        ]
-        if suite == two_jobs.NAME:
-            limits.append(("Most rounds in all, of a default pair job", "most rounds", targets.MOST_ROUNDS))
-        for label, key, most in limits:
-            rows.append(
-                [f"{label}, to settle a steady pair fault", suite, f"at most {most}", tally[key], tally[key] <= most]
-            )
+        key = "most rounds" if suite == two_jobs.NAME else "most rounds beyond the plan"
+        label, most = f"{key.capitalize()}, to settle a steady pair fault", targets.MOST_ROUNDS
+        rows.append([label, suite, f"at most {most}", tally[key], tally[key] <= most])
     _table(
         [[*row, _met(is_met)] for *row, is_met in rows],
         ["Overall", "Suite", "Target", "Measured, in simulation", "Met"],

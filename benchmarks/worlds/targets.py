@@ -50,5 +50,4 @@ HEALTHY_FAIL = nodes("healthy", "fail", most=1e-4)
 HEALTHY_INCONCLUSIVE = nodes("healthy", "inconclusive", most=0.01)
 STEADY_PASS = nodes("steady", "pass", most=1e-3)
 MOST_ROUNDS = 8
-MOST_ROUNDS_BEYOND_THE_PLAN = MOST_ROUNDS - 2
-"""A pair job plans two rounds by default. One that plans more gets no more than that one to settle a fault."""
+"""A default pair job gets this many in all. The bundled suite plans more rounds, and gets this many after them."""

@@ -38,7 +38,7 @@ class Background(NamedTuple):
     slowed: Mapping[Setting, Sequence[Limit]]
     """The limits inside racks, for each setting whose pairs are held to less."""
     hiccups: float
-    """The share of readings that were slow, of pairs that were also good."""
+    """The share of readings that were slow, of pairs that were also good, at the distance where it is highest."""
     is_congested: bool
 
     def could_hide_a_slow_nic(self, reading: Reading) -> bool:

@@ -40,8 +40,10 @@ def assess_pairs(evidence: JobEvidence) -> Assessment:
         by_device[group.device][group.nodes] = own
     tries = {(o.trial.suspect, o.trial.series or o.trial.id) for o in evidence.observations if o.trial.suspect}
     retests = Counter(suspect for suspect, _ in tries)
-    hiccups = _scattered(readings)
-    share = chance.rate(hiccups.slow, hiccups.out_of) if hiccups.slow else 0
+    by_distance = _scattered(readings)
+    hiccups = Congestion(sum(one.slow for one in by_distance), sum(one.out_of for one in by_distance))
+    # Flows collide only where they leave their racks, so pairs inside racks must not dilute that rate.
+    share = max((chance.ample_rate(one.slow, one.out_of) for one in by_distance if one.slow), default=0)
     is_congested = (
         hiccups.slow >= _FEWEST_SCATTERED and chance.at_least(hiccups.slow, hiccups.out_of, _USUAL_HICCUPS) < _BY_CHANCE
     )
@@ -84,8 +86,8 @@ def assess_pairs(evidence: JobEvidence) -> Assessment:
     return result
 
 
-def _scattered(readings: Mapping[GroupId, list[Reading]]) -> Congestion:
-    """The slow readings of pairs that were also good, less those of NICs that have far more than the rest."""
+def _scattered(readings: Mapping[GroupId, list[Reading]]) -> list[Congestion]:
+    """For each distance, the slow readings of pairs that were also good, less those of NICs with far more."""
     counts = {g: (len(graded(own, "slow")), len(own)) for g, own in readings.items() if any(r.can_clear for r in own)}
     slow, every = Counter[object](), Counter[object]()
     for group, (hits, tries) in counts.items():
@@ -100,8 +102,11 @@ def _scattered(readings: Mapping[GroupId, list[Reading]]) -> Congestion:
     odd = {end for end, hits in slow.items() if end and hits > 1 and stands_out(end)}
     # Retests go to the parts that are slow most often, so only first readings give the fleet's rate.
     firsts = [readings[group][0] for group in counts if all((node, group.device) not in odd for node in group.nodes)]
-    firsts = [reading for reading in firsts if not reading.is_retest]
-    return Congestion(len(graded(firsts, "slow")), len(firsts))
+    by_distance = defaultdict(list)
+    for reading in firsts:
+        if not reading.is_retest:
+            by_distance[reading.observation.setting.distance].append(reading)
+    return [Congestion(len(graded(own, "slow")), len(own)) for own in by_distance.values()]
 
 
 def _unexplained(rail: Explanation) -> list[Reading]:

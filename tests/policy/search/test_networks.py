@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import Counter
 
 import pytest
 
@@ -140,6 +141,22 @@ def test_flows_that_collide_are_one_finding_with_their_rate_and_hide_no_bad_link
     evidence = machines.run([job(scope="rail", rounds=6)])
     assert blamed(evidence) == {(1, 2): "fail limit", "run": "inconclusive congestion"}
     assert 4 < float(View(evidence).report.findings[0].message.partition("%")[0]) < 8
+
+
+def test_a_link_is_held_to_the_rate_of_collisions_at_its_own_distance():
+    machines, dice, tries = fleet(48, rack_size=8), random.Random(1), Counter()
+
+    def collide(trial, slot):
+        """A third of the pairs across racks collide once, and the first of them ten times in a row."""
+        if len({machines.rack[node] for node in trial.nodes}) == 1:
+            return None
+        if trial.nodes not in unlucky:
+            unlucky[trial.nodes] = (dice.random() < 1 / 3) if unlucky else 10
+        tries[trial.nodes, slot] += 1
+        return {"metrics": {"speed": 1}} if tries[trial.nodes, slot] <= unlucky[trial.nodes] else None
+
+    unlucky, machines.override = {}, collide
+    assert blamed(machines.run([job(scope="pair", rounds=4)])) == {"run": "inconclusive congestion"}
 
 
 def test_the_report_says_which_switches_and_uplinks_carried_a_trial():
