@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Any, Concatenate
 
 import ray
-from ray.exceptions import RayActorError, RayError
+from ray.exceptions import ActorUnschedulableError, RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.core import hosts
@@ -120,7 +120,7 @@ class Node:
         while not self.lost.done():
             try:
                 return await self.within(_ANSWER_SECONDS, self._agent.call(method, *arguments, **keywords))
-            except RayActorError:
+            except (RayActorError, ActorUnschedulableError):  # The latter comes once Ray has given the node up.
                 await asyncio.sleep(0.5)
             except RayError as error:
                 raise Obstacle("setup", f"{method.__name__} failed on {self.name}: {first_line(error)}") from None
@@ -160,6 +160,7 @@ class Node:
             except RayError as error:
                 await self.retire()
                 if last_try:
+                    await self.ask(Agent.ping)  # Only a node that still answers can have a fault in its set-up.
                     raise Obstacle("setup", f"its ranks do not start: {first_line(error)}") from None
             except Obstacle:
                 await self.retire()

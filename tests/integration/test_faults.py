@@ -144,3 +144,22 @@ def test_a_node_that_dies_and_one_that_is_cut_off_fail_and_their_partners_go_on(
     assert result.verdicts == ALL_PASS | {"n3": "fail", "n4": "fail"}
     assert [(f["kind"], f["job"]) for f in result.node("n3")["findings"]] == [("lost", "pairs")]
     assert sorted(event["node"] for event in events(result.folder, "node_lost")) == ["n3", "n4"]
+
+
+@pytest.mark.ends_nodes
+def test_a_node_that_ray_gives_up_before_the_driver_does_is_lost_and_has_no_set_up_error(four_hosts, tmp_path):
+    # n1 holds the run up, while n4 fails once, so that its retest needs new ranks.
+    wait = f"while [ $(hostname) = n1 -a ! -e {tmp_path}/go ]; do sleep 0.1; done"
+    script = f"{wait}; [ $(hostname) != n4 ] && echo speed=1"
+    process = begin(four_hosts, tmp_path, shell_job("waits", script), AFTER)
+    record = tmp_path / "run" / "events.jsonl"
+    wait_until(lambda: record.exists() and record.read_text().count('"trial_finished"') == 3)
+    # A raylet that is asked to end tells the head, so Ray knows of it before the driver misses a heartbeat.
+    [raylet] = four_hosts.hosts["n4"].named("raylet/raylet")
+    raylet.terminate()
+    wait_until(lambda: not four_hosts.hosts["n4"].named("raylet"))
+    (tmp_path / "go").touch()
+    result = finish(process, tmp_path / "run").expect(1)
+    assert result.verdicts == ALL_PASS | {"n4": "fail"}
+    assert [event["node"] for event in events(result.folder, "node_lost")] == ["n4"]
+    assert "setup" not in {event["result"]["status"] for event in events(result.folder, "rank_finished")}
