@@ -152,8 +152,7 @@ def test_a_node_that_ray_gives_up_before_the_driver_does_is_lost_and_has_no_set_
     wait = f"while [ $(hostname) = n1 -a ! -e {tmp_path}/go ]; do sleep 0.1; done"
     script = f"{wait}; [ $(hostname) != n4 ] && echo speed=1"
     process = begin(four_hosts, tmp_path, shell_job("waits", script), AFTER)
-    record = tmp_path / "run" / "events.jsonl"
-    wait_until(lambda: record.exists() and record.read_text().count('"trial_finished"') == 3)
+    wait_until(lambda: len(events(tmp_path / "run", "trial_finished")) == 3)
     # A raylet that is asked to end tells the head, so Ray knows of it before the driver misses a heartbeat.
     [raylet] = four_hosts.hosts["n4"].named("raylet/raylet")
     raylet.terminate()
