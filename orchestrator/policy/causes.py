@@ -1,4 +1,4 @@
-"""Why a finding was made, as data. `report/wording.py` puts each of these into words."""
+"""Why a finding was made, as data. `report/wording` puts each of these into words."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
