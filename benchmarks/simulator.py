@@ -12,6 +12,7 @@ from orchestrator.core.health import Health
 from orchestrator.core.plan import Cluster, Job, Metric, Plan, Rule
 from orchestrator.core.scope import LAYOUTS
 from orchestrator.engine import Engine
+from orchestrator.executor.selection import lacking_partners
 from orchestrator.hardware.catalogue import identify
 from orchestrator.policy.evidence import Evidence
 
@@ -153,11 +154,11 @@ class Fleet:
             for name in trial.nodes:
                 if self.broken.get(name) == "lost" and name not in self._lost:
                     self._lost.add(name)
-                    emit(events.NodeLost(node=name, time=0, silent_for=16, job=job.name))
+                    emit(events.NodeLost(node=name, time=self._evidence.started.time, silent_for=16, job=job.name))
             for slots in groups_of(trial, job, self._evidence.nodes):
                 for result in self._results(trial, job, slots):
                     emit(events.RankFinished(trial=trial.id, result=result))
-            emit(events.TrialFinished(trial=trial.id, time=trial.id / 100))
+            emit(events.TrialFinished(trial=trial.id, time=self._evidence.started.time + trial.id / 100))
 
     def health(self, name):
         return Health()
@@ -172,13 +173,17 @@ class Fleet:
             racks[rack].append(name)
         return Plan(suite="simulated", jobs=jobs, cluster=Cluster(racks=racks, **cluster))
 
-    def run(self, plan, record=lambda event: None, nodes=None, device="cuda"):
-        """Runs a plan, or a list of jobs, and returns the evidence."""
+    def run(self, plan, record=lambda event: None, nodes=None, device="cuda", time=0):
+        """Runs a plan, or a list of jobs, and returns the evidence. As on Ray, the plan may pick some of the nodes."""
         plan = plan if isinstance(plan, Plan) else self.plan(plan)
-        started = events.RunStarted(format=events.FORMAT, version=__version__, time=0, plan=plan)
+        started = events.RunStarted(format=events.FORMAT, version=__version__, time=time, plan=plan)
+        found = {node.name: node for node in nodes or self.nodes()}
+        asked = [*(plan.selected or found), *lacking_partners(plan, (), found)]
+        tested = [node for name, node in found.items() if name in asked and name not in plan.excluded]
+        others = sorted(found.keys() - {node.name for node in tested})
         record(started)
         engine = Engine(Evidence(started), record)
-        engine.emit(events.FleetFound(ray="a simulated fleet", device=device, nodes=nodes or self.nodes()))
+        engine.emit(events.FleetFound(ray="a simulated fleet", device=device, nodes=tested, bystanders=others))
         return self.finish(engine)
 
     def finish(self, engine):

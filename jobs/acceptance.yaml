@@ -1,4 +1,4 @@
-# About an hour, for new or repaired nodes with GPUs of 40 GB or more.
+# For new or repaired nodes with GPUs of 40 GB or more.
 # docs/floors.md gives the reason for each floor.
 name: acceptance
 device: cuda

@@ -1,4 +1,4 @@
-# About eight hours of load, to bring out early failures, thermal limits and silent corruption.
+# Hours of load, to bring out early failures, thermal limits and silent corruption.
 # For GPUs of 40 GB or more. It comes in parts, so that `resume` repeats little.
 # docs/floors.md gives the reason for each floor.
 name: burn-in

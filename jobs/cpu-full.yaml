@@ -1,4 +1,4 @@
-# Every workload, on two cores, in a few minutes; it needs no network, extra or compiler.
+# Every workload, on two cores; it needs no network, extra or compiler.
 # The limits follow from the maths and not from speed, so a busy machine passes.
 name: cpu-full
 device: cpu

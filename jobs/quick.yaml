@@ -1,4 +1,4 @@
-# A few minutes, before a training job: is any GPU slow or wrong, or any node's network?
+# Before a training job: is any GPU slow or wrong, or any node's network?
 # docs/floors.md gives the reason for each floor.
 name: quick
 device: cuda

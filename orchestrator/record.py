@@ -1,6 +1,8 @@
 """`events.jsonl`: appends events and replays them."""
 
+import contextlib
 import fcntl
+import hashlib
 import json
 import os
 import tempfile
@@ -12,10 +14,21 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.core.errors import CannotRun, bad_input
-from orchestrator.core.events import FORMAT, Event, RankFinished, RunStarted, TrialFinished, TrialStarted
+from orchestrator.core.events import (
+    FORMAT,
+    Event,
+    FleetFound,
+    HealthRead,
+    NodeLost,
+    RankFinished,
+    RunStarted,
+    TrialFinished,
+    TrialStarted,
+)
 
 NAME = "events.jsonl"
 _SYNC_EVERY = 5.0
+_LOCK_TRIES = 10
 
 
 @cache
@@ -37,7 +50,7 @@ class Writer:
             remedy = "Name a run folder that you can write." if resume else "Choose another --out."
             raise bad_input(f"cannot write a record here: {error.strerror}", remedy, folder) from None
         try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._lock()
         except OSError as error:
             os.close(self._descriptor)
             if isinstance(error, BlockingIOError):
@@ -45,6 +58,14 @@ class Writer:
             raise bad_input("this file system has no locks", "Use a folder on another.", folder) from None
         self._synced = time.monotonic()
         self._drop_torn_line()
+
+    def _lock(self) -> None:
+        """`is_being_written` holds the lock for a moment, so a refusal is not taken at its first word."""
+        for _ in range(_LOCK_TRIES):
+            with contextlib.suppress(BlockingIOError):
+                return fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(0.05)
+        return fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     def _drop_torn_line(self) -> None:
         end = size = os.fstat(self._descriptor).st_size
@@ -75,8 +96,26 @@ class Writer:
         os.close(self._descriptor)
 
 
+def is_being_written(folder: Path) -> bool:
+    """Whether a driver holds the record. Any other trouble with the file is for `replay` to tell."""
+    try:
+        with (folder / NAME).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def sha256(folder: Path) -> str:
+    digest = hashlib.sha256()
+    with (folder / NAME).open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
 def make_empty(folder: Path) -> None:
-    """A folder for a new run. Nothing that is there is ever overwritten."""
+    """A folder for a new run or a sign-off. Nothing that is there is ever overwritten."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -85,7 +124,7 @@ def make_empty(folder: Path) -> None:
     if (folder / NAME).exists():
         raise bad_input("a run is already here", "Choose another --out, or `resume` it.", folder)
     if any(entry.name != "lost+found" for entry in folder.iterdir()):
-        raise bad_input("the folder is not empty", "--out is the run folder itself: name a new one.", folder)
+        raise bad_input("the folder is not empty", "--out is the folder that gets the files: name a new one.", folder)
 
 
 def replay(folder: Path) -> Iterator[Event]:
@@ -99,28 +138,48 @@ def replay(folder: Path) -> Iterator[Event]:
     with file:
         _check_format(file.readline(), path)
         file.seek(0)
-        running: set[int] = set()
+        reader = _Reader()
         for number, line in enumerate(file, 1):
             if line.endswith(b"\n") and line.strip():
-                if (event := _parse(line, running)) is None:
+                if (event := reader.parse(line)) is None:
                     remedy = "Restore the file from a copy, or delete this line and those after it."
                     raise bad_input("the record is damaged here", remedy, path, number)
                 yield event
 
 
-def _parse(line: bytes, running: set[int]) -> Event | None:
-    """None for a line that is no event, or that speaks of a trial which is not running."""
-    try:
-        event = _events().validate_json(line)
-    except ValidationError:
-        return None
-    if isinstance(event, TrialStarted):
-        running.add(event.trial.id)
-    elif isinstance(event, RankFinished | TrialFinished) and event.trial not in running:
-        return None
-    elif isinstance(event, TrialFinished):
-        running.remove(event.trial)
-    return event
+class _Reader:
+    """Parses a record's lines, and knows the jobs, nodes and trials that those so far have brought in."""
+
+    def __init__(self) -> None:
+        self._jobs: set[str] = set()
+        self._nodes: set[str] = set()
+        self._running: dict[int, frozenset[str]] = {}
+
+    def parse(self, line: bytes) -> Event | None:
+        """None for a line that is no event, or that speaks of something unknown."""
+        try:
+            event = _events().validate_json(line)
+        except ValidationError:
+            return None
+        return event if self._fits(event) else None
+
+    def _fits(self, event: Event) -> bool:
+        match event:
+            case RankFinished():
+                return event.result.node in self._running.get(event.trial, ())
+            case TrialStarted(trial=trial):
+                self._running[trial.id] = frozenset(trial.nodes)
+                return trial.job in self._jobs and bool(trial.nodes) and self._nodes.issuperset(trial.nodes)
+            case TrialFinished():
+                return self._running.pop(event.trial, None) is not None
+            case HealthRead() | NodeLost():
+                return event.node in self._nodes
+            case FleetFound():
+                self._nodes.update(node.name for node in event.nodes)
+            case RunStarted():
+                is_first, self._jobs = not self._jobs, {job.name for job in event.plan.jobs}
+                return is_first
+        return True
 
 
 def _check_format(line: bytes, path: Path) -> None:

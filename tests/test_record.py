@@ -27,7 +27,7 @@ def test_a_format_1_run_opens_whole():
     now = json.loads(cli("report", FORMAT_1, "--format", "json").expect(1).out)
     assert contains(now, without_messages(json.loads((FORMAT_1 / "report.json").read_text())))
     for form in formats.FORMATS:
-        assert "n3" in cli("report", FORMAT_1, "--format", form).expect(1).out
+        assert ("n4" if form == "passed-nodes" else "n3") in cli("report", FORMAT_1, "--format", form).expect(1).out
     assert "ddp" in cli("report", FORMAT_1, "--node", "n1").expect(0).out
     assert "Did you mean" in cli("report", FORMAT_1, "--node", "n11").expect(2).err
 

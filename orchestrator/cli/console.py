@@ -15,7 +15,8 @@ from orchestrator.core import events, hosts, text
 class Console:
     """Tells the user how a run is going, and keeps other programs' output away from them."""
 
-    def __init__(self) -> None:
+    def __init__(self, jobs: Sequence[str] = ()) -> None:
+        self._places = {job: f" (job {number} of {len(jobs)})" for number, job in enumerate(jobs, 1)}
         # Copies, which keep pointing at the user when the originals are diverted.
         self.out = open(os.dup(1), "w", errors="backslashreplace")  # noqa: SIM115
         self.err = open(os.dup(2), "w", errors="backslashreplace", buffering=1)  # noqa: SIM115
@@ -80,6 +81,7 @@ class Console:
                     if suspects
                     else f"{text.plural(count, 'trial')} on {nodes}"
                 )
+                + self._places.get(job, "")
             )
         if self._live:
             # Never quite full, since a finished task's clock stops.

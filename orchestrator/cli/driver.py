@@ -14,38 +14,23 @@ from typing import NoReturn
 from orchestrator import __version__, record
 from orchestrator.cli import network, status
 from orchestrator.cli.console import Console
+from orchestrator.cli.hiding import without_secrets
 from orchestrator.config.load import misfit_of
-from orchestrator.core import events, secrets, text
+from orchestrator.core import events, hosts, secrets, text
 from orchestrator.core.errors import CannotRun, InputError, Problem, bad_input
+from orchestrator.core.length import length_of
 from orchestrator.core.plan import Plan
 from orchestrator.engine import Engine, Executor
 from orchestrator.executor.target import Target, check_reachable, job_runtime_env
 from orchestrator.policy.evidence import Evidence
+from orchestrator.policy.findings import Finding
 from orchestrator.policy.verdicts import judge
+from orchestrator.report.outcome import command, worded
 
 Publish = Callable[[Evidence, Path, Console], int]
 """Writes and prints the reports, and returns the exit status."""
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-def without_secrets(plan: Plan) -> Plan:
-    known = secrets.Secrets(os.environ, plan.cluster.env, *(job.env for job in plan.jobs))
-    jobs = [
-        job.model_copy(update={"env": known.hide_env(job.env), "params": known.hide_within(job.params)})
-        for job in plan.jobs
-    ]
-    cluster = plan.cluster.model_copy(update={"env": known.hide_env(plan.cluster.env)})
-    return plan.model_copy(update={"jobs": jobs, "cluster": cluster})
-
-
-def with_secrets(plan: Plan) -> Plan:
-    try:
-        return Plan.model_validate(secrets.restore(plan.model_dump(mode="json"), os.environ))
-    except KeyError as error:
-        raise bad_input(
-            f"the suite used {error.args[0]}, which the record does not keep", "Set it in the environment."
-        ) from None
 
 
 def start(plan: Plan, target: Target, folder: Path, publish: Publish) -> int:
@@ -79,7 +64,7 @@ def resume(folder: Path, prepare: Callable[[Evidence], tuple[Plan, Target]], pub
             return publish(evidence, folder, console)
         plan, target = prepare(evidence)
         check_reachable(target)
-        return _Drive(with_secrets(plan), evidence, writer, publish, lambda: None).on(target)
+        return _Drive(plan, evidence, writer, publish, lambda: None).on(target)
 
 
 class _Drive:
@@ -98,7 +83,8 @@ class _Drive:
         self._folder = writer.path.parent
         self._publish = publish
         self._discard = discard
-        self._console = Console()
+        self._console = Console([job.name for job in plan.jobs])
+        self._convicted: set[tuple[str, str]] = set()
         self._engine = Engine(evidence, self._record)
 
     def _record(self, event: events.Event) -> None:
@@ -123,7 +109,7 @@ class _Drive:
                 self._measure(target, leaving)
             _ignore_signals()
         except KeyboardInterrupt:
-            self._end_early(f"interrupted; finish with: orchestrator resume {self._folder}")
+            self._end_early(f"interrupted; finish with: {command('resume', [str(self._folder)])}")
             return status.INTERRUPTED
         except InputError:
             raise
@@ -151,7 +137,8 @@ class _Drive:
         executor.wait_for(self._engine.evidence.available, self._console.say)
         executor.survey(self._engine.emit)
         self._check_fleet()
-        self._engine.run(executor, self._console.announce)
+        self._introduce()
+        self._engine.run(executor, self._console.announce, self._convict)
         self._engine.emit(events.RunEnded(time=time.time(), complete=True))
 
     def _check_fleet(self) -> None:
@@ -165,6 +152,27 @@ class _Drive:
             misfits = (misfit_of(job, shape) for job in self._plan.jobs if not evidence.observations[job.name])
             if problems := [Problem(misfit.message, misfit.remedy) for misfit in misfits if misfit]:
                 raise InputError(*problems)
+
+    def _introduce(self) -> None:
+        evidence, say = self._engine.evidence, self._console.say
+        if unknown := [name for name in self._plan.excluded if evidence.fleet and name not in evidence.seen]:
+            say(f"--exclude names {hosts.fold(unknown)}, which is not in the Ray cluster")
+        if self._plan.retest:
+            needs_partners = any(job.layout.span != "one" for job in self._plan.jobs)
+            none = "no node that passed is free to be a partner" if needs_partners else "its jobs need no partners"
+            partners = f"partners: {hosts.fold(evidence.partners)}" if evidence.partners else none
+            say(f"retesting {hosts.fold(evidence.names)}; {partners}")
+        if not evidence.last_trial:
+            length = length_of(self._plan.jobs, len(evidence.available))
+            say(f"expected: {length}; to follow it elsewhere: {command('status', [str(self._folder)])}")
+
+    def _convict(self, node: str, finding: Finding) -> None:
+        evidence = self._engine.evidence
+        gist = worded(finding, evidence.job(finding.job) if finding.job else None, evidence.nodes.get(node))["gist"]
+        if (node, gist.part) not in self._convicted:
+            self._convicted.add((node, gist.part))
+            part = "" if gist.part == "node" else f"{gist.part}: "
+            self._console.say(f"FAIL {'partner ' * (node in evidence.partners)}{node}: {part}{gist.cause}")
 
     def _end_early(self, why: str) -> None:
         self._console.say(why)

@@ -4,26 +4,23 @@ import gc
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from orchestrator import __version__
 from orchestrator.cli import status
-from orchestrator.core.errors import CannotRun, InputError, bad_input
+from orchestrator.core.errors import CannotRun, InputError
 from orchestrator.core.text import printable
 from orchestrator.report.formats import FORMATS
-
-if TYPE_CHECKING:
-    from orchestrator.core.plan import Plan
-    from orchestrator.executor.target import Target
-    from orchestrator.policy.evidence import Evidence
 
 PATH = click.Path(path_type=Path)
 FOLDER = click.Path(path_type=Path, exists=True, file_okay=False)
 TABLE_OR_JSON = click.option("--format", "form", type=click.Choice(["table", "json"]), default="table")
 CLUSTER = click.option("--cluster", type=PATH, metavar="FILE", help="Who must be there, and what they must have.")
 OUT = click.option("--out", type=PATH, metavar="DIR", help="The run folder. [default: results/<UTC time>-<suite>]")
+COPY = click.option("--working-dir", type=FOLDER, metavar="DIR", help="A copy of the run's own, where that is gone.")
+RUNS = click.argument("runs", nargs=-1, required=True, type=PATH, metavar="RUN...")
 DASHBOARD = click.option("--address", required=True, metavar="URL", help="Ray's dashboard, like http://head:8265.")
 HEAD = click.option(
     "--address",
@@ -47,18 +44,37 @@ class Percentage(click.ParamType):  # type: ignore[type-arg]
         return percent if 0 < percent <= 100 else self.fail("it must be above 0% and at most 100%.")
 
 
-def plan_options(command: Callable[..., int]) -> Callable[..., int]:
-    for option in (
-        click.option("--working-dir", type=FOLDER, metavar="DIR", help="Shipped to every node; commands run there."),
-        click.option("--baseline", type=PATH, metavar="RUN", help="An earlier run, as the peers of this one."),
-        click.option("--only", multiple=True, metavar="JOB", help="Run only this job; may be repeated."),
-        click.option("--nodes", metavar="LIST", help="Test only these nodes, like gpu[001-004],gpu009."),
-        OUT,
-        CLUSTER,
-        click.argument("suite"),
-    ):
-        command = option(command)
-    return command
+def with_options(*options: Callable[[Any], Any]) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    def decorate(command: Callable[..., int]) -> Callable[..., int]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+plan_options = with_options(
+    click.argument("suite"),
+    CLUSTER,
+    click.option("--nodes", metavar="LIST", help="Test only these nodes, like gpu[001-004],gpu009."),
+    click.option("--exclude", metavar="LIST", multiple=True, help="Leave these nodes out."),
+    click.option("--only", multiple=True, metavar="JOB", help="Run only this job; may be repeated."),
+    click.option("--skip", multiple=True, metavar="JOB", help="Leave this job out; may be repeated."),
+    click.option(
+        "--set",
+        "overrides",
+        multiple=True,
+        metavar="PATH=VALUE",
+        help="Change one value of a job, or of all with *, like burn.params.duration=5m; may be repeated.",
+    ),
+    click.option("--baseline", type=PATH, metavar="RUN", help="An earlier run, as the peers of this one."),
+    click.option("--working-dir", type=FOLDER, metavar="DIR", help="Shipped to every node; commands run there."),
+)
+verdict_options = with_options(
+    click.option("--format", "form", type=click.Choice(list(FORMATS)), default="table", show_default=True),
+    click.option("--node", metavar="NAME", help="One node: its page for the vendor, or its part of another format."),
+    click.option("--exit-zero", is_flag=True, help="Exit 0 whatever the verdict is."),
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -74,6 +90,7 @@ def commands() -> None:
 
 @commands.command()
 @plan_options
+@OUT
 @HEAD
 @click.option("--local-nodes", type=click.IntRange(1, 64), metavar="N", help="Use an embedded Ray of N nodes.")
 def run(out: Path | None, address: str | None, local_nodes: int | None, **options: Any) -> int:
@@ -89,24 +106,42 @@ def run(out: Path | None, address: str | None, local_nodes: int | None, **option
 @commands.command()
 @click.argument("run", type=PATH)
 @HEAD
-@click.option("--working-dir", type=FOLDER, metavar="DIR", help="A copy of the run's own, where that is gone.")
-def resume(run: Path, address: str | None, working_dir: Path | None) -> int:
+@COPY
+def resume(**options: Any) -> int:
     """Finish a run that was interrupted or lacked nodes, without repeating a finished trial."""
-    from orchestrator.cli import driver, folders, planning, publish
-    from orchestrator.executor.target import choose
+    from orchestrator.cli import again
 
-    def prepare(evidence: "Evidence") -> tuple["Plan", "Target"]:
-        before = evidence.fleet
-        chosen = choose(address, before.local_nodes if before and not address else None)
-        if before and chosen.local_nodes and not before.local_nodes:
-            raise bad_input(f"this run used {before.ray}, and no Ray is running here", "Name it with --address.")
-        return planning.resumed_plan(evidence, working_dir), chosen
+    return again.resume(**options)
 
-    return driver.resume(folders.persistent(run), prepare, publish.publish)
+
+@commands.command()
+@click.argument("run", type=PATH)
+@click.option("--nodes", metavar="LIST", help="The nodes to test again. [default: those that did not pass]")
+@click.option("--partners", metavar="LIST", help="Nodes that passed, for the jobs across nodes. [default: free ones]")
+@click.option("--address", metavar="ADDR", help="A Ray head's host:port, or its dashboard's URL. [default: the run's]")
+@OUT
+@COPY
+def retest(**options: Any) -> int:
+    """After a repair, run a run's own plan again on the nodes that did not pass."""
+    from orchestrator.cli import again
+
+    return again.retest(**options)
+
+
+@commands.command("status")
+@click.argument("run", type=PATH)
+@click.option("--watch", is_flag=True, help="Keep showing it until the run ends.")
+@TABLE_OR_JSON
+def status_(run: Path, watch: bool, form: str) -> int:
+    """Show where a run stands, also while it runs."""
+    from orchestrator.cli import reporting
+
+    return reporting.watch(run, form, until_the_end=watch)
 
 
 @commands.command()
 @plan_options
+@OUT
 @DASHBOARD
 def submit(out: Path | None, address: str, **options: Any) -> int:
     """Run a suite as a Ray job, and bring the run folder back."""
@@ -129,11 +164,9 @@ def fetch(job: str, address: str, out: Path | None) -> int:
 
 
 @commands.command()
-@click.argument("suite")
-@CLUSTER
-@click.option("--working-dir", type=FOLDER, metavar="DIR", help="Where the suite's own workloads are.")
+@plan_options
 def validate(**options: Any) -> int:
-    """Check a suite and a cluster file, and print the plan."""
+    """Check a suite and a cluster file, and print the plan with its expected length."""
     from orchestrator.cli import describe, planning
 
     click.echo(describe.plan(planning.make_plan(**options)))
@@ -142,14 +175,37 @@ def validate(**options: Any) -> int:
 
 @commands.command()
 @click.argument("run", type=PATH)
-@click.option("--format", "form", type=click.Choice(list(FORMATS)), default="table", show_default=True)
-@click.option("--node", metavar="NAME", help="One node: its page for the vendor, or its part of another format.")
+@verdict_options
 @click.option("--rules", metavar="SUITE", help="Judge the run again by this suite's accept rules.")
-def report(run: Path, form: str, node: str | None, rules: str | None) -> int:
+def report(exit_zero: bool, **options: Any) -> int:
     """Print a report from a run's record."""
     from orchestrator.cli import reporting
 
-    return reporting.report(run, form, node, rules)
+    code = reporting.report(**options)
+    return status.PASSED if exit_zero else code
+
+
+@commands.command()
+@RUNS
+@click.option("--cluster", type=PATH, metavar="FILE", help="The nodes to sign for, and what they must have.")
+@verdict_options
+@click.option("--out", type=PATH, metavar="DIR", help="Also write the document to sign, and the vendor's pages.")
+def signoff(exit_zero: bool, **options: Any) -> int:
+    """Give each node one verdict, from the latest evidence on each check in several runs."""
+    from orchestrator.cli import several
+
+    code = several.signoff(**options)
+    return status.PASSED if exit_zero else code
+
+
+@commands.command()
+@RUNS
+@click.option("--format", "form", type=click.Choice(["table", "json", "html"]), default="table")
+def history(**options: Any) -> int:
+    """Show trends over many runs. Exits 1 if a node drifts, or is a repeat offender."""
+    from orchestrator.cli import several
+
+    return several.history(**options)
 
 
 @commands.command()
@@ -177,11 +233,22 @@ def compare(old: Path, new: Path, tolerance: float, form: str) -> int:
 @CLUSTER
 @click.option("--collective", metavar="OP", help="For nccl-tests logs that do not name theirs.")
 @click.option("--hosts", metavar="LIST", help="For nccl-tests logs that do not name theirs.")
+@click.option("--baseline", type=PATH, metavar="RUN", help="An earlier run, as the peers of these measurements.")
 def import_(**options: Any) -> int:
     """Judge measurements made by other tools: nccl-tests logs, or CSV."""
     from orchestrator.cli import reporting
 
     return reporting.import_files(**options)
+
+
+@commands.command()
+@click.argument("name", required=False)
+def suites(name: str | None) -> int:
+    """List the bundled suites with their expected length, or print one."""
+    from orchestrator.cli import describe
+
+    click.echo(describe.suite(name) if name else describe.suites())
+    return status.PASSED
 
 
 @commands.command()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from pathlib import Path
 from typing import TextIO
 
@@ -18,8 +19,14 @@ def wants_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
+def print_out(output: str) -> None:
+    """In UTF-8 whatever the locale is, and quietly where the reader has gone."""
+    with contextlib.suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
+        stdout.write(output.encode(errors="backslashreplace"))
+
+
 def publish(evidence: Evidence, folder: Path, console: Console) -> int:
-    view = View(evidence)
+    view = View(evidence, folder)
     with contextlib.suppress(OSError):
         console.out.write(terminal.render(view, colour=wants_colour(console.out)))
         console.out.flush()

@@ -17,7 +17,7 @@ from orchestrator.cli.planning import open_run
 from orchestrator.cli.publish import publish
 from orchestrator.core import text
 from orchestrator.core.errors import CannotRun
-from orchestrator.core.plan import Plan
+from orchestrator.core.plan import Plan, Submission
 from orchestrator.executor.jobs import Jobs
 
 
@@ -26,11 +26,14 @@ def submit(plan: Plan, url: str, folder: Path) -> int:
     record.make_empty(folder)
     job = f"{run_name(plan.suite)}-{uuid.uuid4().hex[:4]}"
     env = {"working_dir": plan.working_dir} if plan.working_dir else {}
+    sent = Submission(dashboard=url, working_dir=plan.working_dir)
     with tempfile.TemporaryDirectory() as staging:
         module = Path(staging, PLAN_MODULE)
         module.mkdir()
         (module / "__init__.py").touch()
-        (module / "plan.json").write_text(plan.model_copy(update={"working_dir": None}).model_dump_json())
+        (module / "plan.json").write_text(
+            plan.model_copy(update={"working_dir": None, "submission": sent}).model_dump_json()
+        )
         jobs.start(job, ["run", job], [str(module)], **env)
     console.say(f"submitted; if the connection drops: {_fetch_command(job, url, folder)}")
     return _bring_back(jobs, job, folder, console)

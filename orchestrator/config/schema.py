@@ -24,7 +24,7 @@ def suite_schema() -> dict[str, Any]:
     job["properties"]["workload"]["anyOf"] = [{"enum": list(workloads)}, {"pattern": ":"}]
     job["allOf"] = [
         {
-            "if": {"properties": {"workload": {"const": name}}},
+            "if": {"properties": {"workload": {"const": name}}, "required": ["workload"]},
             "then": {
                 "properties": {
                     "params": refs[workload.Params, "validation"],
@@ -36,4 +36,8 @@ def suite_schema() -> dict[str, Any]:
     ]
     suite = SuiteFile.model_json_schema()
     suite["properties"]["jobs"]["items"] = refs[JobEntry, "validation"]
+    # With `extends`, a file may leave out whatever the other suite gives.
+    job["required"] = ["name"]
+    suite["if"] = {"required": ["extends"]}
+    suite["else"] = {"required": suite.pop("required"), "properties": {"jobs": {"items": {"required": ["workload"]}}}}
     return DIALECT | suite | _ANCHOR_KEYS | shared

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -25,39 +25,55 @@ _TOO_DEEP = f"nested more than {MAX_DEPTH} deep", "Flatten it."
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
+class Origin(NamedTuple):
+    """Where a value was written: on a line of a file, or in an option."""
+
+    file: str
+    line: int | None
+
+
 class Source:
-    """One file, and the problems found in it so far."""
+    """Keys and values, where each was written, and the problems found in them so far."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.problems: list[Problem] = []
-        self._lines: dict[Place, int] = {}
-        self._values = 0
-        self._as_text: set[int] = set()
-        root = self._compose(read_text(path, MAX_BYTES))
-        self.data: dict[str, Any] = self._build(root, ())
-
-    def complain(self, place: Sequence[str | int], message: str, remedy: str) -> None:
-        known = tuple(place)
-        while known and known not in self._lines:
-            known = known[:-1]
-        self._complain_at(self._lines.get(known, 1), message, remedy)
-
-    def _complain_at(self, line: int, message: str, remedy: str) -> None:
-        problem = Problem(message, remedy, str(self.path), line)
-        if problem not in self.problems[-100:]:
-            self.problems.append(problem)
-
-    def _compose(self, text: str) -> yaml.Node:
-        try:
-            self._screen(text)
-            root = yaml.compose(text, Loader=_LOADER)
-        except yaml.YAMLError as error:
-            raise InputError(*self._syntax_problems(text, error)) from None
+        root = self._read(read_text(path, MAX_BYTES), str(path))
         if root is None or root.value == "":
             raise bad_input("the file is empty", "See docs/suites.md for what it should hold.", self.path, 1)
         if not isinstance(root, yaml.MappingNode):
             raise bad_input("expected keys and values", "Start with a line like `name: x`.", self.path, 1)
+        self.data: dict[str, Any] = self._build(root, ())
+
+    def origin(self, place: Sequence[str | int]) -> Origin:
+        known = tuple(place)
+        while known and known not in self._origins:
+            known = known[:-1]
+        return self._origins[known]
+
+    def note_origin(self, place: Place, origin: Origin) -> None:
+        self._origins[place] = origin
+
+    def complain(self, place: Sequence[str | int], message: str, remedy: str) -> None:
+        self._add(Problem(message, remedy, *self.origin(place)))
+
+    def _complain_at(self, line: int, message: str, remedy: str) -> None:
+        self._add(Problem(message, remedy, self._name, line))
+
+    def _add(self, problem: Problem) -> None:
+        if problem not in self.problems[-100:]:
+            self.problems.append(problem)
+
+    def _read(self, text: str, name: str) -> yaml.Node | None:
+        self._name = name
+        self.problems: list[Problem] = []
+        self._origins: dict[Place, Origin] = {}
+        self._values = 0
+        self._as_text: set[int] = set()
+        try:
+            self._screen(text)
+            root: yaml.Node | None = yaml.compose(text, Loader=_LOADER)
+        except (yaml.YAMLError, UnicodeError) as error:
+            raise InputError(*self._syntax_problems(text, error)) from None
         return root
 
     def _screen(self, text: str) -> None:
@@ -68,14 +84,14 @@ class Source:
             mark: Any = event.start_mark
             line, tag = mark.line + 1, getattr(event, "tag", None)
             if depth > MAX_DEPTH:
-                raise bad_input(*_TOO_DEEP, self.path, line)
+                raise bad_input(*_TOO_DEEP, self._name, line)
             if tag == _STANDARD + "str":
                 self._as_text.add(mark.index)
             elif tag and tag not in _TAGS:
                 self._complain_at(line, f"the tag '{tag}' is not supported", "Remove it.")
 
-    def _syntax_problems(self, text: str, error: yaml.YAMLError) -> list[Problem]:
-        file = str(self.path)
+    def _syntax_problems(self, text: str, error: Exception) -> list[Problem]:
+        file = self._name
         tabs = [n for n, line in enumerate(text.split("\n"), 1) if re.match(r" *\t\s*[^\s#]", line)]
         if tabs:
             return [Problem("a tab indents this line", "Indent with spaces.", file, n) for n in tabs]
@@ -93,19 +109,19 @@ class Source:
         line = node.start_mark.line + 1
         if depth > MAX_DEPTH:
             message = f"aliases nest more than {MAX_DEPTH} deep, or refer to themselves"
-            raise bad_input(message, "Write the values out.", self.path, line)
+            raise bad_input(message, "Write the values out.", self._name, line)
         if self._values > MAX_VALUES:
             message = f"the file expands to more than {MAX_VALUES:,} values"
-            raise bad_input(message, "Use fewer aliases of aliases.", self.path, line)
+            raise bad_input(message, "Use fewer aliases of aliases.", self._name, line)
 
     def _build(self, node: yaml.Node, place: Place) -> Any:
         self._visit(node, len(place))
-        self._lines.setdefault(place, node.start_mark.line + 1)
+        self._origins.setdefault(place, Origin(self._name, node.start_mark.line + 1))
         if isinstance(node, yaml.SequenceNode):
             return [self._build(item, (*place, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             entries = self._entries(node, len(place))
-            self._lines.update({(*place, name): line for name, (line, _) in entries.items()})
+            self._origins.update({(*place, name): Origin(self._name, line) for name, (line, _) in entries.items()})
             return {name: self._build(value, (*place, name)) for name, (_, value) in entries.items()}
         text: str = node.value
         if getattr(node, "style", None) or node.start_mark.index in self._as_text:
@@ -138,3 +154,16 @@ class Source:
             else:
                 own[key.value] = line, value
         return merged | own
+
+
+class OptionValue(Source):
+    """The YAML that an option gives, read as it would be in a file. Its problems have no line."""
+
+    def __init__(self, option: str, text: str) -> None:
+        try:
+            root = self._read(text, option)
+            self.value = self._build(root, ()) if root else text
+        except InputError as error:
+            self.problems += error.problems
+        if self.problems:
+            raise InputError(*(Problem(problem.message, problem.remedy, option) for problem in self.problems))

@@ -1,5 +1,6 @@
 """Turns pydantic's errors into problems with a line and a remedy."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any, TypeVar, get_args
 
@@ -7,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from orchestrator.config.source import Place, Source
-from orchestrator.core.errors import suggest
+from orchestrator.core.errors import closest, suggest
 from orchestrator.core.spec import choices
 
 M = TypeVar("M", bound=BaseModel)
@@ -21,13 +22,46 @@ _EXPECTED = {
 
 
 def validate(model: type[M], data: object, source: Source, place: Place) -> M | None:
-    """The model, or None with its problems added to the source."""
-    try:
-        return model.model_validate(data)
-    except ValidationError as invalid:
-        for error in invalid.errors():
-            source.complain((*place, *error["loc"]), *_explain(model, error, place))
-        return None
+    """The model, or None. Its problems are added to the source.
+
+    An unknown key is read as the key that it most likely means, or else left out, so that it hides no other mistake.
+    """
+    guessed: set[Place] = set()
+    while True:
+        try:
+            return model.model_validate(data)
+        except ValidationError as invalid:
+            errors, before = invalid.errors(), data
+        for error in errors:
+            path = error["loc"]
+            if guess := next((one for one in guessed if path[: len(one)] == one), None):
+                guessed.remove(guess)
+                data = _renamed(data, guess, None)
+                continue
+            source.complain((*place, *path), *_explain(model, error, place))
+            if error["type"] == "extra_forbidden":
+                meant = closest(path[-1], _owner(model, path).model_fields.keys() - _at(data, path[:-1]).keys())
+                guessed |= {(*path[:-1], meant)} if meant else set()
+                data = _renamed(data, path, meant)
+        if data == before:
+            return None
+
+
+def _at(data: Any, path: Place) -> Any:
+    """A union's errors have steps that are not in the data."""
+    for step in path:
+        data = data[step] if isinstance(data, list) and isinstance(step, int) else data.get(step, data)
+    return data
+
+
+def _renamed(data: Any, path: Place, name: str | None) -> Any:
+    """A copy in which the key at the path has another name or, without one, is gone."""
+    data = copy.deepcopy(data)
+    owner = _at(data, path[:-1])
+    if path[-1] in owner:
+        value = owner.pop(path[-1])
+        owner |= {name: value} if name else {}
+    return data
 
 
 def _explain(model: type[BaseModel], error: ErrorDetails, place: Place) -> tuple[str, str]:

@@ -26,6 +26,9 @@ class InputError(Exception):
         super().__init__("\n".join(map(str, problems)))
         self.problems = problems
 
+    def __reduce__(self) -> tuple[type["InputError"], tuple[Problem, ...]]:
+        return InputError, self.problems
+
 
 def bad_input(message: str, remedy: str, file: object = None, line: int | None = None) -> InputError:
     return InputError(Problem(message, remedy, None if file is None else str(file), line))
@@ -61,12 +64,15 @@ class CommandFailed(Exception):
         self.port_taken = port_taken
 
 
+def closest(word: object, known: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(str(word).lower(), sorted(known), n=1)), None)
+
+
 def suggest(word: object, known: Iterable[str]) -> str:
     """A remedy for an unknown name."""
     names = sorted(known)
-    close = difflib.get_close_matches(str(word).lower(), names, n=1)
-    if close:
-        return f"Did you mean '{close[0]}'?"
+    if close := closest(word, names):
+        return f"Did you mean '{close}'?"
     if not names:
         return "Remove it."
     return f"Use one of: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}."

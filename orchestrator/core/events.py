@@ -125,13 +125,18 @@ class FleetFound(Fact):
     """Written at the start, and again by each `resume`."""
 
     event: Literal["fleet_found"] = "fleet_found"
+    time: Moment | None = None
     ray: str | None = None
+    address: str | None = None
+    """That of a Ray which was already running."""
     local_nodes: int | None = None
     device: DeviceKind | None
     nodes: list[NodeInfo]
     unusable: dict[str, str] = Field(default_factory=dict)
     """Nodes that cannot be tested, with the reason and the remedy."""
     left_out: dict[str, str] = Field(default_factory=dict)
+    bystanders: list[str] | None = None
+    """Those left out only because they were not asked for. An older record does not say."""
 
 
 class HealthRead(Fact):
@@ -157,6 +162,7 @@ class TrialStarted(Fact):
 
     event: Literal["trial_started"] = "trial_started"
     trial: Trial
+    time: Moment | None = None
 
 
 class RankFinished(Fact):

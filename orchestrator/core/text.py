@@ -71,6 +71,12 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def shortened(text: str, most: int) -> str:
+    """One printable line of at most so many characters."""
+    line = printable(text)
+    return line if len(line) <= most else line[: most - 3].rstrip() + "..."
+
+
 def file_name(name: str) -> str:
     """A name that stays inside its folder, and differs for different names."""
     safe = re.sub(r"^[.-]|[^A-Za-z0-9._-]", "_", name)[:100]

@@ -29,6 +29,9 @@ class WrittenFloat(float):
         number.text = text
         return number
 
+    def __deepcopy__(self, memo: object) -> "WrittenFloat":
+        return self
+
 
 def _quantity(value: object, units: dict[str, Any], kind: str, example: str) -> float:
     match = re.fullmatch(rf"\s*({_NUMBER})\s*([a-z%]*)\s*", str(value).lower())

@@ -1,6 +1,7 @@
 """One node as the driver sees it: its agent, its heartbeat and its warm ranks."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -211,6 +212,14 @@ class Node:
         finally:
             for worker in workers:
                 worker.kill()
+
+    async def release(self) -> None:
+        """Gives the node back before the run's end."""
+        await self.retire()
+        if closing := self.close():
+            with contextlib.suppress(Obstacle, RayError):
+                await self.within(_ANSWER_SECONDS, closing)
+            self._agent.kill()
 
     def close(self) -> Future[None] | None:
         """Has the agent end the ranks and remove their files. None where there is no agent to ask."""

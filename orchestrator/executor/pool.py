@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import os
 import time
 import zlib
@@ -23,8 +24,8 @@ from orchestrator.executor.actors import Result
 from orchestrator.executor.agent import Agent
 from orchestrator.executor.group import Group
 from orchestrator.executor.node import Node, Obstacle
-from orchestrator.executor.preflight import Preflight
-from orchestrator.executor.selection import select_nodes
+from orchestrator.executor.preflight import Preflight, free_nodes
+from orchestrator.executor.selection import lacking_partners, select_nodes
 from orchestrator.executor.target import Target
 from orchestrator.workloads import registry
 
@@ -51,7 +52,8 @@ class Pool:
         """The nodes of a restarted cluster join one by one."""
 
         def missing() -> set[str]:
-            return names and names - select_nodes(ray.nodes(), self._plan).tested.keys()
+            found = select_nodes(ray.nodes(), self._plan)
+            return names.difference(found.tested, found.spares)
 
         patience = self._plan.cluster.resource_wait
         deadline = time.monotonic() + patience
@@ -65,31 +67,54 @@ class Pool:
 
     async def _survey(self, emit: Emit) -> None:
         selection = select_nodes(ray.nodes(), self._plan)
-        preflight = Preflight(self._plan, selection, self._watch)
-        self.nodes = preflight.nodes
-        await preflight.run()
+        unusable: dict[str, str] = {}
+        health: dict[str, Health] = {}
+        spares, left_out = dict(selection.spares), dict(selection.left_out)
+        batch, partners = dict(selection.tested), set[str]()
+        # A partner that turns out to be in use is given back, and the next is tried.
+        while batch := batch | {
+            name: spares.pop(name)
+            for name in lacking_partners(self._plan, partners, free_nodes(spares, selection.kind))
+        }:
+            preflight = Preflight(self._plan, dataclasses.replace(selection, tested=batch), self._watch)
+            self.nodes |= preflight.nodes
+            await preflight.run()
+            for name, node in preflight.nodes.items():
+                if node.lost.done():
+                    preflight.unusable[name] = "stopped answering before any job ran. Check its power and network."
+                if name in selection.spares and name in preflight.unusable:
+                    left_out[name] = f"cannot be a partner: {self._secrets.hide(preflight.unusable.pop(name))}"
+                    preflight.health.pop(name, None)
+                    await self.nodes.pop(name).release()
+                elif name in selection.spares:
+                    partners.add(name)
+                    del left_out[name]
+            unusable |= preflight.unusable
+            health |= preflight.health
+            batch = {}
         for name, node in self.nodes.items():
             self._machines[node.info.boot_id].append(name)
-            if node.lost.done():
-                preflight.unusable[name] = "stopped answering before any job ran. Check its power and network."
         found = events.FleetFound(
+            time=time.time(),
             ray=self._target.description,
+            address=self._target.address,
             local_nodes=self._target.local_nodes,
             device=selection.kind,
-            nodes=[node.info for node in self.nodes.values()],
-            unusable={name: self._secrets.hide(reason) for name, reason in preflight.unusable.items()},
-            left_out=selection.left_out,
+            nodes=[self.nodes[name].info for name in hosts.ordered(self.nodes)],
+            unusable={name: self._secrets.hide(reason) for name, reason in unusable.items()},
+            left_out=left_out,
+            bystanders=[name for name in selection.spares if name not in partners],
         )
         emit(found)
-        for name, health in preflight.health.items():
-            emit(events.HealthRead(node=name, health=health))
+        for name, snapshot in health.items():
+            emit(events.HealthRead(node=name, health=snapshot))
         self._emit = emit
 
     def _watch(self, node: Node) -> None:
         self._heartbeats.append(asyncio.ensure_future(node.heartbeat(self._on_loss)))
 
     def _on_loss(self, node: Node, silence: float) -> None:
-        if self._emit:
+        if self._emit and node.name in self.nodes:
             self._emit(events.NodeLost(node=node.name, time=time.time(), silent_for=round(silence, 1), job=node.job))
 
     def _run(self, work: Coroutine[Any, Any, None]) -> None:
@@ -136,7 +161,7 @@ class Pool:
             except Obstacle as obstacle:
                 obstacles[node.name] = obstacle
 
-        emit(events.TrialStarted(trial=trial))
+        emit(events.TrialStarted(trial=trial, time=time.time()))
         await asyncio.gather(*map(prepare, nodes))
         slots_by_group = groups_of(trial, job, {node.name: node.info for node in nodes})
         groups = [Group(trial, job, slots, self.nodes, deliver) for slots in slots_by_group]

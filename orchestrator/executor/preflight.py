@@ -5,7 +5,7 @@ import contextlib
 import time
 import uuid
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import ray
@@ -17,11 +17,11 @@ from orchestrator.core import hosts
 from orchestrator.core.errors import InputError
 from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.health import GpuHealth, Health
-from orchestrator.core.plan import Plan
+from orchestrator.core.plan import DeviceKind, Plan
 from orchestrator.executor import open_files
 from orchestrator.executor.agent import Agent
 from orchestrator.executor.node import Node, Obstacle, first_line
-from orchestrator.executor.selection import Selection, count, place_labels
+from orchestrator.executor.selection import RayNode, Selection, count, place_labels
 from orchestrator.executor.target import default_cpu_ranks
 from orchestrator.executor.worker import Worker
 from orchestrator.hardware.catalogue import identify
@@ -103,8 +103,8 @@ class Preflight:
                 self.unusable[node.name] = f"Ray sees no {resource} on it. Check the driver, and how Ray was started."
         deadline = time.monotonic() + patience
         while True:
-            free = available_resources_per_node()
-            held = [node for node in self.usable if free.get(node.ray_id, {}).get(resource, 0) < self._total(node)]
+            free = free_nodes(self._selection.tested, self._selection.kind)
+            held = [node for node in self.usable if node.name not in free]
             if not held or time.monotonic() > deadline:
                 break
             await asyncio.sleep(0.1)
@@ -215,6 +215,14 @@ class Preflight:
                 self.unusable[node.name] = (
                     f"set-up error: two ranks would share {shared[0]}. Give each Ray node GPUs of its own."
                 )
+
+
+def free_nodes(nodes: Mapping[str, RayNode], kind: DeviceKind) -> set[str]:
+    """Those of whose GPUs, or CPUs, nobody holds any in Ray."""
+    resource, free = "GPU" if kind == "cuda" else "CPU", available_resources_per_node()
+    return {
+        name for name, node in nodes.items() if free.get(node["NodeID"], {}).get(resource, 0) >= count(node, resource)
+    }
 
 
 def in_pci_order(given: Sequence[str], known: Sequence[GpuHealth]) -> list[tuple[str, GpuHealth]]:

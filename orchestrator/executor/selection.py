@@ -1,7 +1,7 @@
 """Which of Ray's nodes are tested, under what names, and on what device."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,8 @@ class Selection:
 
     kind: DeviceKind
     tested: dict[str, RayNode]
+    spares: dict[str, RayNode]
+    """Those left out only because they were not asked for. A retest takes its partners from them."""
     left_out: dict[str, str]
     at_address: Counter[str]
     """How many Ray nodes share each address, and so its cores."""
@@ -37,21 +39,33 @@ def place_labels(node: RayNode, cluster: Cluster) -> dict[str, str]:
 def select_nodes(ray_nodes: Sequence[RayNode], plan: Plan) -> Selection:
     """The expected nodes are tested. Where none are named, those with GPUs are or, without any, those with CPUs."""
     cluster, expected = plan.cluster, set(plan.expected or ())
-    alive = _named([node for node in ray_nodes if node["Alive"]], expected)
-    dead = {_own_name(node, expected) for node in ray_nodes if not node["Alive"]} - alive.keys() - expected
-    left_out = dict.fromkeys(sorted(dead), "Ray lists it as dead")
-    candidates = {name: node for name, node in alive.items() if not expected or name in expected}
+    known = expected.union(plan.excluded, plan.possible_partners)
+    alive = _named([node for node in ray_nodes if node["Alive"]], known)
+    dead = {_own_name(node, known) for node in ray_nodes if not node["Alive"]} - alive.keys() - expected
+    left_out = dict.fromkeys(dead, "Ray lists it as dead")
     any_gpus = any(count(node, "GPU") for node in alive.values())
     wants_gpus = any_gpus or cluster.gpu or cluster.gpus_per_node
     kind: DeviceKind = cluster.device if cluster.device != "auto" else "cuda" if wants_gpus else "cpu"
     resource = "GPU" if any_gpus and kind == "cuda" else "CPU"
-    tested = {name: node for name, node in candidates.items() if expected or count(node, resource)}
+    able = {name: node for name, node in alive.items() if count(node, resource) or name in expected}
+    tested = {name: able[name] for name in able if name in expected or not (expected or name in plan.excluded)}
+    unlisted = "not retested" if plan.retest else "not in --nodes" if plan.selected else "not in the cluster file"
     for name in alive.keys() - tested.keys():
-        unlisted = "not in --nodes" if plan.selected else "not in the cluster file"
-        left_out[name] = f"has no {resource}s" if name in candidates else unlisted
-    return Selection(
-        kind, tested, dict(sorted(left_out.items())), Counter(n["NodeManagerAddress"] for n in alive.values())
-    )
+        left_out[name] = unlisted if name in able else f"has no {resource}s"
+    for name in plan.excluded:
+        left_out[name] = "named in --exclude" + ("" if name in alive else ", and not in the Ray cluster")
+    spares = {name: node for name, node in able.items() if name not in tested}
+    addresses = Counter(node["NodeManagerAddress"] for node in alive.values())
+    return Selection(kind, tested, spares, dict(sorted(left_out.items())), addresses)
+
+
+def lacking_partners(plan: Plan, had: Container[str], to_be_had: Container[str]) -> list[str]:
+    """The nodes to add to those that a retest has, so that each of its wishes is met as far as it can be."""
+    picked: list[str] = []
+    for wish in plan.retest.partners if plan.retest else ():
+        wanted = [name for name in wish.among if name in had or name in to_be_had][: wish.count]
+        picked += [name for name in wanted if name not in had and name not in picked]
+    return picked
 
 
 def _own_name(node: RayNode, expected: set[str]) -> str:

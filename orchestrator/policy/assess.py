@@ -21,7 +21,7 @@ def assess(run: Evidence, job: Job, failed: set[str], earlier: Collection[Assess
 
     A job on groups leaves out `failed`, and builds on what `earlier` jobs found of the network.
     """
-    evidence = _evidence_of(run, job)
+    evidence = evidence_of(run, job)
     if job.layout.span in ("group", "all"):
         racks = next((one.found_racks for one in earlier if one.found_racks), [])
         evidence = dataclasses.replace(
@@ -33,7 +33,7 @@ def assess(run: Evidence, job: Job, failed: set[str], earlier: Collection[Assess
     match job.layout.span:
         case "one":
             return _with_baseline_notes(evidence, assess_one_node(evidence))
-        case "two" | "group" if len(run.names) < 2:
+        case "two" | "group" if run.is_one_node_cluster:
             return Assessment(not_applicable=dict.fromkeys(run.names, Reason.NEEDS_TWO_NODES))
         case "two":
             return _with_baseline_notes(evidence, assess_pairs(evidence))
@@ -46,18 +46,19 @@ def assess(run: Evidence, job: Job, failed: set[str], earlier: Collection[Assess
 def weighed(run: Evidence, results: Mapping[str, Assessment]) -> dict[str, Weighed]:
     """What these jobs leave to be judged over all of them."""
     return {
-        name: Weighed(_evidence_of(run, run.job(name)), result.unexplained, result.is_congested)
+        name: Weighed(evidence_of(run, run.job(name)), result.unexplained, result.is_congested)
         for name, result in results.items()
     }
 
 
-def _evidence_of(run: Evidence, job: Job) -> JobEvidence:
+def evidence_of(run: Evidence, job: Job) -> JobEvidence:
     job = with_env(job, run.plan)
     observations = sorted(run.observations[job.name], key=lambda one: one.trial.id)
+    idle = run.partners if job.layout.span == "one" else set()
     return JobEvidence(
         job=job,
-        nodes=run.nodes,
-        available=run.available,
+        nodes={name: node for name, node in run.nodes.items() if name not in idle} if idle else run.nodes,
+        available=run.available - idle,
         observations=observations,
         next_round=1 + max((one.trial.round for one in observations), default=0),
         site=run.site,
@@ -66,6 +67,8 @@ def _evidence_of(run: Evidence, job: Job) -> JobEvidence:
         imported=run.is_imported,
         cannot_retest=run.is_imported or job.name in run.rejudged,
         is_over=run.complete,
+        earlier_fleet=run.plan.earlier_fleet,
+        asked_for=run.plan.retest.groups.get(job.name, ()) if run.plan.retest else (),
     )
 
 
@@ -78,12 +81,9 @@ def _with_baseline_notes(evidence: JobEvidence, result: Assessment) -> Assessmen
 
 
 def _membership(run: Evidence, failed: set[str]) -> Membership:
-    """Nodes that were lost in an outage of the head are awaited. One that was lost alone is not."""
-    unselected = run.fleet.left_out if run.fleet and run.plan.selected else ()
-    gone = set() if run.lost_everyone else run.lost.keys()
     return Membership(
         failed=failed,
-        awaited=run.names - run.available - failed - gone,
-        size=len(run.names.union(run.plan.cluster.nodes or unselected)),
+        size=run.fleet_size,
+        is_one_node=run.is_one_node_cluster,
         enlarged_after=run.enlarged_after,
     )

@@ -280,8 +280,17 @@ class NotRun:
     """A node that could be reached has no result for jobs that it needs."""
 
     kind: ClassVar[Kind] = "not_run"
-    why: Literal["nothing_applies", "run_ended", "not_imported", "no_group"]
+    why: Literal["nothing_applies", "run_ended", "running", "not_imported", "no_group", "no_partner"]
     jobs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Untested:
+    """In a sign-off, no run has a result that counts for these jobs of a suite."""
+
+    kind: ClassVar[Kind] = "not_run"
+    why: Literal["never", "skipped", "other_work", "alone", "new_gpu"]
+    jobs: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -396,6 +405,7 @@ class SourceNotChecked:
 
 NodeCause = (
     NotRun
+    | Untested
     | Absent
     | Unusable
     | Lost

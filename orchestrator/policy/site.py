@@ -47,8 +47,8 @@ class Site:
         self.oversubscription = cluster.oversubscription or 1
         self.topology = topology_of(cluster, nodes)
         # Sizes come from the cluster file, since `--nodes` may pick one node of a full rack.
-        sizes = Counter(switch for path in listed_paths(cluster).values() for switch in path)
-        self.blameless = {switch for switch, size in sizes.items() if size == 1}
+        self.sizes = Counter(switch for path in listed_paths(cluster).values() for switch in path)
+        self.blameless = {switch for switch, size in self.sizes.items() if size == 1}
         """Switches whose uplink is no part of its own. A node that has one to itself answers for it."""
         self.is_inferred = bool(found_racks) and not self.topology
         """The racks are not declared, but were found by a job of pairs."""

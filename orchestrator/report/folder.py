@@ -4,7 +4,7 @@ from pathlib import Path
 
 from orchestrator.core.files import write_atomically
 from orchestrator.core.text import file_name
-from orchestrator.report import node_page
+from orchestrator.report import fabric_page, node_page
 from orchestrator.report.formats import renderer
 from orchestrator.report.view import View
 
@@ -17,4 +17,7 @@ def write(view: View, folder: Path) -> None:
         (folder / part).mkdir(exist_ok=True)
     for name in view.nodes:
         write_atomically(folder / "nodes" / f"{file_name(name)}.md", node_page.render(view, name))
+    for place, faults in fabric_page.pages(view).items():
+        (folder / place).parent.mkdir(exist_ok=True)
+        write_atomically(folder / place, fabric_page.render([(fault, view) for fault in faults]))
     write_atomically(folder / "report.html", renderer("html")(view))

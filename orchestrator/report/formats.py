@@ -1,8 +1,7 @@
-"""Every report format. Each renderer takes a `View` and returns text."""
+"""Every report format. Each renderer takes a `View`, or a sign-off's, and returns text."""
 
 import pkgutil
 from collections.abc import Callable
-from typing import Any
 
 FORMATS = {
     "table": "terminal:render",
@@ -13,9 +12,20 @@ FORMATS = {
     "html": "page:render",
     "prometheus": "machine:as_prometheus",
     "failed-nodes": "machine:failed_nodes",
+    "passed-nodes": "machine:passed_nodes",
+    "drain": "machine:drain",
 }
+_OF_A_SIGNOFF = FORMATS | {
+    "table": "signoff.document:as_text",
+    "markdown": "signoff.document:as_markdown",
+    "html": "signoff.document:as_html",
+}
+BARE_LISTS = ("failed-nodes", "passed-nodes", "drain")
+"""These have no room for a note."""
 
 
-def renderer(form: str) -> Callable[[Any], str]:
-    found: Callable[[Any], str] = pkgutil.resolve_name(f"orchestrator.report.{FORMATS[form]}")
+def renderer(form: str, *, of_signoff: bool = False) -> Callable[..., str]:
+    found: Callable[..., str] = pkgutil.resolve_name(
+        f"orchestrator.report.{(_OF_A_SIGNOFF if of_signoff else FORMATS)[form]}"
+    )
     return found

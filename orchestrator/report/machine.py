@@ -13,9 +13,11 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from orchestrator.core import hosts
+from orchestrator.core.spec import Fact
 from orchestrator.core.text import printable
+from orchestrator.report.leads import lead_of
 from orchestrator.report.model import Finding, NodeReport
-from orchestrator.report.view import View, sentence
+from orchestrator.report.outcome import Outcome, sentence
 
 
 class _Row(NamedTuple):
@@ -33,18 +35,30 @@ class _Row(NamedTuple):
     message: str | None = None
 
 
-def as_json(view: View) -> str:
+def as_json(view: Outcome) -> str:
+    return json_of(view.report)
+
+
+def json_of(facts: Fact, indent: int | None = 1) -> str:
     # JSON leaves the C1 controls as they are, and a terminal would obey them.
-    return re.sub("[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", view.report.model_dump_json(indent=1)) + "\n"
+    return re.sub("[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", facts.model_dump_json(indent=indent)) + "\n"
 
 
-def failed_nodes(view: View) -> str:
+def failed_nodes(view: Outcome) -> str:
     return "".join(f"{printable(name)}\n" for name in view.to_drain)
 
 
-def spared_nodes(view: View) -> list[str]:
+def passed_nodes(view: Outcome) -> str:
+    return "".join(f"{printable(name)}\n" for name in view.named("pass"))
+
+
+def drain(view: Outcome) -> str:
+    return "".join(f"{printable(node.name)}\t{lead_of(node).reason}\n" for node in view.report.nodes if node.findings)
+
+
+def spared_nodes(view: Outcome) -> list[str]:
     """The nodes that failed only for what every node has, and that are therefore not to be drained."""
-    return [name for name in view.named("fail") if name not in view.to_drain]
+    return list(hosts.ordered(set(view.named("fail")).difference(view.to_drain)))
 
 
 @lru_cache(maxsize=4096)
@@ -52,14 +66,16 @@ def _no_formula(cell: str) -> str:
     return ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(cell)
 
 
-def _rows(view: View, node: NodeReport) -> Iterator[_Row]:
+def _rows(view: Outcome, node: NodeReport) -> Iterator[_Row]:
     for f in (*node.findings, *node.warnings):
         yield _Row(
-            f.job, node.jobs.get(f.job or ""), f.device, None, None, None, f.severity, f.metric, f.value, f.message
+            f.check, node.jobs.get(f.check or ""), f.device, None, None, None, f.severity, f.metric, f.value, f.message
         )
     for f in view.fabric[node.name]:
         others = " ".join(name for name in f.nodes if name != node.name)
-        yield _Row(f.job, node.jobs.get(f.job or ""), partner=others, status="fabric", message=f.message)
+        yield _Row(f.check, node.jobs.get(f.check or ""), partner=others, status="fabric", message=f.message)
+    if not view.attempts[node.name]:
+        yield from (_Row(job, status) for job, status in node.jobs.items())
     for one, _ in view.attempts[node.name]:
         partner = one.nodes[1 - one.nodes.index(node.name)] if len(one.nodes) == 2 else None
         about = one.job, node.jobs[one.job], one.device, len(one.nodes), partner, one.attempt, one.status
@@ -68,23 +84,24 @@ def _rows(view: View, node: NodeReport) -> Iterator[_Row]:
         ]
 
 
-def as_csv(view: View) -> str:
-    """For each node, a row for each finding, then one for each metric of each attempt. Then the run's findings."""
+def as_csv(view: Outcome) -> str:
+    """For each node, a row for each finding, then one for each metric of each attempt. Then the run's own."""
     output, ran_on = io.StringIO(), view.ran_on
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(("node", "verdict", "ran_on", *_Row._fields))
     rows = itertools.chain(
         ((node.name, node.verdict, ran_on, *row) for node in view.report.nodes for row in _rows(view, node)),
         (
-            (None, view.report.verdict, ran_on, *_Row(f.job, status=f.severity, metric=f.metric, message=f.message))
+            (None, view.report.verdict, ran_on, *_Row(f.check, status=f.severity, metric=f.metric, message=f.message))
             for f in view.report.findings
         ),
+        ((None, view.report.verdict, ran_on, *_Row(None, status="note", message=note)) for note in view.caveats),
     )
     writer.writerows([_no_formula(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return output.getvalue()
 
 
-def as_junit(view: View) -> str:
+def as_junit(view: Outcome) -> str:
     """A test suite for each node. A failure is the hardware's; an error is anything inconclusive."""
     report = view.report
     root = ElementTree.Element(
@@ -102,25 +119,24 @@ def as_junit(view: View) -> str:
 
     for node in report.nodes:
         suite = ElementTree.SubElement(root, "testsuite", name=printable(node.name))
-        add(suite, "presence and hardware", [finding for finding in node.findings if finding.job is None])
+        add(suite, "presence and hardware", [finding for finding in node.findings if finding.check not in node.jobs])
         for job, status in node.jobs.items():
             skipped = "not run" if status == "not_run" else node.not_applicable.get(job)
-            add(suite, job, [finding for finding in node.findings if finding.job == job], skipped)
+            add(suite, job, [finding for finding in node.findings if finding.check == job], skipped)
     of_the_run = [finding for finding in report.findings if finding.severity != "warning"]
-    if report.links or report.racks or of_the_run or not report.complete:
+    if report.links or report.racks or of_the_run or view.caveats or not report.complete:
         suite = ElementTree.SubElement(root, "testsuite", name="run")
+        for caveat in view.caveats:
+            add(suite, caveat, [], caveat)
         for link in report.links:
-            add(suite, f"link {' - '.join(link.nodes)}: {link.job}", [link])
+            add(suite, f"link {link.name}: {link.check}", [link])
         for rack in report.racks:
-            add(suite, f"rack {rack.rack}: {rack.job}", [rack])
+            add(suite, f"rack {rack.name}: {rack.check}", [rack])
         for finding in of_the_run:
-            add(suite, f"{finding.kind}: {finding.job}", [finding])
+            add(suite, f"{finding.kind}: {finding.check}", [finding])
         if not report.complete:
-            add(
-                suite,
-                "complete",
-                [Finding(severity="inconclusive", kind="not_run", message="the run is incomplete")],
-            )
+            state = "still running" if report.running else "incomplete"
+            add(suite, "complete", [Finding(severity="inconclusive", kind="not_run", message=f"the run is {state}")])
     for element in (root, *root):
         for attribute, tag in (
             ("tests", "testcase"),
@@ -133,7 +149,7 @@ def as_junit(view: View) -> str:
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
 
 
-def as_prometheus(view: View) -> str:
+def as_prometheus(view: Outcome) -> str:
     from prometheus_client import generate_latest
     from prometheus_client.core import GaugeMetricFamily
 
@@ -146,6 +162,9 @@ def as_prometheus(view: View) -> str:
 
     put("run_complete", "1 if the run reached its end.", report.complete, ran_on=view.ran_on)
     put("run_start_time_seconds", "When the run began.", datetime.fromisoformat(report.started).timestamp())
+    put("run_skipped_jobs", "How many of the suite's jobs were left out.", len(report.skipped_jobs))
+    for caveat in view.caveats:
+        put("run_caveat", "1 for each way in which the run is not the whole suite as written.", 1, caveat=caveat)
     for verdict in ("pass", "fail", "inconclusive"):
         put("run_verdict", "1 for the run's verdict.", report.verdict == verdict, verdict=verdict)
         for node in report.nodes:
@@ -158,22 +177,23 @@ def as_prometheus(view: View) -> str:
             )
     # Prometheus reserves the label `job`.
     for link in report.links:
-        put("link_failed", "1 for a failed link.", 1, job_name=link.job, nodes=",".join(link.nodes))
+        put("link_failed", "1 for a failed link.", 1, job_name=link.check, nodes=",".join(link.nodes))
     for rack in report.racks:
-        put("rack_failed", "1 for a failed rack.", 1, job_name=rack.job, rack=rack.rack)
+        put("rack_failed", "1 for a failed rack.", 1, job_name=rack.check, rack=rack.rack)
     for finding in report.findings:
         put(
             "run_finding",
             "1 for a finding of the run.",
             1,
-            job_name=finding.job,
+            job_name=finding.check,
             kind=finding.kind,
             severity=finding.severity,
         )
+    in_groups = {job.name for job in report.jobs if job.scope == "group"}
     for one in report.measurements:
         for metric, value in one.metrics.items():
-            in_groups = view.jobs[one.job].scope == "group"
-            nodes = ",".join(one.nodes) if len(one.nodes) <= 2 else hosts.fold(one.nodes) if in_groups else "cluster"
+            large = hosts.fold(one.nodes) if one.job in in_groups else "cluster"
+            nodes = ",".join(one.nodes) if len(one.nodes) <= 2 else large
             put(
                 "measurement",
                 "The latest reading, in the unit that its metric names.",

@@ -1,25 +1,52 @@
 """The whole run in Markdown."""
 
+from collections.abc import Iterable
+
 from orchestrator.report import summary
-from orchestrator.report.tables import escaped, markdown_table
+from orchestrator.report.leads import leads
+from orchestrator.report.outcome import Outcome
+from orchestrator.report.tables import code, escaped, markdown_table
 from orchestrator.report.view import View
+
+LEAD_HEADERS = ("verdict", "who", "part", "gravest cause", "action")
 
 
 def render(view: View) -> str:
-    report = view.report
-    findings = [
-        f"- **{entry.severity}** {escaped(f'{entry.who}: {entry.what}')}"
-        + "".join(f"\n  - {escaped(d)}" for d in entry.details)
-        for entry in summary.entries(view)
-    ]
     blocks = [
-        f"# {report.verdict.upper()}: {escaped(view.headline)}",
-        escaped(view.byline) + ".",
-        "\n".join(f"- {escaped(line)}" for line in (*report.notes, *(f"Next: {step}" for step in view.next_steps))),
+        *opening(view),
+        markdown_table(LEAD_HEADERS, found) if (found := leads(view)) else "",
+        next_steps(view),
         markdown_table(summary.NODE_HEADERS, summary.node_rows(view)),
-        *(["## Findings", "\n".join(findings)] if findings else []),
+        *findings(view),
         "## Jobs",
         markdown_table(summary.JOB_HEADERS, summary.job_rows(view)),
-        "\n".join(f"- {escaped(remark)}" for remark in summary.remarks(view)),
+        bullets(summary.remarks(view)),
     ]
+    return joined(blocks)
+
+
+def joined(blocks: Iterable[str]) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {escaped(line)}" for line in lines)
+
+
+def opening(view: Outcome) -> list[str]:
+    report = view.report
+    return [f"# {report.verdict.upper()}: {escaped(view.headline)}", escaped(view.byline) + ".", bullets(report.notes)]
+
+
+def next_steps(view: Outcome) -> str:
+    steps = view.next_steps
+    return "\n".join(f"- Next: {escaped(step)}{f': {code(command)}' if command else ''}" for step, command in steps)
+
+
+def findings(view: Outcome) -> list[str]:
+    listed = [
+        f"- **{entry.severity}** {escaped(f'{entry.who}: {entry.what}')}"
+        + "".join(f"\n  - {escaped(detail)}" for detail in entry.details)
+        for entry in summary.entries(view)
+    ]
+    return ["## Findings", "\n".join(listed)] if listed else []

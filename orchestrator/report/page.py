@@ -3,27 +3,14 @@
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
-
-from orchestrator.core import text
 from orchestrator.policy.counting import comparable, first_of_each
 from orchestrator.policy.direction import median
-from orchestrator.report import summary
+from orchestrator.report import html, summary
 from orchestrator.report.charts import charts_of
 from orchestrator.report.model import NodeReport
-from orchestrator.report.view import View, sentence
+from orchestrator.report.view import View
 
-SYMBOLS = {
-    "pass": "✓",
-    "warning": "!",
-    "fail": "✗",
-    "inconclusive": "?",
-    "not_run": "·",
-    "not_applicable": "–",
-}
 # Percent worse than the median at which a cell gets darker.
 _SHADES = (2, 5, 10)
 
@@ -56,7 +43,7 @@ def _values(view: View, node: str) -> dict[str, list[float]]:
 
 
 def _heat_map(view: View) -> list[tuple[NodeReport, list[Cell]]]:
-    values = {name: _values(view, name) for name in view.evidence.names}
+    values = {name: _values(view, name) for name in view.evidence.names | view.evidence.partners}
     fleet = {job: [value for own in values.values() for value in own.get(job, ())] for job in view.jobs}
     medians = {job: median(found) for job, found in fleet.items() if found}
 
@@ -73,25 +60,14 @@ def _heat_map(view: View) -> list[tuple[NodeReport, list[Cell]]]:
 
 
 def render(view: View) -> str:
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: text.printable(value) if type(value) is str else value,
-    )
-    environment.filters |= {"number": text.number, "percent": text.percent, "sentence": sentence, "unit": text.unit}
     spreads = {job.name: {m: s for m in job.metrics if (s := view.spread(job.name, m))} for job in view.jobs.values()}
-    return environment.get_template("page.html").render(
-        view=view,
-        report=view.report,
-        entries=summary.entries(view),
+    return html.filled(
+        "report.html",
+        **html.verdicts_of(view),
         remarks=summary.remarks(view),
         nodes=_heat_map(view),
         spreads=spreads,
-        charts={job: [(caption, Markup(svg)) for caption, svg in charts_of(view, job)] for job in view.jobs},
+        charts={job: charts_of(view, job) for job in view.jobs},
         limit_text=summary.limit_text,
         catches_text=summary.catches_text,
-        symbols=SYMBOLS,
     )

@@ -2,12 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from orchestrator.core import hosts, text
+from orchestrator.policy.site import Setting
 from orchestrator.report.model import Finding, JobReport, NodeReport
-from orchestrator.report.view import View, sentence, subject
+from orchestrator.report.outcome import Outcome, sentence, subject
+from orchestrator.report.view import View
 
 MOST_ROWS = 16
 """Up to this many nodes get a row each; beyond it, like nodes share one."""
@@ -33,22 +35,22 @@ class Entry:
         parts = (
             ("GPU", self.count == 1 and finding.uuid),
             ("limit", finding.limit_source),
+            ("run", self.count == 1 and finding.run),
             ("to do", finding.remedy),
         )
         return [f"{label}: {value}" for label, value in parts if value]
 
 
-def entries(view: View) -> list[Entry]:
+def entries(view: Outcome) -> list[Entry]:
     """The run's findings, worst first. More than three of one sort are merged into one entry."""
     found: list[tuple[str, str, Finding]] = [
         *(("node", node.name, f) for node in view.report.nodes for f in (*node.findings, *node.warnings)),
         *(("run", "", finding) for finding in view.report.findings),
-        *((rack.noun, rack.rack, rack) for rack in view.report.racks),
-        *(("link", " - ".join(link.nodes), link) for link in view.report.links),
+        *((fault.noun, fault.name, fault) for fault in (*view.report.racks, *view.report.links)),
     ]
     kinds: dict[object, list[tuple[str, Finding]]] = defaultdict(list)
     for what, who, finding in found:
-        kinds[what, finding.severity, finding.job, finding.kind, finding.metric, finding.topic].append((who, finding))
+        kinds[what, finding.severity, finding.check, finding.kind, finding.metric, finding.topic].append((who, finding))
     listed = []
     for (what, *_), group in kinds.items():  # type: ignore[misc]
         same = len({sentence(finding) for _, finding in group}) == 1
@@ -59,7 +61,7 @@ def entries(view: View) -> list[Entry]:
                 Entry(f.severity, who if what == "node" else f"{what} {who}".strip(), sentence(f), f)
                 for who, f in group
             ]
-    return sorted(listed, key=lambda entry: _ORDER[entry.severity])
+    return sorted(listed, key=lambda entry: entry.finding.precedence)
 
 
 def _merged(what: str, group: list[tuple[str, Finding]], same: bool) -> Entry:
@@ -83,8 +85,10 @@ def _standing(node: NodeReport) -> tuple[str, str, str, str]:
     applies = {job: status for job, status in node.jobs.items() if status != "not_applicable"}
     missed = [job for job, status in applies.items() if status not in ("pass", "warning")]
     passed = f"{len(applies) - len(missed)} of {len(applies)}"
-    labels = [job + " (not run)" * (applies[job] == "not_run") for job in missed]
-    other = dict.fromkeys(f.kind.replace("_", " ") for f in node.findings if f.job not in missed)
+    labels = [job for job in missed if applies[job] != "not_run"]
+    not_run = [f"{job} (not run)" for job in missed if applies[job] == "not_run"]
+    labels += not_run if len(not_run) < _MOST_ALIKE else [f"{len(not_run)} not run"]
+    other = dict.fromkeys(f.kind.replace("_", " ") for f in node.findings if f.check not in missed)
     devices = node.inventory.kind if node.inventory and node.inventory.devices else "-"
     return (
         node.verdict,
@@ -94,7 +98,7 @@ def _standing(node: NodeReport) -> tuple[str, str, str, str]:
     )
 
 
-def node_rows(view: View) -> list[tuple[str, ...]]:
+def node_rows(view: Outcome) -> list[tuple[str, ...]]:
     nodes = sorted(view.report.nodes, key=lambda node: _ORDER[node.verdict])
     if len(nodes) <= MOST_ROWS:
         return [(node.name, *_standing(node)) for node in nodes]
@@ -104,11 +108,11 @@ def node_rows(view: View) -> list[tuple[str, ...]]:
     return [(hosts.fold(names), f"{verdict} ({len(names)})", *rest) for (verdict, *rest), names in alike.items()]
 
 
-def limit_text(view: View, job: str, metric: str) -> str:
+def limit_text(view: View, job: str, metric: str, settings: Container[Setting] | None = None) -> str:
     """The tightest on each side, for each kind of hardware, and for each level of the network that differs."""
     bounds: dict[tuple[str, str, int], float] = {}
     for limit in view.limits[job]:
-        if limit.metric == metric:
+        if limit.metric == metric and (settings is None or limit.setting in settings):
             key = limit.side, limit.setting.hardware, limit.setting.distance
             if math.isclose(limit.bound, bounds.get((*key[:2], 0), math.nan), rel_tol=0.05):
                 key = *key[:2], 0
@@ -156,11 +160,16 @@ def remarks(view: View) -> list[str]:
             uplinks = f"the uplinks of {hosts.fold(job.uplinks)}" if job.uplinks else "no uplink"
             by_reach[f"crossed {hosts.fold(job.switches)}, and {uplinks}{idle if job.uplinks else ''}"].append(job.name)
     lines += [f"{', '.join(jobs)}: {reach}" for reach, jobs in by_reach.items()]
-    gaps = defaultdict(list)
+    return lines + gaps_of(view, {name for name, snapshots in view.evidence.health.items() if snapshots})
+
+
+def gaps_of(view: Outcome, with_health: Container[str]) -> list[str]:
+    """The jobs, sources of health and nodes that were left out."""
+    report, lines, gaps = view.report, [], defaultdict(list)
     for node in report.nodes:
         for name, reason in node.not_applicable.items():
             gaps[f"{name} is not applicable", reason].append(node.name)
-        if node.not_checked and view.evidence.health.get(node.name):
+        if node.not_checked and node.name in with_health:
             gaps["hardware health not checked", ", ".join(node.not_checked)].append(node.name)
     for name, reason in report.left_out.items():
         gaps["left out", reason].append(name)

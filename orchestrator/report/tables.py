@@ -5,10 +5,12 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from tabulate import tabulate
+import tabulate
 
 from orchestrator.core.plan import Rule
 from orchestrator.core.text import number, printable
+
+tabulate.MIN_PADDING = 0  # Otherwise each column is two wider than its header, which long names need.
 
 WIDTH = 100
 Cell = str | Sequence[str]
@@ -31,13 +33,19 @@ def wrap(line: str, width: int = WIDTH, first: str = "", rest: str = "") -> list
     line = printable(line)
     if len(first + line) <= width:
         return [first + line]
-    return _Wrapper(width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False).wrap(line)
+    wrapper = _Wrapper(
+        width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False, break_long_words=False
+    )
+    return wrapper.wrap(line)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
-    """Wraps the widest columns until it fits the terminal."""
+    """Wraps the widest columns until it fits the terminal, but breaks no word."""
     cells = [[[cell] if isinstance(cell, str) else cell for cell in row] for row in rows]
-    least = [len(header) + 2 for header in headers]
+    least = [
+        max([len(header), *(len(word) for row in cells for line in row[n] for word in wrap(line, 1))])
+        for n, header in enumerate(headers)
+    ]
     widths = [
         max([floor, *(len(printable(line)) for row in cells for line in row[n])]) for n, floor in enumerate(least)
     ]
@@ -50,7 +58,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
         ]
         for row in cells
     ]
-    return "\n".join(line.rstrip() for line in tabulate(fitted, headers, disable_numparse=True).splitlines())
+    return "\n".join(line.rstrip() for line in tabulate.tabulate(fitted, headers, disable_numparse=True).splitlines())
 
 
 @lru_cache(maxsize=4096)
@@ -58,8 +66,16 @@ def escaped(line: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(line)).translate(_ENTITIES)
 
 
+def code(line: str) -> str:
+    """Inline, where nothing is escaped, so that a command can also be pasted from the file itself."""
+    ticks = "`" * max([1, *(len(run) + 1 for run in re.findall("`+", line))])
+    return f"{ticks} {printable(line)} {ticks}" if "`" in line else f"`{printable(line)}`"
+
+
 def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return tabulate([map(escaped, row) for row in rows], list(map(escaped, headers)), "github", disable_numparse=True)
+    return tabulate.tabulate(
+        [map(escaped, row) for row in rows], list(map(escaped, headers)), "github", disable_numparse=True
+    )
 
 
 def fenced(content: str, language: str = "text") -> str:

@@ -1,51 +1,67 @@
 """The report for a terminal, and `report.txt`."""
 
-import textwrap
+from collections.abc import Iterable, Sequence
 
 import click
 
-from orchestrator.core.text import printable
+from orchestrator.core.text import printable, shortened
 from orchestrator.report import summary
+from orchestrator.report.leads import Lead, leads
+from orchestrator.report.outcome import Outcome
 from orchestrator.report.tables import WIDTH, table, wrap
 from orchestrator.report.view import View
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow", "warning": "cyan"}
-_FIRST_SCREEN_CAUSES = 5
+_WIDEST_NAME, _WIDEST_PART, _NARROWEST_CAUSE = 24, 12, 30
 
 
 def render(view: View, colour: bool = False) -> str:
+    return framed(view, [table(summary.JOB_HEADERS, summary.job_rows(view))], summary.remarks(view), colour)
+
+
+def framed(view: Outcome, tables: Iterable[str], remarks: Iterable[str], colour: bool) -> str:
+    """The verdicts, with what is particular to a run or to a sign-off below them."""
+
     def painted(lines: list[str], word: str) -> list[str]:
         if colour:
             lines[0] = lines[0].replace(word.upper(), click.style(word.upper(), fg=_COLOURS[word], bold=True), 1)
         return lines
 
-    report, entries = view.report, summary.entries(view)
+    report, found = view.report, leads(view)
     opening = painted(wrap(f"{report.verdict.upper()}: {view.headline}"), report.verdict) + wrap(view.byline)
     opening += [line for note in report.notes for line in wrap(note, first="Note: ", rest="      ")]
-    steps = [
-        line
-        for n, step in enumerate(view.next_steps)
-        for line in wrap(step, first="      " if n else "Next: ", rest="        ")
-    ]
-    nodes = table(summary.NODE_HEADERS, summary.node_rows(view)).split("\n")
+    lead = [line for one, lines in zip(found, lead_lines(found), strict=True) for line in painted(lines, one.severity)]
     findings = []
-    for entry in entries:
+    for entry in summary.entries(view):
         findings += painted(wrap(f"{entry.severity.upper()} {entry.who}: {entry.what}", rest="    "), entry.severity)
         findings += [line for detail in entry.details for line in wrap(detail, first="    ", rest="      ")]
-    causes = [entry for entry in entries if entry.severity != "warning"]
-    if len(nodes) + len(findings) > 16:
-        # Too long for one screen, so the gist comes first.
-        gist = [line for entry in causes[:_FIRST_SCREEN_CAUSES] for line in painted(_brief(entry), entry.severity)]
-        gist += [f"... and {more} more below"] if (more := len(causes) - _FIRST_SCREEN_CAUSES) > 0 else []
-        blocks = [opening, gist, steps, nodes, findings]
-    else:
-        blocks = [opening, nodes, findings, steps]
-    blocks.append(table(summary.JOB_HEADERS, summary.job_rows(view)).split("\n"))
-    blocks.append([line for remark in summary.remarks(view) for line in wrap(remark, rest="    ")])
+    nodes = table(summary.NODE_HEADERS, summary.node_rows(view))
+    closing = [line for remark in remarks for line in wrap(remark, rest="    ")]
+    blocks = [opening, lead, _steps(view), [nodes], findings, *([one] for one in tables), closing]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
-def _brief(entry: summary.Entry) -> list[str]:
-    who = entry.who if len(entry.who) <= 60 else entry.who[:57] + "..."
-    line = printable(f"{entry.severity.upper()} {who}: {entry.what}")
-    return textwrap.wrap(line, WIDTH, subsequent_indent="    ", max_lines=2, placeholder=" ...", break_on_hyphens=False)
+def lead_lines(found: Sequence[Lead]) -> list[list[str]]:
+    """In columns. A name that is too long for its column gets a line above."""
+    names = [printable(f"{one.severity.upper()} {one.who}") for one in found]
+    name_width = max((len(name) for name in names if len(name) <= _WIDEST_NAME), default=2)
+    part_width = max((len(one.part) for one in found if len(one.part) <= _WIDEST_PART), default=0)
+    lines = []
+    for name, one in zip(names, found, strict=True):
+        above = [shortened(name, WIDTH)] if len(name) > name_width else []
+        start = f"{'' if above else name:{name_width}}  {shortened(one.part, 24):{part_width}}  "
+        cause = shortened(one.cause, max(_NARROWEST_CAUSE, WIDTH - len(start) - len(one.action) - 4))
+        lines.append([*above, f"{start}{cause} -> {one.action}"])
+    return lines
+
+
+def _steps(view: Outcome) -> list[str]:
+    """A command is never wrapped, so that it can be pasted."""
+    lines: list[str] = []
+    for step, command in view.next_steps:
+        lines += wrap(step + ":" * bool(command), first="      " if lines else "Next: ", rest="        ")
+        if command and len(lines[-1]) + len(command) < WIDTH:
+            lines[-1] += f" {printable(command)}"
+        elif command:
+            lines.append(f"        {printable(command)}")
+    return lines

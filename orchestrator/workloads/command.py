@@ -17,6 +17,7 @@ class Pattern(Spec):
 
     pattern: Text = Field(description="A regular expression; its first group is the number.")
     better: Better = "higher"
+    total: bool = Field(False, description="The number is the whole group's, and grows with the group.")
 
     @field_validator("pattern")
     @classmethod
@@ -34,7 +35,7 @@ class CommandParams(Params):
     """The parameters of `command`."""
 
     argv: list[Text] = Field(["true"], min_length=1, description="Run on each rank, without a shell.")
-    metrics: dict[Text, Pattern] = Field(default_factory=dict, description="{name: {pattern, better}}.")
+    metrics: dict[Text, Pattern] = Field(default_factory=dict, description="{name: {pattern, better, total}}.")
 
 
 class Command(Workload):
@@ -47,8 +48,8 @@ class Command(Workload):
     metrics = {
         "run_time_sec": lower("From start to exit."),
         "step_time_ms": lower("With orchestrator.track, as are the rest.", combine="mean"),
-        "tokens_per_sec": higher("Of the whole group.", shared=True),
-        "samples_per_sec": higher("Of the whole group.", shared=True),
+        "tokens_per_sec": higher("Of the whole group.", shared=True, total=True),
+        "samples_per_sec": higher("Of the whole group.", shared=True, total=True),
         "tflops": higher("Per device.", shared=True),
         "mfu_pct": higher("tflops over the catalogue's peak for the precision.", shared=True),
         "checkpoint_stall_sec": lower("Training time lost to one checkpoint."),
@@ -57,7 +58,10 @@ class Command(Workload):
 
     @classmethod
     def metrics_for(cls, params: Any) -> dict[str, Metric]:
-        own = {name: Metric(better=given.better, required=True) for name, given in params.metrics.items()}
+        own = {
+            name: Metric(better=given.better, required=True, total=given.total, shared=given.total)
+            for name, given in params.metrics.items()
+        }
         return own | {name: metric for name, metric in cls.metrics.items() if name not in own}
 
     def run(self, rank: FullRank) -> dict[str, float]:

@@ -5,7 +5,8 @@ import jsonschema
 import pytest
 import yaml
 
-from orchestrator.config.load import bundled_suites, load_plan
+from orchestrator.config.extension import bundled_suites
+from orchestrator.config.load import load_plan
 from orchestrator.core.errors import InputError
 from orchestrator.core.plan import Plan
 from orchestrator.workloads import Params, Workload

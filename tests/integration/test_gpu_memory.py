@@ -11,7 +11,8 @@ from unittest import mock
 import pytest
 
 from orchestrator.compute.architecture import MODELS
-from orchestrator.config.load import find_suite, load_plan
+from orchestrator.config.extension import find_suite
+from orchestrator.config.load import load_plan
 from orchestrator.core.units import GB
 from orchestrator.workloads.train import TrainParams
 from tests.rehearsal.__main__ import gpu_suites

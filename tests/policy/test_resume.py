@@ -145,7 +145,7 @@ def test_a_node_that_misses_the_resume_keeps_what_the_earlier_group_showed():
         assert blamed(scenarios.resumed(evidence, fleet(), fleet().nodes()[1:])) == kept
 
 
-def test_the_last_node_left_after_a_loss_runs_the_cluster_job_alone():
+def test_the_last_node_left_after_a_loss_does_not_pass_the_cluster_job_alone():
     machines = fleet(2)
     machines.broken[N1] = "lost"
-    assert blamed(machines.run([job(accept=FLOOR), JOBS[2]])) == {1: "fail lost"}
+    assert blamed(machines.run([job(accept=FLOOR), JOBS[2]])) == {1: "fail lost", 2: "inconclusive not_run"}

@@ -10,7 +10,8 @@ import pytest
 import yaml
 from packaging.version import Version
 
-from orchestrator.config.load import bundled_suites, load_cluster, load_plan
+from orchestrator.config.extension import bundled_suites
+from orchestrator.config.load import load_cluster, load_plan
 from tests.support.commands import ROOT
 
 CLUSTERS = ROOT / "clusters"

@@ -9,7 +9,8 @@ import time
 from pathlib import Path
 from unittest import mock
 
-from orchestrator.config.load import bundled_suites, load_plan
+from orchestrator.config.extension import bundled_suites
+from orchestrator.config.load import load_plan
 from orchestrator.core.errors import InputError
 from orchestrator.core.text import plural
 from orchestrator.executor.embedded import embedded_ray

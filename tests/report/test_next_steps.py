@@ -1,11 +1,18 @@
 from benchmarks.simulator import job
-from tests.support.fleets import N3, fleet, judged
+from orchestrator.report import terminal
+from orchestrator.report.view import View
+from tests.support.runs import ran, signed
+from tests.support.scenarios import sick
 
 
-def test_the_advice_after_a_failure_across_nodes_includes_partners():
-    machines = fleet()
-    machines.slow_nics[N3] = 0.5
-    assert "--nodes gpu0003,gpu[0001-0002] " in judged(machines, job(scope="pair")).next_steps[-1]
-    racked = fleet(8, rack_size=4)
-    racked.slow_nics["gpu0006"] = 0.5
-    assert "--nodes gpu0006,gpu[0005,0007] " in judged(racked, job(scope="pair")).next_steps[-1]
+def test_the_advice_after_a_failure_is_a_retest_that_a_shell_can_run():
+    evidence, folder = sick(6, {3: "slow"}).run([job(scope="pair")]), "-a b/" + "c" * 99
+    assert f"\n        orchestrator retest './{folder}'\n" in terminal.render(View(evidence, folder))
+
+
+def test_a_signoff_names_each_run_to_retest():
+    runs = ran(sick(6, {2: "slow", 3: "slow"}), [job()], suite="a"), ran(sick(6, {5: "slow"}), [job()], suite="b")
+    assert [command for _, command in signed(*runs).next_steps if command] == [
+        f"orchestrator retest {runs[0].name} --nodes 'gpu[0002-0003]'",
+        f"orchestrator retest {runs[1].name} --nodes gpu0005",
+    ]

@@ -5,7 +5,7 @@ import shlex
 import shutil
 
 from orchestrator.cli.main import commands
-from orchestrator.config.load import find_suite
+from orchestrator.config.extension import find_suite
 from tests.support.commands import ROOT, cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -33,6 +33,9 @@ class MemoryErrors(HardwareFault):
         when = "during" if self.is_new else "before"
         return f"{self.code} errors in the host's memory (EDAC): {self.count:,} {when} the run"
 
+    def in_short(self) -> str:
+        return f"{self.code} errors (EDAC)"
+
 
 @dataclass(frozen=True, kw_only=True)
 class OddHost(HardwareFault):
@@ -105,6 +108,8 @@ class _Usual(NamedTuple):
 
 class HostSource(Source):
     """Reads sysfs and procfs. The kernel's and the BIOS's versions go into the inventory, and are compared there."""
+
+    expectations = ("infiniband",)
 
     def read(self) -> Health:
         return Health(host=host.audit())

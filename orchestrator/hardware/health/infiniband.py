@@ -49,6 +49,9 @@ class TooFewPorts(HardwareFault):
         rate = f" at {self.rate_gbps:g} Gb/s" if self.rate_gbps else ""
         return "; ".join([f"active compute ports{rate}: {self.value} of {self.limit}", *self.lacking])
 
+    def in_short(self) -> str:
+        return ", ".join(self.lacking) or self.describe()
+
 
 @dataclass(frozen=True, kw_only=True)
 class FewerPortsThanPeers(HardwareFault):
@@ -87,6 +90,8 @@ class UnusedPortsDown(HardwareFault):
 
 class InfinibandSource(Source):
     """Holds the ports against the cluster file, like nodes' and their own at the start, and watches their counters."""
+
+    expectations = ("infiniband",)
 
     def read(self) -> Health:
         return Health(ports=read())

@@ -28,11 +28,21 @@ class LoggedError(HardwareFault):
     error: KernelError
     is_new: bool
 
+    @property
+    def is_left_over(self) -> bool:
+        return not self.is_new
+
     def describe(self) -> str:
         when = "during" if self.is_new else "before"
         if self.error.kind == "off_bus":
             return f"the GPU at {self.part} fell off the bus {when} the run"
         return f"{self.error.kind} {self.code} at {self.part} {when} the run: {self.error.last_line}"
+
+    def in_short(self) -> str:
+        if self.error.kind == "off_bus":
+            return "fell off the bus"
+        is_off_the_bus = (self.error.kind, self.code) == ("Xid", _OFF_THE_BUS_XID)
+        return f"{self.error.kind} {self.code}" + ", fell off the bus" * is_off_the_bus
 
 
 class KernelLogSource(Source):

@@ -53,6 +53,9 @@ class RemapFailed(HardwareFault):
     def describe(self) -> str:
         return "the GPU could not replace a bad row of its memory (row remapping failed)"
 
+    def in_short(self) -> str:
+        return "row remapping failed"
+
 
 class RemapPending(HardwareFault):
     """A bad row of memory stays in use until the next reset."""
@@ -62,6 +65,9 @@ class RemapPending(HardwareFault):
 
     def describe(self) -> str:
         return "a bad row of GPU memory stays in use until a reset (row remapping is pending)"
+
+    def in_short(self) -> str:
+        return "row remapping is pending"
 
 
 class SramWornOut(HardwareFault):
@@ -131,6 +137,8 @@ class PowerLimited(HardwareFault):
 
 class NvmlSource(Source):
     """Reads every GPU of the machine, and judges those that the run tests."""
+
+    expectations = ("nvlinks_per_gpu", "gpu_catalogue")
 
     def read(self) -> Health:
         nvml = Nvml()

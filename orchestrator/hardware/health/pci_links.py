@@ -51,6 +51,10 @@ class AerErrors(_LinkFault):
     count: int
     is_new: bool
 
+    @property
+    def is_left_over(self) -> bool:
+        return not self.is_new
+
     def describe(self) -> str:
         when = "during" if self.is_new else "before"
         return f"{self.link} counted {self.count:,} {self.code} errors (AER) {when} the run"

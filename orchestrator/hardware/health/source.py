@@ -46,9 +46,18 @@ class HardwareFault(ABC):
         """Faults with the same identity are one fault, seen in several snapshots."""
         return type(self), self.device, self.part, self.code
 
+    @property
+    def is_left_over(self) -> bool:
+        """Whether it is the trace of an error from before the run, which stays until the machine restarts."""
+        return False
+
     @abstractmethod
     def describe(self) -> str:
         """The words for a report. Policy never calls this."""
+
+    def in_short(self) -> str:
+        """For a node's one line."""
+        return self.describe()
 
 
 @dataclass(frozen=True)
@@ -102,6 +111,9 @@ class Display:
 
 class Source(Protocol):
     """Subclass it with `read`, `judge` and `display`. Only `read` may touch the machine."""
+
+    expectations: ClassVar[tuple[str, ...]] = ()
+    """The keys of the cluster file that its rules read."""
 
     @abstractmethod
     def read(self) -> Health:

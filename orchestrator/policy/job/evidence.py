@@ -1,5 +1,6 @@
 """One job's part of the evidence, and the trials that can be asked for."""
 
+import math
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,12 +9,14 @@ from typing import Any
 from orchestrator.core.events import Trial
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.hosts import ordered
-from orchestrator.core.plan import Job
+from orchestrator.core.plan import EarlierFleet, Job
 from orchestrator.policy.direction import slower_by
 from orchestrator.policy.observations import GroupId, Observation
 from orchestrator.policy.site import Setting, Site
 
 FEWEST_PEERS = 3
+SMALLEST_LIKE_GROUP = 0.75
+"""A collective is no faster on more nodes, so a larger group is like a smaller one, and so is one of this share."""
 TURNS = 3
 """On CPUs, a retest runs the suspect and a reference alternately, this many times each."""
 MOST_VOIDS = 3
@@ -40,6 +43,9 @@ class JobEvidence:
     """The run is imported, or is judged by other rules than it ran under, so a broken rule needs no retest."""
     is_over: bool
     """The run is complete, so its verdicts rest on the trials that it has, whichever the planner would add."""
+    earlier_fleet: EarlierFleet
+    asked_for: Sequence[Sequence[str]]
+    """The pairs and groups of an earlier run that a retest repeats."""
     is_congested: bool = False
     """An earlier job found that, so one fast group may only have been lucky."""
     tolerated: Mapping[str, float] = field(default_factory=dict)
@@ -85,11 +91,18 @@ class JobEvidence:
 
     def baseline_values(self, metric: str, setting: Setting) -> Sequence[float]:
         """Those over a like path or, where the baseline has too few, all of like hardware."""
-        by_path, by_hardware = (
-            (self.baseline or {}).get(key, {}).get(metric, []) for key in (setting.label, setting.hardware)
-        )
-        if len(by_path) >= FEWEST_PEERS or setting.size:
+
+        def readings(key: str) -> Sequence[float]:
+            return (self.baseline or {}).get(key, {}).get(metric, [])
+
+        by_path, by_hardware = readings(setting.label), readings(setting.hardware)
+        if len(by_path) >= FEWEST_PEERS:
             return by_path
+        if setting.size:
+            is_total = self.job.metrics[metric].grows_with_the_group
+            sizes = range(math.ceil(SMALLEST_LIKE_GROUP * setting.size), 1 + max(setting.size, self.earlier_fleet.size))
+            by_size = ((size, readings(setting._replace(size=size).label)) for size in sizes)
+            return [value * (setting.size / size if is_total else 1) for size, values in by_size for value in values]
         times = self.site.oversubscription if setting.distance > 0 else 1
         return [slower_by(value, times, self.job.metrics[metric].better) for value in by_hardware]
 

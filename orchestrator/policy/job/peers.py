@@ -6,13 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from orchestrator.core.plan import Better
 from orchestrator.policy.counting import comparable, first_of_each
 from orchestrator.policy.direction import best, is_worse, median, slower_by, upper_median, worse_by, worst
-from orchestrator.policy.job.evidence import FEWEST_PEERS, JobEvidence
+from orchestrator.policy.job.evidence import FEWEST_PEERS, SMALLEST_LIKE_GROUP, JobEvidence
 from orchestrator.policy.job.limit import Limit, NearPeers, PeerLevel
 from orchestrator.policy.observations import Observation
 from orchestrator.policy.site import OVER_NVLINK, Setting
 
-# A collective is no faster on more nodes, so larger groups are safe peers. Much smaller ones are not.
-_SMALLEST_PEER_GROUP = 0.75
 # On real fleets a node's best pair is up to 11% above the median. A gap of this many percent is a second speed.
 _SECOND_SPEED = 20
 
@@ -66,7 +64,7 @@ class Peers:
             return PeerLevel(median(earlier), "baseline", len(earlier))
 
         def large_enough(other: Setting) -> bool:
-            return other.size >= _SMALLEST_PEER_GROUP * setting.size
+            return other.size >= SMALLEST_LIKE_GROUP * setting.size
 
         def most_alike(other: Setting) -> bool:
             return (
@@ -84,7 +82,7 @@ class Peers:
             return None
         if self._job.layout.span == "two":
             return self._level_of_pairs(metric, setting, every, earlier)
-        is_total = setting.size and self._job.metrics[metric].combine == "sum"
+        is_total = setting.size and self._job.metrics[metric].grows_with_the_group
         values = [*earlier, *(o.metrics[metric] * (setting.size / o.setting.size if is_total else 1) for o in firsts)]
         level, (percent, better) = PeerLevel(median(values), "peers", len(values)), self.terms(metric)
         if setting.size and not self._evidence.is_congested:

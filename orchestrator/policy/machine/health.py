@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.health import GpuLoad, Health, HealthSource
+from orchestrator.core.plan import Cluster
 from orchestrator.hardware.health import SOURCES
 from orchestrator.hardware.health.source import Checkup, HardwareFault
 from orchestrator.policy.causes import Detail, Reason, SourceNotChecked
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
+from orchestrator.policy.site import Site
 
 _GRAVITY = {"warning": 0, "inconclusive": 1, "fail": 2}
 
@@ -20,23 +22,28 @@ def health_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
     typical, loads, available = _typical(evidence), _loads(evidence), evidence.available
     for name in evidence.nodes:
         seen = _faults(evidence, name, typical.get(evidence.site.kind(name), {}), loads[name])
-        faults: dict[object, HardwareFault] = {}
-        for fault in seen:
+        faults: dict[object, Finding] = {}
+        for source, fault in seen:
             if _GRAVITY[fault.severity] >= _GRAVITY[faults.get(fault.identity, fault).severity]:
-                faults[fault.identity] = fault
-        yield from ((name, Finding(fault.severity, fault, device=fault.device)) for fault in faults.values())
+                faults[fault.identity] = Finding(fault.severity, fault, device=fault.device, source=source)
+        yield from ((name, finding) for finding in faults.values())
         if name in evidence.health or name in available:
             yield from ((name, finding) for finding in _required_but_not_checked(evidence, name))
 
 
 def _typical(evidence: Evidence) -> dict[str, dict[HealthSource, Any]]:
-    """By kind of node, and by source."""
-    like: dict[str, list[tuple[NodeInfo, Health]]] = defaultdict(list)
-    for name, node in evidence.nodes.items():
-        if snapshots := evidence.health.get(name):
-            like[evidence.site.kind(name)].append((node, snapshots[0]))
+    """By kind of node, and by source. The baseline's examples go first, since a few suspects may share a fault."""
     cluster = evidence.plan.cluster
+    own = [(node, snapshots[0]) for name, node in evidence.nodes.items() if (snapshots := evidence.health.get(name))]
+    like = by_kind(own, cluster) | by_kind(evidence.plan.earlier_fleet.examples, cluster)
     return {kind: {name: one.typical(nodes, cluster) for name, one in SOURCES.items()} for kind, nodes in like.items()}
+
+
+def by_kind(nodes: Sequence[tuple[NodeInfo, Health]], cluster: Cluster) -> dict[str, list[tuple[NodeInfo, Health]]]:
+    site, like = Site(cluster, {node.name: node for node, _ in nodes}), defaultdict(list)
+    for node, snapshot in nodes:
+        like[site.kind(node.name)].append((node, snapshot))
+    return like
 
 
 def _loads(evidence: Evidence) -> dict[str, dict[str, list[GpuLoad]]]:
@@ -49,7 +56,7 @@ def _loads(evidence: Evidence) -> dict[str, dict[str, list[GpuLoad]]]:
 
 def _faults(
     evidence: Evidence, name: str, typical: Mapping[HealthSource, Any], loads: Mapping[str, Sequence[GpuLoad]]
-) -> Iterator[HardwareFault]:
+) -> Iterator[tuple[HealthSource, HardwareFault]]:
     """Counters start again when a machine reboots, so a snapshot is only held against those of the same boot."""
     snapshots = evidence.health.get(name, [])
     since_boot: dict[str | None, Health] = {}
@@ -58,7 +65,7 @@ def _faults(
         if resumed := index in evidence.pauses.get(name, ()):
             since_resume = {}
         for source in sorted(SOURCES):
-            yield from SOURCES[source].judge(
+            faults = SOURCES[source].judge(
                 Checkup(
                     node=evidence.nodes[name],
                     cluster=evidence.plan.cluster,
@@ -73,6 +80,7 @@ def _faults(
                     loads=loads,
                 )
             )
+            yield from ((source, fault) for fault in faults)
 
 
 def not_checked(evidence: Evidence, name: str) -> dict[str, Detail]:
@@ -100,5 +108,6 @@ def _required_but_not_checked(evidence: Evidence, name: str) -> Iterator[Finding
         lacking = dict.fromkeys(SOURCES, Reason.NO_CLOSING_SNAPSHOT) | lacking
     for part, why in sorted(lacking.items()):
         # A source that an expectation needs reports for itself where only that part is unknown.
-        if part in required or part.partition(".")[0] in cluster.require_health:
-            yield Finding("inconclusive", SourceNotChecked(part, why))
+        source = cast(HealthSource, part.partition(".")[0])
+        if part in required or source in cluster.require_health:
+            yield Finding("inconclusive", SourceNotChecked(part, why), source=source)

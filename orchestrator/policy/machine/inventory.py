@@ -1,7 +1,7 @@
 """Findings about which nodes are there, and what they have."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from orchestrator.core.fleet import COMPONENTS, NodeInfo
 from orchestrator.core.plan import Cluster
@@ -21,11 +21,7 @@ from orchestrator.policy.findings import Finding
 
 def inventory_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
     nodes = list(evidence.nodes.values())
-    counts = defaultdict(list)
-    for node in nodes:
-        if node.gpus and node.devices:
-            counts[node.devices[0].name].append(node.gpus)
-    usual = {model: most_common(found) for model, found in counts.items()}
+    usual = _usual_counts(nodes) | _usual_counts(node for node, _ in evidence.plan.earlier_fleet.examples)
     for node in nodes:
         yield from ((node.name, finding) for finding in _gpus(node, evidence.plan.cluster, usual))
         yield from ((node.name, Finding("warning", GpuUnopened(error))) for error in node.warnings)
@@ -36,6 +32,14 @@ def inventory_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
     yield from dict.fromkeys((node.name, finding) for node in tested for finding in _stated_versions(node, stated))
     yield from _odd_versions(nodes, stated.keys())
     yield from _losses(evidence)
+
+
+def _usual_counts(nodes: Iterable[NodeInfo]) -> dict[str, int]:
+    counts = defaultdict(list)
+    for node in nodes:
+        if node.gpus and node.devices:
+            counts[node.devices[0].name].append(node.gpus)
+    return {model: most_common(found) for model, found in counts.items()}
 
 
 def _gpus(node: NodeInfo, cluster: Cluster, usual: dict[str, int]) -> Iterator[Finding]:

@@ -45,7 +45,7 @@ class Bisection:
 
     def _is_good(self, run: Observation) -> bool:
         def as_the_group(metric: str) -> float:
-            is_total = self._evidence.job.metrics[metric].combine == "sum"
+            is_total = self._evidence.job.metrics[metric].grows_with_the_group
             return run.metrics[metric] * (self._size / len(run.nodes) if is_total else 1)
 
         return run.status == "ok" and all(

@@ -16,6 +16,16 @@ def part_of(evidence: JobEvidence, node: str) -> str | None:
     return evidence.site.topology.rack(node) if evidence.job.group == "rack" and not evidence.site.is_inferred else None
 
 
+def full_size(evidence: JobEvidence, group: Sequence[str]) -> int:
+    """How many nodes a group would have had, if none had failed or been left out."""
+    sizes = [len(group), *(len(earlier) for earlier in evidence.asked_for if set(earlier).issuperset(group))]
+    if isinstance(evidence.job.group, int):
+        sizes.append(evidence.job.group)
+    elif part := part_of(evidence, group[0]):
+        sizes += [evidence.site.sizes[part], sum(part_of(evidence, node) == part for node in evidence.nodes)]
+    return max(sizes)
+
+
 def form_groups(evidence: JobEvidence, nodes: Iterable[str]) -> list[tuple[str, ...]]:
     """Groups of two or more that cover the nodes. Each is of one kind of hardware, where there are two of that kind."""
     grouping, site = evidence.job.group, evidence.site

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from orchestrator.core.events import Trial
+from orchestrator.core.hosts import ordered
 from orchestrator.policy.causes import Reason
 from orchestrator.policy.findings import Assessment, SlowUnderCongestion
 from orchestrator.policy.job.evidence import JobEvidence
@@ -12,10 +13,9 @@ from orchestrator.policy.job.limits import Limits
 from orchestrator.policy.job.readings import Reading, in_order, read
 from orchestrator.policy.observations import Observation
 from orchestrator.policy.search.bisection import Nodes
-from orchestrator.policy.search.grouping import form_groups, part_of
+from orchestrator.policy.search.grouping import form_groups, full_size, part_of
 from orchestrator.policy.search.one_group import Group, assess_group
 from orchestrator.policy.search.one_node import assess_one_node
-from orchestrator.policy.search.splitting import is_total
 
 # Two flows on one link get half each. A group that is further from its limit has another fault.
 _COLLISIONS_COST = 2
@@ -27,10 +27,10 @@ class Membership:
 
     failed: set[str]
     """These are left out of the group."""
-    awaited: set[str]
-    """These have not failed, but cannot be had now. A `resume` may bring them."""
     size: int
     """The number of nodes that a limit on a total was written for, with those absent or left out by `--nodes`."""
+    is_one_node: bool
+    """The cluster has no other node. Only then may a node be a group by itself, in which it uses no network."""
     enlarged_after: Sequence[int]
     """The last trial before each `resume` that brought more nodes."""
 
@@ -41,7 +41,7 @@ def assess_groups(evidence: JobEvidence, membership: Membership) -> Assessment:
     eligible = set(evidence.available) - membership.failed
     members = {node for one in unsplit.observations for node in one.nodes} or eligible
     is_cluster = evidence.job.layout.span == "all"
-    if is_cluster and len(members) == 1 and _can_be_judged_alone(unsplit, membership):
+    if is_cluster and len(members) == 1 and membership.is_one_node:
         return assess_one_node(dataclasses.replace(unsplit, nodes={name: evidence.nodes[name] for name in members}))
     limits = Limits(unsplit)
     readings = in_order(reading for own in read(unsplit, limits).values() for reading in own)
@@ -50,8 +50,8 @@ def assess_groups(evidence: JobEvidence, membership: Membership) -> Assessment:
     for reading in excused:
         reading.grade, reading.breaches = "unjudged", ()
     if is_cluster:
-        fewest = 1 if len(eligible) == 1 and not membership.awaited else 2  # Alone, a node does not use its network.
-        result = assess_group(evidence, Group(members, readings, eligible, membership.size, fewest))
+        in_company = [reading for reading in readings if len(reading.observation.nodes) > 1 or reading.is_bad]
+        result = assess_group(evidence, Group(members, in_company, eligible, membership.size))
     else:
         result = _assess_each_group(evidence, readings, eligible)
     result.limits = limits.applied
@@ -96,20 +96,22 @@ def _assess_each_group(evidence: JobEvidence, readings: list[Reading], eligible:
     result = Assessment()
     for group, own in planned.items():
         outsiders = next((other for other in good if len(other) >= len(group) - 1 and {*other}.isdisjoint(group)), ())
-        its = Group({*group}, own, eligible.intersection(group), len(group), 2, outsiders)
+        its = Group({*group}, own, eligible.intersection(group), full_size(evidence, group), outsiders)
         found = assess_group(dataclasses.replace(evidence, observations=pieces[group]), its)
         result.cleared |= found.cleared
         result.not_applicable |= found.not_applicable
         for kind in ("findings", "links", "racks", "of_the_run", "wanted"):
             getattr(result, kind).extend(getattr(found, kind))
-    sizes = Counter(part_of(evidence, node) for node in evidence.nodes)
+    sizes = Counter(part_of(evidence, node) for node in evidence.nodes) + Counter(evidence.earlier_fleet.nvlink_domains)
     for node in evidence.nodes.keys() - result.cleared:
         if evidence.job.group == "nvlink-domain" and (
             not part_of(evidence, node) or sizes[part_of(evidence, node)] < 2
         ):
             result.not_applicable[node] = Reason.NO_NVLINK_DOMAIN
     new = {node for node in eligible if not groups_of[node]} - result.not_applicable.keys()
-    if new:
+    again = [ordered(left) for group in evidence.asked_for if len(left := eligible.intersection(group)) > 1]
+    result.wanted += [evidence.first_trial(group) for group in again if not new.isdisjoint(group)]
+    if new := new.difference(*again):
         # One node that joins late needs others to run with.
         result.wanted += [evidence.first_trial(g) for g in form_groups(evidence, eligible) if not new.isdisjoint(g)]
     return result
@@ -124,9 +126,3 @@ def _in_rounds(trials: list[Trial]) -> list[Trial]:
         last |= dict.fromkeys(trial.nodes, number)
         placed.append(trial.model_copy(update={"round": number}))
     return placed
-
-
-def _can_be_judged_alone(evidence: JobEvidence, membership: Membership) -> bool:
-    """A group of one is judged as any job on one node, unless it waits for others or a total is meant for more."""
-    has_total = any(is_total(evidence, name) for name in evidence.job.accept)
-    return (membership.size == 1 or not has_total) and bool(evidence.observations or not membership.awaited)

@@ -24,7 +24,6 @@ class Group(NamedTuple):
     eligible: set[str]
     size: int
     """The number of nodes that a limit on a total is meant for."""
-    fewest: int
     outsiders: Nodes = ()
     """A good group, whose nodes can be mixed with these."""
 
@@ -47,7 +46,7 @@ def assess_group(evidence: JobEvidence, group: Group) -> Assessment:
     is_open = not result.cleared or not (is_explained or result.cleared >= remaining)
     if search and search.wanted:
         result.wanted = [evidence.first_trial(piece).model_copy(update={"split": True}) for piece in search.wanted]
-    elif not result.wanted and is_open and len(remaining) >= group.fewest:
+    elif not result.wanted and is_open and len(remaining) > 1:
         _run_again(evidence, group, remaining, result)
     if bad:
         _add_unexplained(evidence, group, sound_in_pairs, bool(search and search.some_piece_is_good), result)

@@ -26,6 +26,8 @@ def next_pairs(evidence: JobEvidence, rails: Sequence[Explanation], usable: set[
     Only a hard failure is followed up before the planned rounds are done.
     """
     planner = _Planner(evidence, rails, usable)
+    if not evidence.observations and (again := [pair for pair in evidence.asked_for if usable.issuperset(pair)]):
+        return [evidence.first_trial(pair) for pair in again]
     if not evidence.observations:
         # Only two rounds at first, so that a node which hangs is found before it costs every partner a timeout.
         return planner.survey(_FIRST_ROUNDS)

@@ -62,7 +62,7 @@ def assess_in_pairs(evidence: JobEvidence, bad: list[Reading]) -> Assessment:
 
 
 def is_total(evidence: JobEvidence, metric: str) -> bool:
-    return evidence.job.metrics[metric].combine == "sum"
+    return evidence.job.metrics[metric].grows_with_the_group
 
 
 def _stated_bounds(evidence: JobEvidence) -> dict[str, float]:

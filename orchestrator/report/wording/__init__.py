@@ -6,11 +6,23 @@ from orchestrator.core.plan import Job
 from orchestrator.hardware.health.source import HardwareFault
 from orchestrator.policy import causes
 from orchestrator.policy.findings import Finding
+from orchestrator.report.wording.gists import Gist, gist_of
 from orchestrator.report.wording.jobs import of_job_cause, of_limit, of_note
 from orchestrator.report.wording.nodes import of_node_cause
+from orchestrator.report.wording.objections import OBJECTIONS
 from orchestrator.report.wording.words import Words, of_detail
 
-__all__ = ["of_detail", "of_finding", "of_limit", "of_note", "source_of_limit", "topic_of"]
+__all__ = [
+    "OBJECTIONS",
+    "Gist",
+    "gist_of",
+    "of_detail",
+    "of_finding",
+    "of_limit",
+    "of_note",
+    "source_of_limit",
+    "topic_of",
+]
 
 
 def of_finding(finding: Finding, job: Job | None) -> Words:

@@ -5,11 +5,22 @@ from orchestrator.policy import causes
 from orchestrator.policy.findings import Finding
 from orchestrator.report.wording.words import Words, of_detail
 
+_WHY_UNTESTED = {
+    "never": "",
+    "skipped": ", which the suite's first run left out",
+    "other_work": " as the suite's first run defines that; other work or other rules do not count",
+    "alone": " with a partner",
+    "new_gpu": " since a GPU was replaced",
+}
+
 
 def of_node_cause(cause: causes.NodeCause, finding: Finding) -> Words:
     match cause:
         case causes.NotRun():
             return _of_not_run(cause)
+        case causes.Untested():
+            remedy = "Run the suite with these jobs." if cause.why == "skipped" else "Retest it."
+            return Words(f"not tested in {', '.join(cause.jobs)}{_WHY_UNTESTED[cause.why]}", remedy)
         case causes.Absent():
             remedy = "Start Ray on it, and check that its host name or its node-name label is the expected one."
             return Words("absent from the Ray cluster", remedy)
@@ -68,7 +79,14 @@ def _of_not_run(cause: causes.NotRun) -> Words:
             return Words("no job applies to this node, so nothing was measured", "Add a job that it can run.")
         case "run_ended":
             return Words(f"the run ended before {', '.join(cause.jobs)}", "Finish it with `orchestrator resume`.")
+        case "running":
+            return Words(f"the run is still running, and has yet to finish {', '.join(cause.jobs)}")
         case "not_imported":
             return Words("the imported files have no result for this node")
+        case "no_partner":
+            return Words(
+                "did not run, since it needs a partner and the run had none of the cluster's other nodes",
+                "Use `orchestrator retest` on the fleet's run, which adds partners, or name good nodes in --nodes.",
+            )
         case "no_group":
             return Words("did not run on this node, since no group could be formed with it")

@@ -153,17 +153,15 @@ def test_a_pair_within_the_suites_max_is_never_blamed_for_being_above_its_peers(
     assert verdicts(6, {2: 390, "group": 500}, "cluster", {"max": 400}, metrics=jitter) == {"run": "inconclusive limit"}
 
 
-def test_the_last_node_left_is_judged_as_on_its_own():
+def test_a_cluster_of_one_node_is_judged_as_on_its_own():
+    assert verdicts(1, {}, "cluster", FLOOR) == {}
     assert verdicts(1, {1: "slow"}, "cluster", FLOOR) == {1: "fail limit"}
     assert verdicts(1, {}, "cluster", {"min": 9000}, metrics=TOTAL) == {1: "fail limit"}
-    machines = sick(2, {1: "wrong", 2: [None, *["slow"] * 9]})
-    jobs = [job("first", "node", FLOOR), job("all", "cluster", FLOOR)]
-    assert blamed(machines.run(jobs)) == {1: "fail wrong", 2: "fail limit"}
 
 
-def test_the_last_node_left_keeps_its_share_of_the_batch():
-    training = job("all", "cluster", FLOOR, workload="train", params={"global_batch_size": 16})
-    evidence = sick(2, {1: "wrong"}).run([job("first", "node", FLOOR), training])
+def test_the_nodes_that_are_left_keep_their_share_of_the_batch():
+    training = job("all", "cluster", FLOOR, workload="train", params={"global_batch_size": 24})
+    evidence = sick(3, {1: "wrong"}).run([job("first", "node", FLOOR), training])
     assert trials_of(evidence)[-1].params == {"global_batch_size": None, "batch_size": 4}
 
 
@@ -174,8 +172,9 @@ def test_a_total_is_meant_for_the_nodes_that_were_left_out_too():
     record = []
     machines.run(plan, record.append, machines.nodes()[:3])
     assert blamed(Evidence.replay(record)) == each(3, "fail limit")
-    record[1] = record[1].model_copy(update={"left_out": {N4: "not in --nodes"}})
-    assert blamed(Evidence.replay(record)) == each(3, "inconclusive limit")
+    for said in ({"bystanders": [N4]}, {"bystanders": None, "left_out": {N4: "not in --nodes"}}):
+        record[1] = record[1].model_copy(update=said)
+        assert blamed(Evidence.replay(record)) == each(3, "inconclusive limit")
     assert "all nodes" in findings_of(Evidence.replay(record), 1)[0].remedy
 
 

@@ -1,0 +1,113 @@
+"""`signoff` and `history`: the commands that read many runs."""
+
+import multiprocessing
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from orchestrator import record
+from orchestrator.cli import planning, reporting, status
+from orchestrator.cli.publish import print_out
+from orchestrator.config.load import load_cluster
+from orchestrator.core import text
+from orchestrator.core.errors import CannotRun, InputError, Problem
+from orchestrator.hardware.catalogue import identify
+from orchestrator.policy.history.belonging import Marks, strangers
+from orchestrator.policy.history.digest import Digest, digest_of
+from orchestrator.policy.history.judged import JudgedRun
+from orchestrator.policy.history.signoff import Signoff
+from orchestrator.policy.history.trends import History
+from orchestrator.report import machine
+from orchestrator.report.signoff import folder as signoff_folder
+from orchestrator.report.signoff.view import SignoffView
+
+T = TypeVar("T")
+_MOST_READERS = 2
+_WORTH_A_PROCESS = 2**25
+
+
+def signoff(runs: Sequence[Path], cluster: Path | None, form: str, node: str | None, out: Path | None) -> int:
+    opened = _distinct(partial(_judged, run) for run in runs)
+    judged = list(opened.values())
+    described = load_cluster(cluster) if cluster else None
+    _refuse(strangers([Marks.of(run.name, run.evidence) for run in judged], described, str(cluster)))
+    if out:
+        still = (run.name for run in judged if run.evidence.is_running)
+        _refuse(
+            Problem("this run is still running", "A record that is signed must not change: wait.", run) for run in still
+        )
+    verdicts = Signoff(judged, described, lambda device: identify(device, described))
+    view = SignoffView(
+        verdicts, {run.name: digest for digest, run in opened.items()}, described.name if described else None
+    )
+    shown = reporting.narrowed(view, node)
+    if out:
+        record.make_empty(out)
+        try:
+            signoff_folder.write(view, out)
+        except OSError as error:
+            raise CannotRun(f"cannot write to {out}: {error.strerror}. Make room, and empty the folder.") from None
+    code = reporting.show(shown, form, node, signoff_folder.page_of, of_signoff=True)
+    if out:
+        click.echo(text.printable(f"To sign: {out / 'signoff.html'}"), err=True)
+    return code
+
+
+def history(runs: Sequence[Path], form: str) -> int:
+    from orchestrator.report import history as words
+
+    readers = min(_MOST_READERS, len(os.sched_getaffinity(0)))
+    if readers > 1 and sum(_size(run) for run in runs) > _WORTH_A_PROCESS:
+        with ProcessPoolExecutor(readers, multiprocessing.get_context("fork")) as pool:
+            digests = _distinct([pool.submit(_digested, run).result for run in runs])
+    else:
+        digests = _distinct(partial(_digested, run) for run in runs)
+    found = History(list(digests.values()))
+    _refuse(strangers([run.marks for run in found.runs]))
+    report = words.report_of(found)
+    if form == "html":
+        from orchestrator.report import history_page
+
+        print_out(history_page.render(found, report))
+    else:
+        print_out(machine.json_of(report) if form == "json" else words.as_text(found, report))
+    return status.FAILED if report.flagged else status.PASSED
+
+
+def _size(run: Path) -> int:
+    path = planning.folder_of(run) / record.NAME
+    return path.stat().st_size if os.path.isfile(path) else 0
+
+
+def _judged(run: Path) -> tuple[JudgedRun, str]:
+    folder = planning.folder_of(run)
+    return JudgedRun(str(folder), planning.open_run(folder)), record.sha256(folder)
+
+
+def _digested(run: Path) -> tuple[Digest, str]:
+    judged, sha256 = _judged(run)
+    return digest_of(judged), sha256
+
+
+def _distinct(readers: Iterable[Callable[[], tuple[T, str]]]) -> dict[str, T]:
+    """By SHA-256, so that a run which is given twice, or with a copy of it, counts once."""
+    found: dict[str, T] = {}
+    problems: list[Problem] = []
+    for read in readers:
+        try:
+            made, sha256 = read()
+            found.setdefault(sha256, made)
+        except InputError as error:
+            problems += error.problems
+    _refuse(problems)
+    return found
+
+
+def _refuse(problems: Iterable[Problem]) -> None:
+    if found := tuple(problems):
+        raise InputError(*found)

@@ -1,0 +1,128 @@
+"""The little that `history` keeps of each run, so that it never holds more than one record."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from orchestrator.core.plan import Better, Job
+from orchestrator.core.severity import Verdict
+from orchestrator.policy.counting import comparable
+from orchestrator.policy.direction import best, upper_median
+from orchestrator.policy.evidence import Evidence
+from orchestrator.policy.history.belonging import Marks
+from orchestrator.policy.history.judged import JudgedRun
+from orchestrator.policy.history.work import fingerprint
+
+
+class Measure(NamedTuple):
+    """One metric of one piece of work, on one kind of hardware. Only such values make a series."""
+
+    suite: str
+    job: str
+    metric: str
+    better: Better
+    hardware: str
+    work: str
+
+
+class Place(NamedTuple):
+    """A node, or one of its devices or rails."""
+
+    node: str
+    device: int | None
+
+
+class Gpu(NamedTuple):
+    """What tells one GPU from the next in its slot."""
+
+    uuid: str
+    serial: str | None
+
+
+class Lapse(NamedTuple):
+    """A bad reading that did not fail its node."""
+
+    job: str
+    device: int | None
+    partner: str | None
+
+
+@dataclass(frozen=True)
+class Digest:
+    """One run's verdicts and values."""
+
+    marks: Marks
+    suite: str
+    started: float
+    complete: bool
+    verdicts: dict[str, Verdict]
+    failed: set[str]
+    """For a fault that not every node had."""
+    lapses: dict[str, set[Lapse]]
+    gpus: dict[Place, Gpu]
+    values: dict[Measure, dict[Place, float]]
+    across_nodes: set[str]
+    """The jobs whose devices are rails, and not GPUs."""
+
+
+def digest_of(run: JudgedRun) -> Digest:
+    evidence, nodes = run.evidence, run.judgement.nodes
+    values: dict[Measure, dict[Place, float]] = defaultdict(dict)
+    followed = {job.name: job for job in run.jobs.values() if job.layout.span in ("one", "two")}
+    for job in followed.values():
+        work = json.dumps(fingerprint(job), sort_keys=True)
+        for metric in () if job.only_reads_health else list(job.accept) or list(job.metrics)[:1]:
+            for place, value in _values(evidence, job, metric):
+                if place.node in nodes:
+                    hardware = evidence.site.kind(place.node, place.device)
+                    values[Measure(run.suite, job.name, metric, job.metrics[metric].better, hardware, work)][place] = (
+                        value
+                    )
+    return Digest(
+        marks=Marks.of(run.name, evidence),
+        suite=run.suite,
+        started=evidence.started.time,
+        complete=evidence.complete,
+        verdicts={name: node.verdict for name, node in nodes.items()},
+        failed={name for name, node in nodes.items() if node.has_own_failure},
+        lapses={
+            name: {
+                Lapse(str(f.job), f.device, f.partner)
+                for f in node.findings
+                if f.severity != "fail"
+                and f.job in followed
+                and f.kind in ("limit", "crash", "hang")
+                and not f.fleet_wide
+            }
+            for name, node in nodes.items()
+        },
+        gpus={
+            Place(name, device.index): Gpu(device.uuid, device.serial)
+            for name, node in evidence.nodes.items()
+            for device in node.devices
+            if device.uuid
+        },
+        values=dict(values),
+        across_nodes={job.name for job in followed.values() if job.layout.span == "two"},
+    )
+
+
+def _values(evidence: Evidence, job: Job, metric: str) -> Iterator[tuple[Place, float]]:
+    """A part's usual reading. In pairs it is the best with two or more partners, so that it is not a partner's."""
+    readings, partners = defaultdict(list), defaultdict(set)
+    is_paired, about = job.layout.span == "two", job.metrics[metric]
+    by_rank = about.points_at_a_device and not is_paired
+    for one in comparable(job, evidence.observations[job.name]):
+        if by_rank:
+            found = [(r.node, r.device, r.metrics.get(metric)) for r in one.results]
+        else:
+            found = [(node, one.device, one.metrics.get(metric)) for node in one.nodes]
+        for node, device, value in found:
+            if value is not None:
+                readings[node, device].append(value)
+                partners[node, device].add(one.nodes)
+    for place, own in readings.items():
+        if not is_paired or len(partners[place]) > 1:
+            yield Place(*place), (best if is_paired else upper_median)(own, about.better)

@@ -1,0 +1,195 @@
+"""`history`, for a terminal and as JSON."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import Field
+
+from orchestrator.core import hosts, text
+from orchestrator.core.severity import Verdict
+from orchestrator.core.spec import Fact
+from orchestrator.policy.direction import median
+from orchestrator.policy.history.digest import Measure
+from orchestrator.policy.history.drift import FEWEST_RUNS
+from orchestrator.policy.history.offenders import Offence
+from orchestrator.policy.history.trends import History, Trend
+from orchestrator.report.outcome import minute, moment
+from orchestrator.report.summary import MOST_ROWS
+from orchestrator.report.tables import table, wrap
+
+_MARKS = {"pass": ".", "fail": "F", "inconclusive": "?", None: "_"}
+_LEGEND = "verdicts, oldest first: . pass, F fail, ? inconclusive, _ not in the run"
+_MOST_MARKS = 40
+FLEET_HEADERS = ("job", "metric", "runs", "first median", "last median", "change")
+
+
+class PartTrend(Fact):
+    """How one metric of a node, a GPU or a rail has moved."""
+
+    suite: str
+    job: str
+    metric: str
+    device: int | None
+    serial: str | None
+    uuid: str | None
+    change_pct: float = Field(description="Against the fleet, along a fitted line. Below zero is worse.")
+    values: list[float | None] = Field(description="One for each run.")
+
+
+class HistoryFinding(Fact):
+    """What no single run shows of a node."""
+
+    kind: Literal["drift", "repeat_offender"]
+    message: str
+    job: str | None = None
+    metric: str | None = None
+    device: int | None = None
+    serial: str | None = None
+    uuid: str | None = None
+
+
+class NodeHistory(Fact):
+    """One node over all the runs."""
+
+    name: str
+    findings: list[HistoryFinding]
+    verdicts: list[Verdict | None] = Field(description="One for each run.")
+    trends: list[PartTrend] = Field(description="The worst first.")
+
+
+class RunInHistory(Fact):
+    """One of the runs."""
+
+    run: str
+    suite: str
+    started: str
+    complete: bool
+
+
+class HistoryReport(Fact):
+    """What `history --format json` prints."""
+
+    runs: list[RunInHistory]
+    notes: list[str]
+    nodes: list[NodeHistory]
+
+    @property
+    def flagged(self) -> list[NodeHistory]:
+        return [node for node in self.nodes if node.findings]
+
+    @property
+    def headline(self) -> str:
+        found = [sum(any(f.kind == k for f in n.findings) for n in self.nodes) for k in ("drift", "repeat_offender")]
+        what = f"{found[0]:,} drifting, {text.plural(found[1], 'repeat offender')}" if any(found) else "no finding"
+        when = " to ".join(dict.fromkeys(minute(run.started) for run in (self.runs[0], self.runs[-1])))
+        return f"{text.plural(len(self.nodes), 'node')} in {text.plural(len(self.runs), 'run')}, {when} UTC: {what}"
+
+
+def report_of(history: History) -> HistoryReport:
+    runs = history.runs
+    longest = max((sum(measure in run.values for run in runs) for measure in history.measures), default=0)
+    notes = [f"drift shows only in {FEWEST_RUNS} or more runs of the same work"] * (longest < FEWEST_RUNS)
+    return HistoryReport(
+        runs=[
+            RunInHistory(run=r.marks.run, suite=r.suite, started=moment(r.started), complete=r.complete) for r in runs
+        ],
+        notes=notes + [f"{run.marks.run} is incomplete" for run in runs if not run.complete],
+        nodes=[
+            NodeHistory(
+                name=name,
+                findings=[*map(of_drift, history.drifts(name)), *_of_offence(history.offences.get(name))],
+                verdicts=[run.verdicts.get(name) for run in runs],
+                trends=[_part_trend(one, len(runs)) for one in sorted(history.trends[name], key=lambda t: t.change)],
+            )
+            for name in history.names
+        ],
+    )
+
+
+def _part_trend(trend: Trend, runs: int) -> PartTrend:
+    return PartTrend(
+        suite=trend.measure.suite,
+        job=trend.measure.job,
+        metric=trend.measure.metric,
+        device=trend.place.device,
+        serial=trend.gpu and trend.gpu.serial,
+        uuid=trend.gpu and trend.gpu.uuid,
+        change_pct=round(100 * trend.change, 2),
+        values=list(map(trend.values.get, range(runs))),
+    )
+
+
+def part_of(trend: PartTrend) -> str:
+    if trend.uuid:
+        return f"GPU {trend.device} ({trend.serial or trend.uuid})"
+    return "node" if trend.device is None else f"device {trend.device}"
+
+
+def of_drift(trend: Trend) -> HistoryFinding:
+    shown, values = _part_trend(trend, 0), list(trend.values.values())[-trend.runs :]
+    first, last = (text.quantity(shown.metric, value) for value in (values[0], values[-1]))
+    return HistoryFinding(
+        kind="drift",
+        message=f"{part_of(shown)}: {shown.job} {shown.metric} got {text.percent(-shown.change_pct)} worse than "
+        f"the fleet over {trend.runs} runs, from {first} to {last}",
+        **shown.model_dump(include={"job", "metric", "device", "serial", "uuid"}),
+    )
+
+
+def _of_offence(offence: Offence | None) -> Iterator[HistoryFinding]:
+    if offence:
+        where = f" in {offence.job}" * bool(offence.job) + f" on device {offence.device}" * (offence.device is not None)
+        what = "failed" if offence.failed else f"had a bad reading{where}, without failing,"
+        message = f"{what} in {offence.times} of its {offence.runs} runs, far more often than the fleet"
+        yield HistoryFinding(kind="repeat_offender", message=message, job=offence.job, device=offence.device)
+
+
+def fleet_medians(history: History, measure: Measure) -> dict[int, float]:
+    """By the number of the run, where that had most of the parts."""
+    found = {n: run.values[measure] for n, run in enumerate(history.runs) if measure in run.values}
+    widest = max(map(len, found.values()))
+    return {number: median(values.values()) for number, values in found.items() if 2 * len(values) > widest}
+
+
+def title_of(history: History, measure: Measure) -> str:
+    """The job, with what tells it from others of its name."""
+    same = [one for one in history.measures if (one.job, one.metric) == (measure.job, measure.metric)]
+    suite = f"{measure.suite}/" * any(one.suite != measure.suite for one in same)
+    return suite + measure.job + f", {measure.hardware}" * any(one.hardware != measure.hardware for one in same)
+
+
+def fleet_rows(history: History) -> Iterator[tuple[str, ...]]:
+    """What all parts share is no drift of any, so it is shown here."""
+    for measure in history.measures:
+        first, *_ = medians = list(fleet_medians(history, measure).values())
+        change = f"{medians[-1] / first - 1:+.1%}" if first > 0 else ""
+        yield (
+            title_of(history, measure),
+            measure.metric,
+            str(len(medians)),
+            *map(text.number, (first, medians[-1])),
+            change,
+        )
+
+
+def as_text(history: History, report: HistoryReport) -> str:
+    def row(node: NodeHistory) -> tuple[str, ...]:
+        worst = next((f"{t.change_pct:+.1f}% in {t.job}, {part_of(t)}" for t in node.trends), "")
+        return node.name, "".join(_MARKS[verdict] for verdict in node.verdicts[-_MOST_MARKS:]), worst
+
+    def is_notable(node: NodeHistory) -> bool:
+        return len(report.nodes) <= MOST_ROWS or bool(node.findings) or not {"pass", None}.issuperset(node.verdicts)
+
+    opening = wrap(f"History of {report.headline}") + [line for n in report.notes for line in wrap(n, first="Note: ")]
+    findings = [
+        line
+        for node in report.flagged
+        for finding in node.findings
+        for line in wrap(f"{finding.kind.replace('_', ' ').upper()} {node.name}: {finding.message}", rest="    ")
+    ]
+    rows = [row(node) for node in report.nodes if is_notable(node)]
+    nodes = [table(("node", "verdicts", "worst trend against the fleet"), rows), _LEGEND] if rows else []
+    if quiet := [node.name for node in report.nodes if not is_notable(node)]:
+        nodes += wrap(f"passed every run, without a finding: {hosts.fold(quiet)}", rest="    ")
+    blocks = opening, findings, nodes, [table(FLEET_HEADERS, fleet_rows(history))]
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"

@@ -1,0 +1,152 @@
+"""Verdicts in words, whether they are one run's or a sign-off's. Summaries and formats for programs need no more."""
+
+import copy
+import shlex
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timezone
+from typing import Any, TypeVar
+
+from orchestrator.core import text
+from orchestrator.core.fleet import NodeInfo
+from orchestrator.core.plan import Job, Plan
+from orchestrator.policy import findings
+from orchestrator.policy.observations import Observation
+from orchestrator.report import wording
+from orchestrator.report.model import Finding, LinkFinding, Measurement, NodeReport, Report
+
+Same = TypeVar("Same", bound="Outcome")
+Attempts = list[tuple[Measurement, Observation]]
+
+
+class Outcome(ABC):
+    """A report, with what every renderer looks up in it."""
+
+    def __init__(self, report: Report, attempts: Mapping[str, Attempts] | None = None) -> None:
+        self.report = report
+        self.attempts: dict[str, Attempts] = defaultdict(list, attempts or {})
+        """By node."""
+        self.nodes: dict[str, NodeReport] = {node.name: node for node in report.nodes}
+        self.fabric: dict[str, list[LinkFinding]] = defaultdict(list)
+        """By node, its failed links and racks."""
+        for fault in (*report.links, *report.racks):
+            for name in fault.nodes:
+                self.fabric[name].append(fault)
+
+    def only(self: Same, name: str) -> Same:
+        """The part that concerns one node."""
+        part, report = copy.copy(self), self.report
+        part.nodes = {name: self.nodes[name]}
+        part.report = report.model_copy(
+            update={
+                "verdict": self.nodes[name].verdict,
+                "nodes": [self.nodes[name]],
+                "links": [link for link in report.links if name in link.nodes],
+                "racks": [rack for rack in report.racks if name in rack.nodes],
+                "findings": [],
+                "measurements": [measurement for measurement, _ in self.attempts[name]],
+            }
+        )
+        return part
+
+    def named(self, verdict: str) -> list[str]:
+        return [node.name for node in self.report.nodes if node.verdict == verdict]
+
+    @property
+    def to_drain(self) -> list[str]:
+        """The nodes that fail for something which not every node has."""
+        return [n.name for n in self.report.nodes if any(f.severity == "fail" and not f.fleet_wide for f in n.findings)]
+
+    @property
+    def headline(self) -> str:
+        """What decided the verdict comes first, so that it never follows a count of nodes that all passed."""
+        report, passed = self.report, len(self.named("pass"))
+        parts = [f"{n:,} {word}" for v, word in _NOT_PASSED if (n := len(self.named(v)))]
+        failed = Counter(noun for noun, _ in {(fault.noun, fault.name) for fault in (*report.links, *report.racks)})
+        parts += [f"{text.plural(n, noun)} failed" for noun, n in sorted(failed.items())]
+        if of_the_run := sum(finding.severity != "warning" for finding in report.findings):
+            parts.append(f"{text.plural(of_the_run, 'finding')} of the run")
+        state = ["the run is still RUNNING"] if report.running else ["the run is INCOMPLETE"] * (not report.complete)
+        if report.verdict != "pass" and 0 < passed == len(report.nodes):
+            clauses = [", ".join(parts), *state, f"no node is at fault ({passed:,} passed)"]
+        else:
+            clauses = [", ".join([f"{passed:,} of {text.plural(len(report.nodes), 'node')} passed", *parts]), *state]
+        return "; ".join(filter(None, [*clauses, self.partial]))
+
+    @property
+    def partial(self) -> str | None:
+        """How much of the suite was run, unless all of it was."""
+        return None
+
+    @property
+    def caveats(self) -> list[str]:
+        """What a pass does not cover, for every format to say."""
+        return []
+
+    @property
+    @abstractmethod
+    def ran_on(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def byline(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def next_steps(self) -> list[tuple[str, str]]:
+        """Each is a sentence, and a command or nothing."""
+
+
+_NOT_PASSED = (("fail", "failed"), ("inconclusive", "inconclusive"))
+
+
+def worded(finding: findings.Finding, job: Job | None, node: NodeInfo | None = None) -> dict[str, Any]:
+    """The fields of a finding in `report.json`."""
+    message, remedy = wording.of_finding(finding, job)
+    value, limit = finding.value_and_limit
+    device = node.device(finding.device) if node else None
+    same = ("severity", "kind", "job", "metric", "device", "phase", "trial", "fleet_wide")
+    return {field: getattr(finding, field) for field in same} | {
+        "message": message,
+        "remedy": remedy,
+        "uuid": device.uuid if device else None,
+        "value": value,
+        "limit": limit,
+        "limit_source": wording.source_of_limit(finding),
+        "topic": wording.topic_of(finding),
+        "gist": wording.gist_of(finding, job, message, has_gpus=bool(node and node.gpus)),
+    }
+
+
+def partial_of(plan: Plan) -> str | None:
+    return f"partial: {len(plan.jobs)} of {len(plan.jobs) + len(plan.skipped)} jobs" if plan.skipped else None
+
+
+def caveats_of(plan: Plan) -> list[str]:
+    skipped = [f"{partial_of(plan)}; not run: {', '.join(job.name for job in plan.skipped)}"] if plan.skipped else []
+    return skipped + [f"the suite was changed by --set {override}" for override in plan.overrides]
+
+
+def command(name: str, runs: Iterable[str], *options: str) -> str:
+    """As a shell needs it. A folder whose name starts with a dash must not be read as an option."""
+    return shlex.join(["orchestrator", name, *("./" * run.startswith("-") + run for run in runs), *options])
+
+
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="seconds")
+
+
+def minute(iso: str) -> str:
+    return iso[:16].replace("T", " ")
+
+
+def subject(finding: Finding) -> str:
+    return " ".join(part for part in (finding.check, finding.metric) if part)
+
+
+def sentence(finding: Finding) -> str:
+    """A finding, without its node."""
+    device = f"device {finding.device}" if finding.device is not None else ""
+    lead = ", ".join(part for part in (subject(finding), device) if part)
+    return f"{lead}: {finding.message}" if lead else finding.message

@@ -1,0 +1,1 @@
+"""What `signoff` prints and writes."""

@@ -1,0 +1,140 @@
+"""The document that buyer and vendor sign, and its summary for a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from orchestrator.core import hosts, text
+from orchestrator.report import markdown, summary, terminal
+from orchestrator.report.leads import lead_of, leads
+from orchestrator.report.model import NodeReport, check_name
+from orchestrator.report.outcome import minute, sentence
+from orchestrator.report.signoff.view import SignoffView
+from orchestrator.report.tables import escaped, markdown_table, rule_text, table
+
+_CHECK_HEADERS = ("check", "passed", "failed", "open", "not applicable")
+_RUN_HEADERS = ("run", "suite", "started, UTC", "nodes", "node-hours")
+
+
+class Section(NamedTuple):
+    """A heading, a sentence, and a table or a list."""
+
+    title: str
+    intro: str
+    headers: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    lines: Sequence[str] = ()
+
+
+def as_text(view: SignoffView, colour: bool = False) -> str:
+    tables = [table(_CHECK_HEADERS, _check_rows(view)), table(_RUN_HEADERS, _run_rows(view))]
+    repairs = [f"repaired: {part}: {found[0]}{_more(found)}" for part, found in _repairs(view)]
+    return terminal.framed(view, tables, repairs + _gaps(view), colour)
+
+
+def as_markdown(view: SignoffView) -> str:
+    found = leads(view)
+    blocks = [*markdown.opening(view), markdown_table(markdown.LEAD_HEADERS, found) if found else ""]
+    blocks.append(markdown.next_steps(view))
+    for section in sections(view):
+        blocks += [f"## {section.title}", escaped(section.intro), markdown.bullets(section.lines)]
+        blocks.append(markdown_table(section.headers, section.rows) if section.rows else "")
+    return markdown.joined(blocks)
+
+
+def as_html(view: SignoffView) -> str:
+    from orchestrator.report import html
+
+    return html.filled("signoff.html", **html.verdicts_of(view), sections=list(sections(view)))
+
+
+def sections(view: SignoffView) -> Iterator[Section]:
+    report = view.report
+    for verdict, title, meaning in (
+        ("fail", "Rejected nodes", "failed a check, and no later run has cleared that"),
+        ("inconclusive", "Open nodes", "could be neither accepted nor rejected"),
+    ):
+        nodes = [node for node in report.nodes if node.verdict == verdict]
+        rows = [(node.name, lead_of(node).reason.partition(": ")[2], *_hardware(node)) for node in nodes]
+        intro = f"{text.plural(len(nodes), 'node')} {meaning}." if nodes else "None."
+        yield Section(title, intro, ("node", "gravest cause", "devices", "serials"), rows)
+    accepted = [(n.name, *_hardware(n), text.number(n.node_hours)) for n in report.nodes if n.verdict == "pass"]
+    intro = f"{text.plural(len(accepted), 'node')} passed every check that applies." if accepted else "None."
+    yield Section("Accepted nodes", intro, ("node", "devices", "serials", "hours under load"), accepted)
+    found = [(node.name, f) for node in report.nodes for f in node.findings if f.kind != "not_run"]
+    found += [(f"{fault.noun} {fault.name}", fault) for fault in (*report.links, *report.racks)]
+    found += [("the run", finding) for finding in report.findings]
+    if found:
+        standing = [(who, f.severity, sentence(f), f.limit_source or "", f.run or "") for who, f in found]
+        yield Section("Findings that stand", "", ("who", "severity", "finding", "limit", "run"), standing)
+    if repairs := [(part, one) for part, own in _repairs(view) for one in own]:
+        yield Section("Repairs", "These findings no longer stand.", ("who", "finding"), repairs)
+    yield Section("What was tested", "The number of nodes, for each check.", _CHECK_HEADERS, list(_check_rows(view)))
+    gaps = [*_untested(view), *_gaps(view)]
+    yield Section("What was not tested", "" if gaps else "Every check ran on every node.", lines=gaps)
+    intro = "Each check as its suite's first run defines it, and the limits that its rules came to there."
+    yield Section("Work and limits", intro, ("check", "work", "metric", "rule", "limit"), list(_limit_rows(view)))
+    runs = [(*row, run.sha256) for row, run in zip(_run_rows(view), report.runs, strict=True)]
+    intro = (
+        f"The nodes were under load for {text.number(report.node_hours)} node-hours in all. "
+        f"Each SHA-256 is that of the run's events.jsonl. Judged by orchestrator {report.version}."
+    )
+    yield Section("Records", intro, (*_RUN_HEADERS, "SHA-256"), runs)
+    yield Section(
+        "Signatures", "", ("for the", "name", "date", "signature"), [(p, "", "", "") for p in ("buyer", "vendor")]
+    )
+
+
+def _hardware(node: NodeReport) -> tuple[str, str]:
+    devices = node.inventory.devices if node.inventory else []
+    serials = ", ".join(known for device in devices if (known := device.serial or device.uuid))
+    return node.inventory.kind if node.inventory and devices else "-", serials or "none known"
+
+
+def _repairs(view: SignoffView) -> list[tuple[str, list[str]]]:
+    is_whole = len(view.nodes) == len(view.signoff.names)
+    return [(part, found) for part, found in view.repairs.items() if is_whole or part in view.nodes]
+
+
+def _more(found: Sequence[str]) -> str:
+    return f" (and {len(found) - 1} more)" if found[1:] else ""
+
+
+def _check_rows(view: SignoffView) -> Iterator[tuple[str, ...]]:
+    for job in view.report.jobs:
+        count = Counter(node.jobs[job.name] for node in view.report.nodes)
+        numbers = count["pass"] + count["warning"], count["fail"], count["inconclusive"] + count["not_run"]
+        yield job.name, *(f"{number:,}" if number else "-" for number in (*numbers, count["not_applicable"]))
+
+
+def _run_rows(view: SignoffView) -> Iterator[tuple[str, ...]]:
+    for run in view.report.runs:
+        yield run.run, run.suite, minute(run.started), f"{run.nodes:,}", text.number(run.node_hours)
+
+
+def _untested(view: SignoffView) -> Iterator[str]:
+    for job in view.report.jobs:
+        if names := [node.name for node in view.report.nodes if node.jobs[job.name] == "not_run"]:
+            yield f"{job.name} has no result for {hosts.fold(names)}"
+    for job in view.report.jobs:
+        if job.links_possible and job.links_tried is not None and job.links_tried < job.links_possible:
+            yield f"{job.name} first tried {job.links_tried:,} of {job.links_possible:,} links"
+        if job.idle_uplinks and job.scope != "group":
+            yield f"{job.name} did not cross the uplinks of {hosts.fold(job.idle_uplinks)}"
+
+
+def _gaps(view: SignoffView) -> list[str]:
+    return summary.gaps_of(view, view.nodes)
+
+
+def _limit_rows(view: SignoffView) -> Iterator[tuple[str, ...]]:
+    for key, check in view.signoff.checks.items():
+        job, run = check.job, view.measured_in(key)
+        stated = ", ".join(f"{k} {v}" for k, v in (job.params | job.env).items() if v and k != "metrics")
+        times = f" x {job.rounds}" if job.layout.span == "two" else f" x {job.repeats}" * (job.repeats > 1)
+        lead = check_name(*key), f"{job.workload}, scope {job.scope}{times}" + f": {stated}" * bool(stated)
+        for metric, rule in job.accept.items():
+            yield *lead, metric, rule_text(rule), summary.limit_text(run, job.name, metric) if run else ""
+            lead = "", ""
+        if not job.accept:
+            yield *lead, "", "its own checks", ""

@@ -1,0 +1,43 @@
+"""The files of `signoff --out`, and a node's page among them."""
+
+from pathlib import Path
+
+from orchestrator.core.files import write_atomically
+from orchestrator.core.text import file_name
+from orchestrator.report import fabric_page, node_page
+from orchestrator.report.formats import renderer
+from orchestrator.report.markdown import bullets, joined
+from orchestrator.report.signoff.view import SignoffView
+from orchestrator.report.tables import escaped, markdown_table
+
+
+def write(view: SignoffView, folder: Path) -> None:
+    for ending, form in (("json", "json"), ("md", "markdown"), ("html", "html")):
+        write_atomically(folder / f"signoff.{ending}", renderer(form, of_signoff=True)(view))
+    pages = {Path("nodes", f"{file_name(name)}.md"): page_of(view, name) for name in view.nodes}
+    for place, faults in fabric_page.pages(view).items():
+        pages[Path(place)] = fabric_page.render([(fault, view.view_of(fault.run)) for fault in faults])
+    for place, page in pages.items():
+        (folder / place).parent.mkdir(exist_ok=True)
+        write_atomically(folder / place, page)
+
+
+def page_of(view: SignoffView, name: str) -> str:
+    """The node's standing in each check, and then its page from each run that found a fault which stands."""
+    node = next(node for node in view.report.nodes if node.name == name)
+    checks = [
+        (check, status.replace("_", " "), node.passed_in.get(check, "") if status in ("pass", "warning") else "")
+        for check, status in node.jobs.items()
+    ]
+    blocks = [f"# {escaped(name)}: {node.verdict.upper()}", node_page.summary_of(node), escaped(view.byline) + "."]
+    blocks += [bullets(view.caveats), markdown_table(("check", "status", "passed in"), checks)]
+    listed = [node_page.described(f.severity, f, node.inventory) for f in (*node.findings, *node.warnings)]
+    listed += [node_page.described(f"{fault.noun} {fault.name} failed", fault) for fault in view.fabric[name]]
+    blocks += ["## Findings", *listed] if listed else []
+    blocks += ["## Repairs", bullets(node.repairs)] if node.repairs else []
+    blocks += node_page.inventory(node.inventory) if node.inventory else ()
+    for run in map(view.view_of, dict.fromkeys(f.run for f in node.findings if f.kind != "not_run")):
+        if name in run.nodes:
+            _, *evidence = node_page.blocks_of(run, name)
+            blocks += [f"## Its page in {escaped(str(run.folder))}", *("#" * b.startswith("#") + b for b in evidence)]
+    return joined(blocks)

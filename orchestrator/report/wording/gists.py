@@ -1,0 +1,120 @@
+"""A finding in a few words: the part at fault, the cause and the action. The gravest speaks for its node."""
+
+from typing import NamedTuple
+
+from orchestrator.core import text
+from orchestrator.core.plan import Job
+from orchestrator.hardware.health.source import HardwareFault
+from orchestrator.policy import causes
+from orchestrator.policy.findings import Finding
+from orchestrator.report.wording.words import of_detail
+
+_RETEST = "retest it"
+# Gravest first. A cause goes before its symptoms: a GPU that has left the bus also crashes, and a dead port is slow.
+_ACTIONS: dict[causes.Kind, str] = {
+    "wrong": "replace it",
+    "checksum": "replace it",
+    "xid": "have it checked or replaced",
+    "gpu_lost": "power-cycle, then retest",
+    "row_remap": "reset or replace it",
+    "ecc": "reset or replace it",
+    "host_memory": "replace the module",
+    "lost": "check power and network",
+    "gpu_count": "find the missing GPUs",
+    "gpu_model": "check the delivery",
+    "infiniband": "check cable and adapter",
+    "nvlink": "check the board",
+    "pcie": "have it reseated",
+    "throttle": "check cooling and power",
+    "crash": "send its page to the vendor",
+    "hang": "send its page to the vendor",
+    "oom": "see what holds its memory",
+    "limit": "have it checked",
+    "version": "install the expected one",
+    "suspect_median": "compare it with the fast",
+    "absent": "start Ray on it",
+    "unusable": "mend that, then resume",
+    "busy": "free it, then retest",
+    "setup": "mend that, then retest",
+    "not_checked": "make it readable",
+    "unknown_peak": "add it to the cluster file",
+    "few_peers": "give a --baseline",
+}
+_GRAVITY = {kind: place for place, kind in enumerate(_ACTIONS)}
+_FAILURES = {"crash": "a crash", "hang": "a hang", "wrong": "silent corruption: a wrong result", "oom": "out of memory"}
+_NOT_RUN = {
+    "running": ("still being tested", "wait"),
+    "run_ended": ("the run ended early", "resume the run"),
+    "no_partner": ("its network was not tested", "retest it with partners"),
+}
+
+
+class Gist(NamedTuple):
+    """A finding in short. The lower its gravity, the graver it is."""
+
+    part: str
+    cause: str
+    action: str
+    gravity: int
+
+
+def gist_of(finding: Finding, job: Job | None, message: str, has_gpus: bool) -> Gist:
+    cause, kind = finding.cause, finding.kind
+    action = _ACTIONS.get(kind, _RETEST)
+    if finding.severity != "fail" and isinstance(cause, causes.MissedLimit | causes.HardFailure | causes.OddChecksum):
+        action = _RETEST
+    elif kind in ("wrong", "checksum") and finding.device is None:
+        action = "keep it out of service"
+    action = "check the set-up first" if finding.fleet_wide else action
+    if isinstance(cause, causes.NotRun) and cause.why in _NOT_RUN:
+        short, action = _NOT_RUN[cause.why]
+    else:
+        short = _in_short(finding) or message
+    return Gist(_part(finding, job, has_gpus), short, action, _GRAVITY.get(kind, len(_GRAVITY)))
+
+
+def _in_short(finding: Finding) -> str | None:
+    """None where the finding's own message is short enough."""
+    match cause := finding.cause:
+        case HardwareFault():
+            return cause.in_short()
+        case causes.MissedLimit() | causes.SlowerThanFastNodes() | causes.SlowPath():
+            bound, side = cause.limit.bound, "under" if cause.limit.side == "min" else "over"
+            by = f"{text.percent(100 * abs(cause.value / bound - 1))} " if bound else ""
+            at_times = isinstance(cause, causes.MissedLimit) and cause.grounds and cause.grounds.ruling == "too_often"
+            return f"{finding.job} is {by}{side} its limit" + " at times" * bool(at_times)
+        case causes.HardFailure():
+            return f"{_FAILURES[cause.kind]} in {finding.job}"
+        case causes.OddChecksum():
+            return f"silent corruption: a wrong checksum in {finding.job}"
+        case causes.Lost():
+            return "stopped answering"
+        case causes.Congestion():
+            return f"congestion in {finding.job}"
+        case causes.FewPeers() | causes.ZeroMedian():
+            return f"{finding.job} has no peers"
+        case causes.UnknownPeak():
+            return f"{finding.job} has no known peak"
+        case causes.Unmeasured():
+            return f"{finding.job} did not measure {finding.metric}"
+        case causes.SourceNotChecked():
+            return f"{cause.source} was not checked"
+        case causes.NoEvidence():
+            return f"{finding.job} could not run: {of_detail(cause.detail)}"
+        case causes.NotRun() if finding.job:
+            return f"no result for {finding.job}"
+    return None
+
+
+def _part(finding: Finding, job: Job | None, has_gpus: bool) -> str:
+    """A slow reading that a failed part explains is that part's."""
+    failed = (clue for clue in finding.clues if isinstance(clue, HardwareFault) and clue.severity == "fail")
+    cause = next(failed, finding.cause)
+    device = cause.device if isinstance(cause, HardwareFault) else finding.device
+    if isinstance(cause, HardwareFault) and device is None:
+        if cause.adapters or cause.kind == "infiniband":
+            return f"NIC {cause.adapters[0]}" if len(cause.adapters) == 1 else "NICs"
+        return "host memory" if cause.kind == "host_memory" else cause.part or "node"
+    if isinstance(cause, causes.MissedLimit) and job and job.layout.span != "one" and not cause.straggler:
+        return "network" if device is None else f"NIC {device}"
+    return "node" if device is None else f"{'GPU' if has_gpus else 'device'} {device}"
