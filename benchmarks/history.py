@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.accuracy import REAL_FLEETS
 from benchmarks.dozen_faults import write_run
 from benchmarks.worlds.fleet import PhysicalFleet
 from benchmarks.worlds.noise import Gaussian, noise_from
@@ -69,10 +70,8 @@ def speed(suite):
                     most = max(most, sum(map(_memory, (command, *command.children()))))
                     time.sleep(0.2)
             assert command.returncode in (0, 1)
-            seconds = time.perf_counter() - began
-            print(
-                f"30 runs of {suite} on 128 nodes, {size / 1e6:.0f} MB, as {form}: {seconds:.1f} s, {most / 2**30:.2f} GiB"
-            )
+            took = f"{time.perf_counter() - began:.1f} s, {most / 2**30:.2f} GiB"
+            print(f"30 runs of {suite} on 128 nodes, {size / 1e6:.0f} MB, as {form}: {took}")
 
 
 def _memory(process):
@@ -87,7 +86,7 @@ def main():
     parser.add_argument("what", choices=("speed", "accuracy"))
     parser.add_argument("--suite", default="quick", help="for speed")
     parser.add_argument("--seeds", type=int, default=8)
-    parser.add_argument("--real-fleets", type=Path, default=Path("../shared/data/fleets"))
+    parser.add_argument("--real-fleets", type=Path, default=REAL_FLEETS)
     options = parser.parse_args()
     collect_garbage_rarely()
     speed(options.suite) if options.what == "speed" else accuracy(options.real_fleets, options.seeds)

@@ -104,8 +104,7 @@ class Peaks:
         self._known: dict[tuple[str, _Group], GroupPeaks] = {}
 
     def of(self, job: Job, nodes: Sequence[str], device: int | None, site: Site) -> GroupPeaks:
-        members = tuple(sorted(self._member(name, device) for name in nodes))
-        crosses = len(nodes) > 1
+        members, crosses = tuple(sorted([self._member(name, device) for name in nodes])), len(nodes) > 1
         # Without a topology, any two nodes may stand in different racks.
         leaves_racks = crosses and bool(not site.topology or site.uplinks(nodes))
         group = _Group(members, crosses and site.share_nvlink(job, nodes), leaves_racks)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from orchestrator.core.fleet import NodeInfo
@@ -43,6 +44,7 @@ class Site:
     ) -> None:
         self._nodes = nodes
         self._batch = {node: batch for batch, members in cluster.batches.items() for node in members}
+        self._kinds: dict[tuple[str, int | None], str] = {}
         self._uplinks: dict[tuple[str, ...], list[str]] = {}
         self.oversubscription = cluster.oversubscription or 1
         self.topology = topology_of(cluster, nodes)
@@ -61,9 +63,11 @@ class Site:
 
     def kind(self, node: str, device: int | None = None) -> str:
         """The hardware of a node, or of one of its devices."""
-        info = self._nodes[node]
-        kind = ((device is not None and info.device(device)) or info).kind
-        return f"{kind} of batch {self._batch[node]}" if node in self._batch else kind
+        if (node, device) not in self._kinds:
+            info = self._nodes[node]
+            kind = ((device is not None and info.device(device)) or info).kind
+            self._kinds[node, device] = f"{kind} of batch {self._batch[node]}" if node in self._batch else kind
+        return self._kinds[node, device]
 
     def uplinks(self, nodes: Sequence[str]) -> Sequence[str]:
         """The switches that have some of these nodes below them, and not all, so that traffic leaves them."""
@@ -81,13 +85,16 @@ class Site:
         span = job.layout.span
         if len(nodes) == 1:
             return Setting(self.kind(nodes[0], device))
-        kinds = Counter(self.kind(node, device) for node in nodes)
         # Racks differ in size once a node has failed, and must still be each other's peers.
-        counted = (kind if n == 1 or span == "group" else f"{n} x ({kind})" for kind, n in sorted(kinds.items()))
-        hardware = " + ".join(counted)
+        hardware = _together(tuple([self.kind(node, device) for node in nodes]), is_counted=span != "group")
         if span == "all":
             return Setting(hardware)
         left = set(self.uplinks(nodes))
-        climbed = max(len(left.intersection(self.topology.above(node))) for node in nodes)
+        climbed = max(len(left.intersection(self.topology.above(node))) for node in nodes) if left else 0
         distance = OVER_NVLINK if self.share_nvlink(job, nodes) else climbed
         return Setting(hardware, device, distance, len(nodes) if span == "group" else 0)
+
+
+@lru_cache(maxsize=256)
+def _together(kinds: tuple[str, ...], *, is_counted: bool) -> str:
+    return " + ".join(f"{n} x ({kind})" if n > 1 and is_counted else kind for kind, n in sorted(Counter(kinds).items()))

@@ -5,6 +5,7 @@ from orchestrator.core.plan import Metric, Rule
 from orchestrator.policy.history.compare import compare
 from orchestrator.report import comparison
 from tests.support.fleets import FLOOR, N1, N2, N3, fleet
+from tests.support.runs import ran
 from tests.support.scenarios import TIMED_RANKS, each, imported, run, sick
 
 
@@ -102,3 +103,14 @@ def test_another_gpu_model_is_a_change_and_an_absent_node_has_none():
     complete, short = machines.run(plan), machines.run(plan, nodes=machines.nodes()[:2])
     assert changes(complete, short) == [(N3, "worse", "verdict")]
     assert changes(short, complete) == [(N3, "better", "verdict")]
+
+
+def test_a_failure_is_not_called_better_unless_its_job_ran_again_and_those_not_run_again_are_listed():
+    jobs = [job(), job("other", "node", {"min": 1})]
+    result = compare(
+        ran(sick(5, each((1, 2), "slow")), jobs).evidence, ran(fleet(5), jobs, [2], only=["other"]).evidence, 10
+    )
+    assert [change for change in result.changes if change.subject == "verdict"] == []
+    shown = comparison.render(result, 10)
+    assert f"failed in the old run, and not run again: {N1}" in shown
+    assert f"{N2}: the new run does not clear the finding in gemm" in shown

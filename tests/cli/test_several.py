@@ -1,0 +1,112 @@
+"""`signoff`, `history` and `status` on the folders of simulated runs."""
+
+import contextlib
+import csv
+import hashlib
+import io
+import json
+import shutil
+import time
+
+import pytest
+
+from benchmarks.dozen_faults import write_run
+from benchmarks.simulator import job
+from orchestrator import record
+from orchestrator.core import events
+from orchestrator.policy.history.retest import retest_plan
+from tests.support.commands import FORMAT_1, cli, finish, start
+from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet
+from tests.support.scenarios import name, sick
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Node 2 failed and was mended, node 3 has failed, and so has a link."""
+    folder, machines = tmp_path_factory.mktemp("runs"), fleet(6)
+    first = write_run(sick(6, {"2:1": "slow"}), machines.plan([job()]), folder / "compute", 1000)
+    network = machines.plan([job("net", "pair", FLOOR, rounds="all")]).model_copy(update={"suite": "network"})
+    write_run(sick(6, {3: "slow", (4, 5): "slow"}), network, folder / "network", 2000)
+    write_run(machines, retest_plan(first, "compute", None, None), folder / "repair", 3000)
+    return [folder / run for run in ("repair", "compute", "network")]
+
+
+def test_signoff_writes_the_document_and_the_vendors_pages(runs, tmp_path):
+    out = tmp_path / "signed"
+    report = json.loads(cli("signoff", *runs, runs[0], "--format", "json", "--out", out).expect(1).out)
+    assert [(node["name"], node["findings"][0]["job"]) for node in report["nodes"] if node["findings"]] == [(N3, "net")]
+    assert report == json.loads((out / "signoff.json").read_text())
+    assert report["node_hours"] == pytest.approx(sum(run["node_hours"] for run in report["runs"]), abs=0.01)
+    digests = [hashlib.sha256((run / "events.jsonl").read_bytes()).hexdigest() for run in runs]
+    for document in ("signoff.md", "signoff.html"):
+        text = (out / document).read_text()
+        assert all(
+            words in text for words in (*digests, f"S{N1}0", "Rejected nodes", "min 630", "node-hours", "vendor")
+        )
+    assert "torchrun" in (out / "nodes" / f"{N3}.md").read_text()
+    assert "misses the limit" in (out / "links" / f"{N4}--{name(5)}.md").read_text()
+    assert "not empty" in cli("signoff", *runs, "--out", out).expect(2).err
+
+
+def test_signoff_has_the_lists_and_statuses_of_report(runs):
+    passed = cli("signoff", *runs, "--format", "passed-nodes", "--exit-zero").expect(0).out
+    assert passed.split() == [name(n) for n in (1, 2, 4, 5, 6)]
+    assert (
+        cli("signoff", *runs, "--format", "drain").expect(1).out == f"{N3}\tfail: network: net is 33% under its limit\n"
+    )
+    assert "cleared by" in cli("signoff", *runs, "--node", N2).expect(0).out
+    rows = csv.DictReader(io.StringIO(cli("signoff", FORMAT_1, "--format", "csv").expect(1).out))
+    assert {row["node"]: row["verdict"] for row in rows} == {"n1": "pass", "n2": "pass", "n3": "fail", "n4": "pass"}
+
+
+@pytest.mark.parametrize("command", ["signoff", "history"])
+def test_damaged_runs_and_those_of_another_cluster_are_told(command, runs, tmp_path):
+    damaged = shutil.copytree(runs[1], tmp_path / "damaged") / "events.jsonl"
+    damaged.write_text(damaged.read_text().replace('"job":"gemm"', '"job":"gemn"', 1))
+    told = cli(command, *runs, damaged.parent, tmp_path / "missing").expect(2).err
+    assert "events.jsonl:9: the record is damaged" in told and "missing: cannot read" in told
+    assert "seems to be of another cluster" in cli(command, *runs, FORMAT_1).expect(2).err
+
+
+def test_history_of_imported_runs_and_a_baseline_for_import(tmp_path):
+    def imported(night, nodes, *options):
+        rows = [f"n{n},0,gemm,tflops,{700 - 10 * night * (n == 2)},higher" for n in nodes]
+        (tmp_path / "m.csv").write_text("\n".join(["nodes,device,job,metric,value,better", *rows]))
+        return cli("import", tmp_path / "m.csv", "--out", tmp_path / f"night-{night}", *options)
+
+    nights = [imported(night, range(1, 5)).expect(0).folder for night in range(5)]
+    report = json.loads(cli("history", *reversed(nights), "--format", "json").expect(1).out)
+    assert {n["name"]: [f["kind"] for f in n["findings"]] for n in report["nodes"] if n["findings"]} == {
+        "n2": ["drift"]
+    }
+    assert cli("history", *nights, "--format", "html").expect(1).out.count("<svg") == 2
+    assert "drift shows only in 4" in cli("history", *nights[:2]).expect(0).out
+    assert imported(20, [2], "--baseline", nights[0]).expect(1).verdicts == {"n2": "fail"}
+
+
+def test_status_and_report_know_a_live_run_from_an_interrupted_and_a_complete_one(tmp_path):
+    lines, jobs = [], [job(), job("fabric", "pair"), job("long", "cluster", FLOOR, params={"duration": 600})]
+    sick(4, {2: "slow"}).run(jobs, lines.append, time=time.time() - 100)
+    cut = next(n for n, line in enumerate(lines) if isinstance(line, events.TrialStarted) and line.trial.job == "long")
+
+    def status():
+        said = json.loads(cli("status", tmp_path, "--format", "json").expect(0).out)
+        return [said[key] for key in ("state", "jobs_done", "jobs_total", "failed")]
+
+    with contextlib.closing(record.Writer(tmp_path)) as writer:
+        for line in lines[: cut + 1]:
+            writer.append(line)
+        assert status() == ["running", 2, 3, [N2]]
+        shown = cli("status", tmp_path).expect(0).out
+        assert all(words in shown for words in ("job 3 of 3, long", "about 10 min", f"FAIL {N2}", "under its limit"))
+        report = cli("report", tmp_path).expect(1).out
+        assert "still RUNNING" in report and "ended" not in report and "resume" not in report
+        assert "still running" in cli("retest", tmp_path).expect(2).err
+    assert status() == ["interrupted", 2, 3, [N2]]
+    with contextlib.closing(record.Writer(tmp_path, resume=True)) as writer:
+        watching = start("status", tmp_path, "--watch", "--format", "json")
+        assert json.loads(watching.stdout.readline())["state"] == "running"
+        for line in lines[cut + 1 :]:
+            writer.append(line)
+    assert json.loads(finish(watching).expect(0).out.splitlines()[-1])["state"] == "complete"
+    assert status() == ["complete", 3, 3, [N2]]
