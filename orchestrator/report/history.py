@@ -29,6 +29,7 @@ class PartTrend(Fact):
     suite: str
     job: str
     metric: str
+    part: str
     device: int | None
     serial: str | None
     uuid: str | None
@@ -111,6 +112,7 @@ def _part_trend(trend: Trend, runs: int) -> PartTrend:
         suite=trend.measure.suite,
         job=trend.measure.job,
         metric=trend.measure.metric,
+        part=_part_of(trend),
         device=trend.place.device,
         serial=trend.gpu and trend.gpu.serial,
         uuid=trend.gpu and trend.gpu.uuid,
@@ -119,10 +121,13 @@ def _part_trend(trend: Trend, runs: int) -> PartTrend:
     )
 
 
-def part_of(trend: PartTrend) -> str:
-    if trend.uuid:
-        return f"GPU {trend.device} ({trend.serial or trend.uuid})"
-    return "node" if trend.device is None else f"device {trend.device}"
+def _part_of(trend: Trend) -> str:
+    device = trend.place.device
+    if trend.gpu:
+        return f"GPU {device} ({trend.gpu.serial or trend.gpu.uuid})"
+    if trend.measure.across_nodes:
+        return "network" if device is None else f"NIC {device}"
+    return "node" if device is None else f"device {device}"
 
 
 def of_drift(trend: Trend) -> HistoryFinding:
@@ -130,7 +135,7 @@ def of_drift(trend: Trend) -> HistoryFinding:
     first, last = (text.quantity(shown.metric, value) for value in (values[0], values[-1]))
     return HistoryFinding(
         kind="drift",
-        message=f"{part_of(shown)}: {shown.job} {shown.metric} got {text.percent(-shown.change_pct)} worse than "
+        message=f"{shown.part}: {shown.job} {shown.metric} got {text.percent(-shown.change_pct)} worse than "
         f"the fleet over {trend.runs} runs, from {first} to {last}",
         **shown.model_dump(include={"job", "metric", "device", "serial", "uuid"}),
     )
@@ -174,7 +179,7 @@ def fleet_rows(history: History) -> Iterator[tuple[str, ...]]:
 
 def as_text(history: History, report: HistoryReport) -> str:
     def row(node: NodeHistory) -> tuple[str, ...]:
-        worst = next((f"{t.change_pct:+.1f}% in {t.job}, {part_of(t)}" for t in node.trends), "")
+        worst = next((f"{t.change_pct:+.1f}% in {t.job}, {t.part}" for t in node.trends), "")
         return node.name, "".join(_MARKS[verdict] for verdict in node.verdicts[-_MOST_MARKS:]), worst
 
     def is_notable(node: NodeHistory) -> bool:

@@ -18,7 +18,6 @@ from orchestrator.report.history import (
     fleet_medians,
     fleet_rows,
     of_drift,
-    part_of,
     title_of,
 )
 from orchestrator.report.outcome import minute
@@ -47,7 +46,7 @@ def render(history: History, report: HistoryReport) -> str:
 def _worst_of_each(node: NodeHistory) -> Iterator[tuple[str, PartTrend]]:
     worst: dict[str, PartTrend] = {}
     for trend in node.trends:
-        worst.setdefault(part_of(trend), trend)
+        worst.setdefault(trend.part, trend)
     yield from sorted(worst.items())
 
 

@@ -99,6 +99,7 @@ def test_an_interrupt_leaves_a_partial_report_and_no_process(four_hosts, tmp_pat
     # Two processes are the rank and its loader only once the first job is over. Before that, one may be an older run's.
     wait_until(lambda: events(tmp_path / "run", "trial_finished"))
     wait_until(lambda: len(four_hosts.hosts["n2"].named("ray::Worker")) == 2)
+    assert cli("status", tmp_path / "run").expect(0).out.startswith("RUNNING: suite, job 2 of 2, long")
     driver_of(process).send_signal(signal.SIGINT)
     result = finish(process, tmp_path / "run").expect(130)
     assert "INCOMPLETE" in result.out

@@ -95,8 +95,8 @@ def test_a_broken_rule_fails_its_node_alone_and_a_repair_is_seen(four_hosts, tmp
     assert "n3: speed 50 (min 100): FAIL" in repeated.out
 
     (tmp_path / "repaired").touch()
-    options = "--address", four_hosts.address, "--nodes", "n3", "--baseline", first.folder, "--out", tmp_path / "again"
-    second = cli("run", tmp_path / "suite.yaml", *options, host=four_hosts.head).expect(0)
+    assert f"orchestrator retest {first.folder}\n" in first.out and "FAIL n3: floor is 50% under" in first.err
+    second = cli("retest", first.folder, "--nodes", "n3", "--out", tmp_path / "again", host=four_hosts.head).expect(0)
     assert second.verdicts == {"n3": "pass"}
     assert second.report["left_out"].keys() == {"n1", "n2", "n4"}
     assert re.search(r"n3 +better +verdict +fail +pass", cli("compare", first.folder, second.folder).expect(0).out)
@@ -149,7 +149,9 @@ def test_groups_run_as_process_groups_of_their_own_and_a_slow_ones_culprit_fails
     assert result.verdicts == ALL_PASS | {"n2": "fail"}
 
 
-def test_a_node_that_someone_else_holds_is_left_alone(four_hosts, tmp_path):
+def test_a_node_that_someone_else_holds_is_left_alone_and_is_no_partner(four_hosts, tmp_path):
+    jobs = shell_job("job", "echo speed=1"), shell_job("pairs", "echo speed=1", scope="pair", rounds=1)
+    earlier = run(four_hosts, tmp_path, *jobs).expect(0).folder.rename(tmp_path / "earlier")
     tenant = f"""
 import ray, sys
 from ray.util.placement_group import placement_group
@@ -166,7 +168,10 @@ sys.stdin.read()
         assert other.stdout.readline() == b"holding\n"
         cluster = write_yaml(tmp_path / "cluster.yaml", resource_wait="3s", nodes=["n1", "n2"])
         result = run(four_hosts, tmp_path, shell_job("job", "echo speed=1"), options=("--cluster", cluster)).expect(3)
+        again = cli("retest", earlier, "--nodes", "n1", "--out", tmp_path / "again", host=head).expect(0)
         assert other.poll() is None
+    assert (again.verdicts, again.report["partners"]) == ({"n1": "pass"}, ["n3", "n4"])
+    assert "partners: n[3-4]" in again.err and [one["nodes"] for one in again.measured("job")] == [["n1"]]
     assert result.verdicts == {"n1": "pass", "n2": "inconclusive"}
     assert "someone else held its CPUs" in result.node("n2")["findings"][0]["message"]
 
@@ -175,12 +180,15 @@ def test_submit_ships_the_code_and_brings_the_run_back(four_hosts, tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code" / "speed.sh").write_text('[ "$ORCHESTRATOR_NODE" = n2 ] && echo speed=1 || echo speed=9')
     suite = write_yaml(tmp_path / "suite.yaml", jobs=[shell_job("mine", "sh speed.sh", accept={"speed": {"min": 5}})])
-    options = "--address", four_hosts.dashboard, "--working-dir", tmp_path / "code", "--nodes", "n[1-2]"
+    options = "--address", four_hosts.dashboard, "--working-dir", tmp_path / "code", "--exclude", "n[3-4]"
     result = cli("submit", suite, *options, "--out", tmp_path / "run", host=four_hosts.laptop).expect(1)
     assert result.verdicts == {"n1": "pass", "n2": "fail"}
     assert result.out.startswith("FAIL")
     assert "mine: retesting n2" in result.err
     assert (result.folder / "report.html").exists()
+    (tmp_path / "code" / "speed.sh").write_text("echo speed=9")
+    again = cli("retest", result.folder, "--out", tmp_path / "again", host=four_hosts.laptop)
+    assert again.expect(0).verdicts == {"n2": "pass"}
 
 
 @needs_tokens

@@ -10,7 +10,7 @@ from tests.support.commands import ROOT, cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These show a failed node, and so exit 1.
-FAILING = ("results/example", "measurements.csv", "--out results/before")
+FAILING = ("results/example", "measurements.csv", "# exits 1")
 
 
 def blocks(page, *languages):
@@ -19,6 +19,10 @@ def blocks(page, *languages):
         for language, body in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S)
         if language in languages
     ]
+
+
+def is_failing(line):
+    return any(word in line for word in FAILING) and not re.search("--exit-zero|orchestrator status", line)
 
 
 def starts_ray(page):
@@ -37,7 +41,7 @@ def try_out(page, tmp_path):
         cli("validate", *arguments, cwd=tmp_path).expect(0)
     for line in "".join(blocks(page, "sh")).splitlines():
         if not line.startswith("make "):
-            cli("-c", line, program=["sh"], cwd=tmp_path).expect(any(word in line for word in FAILING))
+            cli("-c", line, program=["sh"], cwd=tmp_path).expect(is_failing(line))
     for line in re.findall(r"(?<= )orchestrator ([^|#\n]*)", "".join(blocks(page, "console"))):
         name, *arguments = shlex.split(line)
         given = commands.commands[name].make_context(name, arguments).params

@@ -25,6 +25,8 @@ class Measure(NamedTuple):
     better: Better
     hardware: str
     work: str
+    across_nodes: bool
+    """Its devices are rails, and not GPUs."""
 
 
 class Place(NamedTuple):
@@ -63,8 +65,6 @@ class Digest:
     lapses: dict[str, set[Lapse]]
     gpus: dict[Place, Gpu]
     values: dict[Measure, dict[Place, float]]
-    across_nodes: set[str]
-    """The jobs whose devices are rails, and not GPUs."""
 
 
 def digest_of(run: JudgedRun) -> Digest:
@@ -72,14 +72,13 @@ def digest_of(run: JudgedRun) -> Digest:
     values: dict[Measure, dict[Place, float]] = defaultdict(dict)
     followed = {job.name: job for job in run.jobs.values() if job.layout.span in ("one", "two")}
     for job in followed.values():
-        work = json.dumps(fingerprint(job), sort_keys=True)
+        work, is_paired = json.dumps(fingerprint(job), sort_keys=True), job.layout.span == "two"
         for metric in () if job.only_reads_health else list(job.accept) or list(job.metrics)[:1]:
+            better = job.metrics[metric].better
             for place, value in _values(evidence, job, metric):
                 if place.node in nodes:
-                    hardware = evidence.site.kind(place.node, place.device)
-                    values[Measure(run.suite, job.name, metric, job.metrics[metric].better, hardware, work)][place] = (
-                        value
-                    )
+                    hardware = evidence.site.kind(*place)
+                    values[Measure(run.suite, job.name, metric, better, hardware, work, is_paired)][place] = value
     return Digest(
         marks=Marks.of(run.name, evidence),
         suite=run.suite,
@@ -105,7 +104,6 @@ def digest_of(run: JudgedRun) -> Digest:
             if device.uuid
         },
         values=dict(values),
-        across_nodes={job.name for job in followed.values() if job.layout.span == "two"},
     )
 
 

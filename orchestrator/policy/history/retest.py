@@ -1,16 +1,17 @@
 """An earlier run's plan, for the nodes that did not pass it and the partners that they need."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from orchestrator.core import hosts
 from orchestrator.core.errors import InputError, Problem
 from orchestrator.core.plan import Job, Plan, Retest, Wish
+from orchestrator.core.topology import listed_paths
 from orchestrator.policy.assess import evidence_of
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
 from orchestrator.policy.history.baseline import with_baseline
 from orchestrator.policy.search.grouping import form_groups
+from orchestrator.policy.search.rounds import STAND_IN_RACK
 from orchestrator.policy.verdicts import Judgement, judge
 
 # With one partner, a bad pair could be the fault of either.
@@ -79,21 +80,21 @@ def _bad_trials(earlier: Evidence, judgement: Judgement, job: Job, targets: Sequ
 
 
 def _to_repeat(earlier: Evidence, judgement: Judgement, job: Job, targets: Sequence[str]) -> list[list[str]]:
+    """A pair or a large group runs again only where a few partners could not show what it did."""
     bad = list(_bad_trials(earlier, judgement, job, targets))
-    if job.layout.span == "two":
-        return list(map(list, bad))
-    if job.layout.span == "all":
-        # A fixed limit on a total can only be met by all the nodes.
-        on_a_total = any(job.metrics[name].grows_with_the_group for name in job.accept)
-        whole = [hosts.ordered(earlier.names.union(earlier.plan.retest.passed if earlier.plan.retest else ()))]
-        return list(map(list, whole if on_a_total else bad))
-    if job.layout.span == "one":
-        return []
-    evidence = evidence_of(earlier, job)
-    ran = [one.nodes for one in evidence.observations if not one.trial.split and one.nodes in bad]
-    usual = evidence.asked_for or form_groups(evidence, earlier.nodes)
-    concerned = set(targets).union(*bad).difference(*ran)
-    return [list(group) for group in (*dict.fromkeys(ran), *(g for g in usual if not concerned.isdisjoint(g)))]
+    on_a_total = any(job.metrics[name].grows_with_the_group for name in job.accept)
+    if job.layout.span == "all" and on_a_total:
+        bad = [hosts.ordered(earlier.names.union(earlier.plan.retest.passed if earlier.plan.retest else ()))]
+    elif job.layout.span == "group":
+        evidence = evidence_of(earlier, job)
+        whole = list(dict.fromkeys(o.nodes for o in evidence.observations if not o.trial.split and o.nodes in bad))
+        pieces = [nodes for nodes in bad if nodes not in whole]
+        # A link that a split has found is tried again in its group.
+        ends = {n for link in judgement.jobs[job.name].links for n in link.nodes if link.nodes in pieces}
+        concerned = ends.union(targets if on_a_total else ()).difference(*whole)
+        usual = evidence.asked_for or form_groups(evidence, earlier.nodes)
+        bad = whole + [tuple(group) for group in usual if not concerned.isdisjoint(group)]
+    return [] if job.layout.span == "one" else list(map(list, bad))
 
 
 def _wishes(
@@ -102,20 +103,24 @@ def _wishes(
     """The other nodes of what is repeated, and two for each rack. From elsewhere, they might only show its uplink."""
     if mates := passed.intersection(node for again in groups.values() for group in again for node in group):
         yield Wish(count=len(mates), among=list(hosts.ordered(mates)))
-    site, in_order = earlier.site, hosts.ordered({*targets, *passed})
+    site, in_order = earlier.site, hosts.ordered({*targets, *passed, *earlier.names})
     place = {node: index for index, node in enumerate(in_order)}
+    listed = listed_paths(earlier.plan.cluster)
 
-    def kind_and_rack(node: str) -> tuple[str | None, str | None]:
-        return site.kind(node) if node in earlier.nodes else None, site.topology.rack(node)
+    def whereabouts(node: str) -> tuple[object, ...]:
+        found = earlier.nodes.get(node)
+        rack = site.topology.rack(node) or next(iter(listed.get(node, ())), place[node] // STAND_IN_RACK)
+        return found and found.nvlink_domain, found and site.kind(node), rack
 
-    alike = defaultdict(list)
-    for node in targets:
-        alike[kind_and_rack(node)].append(node)
-    for (kind, rack), (first, *_) in alike.items():
+    known = {node: whereabouts(node) for node in in_order}
+    for own, target in {known[node]: node for node in targets}.items():
         costs = {
-            node: (its_kind not in (kind, None), its_rack != rack, abs(place[node] - place[first]), place[node])
-            for node in passed
-            for its_kind, its_rack in [kind_and_rack(node)]
+            node: (
+                *(its not in (None, ours) for its, ours in zip(known[node], own, strict=True)),
+                abs(place[node] - place[target]),
+            )
+            for node in in_order
+            if node in passed
         }
         if among := sorted(costs, key=costs.__getitem__):
             yield Wish(count=_PARTNERS, among=among)

@@ -225,7 +225,9 @@ class Signoff:
                 own += map(
                     Standing, list(self._gaps(name, own, [one for one in remarks[name] if one.finding.is_a_gap]))
                 )
-            own += [Standing(one) for one in remarks[name] if one.finding.severity == "warning"]
+            said = {one.finding.identity for one in own}
+            warnings = (one for one in remarks[name] if one.finding.severity == "warning")
+            own += [Standing(one) for one in warnings if one.finding.identity not in said]
         return nodes
 
     def _gaps(self, name: str, doubts: list[Standing], said: list[Carried]) -> Iterator[Carried]:

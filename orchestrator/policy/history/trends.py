@@ -56,7 +56,7 @@ class History:
 
     def _part(self, number: int, measure: Measure, place: Place) -> Part:
         run = self.runs[number]
-        if measure.job in run.across_nodes:
+        if measure.across_nodes:
             return place, ()
         return run.gpus.get(place) or (place, self._held[number].get(place.node, ()))
 

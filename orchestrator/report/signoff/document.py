@@ -1,6 +1,6 @@
 """The document that buyer and vendor sign, and its summary for a terminal."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -113,9 +113,14 @@ def _run_rows(view: SignoffView) -> Iterator[tuple[str, ...]]:
 
 
 def _untested(view: SignoffView) -> Iterator[str]:
+    lacking = defaultdict(list)
     for job in view.report.jobs:
         if names := [node.name for node in view.report.nodes if node.jobs[job.name] == "not_run"]:
-            yield f"{job.name} has no result for {hosts.fold(names)}"
+            lacking[hosts.fold(names)].append(job.name)
+    yield from (f"no result for {names}: {', '.join(checks)}" for names, checks in lacking.items())
+    for key in view.signoff.checks:
+        for size, own in view.in_smaller_groups(key).items():
+            yield f"{check_name(*key)} passed on {hosts.fold(own)} only in a group of {text.plural(size, 'node')}"
     for job in view.report.jobs:
         if job.links_possible and job.links_tried is not None and job.links_tried < job.links_possible:
             yield f"{job.name} first tried {job.links_tried:,} of {job.links_possible:,} links"

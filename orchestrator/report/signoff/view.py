@@ -1,5 +1,6 @@
 """A sign-off, as every renderer sees it."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,9 +9,9 @@ from orchestrator import __version__
 from orchestrator.core import hosts, text
 from orchestrator.core.events import FORMAT
 from orchestrator.core.severity import verdict_of
-from orchestrator.policy.causes import Untested
 from orchestrator.policy.history.judged import Carried, JudgedRun
 from orchestrator.policy.history.signoff import Check, CheckId, Cleared, Signoff, Standing
+from orchestrator.policy.job.evidence import SMALLEST_LIKE_GROUP
 from orchestrator.policy.machine.health import not_checked
 from orchestrator.policy.verdicts import JobStatus
 from orchestrator.report import wording
@@ -40,7 +41,10 @@ class SignoffView(Outcome):
         runs, network = signoff.runs, signoff.of_the_network
         self._hours = {run: _node_hours(run) for run in runs}
         self._repairs = defaultdict(list)
-        for one in signoff.cleared:
+        by_job = {
+            (c.carried.part, c.carried.run, c.carried.finding.job, c.carried.finding.kind): c for c in signoff.cleared
+        }
+        for one in by_job.values():
             self._repairs[one.carried.part].append(self._repair(one))
         fleets = [run.evidence.fleet for run in runs if run.evidence.fleet]
         named = (run.evidence.plan.cluster.name for run in runs)
@@ -116,7 +120,8 @@ class SignoffView(Outcome):
         fields["message"] += "; it was only a partner in that run" * one.of_a_partner
         if one.objection:
             later, objection = one.objection
-            fields["message"] += f". {later.name} does not clear this, since {wording.OBJECTIONS[objection]}"
+            why = f"{later.name} does not clear this, since {wording.OBJECTIONS[objection]}"
+            fields["message"] = f"{fields['message'].removesuffix('.')}. {why}"
         return fields
 
     def _repair(self, one: Cleared) -> str:
@@ -146,6 +151,21 @@ class SignoffView(Outcome):
             repairs=list(dict.fromkeys(self._repairs.get(name, ()))),
             node_hours=round(sum(hours.get(name, 0) for hours in self._hours.values()), 3),
         )
+
+    def in_smaller_groups(self, key: CheckId) -> dict[int, list[str]]:
+        """By its size, the nodes that passed a check only in a much smaller group than its first run had."""
+        check, found = self.signoff.checks[key], defaultdict(list)
+
+        def largest(run: JudgedRun, name: str) -> int:
+            return max((len(one.nodes) for one in run.completed[key.job, name]), default=0)
+
+        first = [largest(check.defined_by, name) for name in check.defined_by.evidence.nodes]
+        usual = statistics.median_low([size for size in first if size] or [0])
+        for name in (name for name in check.passed if name in self.nodes):
+            size = max(largest(run, name) for run in (check.passed[name], check.defined_by))
+            if size < SMALLEST_LIKE_GROUP * usual:
+                found[size].append(name)
+        return found
 
     def measured_in(self, key: CheckId) -> View | None:
         """The first run that measured a check. Its limits are the check's."""
@@ -205,11 +225,15 @@ class SignoffView(Outcome):
         due: dict[JudgedRun, set[str]] = defaultdict(set)
         skipped: dict[JudgedRun, dict[str, None]] = defaultdict(dict)
         for one in (*(one for name in self.nodes for one in signoff.nodes[name]), *signoff.of_the_network):
-            run, cause = one.first_found or one.carried.run, one.finding.cause
-            if isinstance(cause, Untested) and cause.why == "skipped":
-                skipped[run] |= dict.fromkeys(cause.jobs)
-            elif one.finding.severity != "warning":
+            if one.finding.severity != "warning" and not one.finding.is_a_gap:
+                run = one.first_found or one.carried.run
                 due[run].update(one.carried.nodes or run.evidence.names)
+        for key, check in signoff.checks.items():
+            for name in (name for name in self.nodes if not check.covers(name)):
+                if key.job in check.defined_by.jobs:
+                    due[check.defined_by].add(name)
+                else:
+                    skipped[check.defined_by][key.job] = None
         for run in signoff.runs:
             if run in skipped:
                 steps.append((f"run {run.suite} as {run.name} did, with {', '.join(skipped[run])}", ""))
