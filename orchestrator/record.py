@@ -122,7 +122,7 @@ def make_empty(folder: Path) -> None:
     except OSError as error:
         raise bad_input(f"cannot write here: {error.strerror}", "Choose another --out.", folder) from None
     if (folder / NAME).exists():
-        raise bad_input("a run is already here", "Choose another --out, or `resume` it.", folder)
+        raise bad_input("a run is already here", "Choose another --out. `resume` finishes an interrupted run.", folder)
     if any(entry.name != "lost+found" for entry in folder.iterdir()):
         raise bad_input("the folder is not empty", "--out is the folder that gets the files: name a new one.", folder)
 

@@ -16,7 +16,7 @@ def without_secrets(plan: Plan) -> Plan:
 
     def hidden_override(override: str) -> str:
         """Its text may spell a secret otherwise than its value does, or one that a later override replaced."""
-        path, _, value = override.partition("=")
+        path, _, value = map(str.strip, override.partition("="))
         names = [path.rpartition(".")[2], *(re.findall(r"(\w+)\W*:", value) if path.endswith(".env") else ())]
         secret = next((name for name in names if ".env" in path and secrets.is_secret(name, value)), None)
         return f"{path}=<secret:{secret}>" if secret and value != "null" else known.hide(override)

@@ -26,8 +26,9 @@ def find_suite(name: str, folder: Path = Path()) -> Path:
 def read_extended(path: Path, extending: tuple[Path, ...] = ()) -> Source:
     """The suite in this file, with all that it inherits. It has no `name` but its own."""
     own, chain = Source(path), (*extending, path.resolve())
-    if (name := own.data.pop("extends", None)) is None:
+    if "extends" not in own.data:
         return own
+    name = own.data.pop("extends")
 
     def refusal(message: str, remedy: str) -> InputError:
         return InputError(*own.problems, Problem(f"extends: {message}", remedy, *own.origin(("extends",))))
@@ -83,6 +84,8 @@ def _merge(base: Source, place: Place, holder: dict[Any, Any], own: Source, ther
     key = place[-1]
     if value is None and key in holder:
         del holder[key]
+    elif value is None and key not in ("name", "env", "params", "accept"):
+        base.problems.append(Problem(f"the extended suite does not set '{key}'", "Leave it out.", *own.origin(there)))
     elif isinstance(value, dict) and isinstance(holder.get(key), dict):
         base.note_origin(place, own.origin(there))
         for inner, its in value.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.config.extension import job_names, note_origins
 from orchestrator.config.source import OptionValue, Origin, Source
-from orchestrator.config.suite import has_use_for
+from orchestrator.config.suite import has_use_for, keys_under
 from orchestrator.core.errors import InputError, bad_input, suggest
 
 _EXAMPLE = "Write it like burn.params.duration=5m."
@@ -38,8 +38,11 @@ def _apply(source: Source, override: str, option: str) -> None:
             remedy = suggest(keys[-1], others) if others else "Leave the option out."
             raise bad_input(f"the suite sets no {'.'.join(keys)} there", remedy, option)
     elif job not in names:
-        # Where no job has a use for it, the first job's own check says what is wrong.
-        chosen = [index for index in chosen if has_use_for(entries[index], keys)] or chosen[:1]
+        chosen = [index for index in chosen if has_use_for(entries[index], keys)]
+        if not chosen:
+            known = set[str]().union(*(keys_under(entries[index], keys[0]) for index in names.values()))
+            remedy = suggest(keys[1], known) if keys[1:] and known else "Name one job in place of *."
+            raise bad_input(f"no job has a use for {'.'.join(keys[:2])}", remedy, option)
     for index in chosen:
         _set(source, index, keys, value, Origin(option, None))
 

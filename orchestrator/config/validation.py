@@ -21,6 +21,12 @@ _EXPECTED = {
 }
 
 
+def as_meant(model: type[BaseModel], data: dict[str, Any]) -> dict[str, Any]:
+    """With each unknown key read as the one that it most likely means."""
+    free = model.model_fields.keys() - data.keys()
+    return {(key if key in model.model_fields else closest(key, free) or key): value for key, value in data.items()}
+
+
 def validate(model: type[M], data: object, source: Source, place: Place) -> M | None:
     """The model, or None. Its problems are added to the source.
 
@@ -38,7 +44,9 @@ def validate(model: type[M], data: object, source: Source, place: Place) -> M | 
                 guessed.remove(guess)
                 data = _renamed(data, guess, None)
                 continue
-            source.complain((*place, *path), *_explain(model, error, place))
+            unknown = (other["loc"][-1] for other in errors if other["type"] == "extra_forbidden")
+            if error["type"] != "missing" or not any(closest(key, [str(path[-1])]) for key in unknown):
+                source.complain((*place, *path), *_explain(model, error, place))
             if error["type"] == "extra_forbidden":
                 meant = closest(path[-1], _owner(model, path).model_fields.keys() - _at(data, path[:-1]).keys())
                 guessed |= {(*path[:-1], meant)} if meant else set()

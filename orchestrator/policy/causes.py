@@ -284,12 +284,15 @@ class NotRun:
     jobs: tuple[str, ...] = ()
 
 
+Discount = Literal["never", "skipped", "other_work", "alone", "own_peers", "new_gpu", "on_cpu", "in_parts"]
+
+
 @dataclass(frozen=True)
 class Untested:
     """In a sign-off, no run has a result that counts for these jobs of a suite."""
 
     kind: ClassVar[Kind] = "not_run"
-    why: Literal["never", "skipped", "other_work", "alone", "new_gpu"]
+    why: Discount
     jobs: tuple[str, ...]
 
 

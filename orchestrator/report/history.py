@@ -1,5 +1,6 @@
 """`history`, for a terminal and as JSON."""
 
+import statistics
 from collections.abc import Iterator
 from typing import Literal
 
@@ -8,7 +9,7 @@ from pydantic import Field
 from orchestrator.core import hosts, text
 from orchestrator.core.severity import Verdict
 from orchestrator.core.spec import Fact
-from orchestrator.policy.direction import median
+from orchestrator.policy.direction import is_worse, median, worse_by
 from orchestrator.policy.history.digest import Measure
 from orchestrator.policy.history.drift import FEWEST_RUNS
 from orchestrator.policy.history.offenders import Offence
@@ -20,6 +21,8 @@ from orchestrator.report.tables import table, wrap
 _MARKS = {"pass": ".", "fail": "F", "inconclusive": "?", None: "_"}
 _LEGEND = "verdicts, oldest first: . pass, F fail, ? inconclusive, _ not in the run"
 _MOST_MARKS = 40
+_NOTED = 5
+"""The percentage that the fleet's median must lose to get a note."""
 FLEET_HEADERS = ("job", "metric", "runs", "first median", "last median", "change")
 
 
@@ -90,6 +93,15 @@ def report_of(history: History) -> HistoryReport:
     runs = history.runs
     longest = max((sum(measure in run.values for run in runs) for measure in history.measures), default=0)
     notes = [f"drift shows only in {FEWEST_RUNS} or more runs of the same work"] * (longest < FEWEST_RUNS)
+    for measure in history.measures:
+        first, *_ = medians = list(fleet_medians(history, measure).values())
+        if len(medians) >= FEWEST_RUNS and is_worse(
+            medians[-1], worse_by(first, _NOTED, measure.better), measure.better
+        ):
+            what = f"{title_of(history, measure)} {measure.metric}"
+            notes.append(
+                f"the whole fleet got worse in {what}, from {text.number(first)} to {text.number(medians[-1])}"
+            )
     return HistoryReport(
         runs=[
             RunInHistory(run=r.marks.run, suite=r.suite, started=moment(r.started), complete=r.complete) for r in runs
@@ -152,8 +164,8 @@ def _of_offence(offence: Offence | None) -> Iterator[HistoryFinding]:
 def fleet_medians(history: History, measure: Measure) -> dict[int, float]:
     """By the number of the run, where that had most of the parts."""
     found = {n: run.values[measure] for n, run in enumerate(history.runs) if measure in run.values}
-    widest = max(map(len, found.values()))
-    return {number: median(values.values()) for number, values in found.items() if 2 * len(values) > widest}
+    width = statistics.median_high(map(len, found.values()))
+    return {number: median(values.values()) for number, values in found.items() if 2 * len(values) > width}
 
 
 def title_of(history: History, measure: Measure) -> str:

@@ -13,6 +13,7 @@ from orchestrator.report.view import View
 
 # Percent worse than the median at which a cell gets darker.
 _SHADES = (2, 5, 10)
+_FURTHEST = 9999
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ def _heat_map(view: View) -> list[tuple[NodeReport, list[Cell]]]:
         if own and medians[job]:
             sign = _sign(view, job)
             off = 100 * (((min if sign > 0 else max)(own) - medians[job]) / abs(medians[job]))
+            off = max(-_FURTHEST, min(_FURTHEST, off))
             shade = sum(-sign * off > step for step in _SHADES)
         return Cell(job, node.jobs[job], next(iter(view.main_metrics(job)), ""), own, off, shade)
 

@@ -57,6 +57,9 @@ def test_a_file_is_found_beside_the_one_that_extends_it_and_each_error_has_its_o
         ("name: a\nextends: acceptence", "s.yaml:2: extends: 'acceptence': no such file"),
         ("extends: s.yaml", "s.yaml:1: extends: 's.yaml' leads back to this file"),
         ("extends: [quick]", "it takes one suite"),
+        ("extends:\njobs: [{name: a, workload: health}]", "it takes one suite"),
+        ("extends: quick\njobs: [{name: gemm, repeats: null}]", "the extended suite does not set 'repeats'"),
+        ("extends: quick\njobs: [{name: gemm, params: {duration: soon}}]", "'soon' is not a duration"),
         ("extends: quick\njobs: 5", "s.yaml:2: jobs cannot be '5'"),
         ("extends: quick\njobs:\n- {name: gemm}\n- {name: gemm, workload: health}", "s.yaml:4: duplicate job name"),
     ],
@@ -89,7 +92,7 @@ def test_set_changes_one_value_or_that_of_every_job_with_a_use_for_it(tmp_path):
         ("gem.timeout=5", "no job 'gem'. Did you mean 'gemm'?"),
         ("gemm=5", "the path lacks a key"),
         ("gemm.params.sise=5", "unknown key 'sise'. Did you mean 'size'?"),
-        ("*.params.sise=5", "unknown key 'sise'. Did you mean 'size'?"),
+        ("*.params.sise=5", "no job has a use for params.sise. Did you mean 'size'?"),
         ("gemm.params.sise=null", "the suite sets no params.sise there. Did you mean 'size'?"),
         ("gemm.params.duration=soon", "duration: 'soon' is not a duration"),
         ("gemm.params={steps: 5, duration: 5}", "steps and duration are both set"),
@@ -133,6 +136,7 @@ def test_an_unknown_key_hides_no_other_error_and_causes_none(tmp_path):
         "unknown GPU mode",
         "n1 is in two rac",
     ]
+    assert len(problems(tmp_path, one_job("worklod: matmul, parms: {size: big}, acept: {flops: {min: 1}}"))) == 5
     assert len(problems(tmp_path, one_job("workload: collective, scop: pair, rounds: 3"))) == 1
     assert (
         len(problems(tmp_path, one_job("workload: matmul, accept: {tflops: {peer: 10%}}, params: {sizes: [1]}"))) == 2

@@ -15,7 +15,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from benchmarks.dozen_faults import write_run
 from benchmarks.simulator import QUIET, Fleet, job
+from orchestrator.config.load import load_plan
 from orchestrator.report import node_page
 from orchestrator.report.view import View
 from tests.support.commands import (
@@ -30,6 +32,7 @@ from tests.support.commands import (
     wait_until,
     write_yaml,
 )
+from tests.support.fleets import fleet
 from tests.support.heads import HAS_TOKENS, RAY, free_port, needs_tokens
 
 
@@ -209,6 +212,24 @@ def test_gpus_are_matched_sampled_and_never_shared_with_a_tenant(tmp_path):
     assert nodes[1]["findings"][0]["uuid"] == "GPU-1"
     assert sorted(one["metrics"]["speed"] for one in result.measured("load")) == [0, 1, 2]
     assert {one["metrics"].get("nvlinks_up") for one in result.measured("health")} == {18, None}
+
+
+def test_a_partner_with_a_tenant_on_its_gpu_is_given_back(tmp_path):
+    """Ray does not know of that tenant, so it shows only once the node is claimed. The first run is simulated."""
+    (tenant := tmp_path / "tenant").touch()
+    fake = FAKE_GPUS.format(root=str(ROOT), samples=f"{tmp_path}/samples", tenant=str(tenant))
+    (tmp_path / "sitecustomize.py").write_text(fake)
+    suite = write_yaml(tmp_path / "suite.yaml", jobs=[shell_job("pairs", "echo speed=1", scope="pair", rounds=1)])
+    machines, names = fleet(3, gpus=1), [f"{socket.gethostname()}-{n}" for n in (1, 2, 3)]
+    write_run(machines, machines.plan(load_plan(str(suite)).jobs, resource_wait=1), tmp_path / "run", 0)
+    lines = (record := tmp_path / "run" / "events.jsonl").read_text().replace('"local_nodes":null', '"local_nodes":3')
+    for simulated, name in zip(machines.names, names, strict=True):
+        lines = lines.replace(simulated, name)
+    record.write_text(lines)
+    env = {"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0,1,2"}
+    again = cli("retest", tmp_path / "run", "--nodes", names[0], "--out", tmp_path / "again", env=env).expect(0)
+    assert again.report["partners"] == [names[1]]
+    assert "cannot be a partner: another process is on GPU-2" in again.report["left_out"][names[2]]
 
 
 def test_a_terminal_gets_a_live_clock_and_colour(head, tmp_path):

@@ -1,9 +1,11 @@
 """Whether a later run clears an earlier one's finding: by the same work, under the same rules."""
 
+import copy
 import math
 from collections import defaultdict
 from typing import Literal
 
+from orchestrator.core.length import length_of
 from orchestrator.core.plan import Cluster, Job
 from orchestrator.hardware.health import SOURCES
 from orchestrator.hardware.health.source import HardwareFault
@@ -14,7 +16,7 @@ from orchestrator.policy.history.baseline import earlier_fleet
 from orchestrator.policy.history.judged import Carried, JudgedRun
 from orchestrator.policy.history.work import differences
 from orchestrator.policy.job.evidence import SMALLEST_LIKE_GROUP
-from orchestrator.policy.job.limit import Limit, NearPeers
+from orchestrator.policy.job.limit import Limit
 from orchestrator.policy.machine.health import health_findings, not_checked
 from orchestrator.policy.machine.inventory import inventory_findings
 from orchestrator.policy.observations import Observation
@@ -29,6 +31,7 @@ Objection = Literal[
     "other_expectations",
     "not_read",
     "not_clean",
+    "no_load",  # The fault came under load, and this run had less.
 ]
 _EXPECTATIONS = {"gpu_count": ("gpus_per_node",), "gpu_model": ("gpu",), "version": ("versions",)}
 
@@ -62,6 +65,7 @@ class Clearing:
 
     def __init__(self, later: JudgedRun) -> None:
         self._later = later
+        self._at_rest: dict[JudgedRun, dict[str, list[Finding]]] = {}
         self._hardware: dict[tuple[JudgedRun, bool], dict[str, list[Finding]]] = {}
 
     def objection(self, carried: Carried) -> Objection | None:
@@ -90,13 +94,15 @@ class Clearing:
         like = [one for node in nodes for one in later.completed[job.name, node] if _is_like(one, shown, carried)]
         if carried.place != "node":
             limits = later.judgement.jobs[job.name].limits
-            like = [one for one in like if all(_meets(one, x, again) for x in limits if x.setting == one.setting)]
-        if not like or (carried.place == "run" and not self._is_as_wide(carried, job)):
+            like = [one for one in like if all(meets(one, x, again) for x in limits if x.setting == one.setting)]
+        if not like or (carried.place == "run" and not self._is_as_wide(carried, job, shown)):
             return "less_work"
-        limits = _limits_missed(carried, job, shown)
+        if finding.kind == "throttle" and not any(one.load.get(carried.nodes[0]) for one in like):
+            return "not_read"
+        limits = _limits_missed(carried, job)
         if finding.kind == "hang" and again.timeout > job.timeout:
             return "laxer_limit"
-        return None if any(all(_meets(one, limit, job) for limit in limits) for one in like) else "laxer_limit"
+        return None if any(all(meets(one, limit, job) for limit in limits) for one in like) else "laxer_limit"
 
     def _speaks_for(self, carried: Carried, job: str) -> bool:
         later = self._later
@@ -109,13 +115,16 @@ class Clearing:
         took_part = any(later.completed[job, node] for node in carried.nodes or later.evidence.nodes)
         return took_part and (carried.rack or carried.nodes) not in blamed
 
-    def _is_as_wide(self, carried: Carried, job: Job) -> bool:
-        """A few nodes do not show what the whole fabric does."""
-        then, now = (
-            sum(bool(run.completed[job.name, n]) for n in run.evidence.nodes) for run in (carried.run, self._later)
+    def _is_as_wide(self, carried: Carried, job: Job, shown: Observation | None) -> bool:
+        """A few nodes do not show what the whole fabric does, and nor does one group what another does."""
+        earlier = carried.run
+        is_one_group = shown and job.layout.span == "group" and not shown.trial.split
+        then = (
+            shown.nodes
+            if shown and is_one_group
+            else [n for n in earlier.evidence.nodes if earlier.completed[job.name, n]]
         )
-        is_one_group = job.layout.span == "group"
-        return is_one_group or now >= SMALLEST_LIKE_GROUP * then
+        return sum(bool(self._later.completed[job.name, node]) for node in then) >= SMALLEST_LIKE_GROUP * len(then)
 
     def _of_hardware(self, carried: Carried) -> Objection | None:
         finding, earlier, later = carried.finding, carried.run.evidence, self._later.evidence
@@ -134,7 +143,25 @@ class Clearing:
             never_read -= {finding.cause.source} if isinstance(finding.cause, SourceNotChecked) else set()
             if unread - never_read or len(later.health[node]) < 2:
                 return "not_read"
-        return "not_clean" if any(_is_against(finding, f) for f in self._judged_again(carried)[node]) else None
+        if any(_is_against(finding, found) for found in self._judged_again(carried)[node]):
+            return "not_clean"
+        return "no_load" if self._is_lighter(carried.run, node) and self._came_with_load(carried) else None
+
+    def _is_lighter(self, earlier: JudgedRun, node: str) -> bool:
+        then, now = ([j for j in run.jobs.values() if run.completed[j.name, node]] for run in (earlier, self._later))
+        was_across, is_across = (any(job.layout.span != "one" for job in jobs) for jobs in (then, now))
+        was, is_ = (length_of((j for j in jobs if not j.only_reads_health), None).seconds for jobs in (then, now))
+        return was_across > is_across or is_ < SMALLEST_LIKE_GROUP * was
+
+    def _came_with_load(self, carried: Carried) -> bool:
+        """Whether the node did not yet have the fault before its first job."""
+        if carried.run not in self._at_rest:
+            idle = copy.copy(carried.run.evidence)
+            idle.health, idle.loads = {name: snapshots[:1] for name, snapshots in idle.health.items()}, []
+            self._at_rest[carried.run] = hardware_findings(idle)
+        found = self._at_rest[carried.run][carried.nodes[0]]
+        is_old = any(one.identity == carried.finding.identity and one.severity != "warning" for one in found)
+        return isinstance(carried.finding.cause, HardwareFault) and not is_old
 
     def _judged_again(self, carried: Carried) -> dict[str, list[Finding]]:
         """By what the earlier fleet had. A doubt may be settled by a cluster file that says more; a failure not."""
@@ -163,7 +190,10 @@ def _is_like(one: Observation, shown: Observation | None, carried: Carried) -> b
     finding, part = carried.finding, set(carried.nodes)
     if finding.device is not None and one.device not in (None, finding.device):
         return False
-    if carried.place == "run" and (limit := _limit_of(finding)) and one.setting.distance != limit.setting.distance:
+    if finding.blames_link and finding.partner not in (None, *one.nodes):
+        return False
+    limit, is_paired = _limit_of(finding), carried.job and carried.job.layout.span == "two"
+    if carried.place == "run" and is_paired and limit and one.setting.distance != limit.setting.distance:
         return False
 
     def sides(nodes: tuple[str, ...]) -> tuple[int, int]:
@@ -177,21 +207,20 @@ def _limit_of(finding: Finding) -> Limit | None:
     return finding.cause.limit if isinstance(finding.cause, MissedLimit | SlowerThanFastNodes | SlowPath) else None
 
 
-def _limits_missed(carried: Carried, job: Job, shown: Observation | None) -> list[Limit]:
+def _limits_missed(carried: Carried, job: Job) -> list[Limit]:
     """The same rules can give a laxer limit: slow nodes that are tested alone are each other's peers.
 
-    The pairs of a split group have limits that hold for no group. A CPU retest's hold only on an idle machine.
+    A CPU retest has a limit of its own, and so have the pairs of a split group. Only the job's hold for another run.
     """
-    limit = _limit_of(carried.finding)
-    if not limit or (shown and shown.trial.split):
+    if not (limit := _limit_of(carried.finding)):
         return []
-    if isinstance(limit.origin, NearPeers) and limit.origin.level.basis == "reference":
+    if isinstance(carried.finding.cause, MissedLimit) or job.layout.span in ("group", "all"):
         limits = carried.run.judgement.jobs[job.name].limits
         return [one for one in limits if (one.metric, one.setting) == (limit.metric, limit.setting)]
     return [limit]
 
 
-def _meets(one: Observation, limit: Limit, job: Job) -> bool:
+def meets(one: Observation, limit: Limit, job: Job) -> bool:
     scales = limit.rule == "peers" and limit.setting.size and job.metrics[limit.metric].grows_with_the_group
     value = one.metrics.get(limit.metric)
     return value is None or limit.holds(value * (limit.setting.size / len(one.nodes) if scales else 1))

@@ -15,6 +15,9 @@ from orchestrator.policy.history.belonging import Marks
 from orchestrator.policy.history.judged import JudgedRun
 from orchestrator.policy.history.work import fingerprint
 
+# Larger values overflow in a chart.
+_LARGEST = 1e300
+
 
 class Measure(NamedTuple):
     """One metric of one piece of work, on one kind of hardware. Only such values make a series."""
@@ -59,6 +62,8 @@ class Digest:
     suite: str
     started: float
     complete: bool
+    is_retest: bool
+    """It repeats what an earlier run found, on a few nodes, so it adds to no series and to no count."""
     verdicts: dict[str, Verdict]
     failed: set[str]
     """For a fault that not every node had."""
@@ -71,7 +76,7 @@ def digest_of(run: JudgedRun) -> Digest:
     evidence, nodes = run.evidence, run.judgement.nodes
     values: dict[Measure, dict[Place, float]] = defaultdict(dict)
     followed = {job.name: job for job in run.jobs.values() if job.layout.span in ("one", "two")}
-    for job in followed.values():
+    for job in () if evidence.plan.retest else followed.values():
         work, is_paired = json.dumps(fingerprint(job), sort_keys=True), job.layout.span == "two"
         for metric in () if job.only_reads_health else list(job.accept) or list(job.metrics)[:1]:
             better = job.metrics[metric].better
@@ -84,6 +89,7 @@ def digest_of(run: JudgedRun) -> Digest:
         suite=run.suite,
         started=evidence.started.time,
         complete=evidence.complete,
+        is_retest=bool(evidence.plan.retest),
         verdicts={name: node.verdict for name, node in nodes.items()},
         failed={name for name, node in nodes.items() if node.has_own_failure},
         lapses={
@@ -118,7 +124,7 @@ def _values(evidence: Evidence, job: Job, metric: str) -> Iterator[tuple[Place, 
         else:
             found = [(node, one.device, one.metrics.get(metric)) for node in one.nodes]
         for node, device, value in found:
-            if value is not None:
+            if value is not None and abs(value) < _LARGEST:
                 readings[node, device].append(value)
                 partners[node, device].add(one.nodes)
     for place, own in readings.items():

@@ -43,11 +43,11 @@ def against_the_fleet(series: Mapping[Key, Points]) -> dict[Key, Points]:
     for key, points in series.items():
         for run, value in points:
             by_run.setdefault(run, []).append(value - usual[key])
-    widest = max(map(len, by_run.values()))
+    width = statistics.median_high(map(len, by_run.values()))
     shifts = {
-        run: statistics.median(own) if widest >= _FEWEST_PARTS else 0
+        run: statistics.median(own) if width >= _FEWEST_PARTS else 0
         for run, own in by_run.items()
-        if 2 * len(own) > widest
+        if 2 * len(own) > width
     }
     kept = {key: [(r, value - shifts[r]) for r, value in points if r in shifts] for key, points in series.items()}
     return {key: points for key, points in kept.items() if points}
@@ -73,6 +73,12 @@ def trends(series: Mapping[Key, Points]) -> Iterator[tuple[Key, Line, bool]]:
         recent = (_fitted(series[key][-count:], hiccup) for count in reversed(_WINDOWS) if count < len(series[key]))
         drift = next(filter(is_a_drift, (line, *recent)), None)
         yield key, drift or line, drift is not None
+
+
+def falls(points: Points, line: Line) -> bool:
+    """Whether the values themselves are lower in the later half of the line's runs."""
+    values = [value for run, value in points if line.first <= run <= line.last]
+    return statistics.median(values[len(values) // 2 :]) < statistics.median(values[: len(values) // 2])
 
 
 def _fitted(points: Points, hiccup: float) -> Line:

@@ -1,5 +1,6 @@
 """A run with its verdicts, and a finding that is carried from it to later runs."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from orchestrator.core.plan import Job
+from orchestrator.core.severity import Severity
 from orchestrator.policy.counting import measured
 from orchestrator.policy.evidence import Evidence, with_env
 from orchestrator.policy.findings import Finding
@@ -51,7 +53,10 @@ class JudgedRun:
     def against(self) -> Iterator["Carried"]:
         """All that keeps a node, a part of the network or the run from passing."""
         for name, node in self.judgement.nodes.items():
-            yield from (Carried(f, self, "node", (name,)) for f in node.findings if f.severity != "warning")
+            own = [Carried(finding, self, "node", (name,)) for finding in node.findings]
+            yield from (one for one in own if one.finding.severity != "warning")
+            # A bad link of a failed node is not blamed while the node is. It must not vanish with the node's repair.
+            yield from (as_severe(one, "inconclusive") for one in own if one.finding.blames_link)
         for fault in self.judgement.fabric:
             yield Carried(fault.finding, self, "rack" if fault.rack else "link", fault.nodes, fault.rack)
         yield from (Carried(f, self, "run") for f in self.judgement.findings if f.severity != "warning")
@@ -85,3 +90,7 @@ class Carried:
         culprits = {rank.device for rank in (shown.culprits if shown else ()) if rank.node == node.name}
         indices = culprits if finding.device is None else {finding.device}
         return frozenset(one.uuid for one in node.devices if one.uuid and (one.index in indices or not indices))
+
+
+def as_severe(carried: Carried, severity: Severity) -> Carried:
+    return dataclasses.replace(carried, finding=dataclasses.replace(carried.finding, severity=severity))

@@ -53,13 +53,19 @@ def _not_passed(judgement: Judgement) -> set[str]:
     return set(judgement.nodes)
 
 
+def known_to(earlier: Evidence) -> set[str]:
+    """The nodes that a retest of this run can take."""
+    plan = earlier.plan
+    unasked = (*(earlier.fleet.left_out if earlier.fleet else ()), *(plan.retest.passed if plan.retest else ()))
+    return earlier.names.union(earlier.seen, plan.cluster.nodes or (), plan.excluded, unasked)
+
+
 def _check_names(
     earlier: Evidence, name: str, targets: Sequence[str], partners: Sequence[str], passed: set[str]
 ) -> None:
-    plan, problems = earlier.plan, []
-    known = earlier.names.union(earlier.nodes, plan.cluster.nodes or (), plan.retest.passed if plan.retest else ())
-    if strangers := set(targets).difference(known, plan.excluded, earlier.fleet.left_out if earlier.fleet else ()):
-        remedy = f"Its nodes are {hosts.fold(known)}."
+    problems, known = [], known_to(earlier)
+    if strangers := set(targets) - known:
+        remedy = f"Its nodes are {hosts.fold(known)}. Test a new node with `run --nodes` and `--baseline`."
         problems.append(Problem(f"--nodes: the run does not know {hosts.fold(strangers)}", remedy, name))
     if unfit := set(partners) - passed:
         remedy = f"Choose among {hosts.fold(passed)}." if passed else "No other node passed, so leave the option out."
@@ -73,9 +79,12 @@ def _bad_trials(earlier: Evidence, judgement: Judgement, job: Job, targets: Sequ
     """The nodes of each trial that a finding rests on. A node's bad pairs need no repeating, as any partner will do."""
     result = judgement.jobs[job.name]
     findings: list[Finding] = [fault.finding for fault in (*result.links, *result.racks)]
+    split = {one.trial.id for one in earlier.observations[job.name] if one.trial.split}
+    own = (finding for node in targets if node in judgement.nodes for finding in judgement.nodes[node].findings)
+    ids = {finding.trial for finding in own if finding.blames_link}
     if job.layout.span != "two":
-        findings += [finding for node, finding in result.findings if node in targets] + result.of_the_run
-    ids = {finding.trial for finding in findings if finding.severity != "warning"}
+        findings += [f for node, f in result.findings if node in targets and f.trial not in split] + result.of_the_run
+    ids |= {finding.trial for finding in findings if finding.severity != "warning"}
     yield from dict.fromkeys(one.nodes for one in earlier.observations[job.name] if one.trial.id in ids)
 
 
@@ -88,9 +97,8 @@ def _to_repeat(earlier: Evidence, judgement: Judgement, job: Job, targets: Seque
     elif job.layout.span == "group":
         evidence = evidence_of(earlier, job)
         whole = list(dict.fromkeys(o.nodes for o in evidence.observations if not o.trial.split and o.nodes in bad))
-        pieces = [nodes for nodes in bad if nodes not in whole]
-        # A link that a split has found is tried again in its group.
-        ends = {n for link in judgement.jobs[job.name].links for n in link.nodes if link.nodes in pieces}
+        # What the pairs of a split have found of the network is tried again in their groups.
+        ends = {node for nodes in bad if nodes not in whole for node in nodes}
         concerned = ends.union(targets if on_a_total else ()).difference(*whole)
         usual = evidence.asked_for or form_groups(evidence, earlier.nodes)
         bad = whole + [tuple(group) for group in usual if not concerned.isdisjoint(group)]

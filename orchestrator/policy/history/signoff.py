@@ -1,42 +1,23 @@
 """One verdict for each node, from the latest evidence on each check in several runs."""
 
 import dataclasses
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.hosts import ordered
-from orchestrator.core.plan import Cluster, Job
-from orchestrator.core.severity import Verdict, verdict_of
-from orchestrator.policy.causes import Detail, NotRun, Reason, TooFewGpus, Untested
+from orchestrator.core.plan import Cluster
+from orchestrator.core.severity import Severity, Verdict, verdict_of
+from orchestrator.policy.causes import Cause, Discount, NotRun, TooFewGpus, Untested
 from orchestrator.policy.evidence import with_env
 from orchestrator.policy.findings import Finding
-from orchestrator.policy.history.clearing import Clearing, Objection, hardware_findings, other_terms
-from orchestrator.policy.history.judged import Carried, JudgedRun
-
-
-class CheckId(NamedTuple):
-    """A job of a suite."""
-
-    suite: str
-    job: str
-
-
-@dataclass
-class Check:
-    """A job as its suite's first run defines it, and the run that last measured it on each node."""
-
-    job: Job
-    defined_by: JudgedRun
-    passed: dict[str, JudgedRun] = field(default_factory=dict)
-    not_applicable: dict[str, Detail] = field(default_factory=dict)
-    discounted: dict[str, Literal["other_work", "alone", "new_gpu"]] = field(default_factory=dict)
-    """Why a node's pass does not count."""
-
-    def covers(self, node: str) -> bool:
-        return node in self.passed or node in self.not_applicable
+from orchestrator.policy.history.checks import Check, CheckId, Company
+from orchestrator.policy.history.clearing import Clearing, Objection, hardware_findings
+from orchestrator.policy.history.gpus import Gpus, uuids_of
+from orchestrator.policy.history.judged import Carried, JudgedRun, as_severe
 
 
 @dataclass
@@ -83,13 +64,15 @@ class Signoff:
         self.last_seen: dict[str, JudgedRun] = {}
         """By node, the last run that read its hardware and gave it a verdict."""
         self._standing: list[Standing] = []
-        self._bad_gpus: list[Standing] = []
-        self._gpus: dict[str, set[str]] = {}
+        self._bad_gpus: list[tuple[Standing, frozenset[str]]] = []
+        """Each wrong result that was cleared, with those of its GPUs that have left the node."""
+        self._gpus = Gpus()
         self._latest: dict[tuple[str, str | None, str | None], list[Carried]] = {}
         """By node, suite and job, the warnings and gaps of the last run that had any say."""
         domains = {name: node.nvlink_domain for run in runs for name, node in run.evidence.nodes.items()}
         sizes = Counter(domains.values())
-        self._in_a_domain = {name for name, domain in domains.items() if domain and sizes[domain] > 1}
+        in_a_domain = {name for name, domain in domains.items() if domain and sizes[domain] > 1}
+        self._company = Company(len(self.known.union(self.names)) < 2, in_a_domain)
         for run in self.runs:
             self._take(run)
         self._standing += [*self._moved_gpus(), *self._missing_gpus()]
@@ -97,76 +80,44 @@ class Signoff:
         self.standing = _distinct(self._standing)
         self.nodes = self._by_node()
         """Each node's findings and warnings."""
+        self.standing += self._never_as_a_whole()
 
     def _take(self, run: JudgedRun) -> None:
         plan = run.evidence.plan
         if all(check.suite != run.suite for check in self.checks):
             jobs = (with_env(job, plan) for job in (*plan.jobs, *plan.skipped))
             self.checks |= {CheckId(run.suite, job.name): Check(job, run) for job in jobs}
-        for node in (*run.evidence.nodes.values(), *(run.evidence.fleet.nodes if run.evidence.fleet else ())):
-            self._meet(node, run)
+        self._meet(run.evidence.nodes.values(), run)
         self._clear(run)
-        for name, job in run.jobs.items():
+        for name in run.jobs:
             if check := self.checks.get(CheckId(run.suite, name)):
-                self._credit(check, job, run)
+                check.take(run, self._company)
+        # A `resume` may have found other GPUs than those that the jobs ran on.
+        self._meet(run.evidence.fleet.nodes if run.evidence.fleet else (), run)
         self._standing += [Standing(carried) for carried in run.against() if not carried.finding.is_a_gap]
         for name, partner in run.judgement.partners.items():
-            failures = (Carried(f, run, "node", (name,)) for f in partner.findings if f.severity == "fail")
-            self._standing += [Standing(carried, of_a_partner=True) for carried in failures]
+            # A doubt in a job may be the doing of the node that is retested.
+            own = (
+                f for f in partner.findings if f.severity == "fail" or (f.is_about_hardware and f.severity != "warning")
+            )
+            self._standing += [Standing(Carried(f, run, "node", (name,)), of_a_partner=True) for f in own]
         self._keep_remarks(run)
-
-    def _meet(self, node: NodeInfo, run: JudgedRun) -> None:
-        """A GPU that comes or goes voids all that its node has passed."""
-        if node.devices and (node.name not in self.inventory or not run.evidence.is_imported):
-            self.inventory[node.name] = node
-        now = {device.uuid for device in node.devices if device.uuid}
-        held = self._gpus.get(node.name, set())
-        if new := now - held:
-            changed = [name for name, gpus in self._gpus.items() if name == node.name or gpus & new]
-            for name in changed:
-                self._gpus[name] = self._gpus[name] - new
-                for check in self.checks.values():
-                    if check.passed.pop(name, None):
-                        check.discounted[name] = "new_gpu"
-            self._gpus[node.name] = now if len(now) >= len(held) else held | now
 
     def _clear(self, run: JudgedRun) -> None:
         clearing, kept = Clearing(run), []
         for one in self._standing:
-            carried = one.carried
-            if carried.suspect_gpus and carried.suspect_gpus.isdisjoint(self._gpus[carried.nodes[0]]):
-                self._bad_gpus.append(one)
-                self.cleared.append(Cleared(carried, run, gpu_was_replaced=True))
+            carried, gpus = one.carried, one.carried.suspect_gpus
+            is_replaced = bool(gpus) and gpus.isdisjoint(self._gpus.held[carried.nodes[0]])
+            is_of_its_suite = not carried.job or carried.run.suite == run.suite
+            objection = None if is_replaced else clearing.objection(carried) if is_of_its_suite else "not_repeated"
+            if objection:
+                one.objection = one.objection if objection == "not_repeated" else (run, objection)
+                kept.append(one)
                 continue
-            objection = (
-                "not_repeated" if carried.job and carried.run.suite != run.suite else clearing.objection(carried)
-            )
-            if objection is None:
-                self.cleared.append(Cleared(carried, run))
-                continue
-            one.objection = one.objection if objection == "not_repeated" else (run, objection)
-            kept.append(one)
+            self.cleared.append(Cleared(carried, run, is_replaced))
+            if gpus:
+                self._bad_gpus.append((one, gpus - self._gpus.held[carried.nodes[0]]))
         self._standing = kept
-
-    def _credit(self, check: Check, job: Job, run: JudgedRun) -> None:
-        result, is_other = run.judgement.jobs[job.name], other_terms(check.job, check.defined_by, job, run)
-        needs_company = job.layout.span != "one" and len(self.known.union(self.names)) > 1
-        for name in run.judgement.nodes:
-            why_not = result.not_applicable.get(name)
-            if why_not is None and not run.has_passed(name, job.name):
-                continue
-            if why_not is None:
-                was_alone = needs_company and all(len(one.nodes) < 2 for one in run.completed[job.name, name])
-            elif why_not == Reason.NO_NVLINK_DOMAIN:
-                was_alone = name in self._in_a_domain
-            else:
-                was_alone = needs_company and why_not == Reason.NEEDS_TWO_NODES
-            if is_other or was_alone:
-                check.discounted[name] = "other_work" if is_other else "alone"
-            elif why_not is None:
-                check.passed[name] = run
-            else:
-                check.not_applicable[name] = why_not
 
     def _keep_remarks(self, run: JudgedRun) -> None:
         for name, node in run.judgement.nodes.items():
@@ -182,12 +133,22 @@ class Signoff:
                 keys.append((name, None, None))
             self._latest |= {key: found.get(key, []) for key in keys}
 
+    def _meet(self, nodes: Iterable[NodeInfo], run: JudgedRun) -> None:
+        """A GPU that comes or goes voids all that its node has passed."""
+        for node in nodes:
+            known = self.inventory.get(node.name)
+            if node.devices and not (known and (run.evidence.is_imported or (uuids_of(known) and not uuids_of(node)))):
+                self.inventory[node.name] = node
+            for name, check in itertools.product(self._gpus.meet(node), self.checks.values()):
+                check.void(name, "new_gpu")
+
     def _moved_gpus(self) -> Iterator[Standing]:
-        """A GPU that gave a wrong result takes that with it to any node."""
-        for one in self._bad_gpus:
-            for name, node in self.inventory.items():
-                for device in (device for device in node.devices if device.uuid in one.carried.suspect_gpus):
-                    finding = dataclasses.replace(one.carried.finding, device=device.index)
+        """A GPU that gave a wrong result takes that with it to any node. One of several suspects takes a doubt."""
+        for one, gpus in self._bad_gpus:
+            for name, held in self._gpus.held.items():
+                severity: Severity = "fail" if one.carried.suspect_gpus <= held else "inconclusive"
+                for device in (device for device in self.inventory[name].devices if device.uuid in gpus & held):
+                    finding = dataclasses.replace(one.carried.finding, device=device.index, severity=severity)
                     carried = dataclasses.replace(one.carried, finding=finding, nodes=(name,))
                     yield Standing(carried, (self.last_seen.get(name, self.runs[-1]), "same_gpu"), one.of_a_partner)
 
@@ -195,7 +156,7 @@ class Signoff:
         """A run of one node cannot tell that it has fewer GPUs than it had."""
         counted = {one.carried.nodes[0] for one in self._standing if one.finding.kind == "gpu_count"}
         for name, run in self.last_seen.items():
-            now, had = run.evidence.nodes[name].gpus, len(self._gpus.get(name, ()))
+            now, had = run.evidence.nodes[name].gpus, self._gpus.most.get(name, 0)
             if now is not None and now < had and name not in counted:
                 finding = Finding("inconclusive", TooFewGpus(now, had, is_stated=False))
                 yield Standing(Carried(finding, run, "node", (name,)))
@@ -221,36 +182,47 @@ class Signoff:
         for (name, _, _), found in self._latest.items():
             remarks[name] += found
         for name, own in nodes.items():
+            gaps = [one for one in remarks[name] if one.finding.is_a_gap]
             if all(one.finding.severity != "fail" for one in own):
-                own += map(
-                    Standing, list(self._gaps(name, own, [one for one in remarks[name] if one.finding.is_a_gap]))
-                )
+                own += [Standing(gap) for gap in self._gaps(name, own, gaps)]
             said = {one.finding.identity for one in own}
-            warnings = (one for one in remarks[name] if one.finding.severity == "warning")
+            warnings = [one for one in remarks[name] if one.finding.severity == "warning"]
+            # The last run could not have the node, and its earlier passes stand.
+            warnings += [as_severe(one, "warning") for one in gaps if one.finding.kind in ("absent", "unusable")]
             own += [Standing(one) for one in warnings if one.finding.identity not in said]
         return nodes
 
-    def _gaps(self, name: str, doubts: list[Standing], said: list[Carried]) -> Iterator[Carried]:
+    def _gaps(self, name: str, doubts: list[Standing], said: list[Carried]) -> list[Carried]:
         """What was not measured never passes. A run's own words for the gap go first."""
         missing = {key: check for key, check in self.checks.items() if not check.covers(name)}
-        said = [
-            one
-            for one in said
-            if any(key.suite == one.run.suite and one.finding.job in (None, key.job) for key in missing)
-        ]
-        yield from said
-        explained = {(one.run.suite, one.finding.job) for one in (*said, *(d.carried for d in doubts if d.carried.job))}
-        untested = defaultdict(list)
+        lacking = {(key.suite, job) for key in missing for job in (key.job, None)}
+        gaps = [one for one in said if (one.run.suite, one.finding.job) in lacking]
+        explained = {(one.run.suite, one.finding.job) for one in (*gaps, *(d.carried for d in doubts if d.carried.job))}
+        untested: dict[tuple[JudgedRun, Discount], list[str]] = defaultdict(list)
         for key, check in missing.items():
-            run = check.defined_by
-            if key.job not in run.jobs and name not in check.discounted:
-                untested[run, "skipped"].append(key.job)
+            if key.job not in check.defined_by.jobs and name not in check.discounted:
+                untested[check.defined_by, "skipped"].append(key.job)
             elif key not in explained and (key.suite, None) not in explained:
-                untested[run, check.discounted.get(name, "never")].append(key.job)
-        for (run, why), jobs in untested.items():
-            yield Carried(Finding("inconclusive", Untested(why, tuple(jobs))), run, "node", (name,))  # type: ignore[arg-type]
-        if not missing and not any(name in check.passed for check in self.checks.values()):
-            yield Carried(Finding("inconclusive", NotRun("nothing_applies")), self.runs[-1], "node", (name,))
+                untested[check.defined_by, check.discounted.get(name, "never")].append(key.job)
+        passed = {key: check.passed[name] for key, check in self.checks.items() if name in check.passed}
+        if not missing and name in self._gpus.held and all(run.evidence.on_cpu for run in passed.values()):
+            for key, run in passed.items():
+                untested[run, "on_cpu"].append(key.job)
+        causes: list[tuple[JudgedRun, Cause]] = [
+            (run, Untested(why, (*jobs,))) for (run, why), jobs in untested.items()
+        ]
+        causes += [] if missing or passed else [(self.runs[-1], NotRun("nothing_applies"))]
+        return gaps + [Carried(Finding("inconclusive", cause), run, "node", (name,)) for run, cause in causes]
+
+    def _never_as_a_whole(self) -> Iterator[Standing]:
+        """Many runs of a few nodes each do not make one of the cluster."""
+        accepted = [name for name in self.names if self.verdict_of(name) == "pass"]
+        for key, check in self.checks.items():
+            if check.job.layout.span == "all" and check.runs and not check.defined_by.evidence.is_imported:
+                nodes = [name for name in accepted if name in check.passed]
+                if nodes and 2 * max(map(check.largest_group, nodes)) <= len(nodes):
+                    finding = Finding("inconclusive", Untested("in_parts", (key.job,)))
+                    yield Standing(Carried(finding, check.runs[0], "run"))
 
     def verdict_of(self, name: str) -> Verdict:
         return verdict_of(one.finding.severity for one in self.nodes[name])
@@ -262,13 +234,17 @@ class Signoff:
         return [one for one in parts if not one.carried.nodes or not self.nodes.keys().isdisjoint(one.carried.nodes)]
 
     @property
-    def is_complete(self) -> bool:
-        """Whether each suite has a run that reached its end."""
-        return {run.suite for run in self.runs if run.evidence.complete} == {run.suite for run in self.runs}
+    def unfinished(self) -> list[JudgedRun]:
+        """The runs that a pass or a whole suite rests on, and that never read their nodes' health after the load."""
+        finished = {run.suite for run in self.runs if run.evidence.complete}
+        relied_on = {run for check in self.checks.values() for name, run in check.passed.items() if name in self.nodes}
+        return [
+            run for run in self.runs if not run.evidence.complete and (run in relied_on or run.suite not in finished)
+        ]
 
     @property
     def verdict(self) -> Verdict:
-        ending: Verdict = "pass" if self.names and self.is_complete else "inconclusive"
+        ending: Verdict = "pass" if self.names and not self.unfinished else "inconclusive"
         network = (one.finding.severity for one in self.of_the_network)
         return verdict_of([*map(self.verdict_of, self.names), *network, ending])
 

@@ -35,7 +35,7 @@ class History:
     def __init__(self, runs: Sequence[Digest]) -> None:
         self.runs = sorted(runs, key=lambda run: run.started)
         self.names = ordered({name for run in runs for name in run.verdicts})
-        self.offences = offences(self.runs)
+        self.offences = offences([run for run in self.runs if not run.is_retest])
         self._held: list[dict[str, tuple[Gpu, ...]]] = []
         self._latest: dict[str, tuple[Gpu, ...]] = {}
         places = {}
@@ -74,6 +74,8 @@ class History:
         sign, turn = 1 if measure.better == "higher" else -1, {number: n for n, number in enumerate(numbers)}
         series = {part: [(turn[n], sign * math.log(v)) for n, v in own.items()] for part, own in values.items()}
         for part, line, is_a_drift in drift.trends(drift.against_the_fleet(series)):
+            # Where the others have got better, this part has not got worse.
+            is_a_drift = is_a_drift and drift.falls(series[part], line)
             if isinstance(part, Gpu):
                 gpu, now = part, self.gpus.get(part)
             else:

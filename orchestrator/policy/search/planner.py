@@ -123,6 +123,8 @@ class _Planner(Matchmaker):
             if any(reading.is_hard_failure for reading in readings):
                 return False
             against = rail.readings_against(node)
+            if len(against) == 2 and min(map(len, against.values())) == 1 and had < job.retests:
+                return True  # One bad link and one hiccup would look the same.
             if rail.has_hidden_uplinks and had < job.retests:
                 # Only partners from the sides next to it tell it from an uplink.
                 near = {rail.side[other] for other in self.evidence.neighbours(node, rail.side.keys())}
@@ -141,7 +143,7 @@ class _Planner(Matchmaker):
                 self._retest(rail, (node, partner), rail.readings(node), node)
 
     def _pair_with_trusted(self, rail: Explanation, node: str) -> bool:
-        """Prefers a partner that the suspect has not met. False if there is none, now or by waiting a round."""
+        """Takes the partner that the suspect has met least. False if there is none, now or by waiting a round."""
         site, readings = self.evidence.site, rail.readings(node)
 
         def trusted(partner: str) -> bool:
@@ -155,7 +157,9 @@ class _Planner(Matchmaker):
             len(rail.readings_against(node)) >= 2 and find(node, self.cleared[rail], trusted, new=False)
         ):
             return False
-        if partner := find(node, self.free_cleared[rail], trusted, new=new):
+        met = {partner: len(own) for partner, own in rail.partners[node].items() if not new and trusted(partner)}
+        fewest = min((count for partner, count in met.items() if partner in self.cleared[rail]), default=0)
+        if partner := find(node, self.free_cleared[rail], lambda p: trusted(p) and met.get(p, 0) <= fewest, new=new):
             self._retest(rail, (node, partner), readings, node)
         return True
 

@@ -1,10 +1,14 @@
 """The document that buyer and vendor sign, and its summary for a terminal."""
 
+import math
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from orchestrator.core import hosts, text
+from orchestrator.policy.job.evidence import SMALLEST_LIKE_GROUP
+from orchestrator.policy.site import Site
 from orchestrator.report import markdown, summary, terminal
 from orchestrator.report.leads import lead_of, leads
 from orchestrator.report.model import NodeReport, check_name
@@ -118,14 +122,19 @@ def _untested(view: SignoffView) -> Iterator[str]:
         if names := [node.name for node in view.report.nodes if node.jobs[job.name] == "not_run"]:
             lacking[hosts.fold(names)].append(job.name)
     yield from (f"no result for {names}: {', '.join(checks)}" for names, checks in lacking.items())
-    for key in view.signoff.checks:
-        for size, own in view.in_smaller_groups(key).items():
-            yield f"{check_name(*key)} passed on {hosts.fold(own)} only in a group of {text.plural(size, 'node')}"
-    for job in view.report.jobs:
-        if job.links_possible and job.links_tried is not None and job.links_tried < job.links_possible:
-            yield f"{job.name} first tried {job.links_tried:,} of {job.links_possible:,} links"
-        if job.idle_uplinks and job.scope != "group":
-            yield f"{job.name} did not cross the uplinks of {hosts.fold(job.idle_uplinks)}"
+    for key, check in view.signoff.checks.items():
+        if check.job.layout.span in ("group", "all"):
+            sizes = {name: check.largest_group(name) for name in hosts.ordered(check.passed) if name in view.nodes}
+            usual = statistics.median_low(sizes.values()) if sizes else 0
+            for size in sorted({size for size in sizes.values() if size < SMALLEST_LIKE_GROUP * usual}):
+                few = hosts.fold(name for name in sizes if sizes[name] == size)
+                yield f"{check_name(*key)} passed on {few} only in a group of {text.plural(size, 'node')}"
+        elif check.job.layout.span == "two" and len(fleet := view.signoff.names) > 1:
+            tried = {one.nodes for run in check.runs for n in fleet for one in run.completed[key.job, n]}
+            yield f"{check_name(*key)} tried {len(tried):,} of {text.plural(math.comb(len(fleet), 2), 'link')}"
+            site = Site(check.defined_by.evidence.plan.cluster, view.signoff.inventory)
+            if idle := set(site.uplinks([*view.signoff.inventory])).difference(*map(site.uplinks, tried)):
+                yield f"{check_name(*key)} did not cross the uplinks of {hosts.fold(idle)}"
 
 
 def _gaps(view: SignoffView) -> list[str]:

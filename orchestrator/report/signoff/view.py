@@ -1,6 +1,5 @@
 """A sign-off, as every renderer sees it."""
 
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,9 +8,10 @@ from orchestrator import __version__
 from orchestrator.core import hosts, text
 from orchestrator.core.events import FORMAT
 from orchestrator.core.severity import verdict_of
+from orchestrator.policy.history.checks import Check, CheckId
 from orchestrator.policy.history.judged import Carried, JudgedRun
-from orchestrator.policy.history.signoff import Check, CheckId, Cleared, Signoff, Standing
-from orchestrator.policy.job.evidence import SMALLEST_LIKE_GROUP
+from orchestrator.policy.history.retest import known_to
+from orchestrator.policy.history.signoff import Cleared, Signoff, Standing
 from orchestrator.policy.machine.health import not_checked
 from orchestrator.policy.verdicts import JobStatus
 from orchestrator.report import wording
@@ -51,7 +51,7 @@ class SignoffView(Outcome):
         report = SignoffReport(
             format=FORMAT,
             verdict=signoff.verdict,
-            complete=signoff.is_complete,
+            complete=not signoff.unfinished,
             suite=", ".join(dict.fromkeys(run.suite for run in runs)),
             skipped_jobs=[check_name(*key) for key, check in signoff.checks.items() if self._was_never_run(key)],
             overrides=[one for run in self._defining for one in run.evidence.plan.overrides],
@@ -96,7 +96,7 @@ class SignoffView(Outcome):
         return list(dict.fromkeys(check.defined_by for check in self.signoff.checks.values()))
 
     def _was_never_run(self, key: CheckId) -> bool:
-        return not any(run.suite == key.suite and key.job in run.jobs for run in self.signoff.runs)
+        return not self.signoff.checks[key].runs
 
     def _warnings(self) -> Iterator[Standing]:
         """Those of each suite's widest run, and the last of equally wide ones."""
@@ -152,26 +152,9 @@ class SignoffView(Outcome):
             node_hours=round(sum(hours.get(name, 0) for hours in self._hours.values()), 3),
         )
 
-    def in_smaller_groups(self, key: CheckId) -> dict[int, list[str]]:
-        """By its size, the nodes that passed a check only in a much smaller group than its first run had."""
-        check, found = self.signoff.checks[key], defaultdict(list)
-
-        def largest(run: JudgedRun, name: str) -> int:
-            return max((len(one.nodes) for one in run.completed[key.job, name]), default=0)
-
-        first = [largest(check.defined_by, name) for name in check.defined_by.evidence.nodes]
-        usual = statistics.median_low([size for size in first if size] or [0])
-        for name in (name for name in check.passed if name in self.nodes):
-            size = max(largest(run, name) for run in (check.passed[name], check.defined_by))
-            if size < SMALLEST_LIKE_GROUP * usual:
-                found[size].append(name)
-        return found
-
     def measured_in(self, key: CheckId) -> View | None:
         """The first run that measured a check. Its limits are the check's."""
-        check = self.signoff.checks[key]
-        runs = [check.defined_by] if key.job in check.defined_by.jobs else check.passed.values()
-        return next((self.view_of(run.name) for run in self.signoff.runs if run in runs), None)
+        return next((self.view_of(run.name) for run in self.signoff.checks[key].runs), None)
 
     def _job(self, key: CheckId, check: Check) -> SignedJob:
         job, view = check.job, self.measured_in(key)
@@ -225,9 +208,9 @@ class SignoffView(Outcome):
         due: dict[JudgedRun, set[str]] = defaultdict(set)
         skipped: dict[JudgedRun, dict[str, None]] = defaultdict(dict)
         for one in (*(one for name in self.nodes for one in signoff.nodes[name]), *signoff.of_the_network):
-            if one.finding.severity != "warning" and not one.finding.is_a_gap:
+            if one.finding.severity != "warning" and not (one.finding.is_a_gap and one.carried.nodes):
                 run = one.first_found or one.carried.run
-                due[run].update(one.carried.nodes or run.evidence.names)
+                due[run].update(one.carried.nodes or signoff.names)
         for key, check in signoff.checks.items():
             for name in (name for name in self.nodes if not check.covers(name)):
                 if key.job in check.defined_by.jobs:
@@ -237,14 +220,25 @@ class SignoffView(Outcome):
         for run in signoff.runs:
             if run in skipped:
                 steps.append((f"run {run.suite} as {run.name} did, with {', '.join(skipped[run])}", ""))
-            if not run.evidence.complete and (run in due or not signoff.is_complete):
-                verb = "status" if run.evidence.is_running else "resume"
-                steps.append((f"finish {run.suite}", command(verb, [run.name])))
-            elif run in due and run.evidence.is_imported:
-                steps.append((f"after a repair, measure {hosts.fold(due[run])} again, and import that", ""))
+            if run in signoff.unfinished or (run in due and not run.evidence.complete):
+                steps.append(
+                    (f"finish {run.suite}", command("status" if run.evidence.is_running else "resume", [run.name]))
+                )
             elif run in due:
-                steps.append(("after a repair", command("retest", [run.name], "--nodes", hosts.fold(due[run]))))
+                steps += _to_settle(run, due[run])
         return steps + [("then sign off again, with the new runs added", "")] * bool(steps)
+
+
+def _to_settle(run: JudgedRun, nodes: set[str]) -> Iterator[tuple[str, str]]:
+    if run.evidence.is_imported:
+        peers = next(rule.peers for job in run.jobs.values() for rule in job.accept.values())
+        options = "--peers", f"{peers:g}%", "--baseline", run.name, "--out", "DIR"
+        yield f"after a repair, measure {hosts.fold(nodes)} again", command("import", ["FILE"], *options)
+        return
+    if known := nodes & known_to(run.evidence):
+        yield "after a repair", command("retest", [run.name], "--nodes", hosts.fold(known))
+    if new := nodes - known:
+        yield f"run {run.suite} on {hosts.fold(new)} and two nodes that passed, with --baseline {run.name}", ""
 
 
 def _node_hours(run: JudgedRun) -> dict[str, float]:

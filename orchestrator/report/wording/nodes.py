@@ -10,6 +10,9 @@ _WHY_UNTESTED = {
     "skipped": ", which the suite's first run left out",
     "other_work": " as the suite's first run defines that; other work or other rules do not count",
     "alone": " with a partner",
+    "own_peers": " against the fleet: a run of fewer nodes let it pass with a reading that is slow for the fleet",
+    "on_cpu": " on its GPUs",
+    "in_parts": " on the cluster as a whole, since no group had over half of its nodes",
     "new_gpu": " since a GPU was replaced",
 }
 
@@ -19,7 +22,8 @@ def of_node_cause(cause: causes.NodeCause, finding: Finding) -> Words:
         case causes.NotRun():
             return _of_not_run(cause)
         case causes.Untested():
-            remedy = "Run the suite with these jobs." if cause.why == "skipped" else "Retest it."
+            remedies = {"skipped": "Run the suite with these jobs.", "on_cpu": "Run a suite on its GPUs."}
+            remedy = remedies.get(cause.why, "Retest it.")
             return Words(f"not tested in {', '.join(cause.jobs)}{_WHY_UNTESTED[cause.why]}", remedy)
         case causes.Absent():
             remedy = "Start Ray on it, and check that its host name or its node-name label is the expected one."

@@ -10,6 +10,7 @@ OBJECTIONS: dict[Objection, str] = {
     "laxer_limit": "it passed only under a laxer limit, as slow nodes do when they are each other's peers",
     "same_gpu": "a wrong result stays with the GPU until that is replaced",
     "other_expectations": "its cluster file lacks this expectation",
-    "not_read": "it could not read that source, both before and after its jobs",
+    "not_read": "it could not read that source",
+    "no_load": "the fault came under load, which it did not repeat",
     "not_clean": "that source is not yet clean; an old error stays in it until the node is restarted",
 }

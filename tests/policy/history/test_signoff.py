@@ -7,7 +7,7 @@ from orchestrator.policy.history.belonging import Marks, strangers
 from orchestrator.policy.history.judged import JudgedRun
 from tests.support.fleets import FLOOR, N1, N2, N3, fleet
 from tests.support.runs import ran, retested, signed, standing, with_gpu
-from tests.support.scenarios import each, imported, sick
+from tests.support.scenarios import each, imported, resumed, sick
 
 GEMM, FABRIC, OTHER = job(), job("fabric", "pair"), job("other", "node", FLOOR)
 FAILS, OPEN = "fail limit", "inconclusive not_run"
@@ -240,3 +240,93 @@ def test_runs_of_another_cluster_are_told():
     assert "of cluster 'b'" in told(ran(fleet(3), [OTHER], name="a"), ran(fleet(3), [OTHER], name="b"))[0]
     twins = [n.model_copy(update={"devices": o.devices}) for n, o in zip(nodes[:3], nodes[3:], strict=True)]
     assert "other GPUs" in told(ours, ran(fleet(3), [OTHER], found=twins))[0]
+
+
+def test_a_bad_link_of_a_failed_node_does_not_vanish_with_its_repair():
+    jobs = [GEMM, job("net", "pair", FLOOR, rounds="all")]
+    machines, link = fleet(8), fleet(8)
+    machines.slow_gpus[N2, 1] = 0.5
+    machines.slow_links = link.slow_links = {(N2, "gpu0007"): 0.5}
+    first = ran(machines, jobs)
+    assert standing(first, retested(link, first))[2, 7] == FAILS
+    assert standing(first, retested(link, first, partners=[1, 3])) == {2: "inconclusive limit"}
+    assert standing(first, retested(fleet(8), first)) == {}
+
+
+def test_late_nodes_are_held_to_the_fleet_and_not_to_each_other():
+    slow = sick(12, each(3, 590))
+    first = ran(slow, slow.plan([GEMM], nodes=slow.names), found=slow.nodes()[3:])
+    assert standing(first, ran(slow, [GEMM], [1, 2, 3])) == each(3, OPEN)
+    assert standing(first, ran(fleet(12), [GEMM], [1, 2, 3])) == {}
+    assert standing(ran(fleet(4), [job(scope="node")]), ran(sick(4, {2: "slow"}), [job(scope="node")], [2])).keys() == {
+        2
+    }
+
+
+def test_an_interrupted_run_is_not_completed_by_a_partial_one():
+    cut = ran(fleet(4), [GEMM, OTHER])
+    cut.evidence.complete = False
+    assert signed(cut, ran(fleet(4), [GEMM, OTHER], [1], only=["other"])).report.verdict == "inconclusive"
+    assert standing(cut, ran(fleet(4), [GEMM, OTHER])) == {}
+
+
+def test_a_gpu_that_came_before_a_resume_is_untested():
+    evidence = resumed(fleet(4).run([GEMM]), fleet(4), with_gpu(fleet(4), 2, 0, "GPU-new"))
+    assert standing(JudgedRun("run", evidence)).keys() == {2}
+
+
+def test_a_fault_that_came_under_load_is_not_cleared_at_rest():
+    def counting(*counts):
+        machines, left = fleet(1), list(counts)
+        port = {"name": "mlx5_0/1", "active": True, "state": "ACTIVE", "rate_gbps": 400}
+        machines.health = lambda node: Health(ports=[Port(**port, counters={"link_downed": left.pop(0)})])
+        return machines
+
+    jobs = [job("health", "node", FLOOR, workload="health"), OTHER]
+    first = ran(counting(0, 5), jobs)
+    assert standing(first, ran(counting(5, 5), jobs, only=["health"])) == {1: "fail infiniband"}
+    assert standing(first, retested(counting(5, 5), first)) == {}
+    down = ran(with_ports(1, [N1]), jobs, infiniband={"active_ports": 2})
+    assert standing(down, ran(with_ports(1), down.evidence.plan, only=["health"])) == {}
+
+
+def test_runs_of_a_few_nodes_each_do_not_make_one_of_the_cluster():
+    jobs = [job("all", "cluster", FLOOR)]
+    parts = [ran(fleet(6), jobs, nodes) for nodes in ([1, 2], [3, 4], [5, 6])]
+    assert standing(*parts) == {"run": OPEN}
+    assert standing(*parts, retested(fleet(6), parts[0], range(1, 7))) == {}
+
+
+def test_a_finding_of_one_group_is_not_cleared_by_another():
+    def slow_together(trial, slot):
+        return {"metrics": {"speed": 200}} if len(trial.nodes) > 2 and trial.nodes[-1] <= "gpu0004" else None
+
+    machines, jobs = fleet(8), [job("groups", "group", FLOOR, group=4)]
+    machines.override = slow_together
+    first = ran(machines, jobs)
+    assert standing(first, ran(machines, jobs, [5, 6, 7, 8])) == standing(first) == {"run": "inconclusive limit"}
+    assert standing(first, retested(fleet(8), first)) == {}
+
+
+def test_one_of_several_suspect_gpus_takes_a_doubt_to_its_next_node_and_no_blame_stays_behind():
+    jobs = [job("node", "node", FLOOR)]
+    first = ran(sick(4, {2: "wrong"}), jobs)
+    moved = [*with_gpu(fleet(4), 2, 0, "GPU-new")[:2], *with_gpu(fleet(4), 3, 0, f"GPU-{N2}-0")[2:]]
+    assert standing(first, ran(fleet(4), jobs, found=moved)) == {3: "inconclusive wrong"}
+    first = ran(sick(4, {"2:0": "wrong"}), [job(accept=FLOOR)])
+    assert standing(first, ran(fleet(4), [job(accept=FLOOR)], [3], found=moved)) == {2: OPEN, 3: "fail wrong"}
+
+
+def test_a_node_whose_new_gpus_come_up_one_by_one_passes_in_the_end():
+    first, (node,) = ran(fleet(1), [OTHER]), fleet(1).nodes()
+    new = [device.model_copy(update={"uuid": f"GPU-new-{device.index}"}) for device in node.devices]
+    later = [ran(fleet(1), [OTHER], found=[node.model_copy(update={"devices": new[:n], "gpus": n})]) for n in (1, 2)]
+    assert (standing(first, later[0]), standing(first, *later)) == ({1: "inconclusive gpu_count"}, {})
+
+
+def test_passes_on_cpus_do_not_sign_for_gpus():
+    (node,) = fleet(1).nodes()
+    ranks = [device.model_copy(update={"uuid": None}) for device in node.devices]
+    on_cpu = fleet(1).run([OTHER], nodes=[node.model_copy(update={"devices": ranks, "gpus": None})], device="cpu")
+    assert standing(JudgedRun("cpu", on_cpu)) == {}
+    assert standing(JudgedRun("cpu", on_cpu), ran(fleet(1), [OTHER])) == {1: OPEN}

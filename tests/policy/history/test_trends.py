@@ -89,3 +89,15 @@ def test_a_failure_with_its_retest_and_a_typo_of_every_night_name_nobody():
     first = ran(sick(4, {2: "slow"}), [job()])
     assert flagged([first, retested(sick(4, {2: "slow"}), first), ran(fleet(4), [job()])]) == {}
     assert flagged(ran(fleet(4), [job(accept={"min": 9000})]) for _ in range(5)) == {}
+
+
+def test_one_wider_run_and_retests_hide_no_drift_and_make_no_offender():
+    assert flagged([ran(fleet(16), [job()]), *(ran(m, [job()]) for m in losing(7))]) == {2: [("drift", 1)]}
+    first = ran(sick(4, {2: "slow"}), [job()])
+    assert flagged([first, *(retested(sick(4, {2: "slow"}), first) for _ in range(3))]) == {}
+
+
+def test_a_fleet_that_changes_is_noted_and_blames_no_node_that_stays_the_same():
+    assert flagged(ran(sick(8, each(6, 700 + 10 * night)), [job(accept=FLOOR)]) for night in range(7)) == {}
+    report = reported(ran(sick(4, each(4, 700 - 10 * night)), [job()]) for night in range(7))
+    assert report.notes == ["the whole fleet got worse in gemm speed, from 700 to 640"]

@@ -412,3 +412,8 @@ def test_without_retests_two_nodes_that_are_slow_across_an_uplink_convict_it():
 def test_pairs_do_not_all_miss_one_limit_where_one_of_them_crashed():
     found = verdicts(4, {(1, 2): "died"}, "pair", {"min": 9000}, rounds="all")
     assert {verdict.split()[0] for verdict in found.values()} == {"inconclusive"}
+
+
+def test_among_three_nodes_a_bad_link_and_a_hiccup_fail_no_node():
+    assert verdicts(3, {(1, 2): "slow", (2, 3): ["slow"]}, "pair", FLOOR)[1, 2] == "fail limit"
+    assert verdicts(3, {(2, 3): "slow", (1, 2): ["slow"]}, "pair", FLOOR)[2, 3] == "fail limit"
