@@ -97,6 +97,8 @@ class Clearing:
             like = [one for one in like if all(meets(one, x, again) for x in limits if x.setting == one.setting)]
         if not like or (carried.place == "run" and not self._is_as_wide(carried, job, shown)):
             return "less_work"
+        if not finding.blames_link and 2 * len({one.nodes for one in like}) < carried.partners_needed:
+            return "less_work"
         if finding.kind == "throttle" and not any(one.load.get(carried.nodes[0]) for one in like):
             return "not_read"
         limits = _limits_missed(carried, job)

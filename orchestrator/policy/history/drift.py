@@ -76,9 +76,11 @@ def trends(series: Mapping[Key, Points]) -> Iterator[tuple[Key, Line, bool]]:
 
 
 def falls(points: Points, line: Line) -> bool:
-    """Whether the values themselves are lower in the later half of the line's runs."""
+    """Whether the values themselves fall, from the first half of the line's runs to the second, as it says in part."""
     values = [value for run, value in points if line.first <= run <= line.last]
-    return statistics.median(values[len(values) // 2 :]) < statistics.median(values[: len(values) // 2])
+    return (
+        statistics.median(values[len(values) // 2 :]) - statistics.median(values[: len(values) // 2]) < line.change / 4
+    )
 
 
 def _fitted(points: Points, hiccup: float) -> Line:

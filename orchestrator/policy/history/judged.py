@@ -9,6 +9,7 @@ from typing import Literal
 
 from orchestrator.core.plan import Job
 from orchestrator.core.severity import Severity
+from orchestrator.policy.causes import MissedLimit
 from orchestrator.policy.counting import measured
 from orchestrator.policy.evidence import Evidence, with_env
 from orchestrator.policy.findings import Finding
@@ -79,6 +80,16 @@ class Carried:
     @property
     def part(self) -> str:
         return f"rack {self.rack}" if self.rack else " - ".join(self.nodes) or "the run"
+
+    @property
+    def partners_needed(self) -> int:
+        """A fault that comes and goes may spare a few pairs, and where all are to be tried it may hide a bad link."""
+        job, cause = self.job, self.finding.cause
+        if self.place != "node" or not job or job.layout.span != "two" or self.finding.is_a_gap:
+            return 0
+        others = len(self.run.evidence.nodes) - 1
+        at_times = isinstance(cause, MissedLimit) and cause.grounds and cause.grounds.ruling == "too_often"
+        return others if job.rounds == "all" else min(job.rounds, others) if at_times else 0
 
     @cached_property
     def suspect_gpus(self) -> frozenset[str]:

@@ -10,9 +10,10 @@ from orchestrator.policy.assess import evidence_of
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
 from orchestrator.policy.history.baseline import with_baseline
+from orchestrator.policy.history.judged import JudgedRun
 from orchestrator.policy.search.grouping import form_groups
 from orchestrator.policy.search.rounds import STAND_IN_RACK
-from orchestrator.policy.verdicts import Judgement, judge
+from orchestrator.policy.verdicts import Judgement
 
 # With one partner, a bad pair could be the fault of either.
 _PARTNERS = 2
@@ -22,7 +23,8 @@ def retest_plan(
     earlier: Evidence, name: str, nodes: Sequence[str] | None, partners: Sequence[str] | None
 ) -> Plan | None:
     """None where everything passed, and no nodes are named."""
-    judgement, before = judge(earlier), earlier.plan
+    run = JudgedRun(name, earlier)
+    judgement, before = run.judgement, earlier.plan
     targets = hosts.ordered(nodes or _not_passed(judgement))
     if not targets:
         return None
@@ -32,7 +34,7 @@ def retest_plan(
     _check_names(earlier, name, targets, partners or (), passed)
     groups = {job.name: again for job in before.jobs if (again := _to_repeat(earlier, judgement, job, targets))}
     wishes = [Wish(count=len(partners), among=list(partners))] if partners else []
-    wishes = wishes or list(_wishes(earlier, targets, passed, groups))
+    wishes = wishes or list(_wishes(run, targets, passed, groups))
     retest = Retest(
         partners=wishes if any(job.layout.span != "one" for job in before.jobs) else [],
         groups=groups,
@@ -106,11 +108,14 @@ def _to_repeat(earlier: Evidence, judgement: Judgement, job: Job, targets: Seque
 
 
 def _wishes(
-    earlier: Evidence, targets: Sequence[str], passed: set[str], groups: dict[str, list[list[str]]]
+    run: JudgedRun, targets: Sequence[str], passed: set[str], groups: dict[str, list[list[str]]]
 ) -> Iterator[Wish]:
     """The other nodes of what is repeated, and two for each rack. From elsewhere, they might only show its uplink."""
     if mates := passed.intersection(node for again in groups.values() for group in again for node in group):
         yield Wish(count=len(mates), among=list(hosts.ordered(mates)))
+    earlier, count = run.evidence, dict.fromkeys(targets, _PARTNERS)
+    for one in (one for one in run.against() if one.partners_needed and one.nodes[0] in count):
+        count[one.nodes[0]] = max(count[one.nodes[0]], one.partners_needed)
     site, in_order = earlier.site, hosts.ordered({*targets, *passed, *earlier.names})
     place = {node: index for index, node in enumerate(in_order)}
     listed = listed_paths(earlier.plan.cluster)
@@ -121,7 +126,7 @@ def _wishes(
         return found and found.nvlink_domain, found and site.kind(node), rack
 
     known = {node: whereabouts(node) for node in in_order}
-    for own, target in {known[node]: node for node in targets}.items():
+    for own, target in {known[node]: node for node in sorted(targets, key=count.__getitem__)}.items():
         costs = {
             node: (
                 *(its not in (None, ours) for its, ours in zip(known[node], own, strict=True)),
@@ -131,4 +136,4 @@ def _wishes(
             if node in passed
         }
         if among := sorted(costs, key=costs.__getitem__):
-            yield Wish(count=_PARTNERS, among=among)
+            yield Wish(count=count[target], among=among)

@@ -104,3 +104,10 @@ def test_acceptance_is_signed_after_a_repair_and_not_before(racks):
     assert standing(first) == standing(first, retested(machines(False), first)) == each((2, 12), "fail limit")
     assert standing(first, retested(machines(False), first, [12], [10, 11]))[12] == "fail limit"
     assert standing(first, retested(machines(True), first)) == {}
+
+
+def test_a_nic_that_was_slow_at_times_needs_as_many_rounds_again():
+    first = ran(sick(24, {2: ["slow", None] * 20}), [job("net", "pair", FLOOR, rounds=12)])
+    assert standing(first) == standing(first, retested(fleet(24), first, partners=[1, 3])) == {2: "fail limit"}
+    again = retested(fleet(24), first)
+    assert (len(partners_of(again)), standing(first, again)) == (12, {})
