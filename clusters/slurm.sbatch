@@ -1,6 +1,6 @@
 #!/bin/bash
 # sbatch --nodelist='gpu[001-128]' --gpus-per-node=8 clusters/slurm.sbatch acceptance [options of `orchestrator run`]
-# sbatch --nodelist='gpu[001-128]' --gpus-per-node=8 clusters/slurm.sbatch resume RUN [options of `orchestrator resume`]
+# sbatch --nodelist='gpu[001-128]' --gpus-per-node=8 clusters/slurm.sbatch resume|retest RUN [options of that command]
 # Submit it with the virtual environment active, from a folder that all the nodes share.
 # The time allows for burn-in with retests. For a shorter suite, `sbatch --time` gets an earlier place in the queue.
 #SBATCH --job-name=orchestrator
@@ -10,7 +10,7 @@
 #SBATCH --time=12:00:00
 #SBATCH --signal=B:TERM@60
 set -euo pipefail
-: "${1:?name a suite, or resume and a run folder}"
+: "${1:?name a suite, or resume or retest and a run folder}"
 
 export RAY_AUTH_MODE=token
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
@@ -63,7 +63,7 @@ done
 wait_for_nodes "$SLURM_JOB_NUM_NODES" || echo "some nodes did not join" >&2
 
 # exec, so that Slurm's TERM before the time limit reaches the driver, which writes a partial report.
-if [[ $1 == resume ]]; then
+if [[ $1 == resume || $1 == retest ]]; then
     exec orchestrator "$@" --address "$address"
 fi
 exec orchestrator run --address "$address" --nodes "$SLURM_JOB_NODELIST" "$@"
