@@ -6,6 +6,8 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -38,19 +40,29 @@ def findings(fleet, plan, nights, drifting=(), loss=0.015):
     return {node.name: {finding.kind for finding in node.findings} for node in report_of(History(digests)).flagged}
 
 
+def _count(draws, size, nights, seed):
+    collect_garbage_rarely()
+    fleet = PhysicalFleet(size, rack_size=min(16, size), seed=seed, draws=draws)
+    drifting = fleet.names[5::16] if nights == 7 else []
+    found = findings(fleet, nightly(fleet, "quick"), nights, drifting)
+    count = Counter(healthy=size - len(drifting), drifting=len(drifting))
+    count.update(f"healthy, {kind}" for name in found.keys() - {*drifting} for kind in found[name])
+    count.update(caught=sum("drift" in found.get(name, ()) for name in drifting))
+    return count
+
+
 def accuracy(real_fleets, seeds):
-    for draws in {str(one): one for one in (Gaussian(), noise_from(real_fleets))}.values():
-        print(f"Noise: {draws}")
-        for size, nights, fleets in ((8, 7, 16 * seeds), (128, 7, 2 * seeds), (128, 30, seeds)):
-            count = Counter()
-            for seed in range(fleets):
-                fleet = PhysicalFleet(size, rack_size=min(16, size), seed=seed, draws=draws)
-                drifting = fleet.names[5::16] if nights == 7 else []
-                found = findings(fleet, nightly(fleet, "quick"), nights, drifting)
-                count.update(healthy=size - len(drifting), drifting=len(drifting))
-                count.update(kind for name in found.keys() - {*drifting} for kind in ("flagged", *found[name]))
-                count.update(caught=sum("drift" in found.get(name, ()) for name in drifting))
-            print(f"  {fleets} fleets of {size} nodes, {nights} runs of quick: {dict(count)}", flush=True)
+    with ProcessPoolExecutor(2) as pool:
+        for draws in {str(one): one for one in (Gaussian(), noise_from(real_fleets))}.values():
+            print(f"Noise: {draws}")
+            for size, nights, fleets in (
+                (8, 7, 16 * seeds),
+                (128, 7, 2 * seeds),
+                (8, 30, 4 * seeds),
+                (128, 30, seeds // 2),
+            ):
+                count = sum(pool.map(partial(_count, draws, size, nights), range(fleets)), Counter())
+                print(f"  {fleets} fleets of {size} nodes, {nights} runs of quick: {dict(count)}", flush=True)
 
 
 def speed(suite):

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,10 +10,10 @@ from orchestrator.core.plan import Better, Job
 from orchestrator.core.severity import Verdict
 from orchestrator.policy.counting import comparable
 from orchestrator.policy.direction import best, upper_median
-from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.history.belonging import Marks
 from orchestrator.policy.history.judged import JudgedRun
 from orchestrator.policy.history.work import fingerprint
+from orchestrator.policy.observations import Observation
 
 # Larger values overflow in a chart.
 _LARGEST = 1e300
@@ -70,17 +70,26 @@ class Digest:
     lapses: dict[str, set[Lapse]]
     gpus: dict[Place, Gpu]
     values: dict[Measure, dict[Place, float]]
+    partners: dict[tuple[str, str], frozenset[str]]
+    """By job and node, those of its planned pairs. Paths differ, so only values over the same ones compare."""
 
 
 def digest_of(run: JudgedRun) -> Digest:
     evidence, nodes = run.evidence, run.judgement.nodes
     values: dict[Measure, dict[Place, float]] = defaultdict(dict)
+    partners: dict[tuple[str, str], set[str]] = defaultdict(set)
     followed = {job.name: job for job in run.jobs.values() if job.layout.span in ("one", "two")}
     for job in () if evidence.plan.retest else followed.values():
         work, is_paired = json.dumps(fingerprint(job), sort_keys=True), job.layout.span == "two"
+        planned = [
+            o for o in comparable(job, evidence.observations[job.name]) if not is_paired or o.trial.purpose == "first"
+        ]
+        for pair in {one.nodes for one in planned} if is_paired else ():
+            for node, partner in (pair, pair[::-1]):
+                partners[job.name, node].add(partner)
         for metric in () if job.only_reads_health else list(job.accept) or list(job.metrics)[:1]:
             better = job.metrics[metric].better
-            for place, value in _values(evidence, job, metric):
+            for place, value in _values(planned, job, metric):
                 if place.node in nodes:
                     hardware = evidence.site.kind(*place)
                     values[Measure(run.suite, job.name, metric, better, hardware, work, is_paired)][place] = value
@@ -110,15 +119,16 @@ def digest_of(run: JudgedRun) -> Digest:
             if device.uuid
         },
         values=dict(values),
+        partners={key: frozenset(met) for key, met in partners.items()},
     )
 
 
-def _values(evidence: Evidence, job: Job, metric: str) -> Iterator[tuple[Place, float]]:
+def _values(observations: Iterable[Observation], job: Job, metric: str) -> Iterator[tuple[Place, float]]:
     """A part's usual reading. In pairs it is the best with two or more partners, so that it is not a partner's."""
     readings, partners = defaultdict(list), defaultdict(set)
     is_paired, about = job.layout.span == "two", job.metrics[metric]
     by_rank = about.points_at_a_device and not is_paired
-    for one in comparable(job, evidence.observations[job.name]):
+    for one in observations:
         if by_rank:
             found = [(r.node, r.device, r.metrics.get(metric)) for r in one.results]
         else:

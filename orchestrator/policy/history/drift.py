@@ -17,6 +17,8 @@ _LEAST_LOSS = 0.03
 _LEAST_NOISE = 0.002
 _STANDARD_ERRORS = 5.0
 _HICCUP = 4
+# A few readings often scatter this much more than the fleet's, although the part is no noisier.
+_OWN_NOISE_BY_CHANCE = 1.2
 _FEWEST_PARTS = 3
 
 
@@ -66,7 +68,7 @@ def trends(series: Mapping[Key, Points]) -> Iterator[tuple[Key, Line, bool]]:
 
     def is_a_drift(line: Line) -> bool:
         own = math.sqrt(line.squares / max(1, line.freedom))
-        stands_out = -line.slope * math.sqrt(line.spread) > needed * max(noise, own)
+        stands_out = -line.slope * math.sqrt(line.spread) > needed * max(noise, own / _OWN_NOISE_BY_CHANCE)
         return stands_out and line.freedom + 2 >= FEWEST_RUNS and -line.change > _LEAST_LOSS
 
     for key, line in whole.items():
@@ -84,12 +86,12 @@ def falls(points: Points, line: Line) -> bool:
 
 
 def _fitted(points: Points, hiccup: float) -> Line:
-    """Drops the point that is furthest off the line while that is a hiccup, up to a quarter of them."""
+    """Drops the point that is furthest below the line while that is a hiccup, up to a quarter of them."""
     kept = list(points)
     while True:
         runs, values = zip(*kept, strict=True)
         slope, intercept = statistics.linear_regression(runs, values)
-        errors = [abs(value - slope * run - intercept) for run, value in kept]
+        errors = [slope * run + intercept - value for run, value in kept]
         if max(errors) <= hiccup or 4 * (len(kept) - 1) < 3 * len(points):
             mean = statistics.fmean(runs)
             spread = sum((run - mean) ** 2 for run in runs)

@@ -1,12 +1,15 @@
 """Finds the nodes that fail, or are forgiven, far more often than the rest of the fleet."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from orchestrator.policy import chance
-from orchestrator.policy.history.digest import Digest
+from orchestrator.policy.history.digest import Digest, Lapse, Place
+
+Key = TypeVar("Key", str, Place)
 
 _FEWEST_TIMES = 3
 # The chance that we accept, for one node, in each of the three ways to be named.
@@ -26,34 +29,50 @@ class Offence(NamedTuple):
 def offences(runs: Sequence[Digest]) -> dict[str, Offence]:
     """For each node the gravest, and of those the most exact."""
     tested = Counter(node for run in runs for node in run.verdicts)
-    pairs = Counter(node for run in runs for node, own in run.lapses.items() for lapse in own if lapse.partner)
     anywhere = Counter[str]()
-    in_part: dict[tuple[str, str, int | None], Counter[str]] = defaultdict(Counter)
-    tested_in: dict[str, Counter[str]] = defaultdict(Counter)
-    for run in runs:
-        tested_in[run.suite].update(run.verdicts.keys())
-        for node, lapses in run.lapses.items():
-            # A slow pair is held against the end that is in more of them.
-            own = {(one.job, one.device) for one in lapses if not one.partner or pairs[node] > pairs[one.partner]}
-            anywhere[node] += bool(own)
-            for part in own:
-                in_part[(run.suite, *part)][node] += 1
+    lapses: dict[tuple[str, str], Counter[Place]] = defaultdict(Counter)
+    measured: dict[tuple[str, str], Counter[Place]] = defaultdict(Counter)
+    for run, own in zip(runs, _own_lapses(runs), strict=True):
+        anywhere.update({place.node for places in own.values() for place in places})
+        places: dict[str, set[Place]] = defaultdict(set, {job: set(bad) for job, bad in own.items()})
+        for measure, values in run.values.items():
+            places[measure.job].update(values)
+        for job in places:
+            lapses[run.suite, job].update(own.get(job, ()))
+            measured[run.suite, job].update(places[job])
     found = {node: Offence(False, anywhere[node], tested[node]) for node in _standing_out(anywhere, tested, _BY_CHANCE)}
-    for (suite, job, device), counts in in_part.items():
-        for node in _standing_out(counts, tested_in[suite], _BY_CHANCE / len(in_part)):
-            found[node] = Offence(False, counts[node], tested_in[suite][node], job, device)
+    parts = sum(map(len, measured.values())) / max(1, len(tested))
+    for key, counts in lapses.items():
+        for place in _standing_out(counts, measured[key], _BY_CHANCE / parts):
+            found[place.node] = Offence(False, counts[place], measured[key][place], key[1], place.device)
     failures = Counter(node for run in runs for node in run.failed)
     return found | {n: Offence(True, failures[n], tested[n]) for n in _standing_out(failures, tested, _BY_CHANCE)}
 
 
-def _standing_out(counts: Mapping[str, int], runs: Mapping[str, int], risk: float) -> Iterator[str]:
-    """The fleet's rate leaves out the nodes that stand out from its median, so that they do not hide each other."""
+def _own_lapses(runs: Sequence[Digest]) -> Iterator[dict[str, set[Place]]]:
+    """For each run, by job. A pair that is slow again counts only once, since that may be its link."""
+    seen: set[tuple[str, Lapse]] = set()
+    for run in runs:
+        own = defaultdict(set)
+        for node, lapse in ((node, lapse) for node, lapses in run.lapses.items() for lapse in lapses):
+            if not lapse.partner or (node, lapse) not in seen:
+                own[lapse.job].add(Place(node, lapse.device))
+            seen.add((node, lapse))
+        yield own
 
-    def is_unlikely(node: str, rate: float) -> bool:
-        return counts[node] >= _FEWEST_TIMES and chance.at_least(counts[node], runs[node], rate) < risk
 
-    median = statistics.median_low(counts[node] / runs[node] for node in runs) if runs else 0
-    suspects = [node for node in runs if is_unlikely(node, min(0.99, max(median, 1e-3)))]
+def _standing_out(counts: Mapping[Key, int], runs: Mapping[Key, int], risk: float) -> Iterator[Key]:
+    """The fleet's rate leaves out those that stand out from its median, so that they do not hide each other.
+
+    A small fleet shows its rate only roughly, so the rate is taken two standard errors higher.
+    """
+
+    def is_unlikely(key: Key, rate: float) -> bool:
+        return counts[key] >= _FEWEST_TIMES and chance.at_least(counts[key], runs[key], min(0.99, rate)) < risk
+
+    median = statistics.median_low(counts[key] / runs[key] for key in runs) if runs else 0
+    suspects = [key for key in runs if is_unlikely(key, max(median, 1e-3))]
     rest = runs.keys() - suspects
-    rate = chance.ample_rate(sum(counts[node] for node in rest), sum(runs[node] for node in rest))
-    return (node for node in suspects if is_unlikely(node, rate))
+    hits = sum(counts[key] for key in rest)
+    rate = chance.ample_rate(math.ceil(hits + 2 * math.sqrt(hits)), sum(runs[key] for key in rest))
+    return (key for key in suspects if is_unlikely(key, rate))

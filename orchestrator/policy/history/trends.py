@@ -10,8 +10,8 @@ from orchestrator.policy.history import drift
 from orchestrator.policy.history.digest import Digest, Gpu, Measure, Place
 from orchestrator.policy.history.offenders import offences
 
-Part = Gpu | tuple[Place, tuple[Gpu, ...]]
-"""A GPU keeps its series wherever it is moved. A node's starts again with another GPU, and a rail's does not."""
+Part = Gpu | tuple[Place, tuple[Gpu, ...] | frozenset[str]]
+"""A GPU keeps its series wherever it is moved. A node has one for each set of GPUs, and a NIC for each of partners."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class History:
     def _part(self, number: int, measure: Measure, place: Place) -> Part:
         run = self.runs[number]
         if measure.across_nodes:
-            return place, ()
+            return place, run.partners[measure.job, place.node]
         return run.gpus.get(place) or (place, self._held[number].get(place.node, ()))
 
     def _trends(self, measure: Measure) -> Iterator[Trend]:
@@ -79,7 +79,8 @@ class History:
             if isinstance(part, Gpu):
                 gpu, now = part, self.gpus.get(part)
             else:
-                gpu, now = None, part[0] if part[1] in ((), self._latest.get(part[0].node)) else None
+                is_current = measure.across_nodes or part[1] == self._latest.get(part[0].node, ())
+                gpu, now = None, part[0] if is_current else None
             if now:
                 change = sign * math.expm1(min(700, sign * line.change))
                 yield Trend(measure, now, gpu, values[part], change, line.last - line.first + 1, is_a_drift)
