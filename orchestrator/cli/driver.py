@@ -26,6 +26,7 @@ from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
 from orchestrator.policy.verdicts import judge
 from orchestrator.report.outcome import command, worded
+from orchestrator.report.wording.gists import with_part
 
 Publish = Callable[[Evidence, Path, Console], int]
 """Writes and prints the reports, and returns the exit status."""
@@ -155,10 +156,10 @@ class _Drive:
 
     def _introduce(self) -> None:
         evidence, say = self._engine.evidence, self._console.say
-        if unknown := [name for name in self._plan.excluded if evidence.fleet and name not in evidence.seen]:
+        if unknown := [name for name in self._plan.excluded if name not in evidence.seen]:
             say(f"--exclude names {hosts.fold(unknown)}, which is not in the Ray cluster")
         if self._plan.retest:
-            needs_partners = any(job.layout.span != "one" for job in self._plan.jobs)
+            needs_partners = self._plan.crosses_nodes
             none = "no node that passed is free to be a partner" if needs_partners else "its jobs need no partners"
             partners = f"partners: {hosts.fold(evidence.partners)}" if evidence.partners else none
             say(f"retesting {hosts.fold(evidence.names)}; {partners}")
@@ -171,8 +172,9 @@ class _Drive:
         gist = worded(finding, evidence.job(finding.job) if finding.job else None, evidence.nodes.get(node))["gist"]
         if (node, gist.part) not in self._convicted:
             self._convicted.add((node, gist.part))
-            part = "" if gist.part == "node" else f"{gist.part}: "
-            self._console.say(f"FAIL {'partner ' * (node in evidence.partners)}{node}: {part}{gist.cause}")
+            self._console.say(
+                f"FAIL {'partner ' * (node in evidence.partners)}{node}: {with_part(gist.part, gist.cause)}"
+            )
 
     def _end_early(self, why: str) -> None:
         self._console.say(why)

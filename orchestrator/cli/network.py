@@ -15,7 +15,7 @@ def as_stated(plan: Plan) -> Iterator[str]:
         yield f"topology: {_switches(cluster, {name: NodeInfo(name=name) for name in plan.expected or listed})}"
     elif cluster.topology and cluster.topology.labels:
         yield f"topology: from the Ray labels {', '.join(cluster.topology.labels)}"
-    elif _crosses_nodes(plan):
+    elif plan.crosses_nodes:
         yield "topology: none is stated; a launcher's labels give it, or else the order of the nodes' names"
     if cluster.oversubscription:
         yield f"oversubscription: {cluster.oversubscription:g}:1"
@@ -27,7 +27,7 @@ def as_stated(plan: Plan) -> Iterator[str]:
 
 def as_found(plan: Plan, nodes: Mapping[str, NodeInfo]) -> Iterator[str]:
     """Lines for the start of a run, when labels and NVLink domains are known."""
-    if len(nodes) > 1 and _crosses_nodes(plan):
+    if len(nodes) > 1 and plan.crosses_nodes:
         source = " from Ray's labels" if any(node.labels for node in nodes.values()) else ""
         yield f"topology{source}: {_switches(plan.cluster, nodes)}"
     unrated = [name for name, node in nodes.items() if not node.rdma_ports or node.gpus is None]
@@ -42,10 +42,6 @@ def as_found(plan: Plan, nodes: Mapping[str, NodeInfo]) -> Iterator[str]:
     for name, members in plan.cluster.batches.items():
         if nodes.keys().isdisjoint(members):
             yield f"batch {name}: none of its nodes is in this run"
-
-
-def _crosses_nodes(plan: Plan) -> bool:
-    return any(job.layout.span != "one" for job in plan.jobs)
 
 
 def _needing_the_rate(plan: Plan) -> list[str]:

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 
 from orchestrator.core.plan import Better
 
+LARGEST = 1e300
+"""A chart's axis reaches beyond its values, and would overflow nearer to the largest float."""
+
 
 def worse_by(level: float, percent: float, better: Better) -> float:
     """The value that is this many percent worse than the level. A negative percentage gives a better one."""

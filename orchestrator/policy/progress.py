@@ -22,7 +22,7 @@ class Progress(NamedTuple):
 def progress_of(evidence: Evidence, judgement: Judgement, now: float | None) -> Progress:
     """`now` is None unless a driver is at work. A job is done when it has been reached, and wants no more trials."""
     timeline, jobs = evidence.timeline, evidence.plan.jobs
-    running = list(timeline.running.values()) if now else []
+    running = [(trial, max(0, now - began)) for trial, began in timeline.running.values()] if now else []
     open_jobs: list[Job] = []
     for job in () if evidence.complete else jobs:
         is_reached = evidence.observations[job.name] or (evidence.fleet and not open_jobs)
@@ -37,9 +37,9 @@ def progress_of(evidence: Evidence, judgement: Judgement, now: float | None) -> 
         ended = {one.trial.id: len(one.nodes) for one in evidence.observations[job.name]}
         if length.unknown and ended:
             length = Length(sum(busy.values()) / sum(ended.values()) * trials_in_a_row(job, nodes))
-        for trial, began in running:
-            for node in trial.nodes if now and trial.job == job.name else ():
-                busy[node] = busy.get(node, 0) + max(0, (now or 0) - began)
+        for trial, so_far in running:
+            for node in trial.nodes if trial.job == job.name else ():
+                busy[node] = busy.get(node, 0) + so_far
         seconds += max(0, length.seconds - max(busy.values(), default=0))
         unknown += length.unknown
     return Progress(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from orchestrator.core import hosts, text
 from orchestrator.report.model import Finding, NodeReport
 from orchestrator.report.outcome import Outcome
+from orchestrator.report.wording.gists import with_part
 
 _MOST_LINES = 20
 _MOST_ALIKE = 3
@@ -26,8 +27,7 @@ class Lead(NamedTuple):
     @property
     def reason(self) -> str:
         """Short enough for a scheduler's list of drained nodes."""
-        part = "" if self.part == "node" else f"{self.part}: "
-        return text.shortened(f"{self.severity}: {part}{self.cause}", _REASON)
+        return text.shortened(f"{self.severity}: {with_part(self.part, self.cause)}", _REASON)
 
 
 def lead_of(node: NodeReport) -> Lead:

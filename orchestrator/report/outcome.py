@@ -12,6 +12,7 @@ from orchestrator.core import text
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.plan import Job, Plan
 from orchestrator.policy import findings
+from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.observations import Observation
 from orchestrator.report import wording
 from orchestrator.report.model import Finding, LinkFinding, Measurement, NodeReport, Report
@@ -117,6 +118,11 @@ def worded(finding: findings.Finding, job: Job | None, node: NodeInfo | None = N
         "topic": wording.topic_of(finding),
         "gist": wording.gist_of(finding, job, message, has_gpus=bool(node and node.gpus)),
     }
+
+
+def ran_on(runs: Iterable[Evidence]) -> str:
+    kinds = {"cpu": "CPU", "cuda": "GPU", None: "imported data"}
+    return " and ".join(dict.fromkeys(kinds[run.fleet.device] for run in runs if run.fleet)) or "no device yet"
 
 
 def partial_of(plan: Plan) -> str | None:

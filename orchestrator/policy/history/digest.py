@@ -9,14 +9,11 @@ from typing import NamedTuple
 from orchestrator.core.plan import Better, Job
 from orchestrator.core.severity import Verdict
 from orchestrator.policy.counting import comparable
-from orchestrator.policy.direction import best, upper_median
+from orchestrator.policy.direction import LARGEST, best, upper_median
 from orchestrator.policy.history.belonging import Marks
 from orchestrator.policy.history.judged import JudgedRun
 from orchestrator.policy.history.work import fingerprint
 from orchestrator.policy.observations import Observation
-
-# Larger values overflow in a chart.
-_LARGEST = 1e300
 
 
 class Measure(NamedTuple):
@@ -87,7 +84,7 @@ def digest_of(run: JudgedRun) -> Digest:
         for pair in {one.nodes for one in planned} if is_paired else ():
             for node, partner in (pair, pair[::-1]):
                 partners[job.name, node].add(partner)
-        for metric in () if job.only_reads_health else list(job.accept) or list(job.metrics)[:1]:
+        for metric in () if job.only_reads_health else job.main_metrics:
             better = job.metrics[metric].better
             for place, value in _values(planned, job, metric):
                 if place.node in nodes:
@@ -134,7 +131,7 @@ def _values(observations: Iterable[Observation], job: Job, metric: str) -> Itera
         else:
             found = [(node, one.device, one.metrics.get(metric)) for node in one.nodes]
         for node, device, value in found:
-            if value is not None and abs(value) < _LARGEST:
+            if value is not None and abs(value) < LARGEST:
                 readings[node, device].append(value)
                 partners[node, device].add(one.nodes)
     for place, own in readings.items():

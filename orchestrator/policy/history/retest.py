@@ -36,7 +36,7 @@ def retest_plan(
     wishes = [Wish(count=len(partners), among=list(partners))] if partners else []
     wishes = wishes or list(_wishes(run, targets, passed, groups))
     retest = Retest(
-        partners=wishes if any(job.layout.span != "one" for job in before.jobs) else [],
+        partners=wishes if before.crosses_nodes else [],
         groups=groups,
         passed=list(hosts.ordered(passed)),
     )

@@ -26,8 +26,9 @@ from orchestrator.report.model import (
     SignoffReport,
     check_name,
 )
-from orchestrator.report.outcome import Outcome, caveats_of, command, minute, moment, worded
+from orchestrator.report.outcome import Outcome, caveats_of, command, minute, moment, ran_on, worded
 from orchestrator.report.view import View
+from orchestrator.report.wording.gists import with_part
 
 
 class SignoffView(Outcome):
@@ -40,12 +41,8 @@ class SignoffView(Outcome):
         self._views: dict[str, View] = {}
         runs, network = signoff.runs, signoff.of_the_network
         self._hours = {run: _node_hours(run) for run in runs}
-        self._repairs = defaultdict(list)
-        by_job = {
-            (c.carried.part, c.carried.run, c.carried.finding.job, c.carried.finding.kind): c for c in signoff.cleared
-        }
-        for one in by_job.values():
-            self._repairs[one.carried.part].append(self._repair(one))
+        self.repairs = self._repairs()
+        """By node, link or rack."""
         fleets = [run.evidence.fleet for run in runs if run.evidence.fleet]
         named = (run.evidence.plan.cluster.name for run in runs)
         report = SignoffReport(
@@ -53,7 +50,7 @@ class SignoffView(Outcome):
             verdict=signoff.verdict,
             complete=not signoff.unfinished,
             suite=", ".join(dict.fromkeys(run.suite for run in runs)),
-            skipped_jobs=[check_name(*key) for key, check in signoff.checks.items() if self._was_never_run(key)],
+            skipped_jobs=[check_name(*key) for key, check in signoff.checks.items() if not check.runs],
             overrides=[one for run in self._defining for one in run.evidence.plan.overrides],
             cluster=cluster or next(filter(None, named), None),
             device=next((fleet.device for fleet in fleets if fleet.device), None),
@@ -86,17 +83,18 @@ class SignoffView(Outcome):
             self._views[run.name] = View(run.evidence, run.name, run.judgement)
         return self._views[run.name]
 
-    @property
-    def repairs(self) -> Mapping[str, list[str]]:
-        """By node, link or rack."""
-        return {part: list(dict.fromkeys(found)) for part, found in self._repairs.items()}
+    def _repairs(self) -> dict[str, list[str]]:
+        """One for each job and kind of finding in a run."""
+        cleared = self.signoff.cleared
+        by_job = {(c.carried.part, c.carried.run, c.carried.finding.job, c.carried.finding.kind): c for c in cleared}
+        found: dict[str, dict[str, None]] = defaultdict(dict)
+        for one in by_job.values():
+            found[one.carried.part][self._repair(one)] = None
+        return {part: list(own) for part, own in found.items()}
 
     @property
     def _defining(self) -> list[JudgedRun]:
         return list(dict.fromkeys(check.defined_by for check in self.signoff.checks.values()))
-
-    def _was_never_run(self, key: CheckId) -> bool:
-        return not self.signoff.checks[key].runs
 
     def _warnings(self) -> Iterator[Standing]:
         """Those of each suite's widest run, and the last of equally wide ones."""
@@ -128,8 +126,8 @@ class SignoffView(Outcome):
         carried = one.carried
         how = "the GPU was replaced by" if one.gpu_was_replaced else "cleared by"
         gist = self._worded(Standing(carried))["gist"]
-        part = f"{gist.part}: " if carried.place == "node" and gist.part != "node" else ""
-        return f"{part}{gist.cause} in {carried.run.name}; {how} {one.by.name}"
+        what = with_part(gist.part, gist.cause) if carried.place == "node" else gist.cause
+        return f"{what} in {carried.run.name}; {how} {one.by.name}"
 
     def _node(self, name: str) -> SignedNode:
         signoff, checks = self.signoff, self.signoff.checks
@@ -148,7 +146,7 @@ class SignoffView(Outcome):
             not_checked={source: wording.of_detail(why) for source, why in unread.items()},
             inventory=signoff.inventory.get(name),
             passed_in={check_name(*key): one.passed[name].name for key, one in checks.items() if name in one.passed},
-            repairs=list(dict.fromkeys(self._repairs.get(name, ()))),
+            repairs=self.repairs.get(name, []),
             node_hours=round(sum(hours.get(name, 0) for hours in self._hours.values()), 3),
         )
 
@@ -189,9 +187,7 @@ class SignoffView(Outcome):
 
     @property
     def ran_on(self) -> str:
-        fleets = (run.evidence.fleet for run in self.signoff.runs)
-        kinds = {"cpu": "CPU", "cuda": "GPU", None: "imported data"}
-        return " and ".join(dict.fromkeys(kinds[fleet.device] for fleet in fleets if fleet)) or "no device yet"
+        return ran_on(run.evidence for run in self.signoff.runs)
 
     @property
     def byline(self) -> str:

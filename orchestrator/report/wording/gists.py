@@ -58,6 +58,11 @@ class Gist(NamedTuple):
     gravity: int
 
 
+def with_part(part: str, cause: str) -> str:
+    """The node itself goes without saying."""
+    return cause if part == "node" else f"{part}: {cause}"
+
+
 def gist_of(finding: Finding, job: Job | None, message: str, has_gpus: bool) -> Gist:
     cause, kind = finding.cause, finding.kind
     action = _ACTIONS.get(kind, _RETEST)
