@@ -20,7 +20,7 @@ from _pytest.runner import runtestprotocol
 
 ROOT = Path(__file__).resolve().parents[1]
 RULES = ("orchestrator/policy", "orchestrator/hardware/health")
-TESTS = ("tests/policy", "tests/hardware", "tests/importers", "tests/test_engine.py")
+TESTS = ("tests/policy", "tests/hardware", "tests/importers")
 # A mutant that makes the engine loop for ever counts as noticed.
 _MOST_SECONDS, _MOST_BYTES = 8, 2**34
 

@@ -1,9 +1,11 @@
 """A fleet too big to run: stands in for the executor, under the real engine and policy."""
 
+import heapq
 import random
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from benchmarks.costs import Costs
 from orchestrator import __version__
 from orchestrator.core import events
 from orchestrator.core.events import RankResult, groups_of
@@ -54,6 +56,7 @@ class Fleet:
     older: int = 0
     """How many of the nodes are A100s."""
     samples: int = 0
+    costs: Costs = field(default_factory=Costs)
 
     def __post_init__(self):
         self.random = random.Random(self.seed)
@@ -66,8 +69,15 @@ class Fleet:
         """The share of all links that run at 40 to 80%, besides `slow_links`."""
         self.broken = {}
         """By node: the status of its ranks, or "lost"."""
+        self.between_losses = 120
+        """Seconds. Nodes that die of faults of their own do not die together."""
+        self._last_loss = 0
         self.override = lambda trial, slot: None
+        self.convict = lambda node, finding: None
         self.trials = []
+        """Those that started together form a list."""
+        self.clock = 0
+        self._ending, self._warm, self._is_starting = [], {}, False
         self._lost = set()
         self._quality = {(name, part): self._born() for name in self.names for part in (*range(self.gpus), "nic")}
         # Drawn once, so that the benchmarks time the product and not the dice; each rank gets its own copies.
@@ -146,19 +156,35 @@ class Fleet:
                     facts["samples"] = {"step": [time + 0 for time in self.random.choice(self._step_times)]}
             yield RankResult(node=slot.node, device=slot.device, **facts | forced.get(slot, {}))
 
-    def execute(self, trials, emit):
-        self.trials.append(trials)
-        for trial in trials:
-            job = self._jobs[trial.job]
-            emit(events.TrialStarted(trial=trial))
-            for name in trial.nodes:
-                if self.broken.get(name) == "lost" and name not in self._lost:
-                    self._lost.add(name)
-                    emit(events.NodeLost(node=name, time=self._evidence.started.time, silent_for=16, job=job.name))
-            for slots in groups_of(trial, job, self._evidence.nodes):
-                for result in self._results(trial, job, slots):
-                    emit(events.RankFinished(trial=trial.id, result=result))
-            emit(events.TrialFinished(trial=trial.id, time=self._evidence.started.time + trial.id / 100))
+    def now(self):
+        return self.clock
+
+    def start(self, trial, saved):
+        if not self._is_starting:
+            self.trials.append([])
+        self.trials[-1].append(trial)
+        self._is_starting = True
+        job = self._jobs[trial.job]
+        results = [r for slots in groups_of(trial, job, self._evidence.nodes) for r in self._results(trial, job, slots)]
+        is_cold = trial.fresh or any(self._warm.get(name, job.env) != job.env for name in trial.nodes)
+        is_clean = all(result.status in ("ok", "not_applicable") for result in results)
+        self._warm |= dict.fromkeys(trial.nodes, job.env if is_clean else None)
+        end = self.clock + self.costs.of(trial, job, results, is_cold)
+        lost = [name for name in trial.nodes if self.broken.get(name) == "lost" and name not in self._lost]
+        if lost:
+            end = self._last_loss = max(end, self._last_loss + self.between_losses)
+        self._lost.update(lost)
+        happened = [events.NodeLost(node=name, time=end, silent_for=16, job=job.name) for name in lost]
+        heapq.heappush(self._ending, (end, trial.id, happened, results))
+
+    def wait(self, emit, until):
+        self._is_starting = False
+        self.clock = self._ending[0][0] if until is None else min(until, self._ending[0][0])
+        while self._ending and self._ending[0][0] <= self.clock:
+            end, trial, happened, results = heapq.heappop(self._ending)
+            for event in (*happened, *(events.RankFinished(trial=trial, result=result) for result in results)):
+                emit(event)
+            emit(events.TrialFinished(trial=trial, time=end))
 
     def health(self, name):
         return Health()
@@ -188,8 +214,9 @@ class Fleet:
 
     def finish(self, engine):
         self._evidence = engine.evidence
+        self.clock = engine.evidence.last_time
         self._jobs = {job.name: job for job in engine.evidence.plan.jobs}
         self.read_health(engine.emit)
-        engine.run(self)
+        engine.run(self, convict=self.convict)
         engine.emit(events.RunEnded(time=engine.evidence.last_time, complete=True))
         return engine.evidence

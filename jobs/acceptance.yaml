@@ -52,10 +52,10 @@ jobs:
       droop_pct: {max: 10, source: *unconfirmed}
   - name: ddp
     workload: train
-    params: {<<: *encoder, strategy: ddp, duration: 5m}
+    params: {<<: *encoder, strategy: ddp, duration: 2m}
     accept: &training
       mfu_pct: {of_peak: 25%, or_of_healthy: 75%, peers: 10%, source: *unconfirmed}
-  - {name: fsdp, workload: train, params: {<<: *encoder, strategy: fsdp, duration: 5m}, accept: *training}
+  - {name: fsdp, workload: train, params: {<<: *encoder, strategy: fsdp, duration: 3m}, accept: *training}
   - name: rails
     workload: collective
     scope: rail
@@ -99,6 +99,6 @@ jobs:
   - name: cluster-hsdp
     workload: train
     scope: cluster
-    params: {<<: *encoder, strategy: hsdp, duration: 5m}
+    params: {<<: *encoder, strategy: hsdp, duration: 3m}
     accept:
       mfu_pct: {of_peak: 20%, or_of_healthy: 60%, source: *unconfirmed}

@@ -23,6 +23,7 @@ from orchestrator.core.events import (
     RankFinished,
     RunStarted,
     TrialFinished,
+    TrialSaved,
     TrialStarted,
 )
 
@@ -170,6 +171,8 @@ class _Reader:
             case TrialStarted(trial=trial):
                 self._running[trial.id] = frozenset(trial.nodes)
                 return trial.job in self._jobs and bool(trial.nodes) and self._nodes.issuperset(trial.nodes)
+            case TrialSaved():
+                return event.trial in self._running
             case TrialFinished():
                 return self._running.pop(event.trial, None) is not None
             case HealthRead() | NodeLost():

@@ -60,10 +60,13 @@ class PhysicalFleet(Fleet):
         """The noise of one reading."""
         factor = self.draws.trial(self.random, kind)
         if self.random.random() < HICCUPS:
-            factor *= self.random.uniform(0.5, 0.9)
+            factor *= self.hiccup()
         if self.intermittent:
             factor *= min(self._sometimes((self.intermittent.get(name, 1), 0.5)) for name in nodes)
         return factor
+
+    def hiccup(self):
+        return self.random.uniform(0.5, 0.9)
 
     def _sometimes(self, fault):
         return fault[0] if fault and self.random.random() < fault[1] else 1

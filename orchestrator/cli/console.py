@@ -16,7 +16,9 @@ class Console:
     """Tells the user how a run is going, and keeps other programs' output away from them."""
 
     def __init__(self, jobs: Sequence[str] = ()) -> None:
-        self._places = {job: f" (job {number} of {len(jobs)})" for number, job in enumerate(jobs, 1)}
+        self._jobs = list(jobs)
+        self._retested: dict[str, set[str]] = {}
+        self._running = Counter[str]()
         # Copies, which keep pointing at the user when the originals are diverted.
         self.out = open(os.dup(1), "w", errors="backslashreplace")  # noqa: SIM115
         self.err = open(os.dup(2), "w", errors="backslashreplace", buffering=1)  # noqa: SIM115
@@ -69,28 +71,24 @@ class Console:
                 self._live = None
 
     def announce(self, trials: Sequence[events.Trial]) -> None:
-        jobs = Counter(trial.job for trial in trials)
-        for job, count in jobs.items():
+        """Nodes go at their own pace, so only a job's beginning and each node's first retest in it are news."""
+        for job, count in Counter(trial.job for trial in trials).items():
             own = [trial for trial in trials if trial.job == job]
             suspects = {n for t in own if t.purpose == "retest" for n in ([t.suspect] if t.suspect else t.nodes)}
-            nodes = text.plural(len({node for trial in own for node in trial.nodes}), "node")
-            self.say(
-                f"{job}: "
-                + (
-                    f"retesting {hosts.fold(suspects)[:200]}"
-                    if suspects
-                    else f"{text.plural(count, 'trial')} on {nodes}"
-                )
-                + self._places.get(job, "")
-            )
-        if self._live:
-            # Never quite full, since a finished task's clock stops.
-            self._live.update(
-                self._task,
-                total=len(trials) + 0.01,
-                completed=0,
-                description=text.printable(trials[0].job)[:40],
-            )
+            place = f" (job {self._jobs.index(job) + 1} of {len(self._jobs)})"
+            if new := suspects - self._retested.get(job, set()):
+                self.say(f"{job}: retesting {hosts.fold(new)[:200]}{place}")
+            elif job not in self._retested:
+                nodes = text.plural(len({node for trial in own for node in trial.nodes}), "node")
+                self.say(f"{job}: {text.plural(count, 'trial')} on {nodes}{place}")
+            self._retested.setdefault(job, set()).update(suspects)
+
+    def _show_running(self) -> None:
+        """The bar stands at the job that most trials are in."""
+        if self._live and (commonest := (+self._running).most_common(1)):
+            job = commonest[0][0]
+            place = self._jobs.index(job)
+            self._live.update(self._task, total=len(self._jobs), completed=place, description=text.printable(job)[:40])
 
     def observe(self, event: events.Event) -> None:
         match event:
@@ -104,8 +102,8 @@ class Console:
                     self.say(f"{name} cannot be tested: {reason}")
             case events.TrialStarted():
                 self._trials[event.trial.id] = event.trial
-                if self._live:
-                    self._live.update(self._task, description=text.printable(event.trial.job)[:40])
+                self._running[event.trial.job] += 1
+                self._show_running()
             case events.RankFinished(result=result) if result.status not in (
                 "ok",
                 "not_applicable",
@@ -118,8 +116,7 @@ class Console:
                         f"{result.message[:200]}"
                     )
             case events.TrialFinished():
-                del self._trials[event.trial]
-                if self._live:
-                    self._live.advance(self._task)
+                self._running[self._trials.pop(event.trial).job] -= 1
+                self._show_running()
             case events.NodeLost():
                 self.say(f"{event.node} is lost: silent for {text.duration(event.silent_for)}")

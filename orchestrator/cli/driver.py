@@ -3,9 +3,7 @@
 import contextlib
 import os
 import shutil
-import signal
 import statistics
-import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -15,9 +13,10 @@ from orchestrator import __version__, record
 from orchestrator.cli import network, status
 from orchestrator.cli.console import Console
 from orchestrator.cli.hiding import without_secrets
+from orchestrator.cli.interrupts import Interrupts
 from orchestrator.config.load import misfit_of
-from orchestrator.core import events, hosts, secrets, text
-from orchestrator.core.errors import CannotRun, InputError, Problem, bad_input
+from orchestrator.core import clock, events, hosts, secrets, text
+from orchestrator.core.errors import CannotRun, HeadLost, InputError, Problem, bad_input
 from orchestrator.core.length import length_of
 from orchestrator.core.plan import Plan
 from orchestrator.engine import Engine, Executor
@@ -31,8 +30,6 @@ from orchestrator.report.wording.gists import with_part
 Publish = Callable[[Evidence, Path, Console], int]
 """Writes and prints the reports, and returns the exit status."""
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
 
 def start(plan: Plan, target: Target, folder: Path, publish: Publish) -> int:
     check_reachable(target)
@@ -41,7 +38,7 @@ def start(plan: Plan, target: Target, folder: Path, publish: Publish) -> int:
         kept = without_secrets(plan)
         if not plan.working_dir and (job_runtime_env() or {}).get("working_dir"):
             kept = kept.model_copy(update={"working_dir": os.getcwd()})  # So that `resume` knows that there was one.
-        started = events.RunStarted(format=events.FORMAT, version=__version__, time=time.time(), plan=kept)
+        started = events.RunStarted(format=events.FORMAT, version=__version__, time=clock.now(), plan=kept)
 
         def discard() -> None:
             """Nothing was measured, so the same --out must work again."""
@@ -86,7 +83,8 @@ class _Drive:
         self._discard = discard
         self._console = Console([job.name for job in plan.jobs])
         self._convicted: set[tuple[str, str]] = set()
-        self._engine = Engine(evidence, self._record)
+        self._interrupts = Interrupts()
+        self._engine = Engine(evidence, self._record, self._interrupts.held)
 
     def _record(self, event: events.Event) -> None:
         self._writer.append(event)
@@ -105,17 +103,20 @@ class _Drive:
 
     def _attempt(self, target: Target, leaving: contextlib.ExitStack) -> int:
         try:
-            _interrupt_once()
+            self._interrupts.allow_one()
             with self._console.diverted(self._folder / "logs" / "driver.log"):
                 self._measure(target, leaving)
-            _ignore_signals()
+            self._interrupts.ignore()
         except KeyboardInterrupt:
             self._end_early(f"interrupted; finish with: {command('resume', [str(self._folder)])}")
             return status.INTERRUPTED
         except InputError:
             raise
         except Exception as error:
-            _ignore_signals()
+            self._interrupts.ignore()
+            if isinstance(error, HeadLost):
+                self._end_early(f"error: {error}. Start Ray again, then: {command('resume', [str(self._folder)])}")
+                return status.INCONCLUSIVE
             if isinstance(error, OSError) and error.filename and str(self._folder) in str(error.filename):
                 error = CannotRun.writing(self._folder, error)
             if not isinstance(error, CannotRun):
@@ -128,7 +129,7 @@ class _Drive:
         from orchestrator.executor.connection import connected, token_warning
 
         leaving.enter_context(connected(target, self._plan.working_dir, self._give_up))
-        _interrupt_once()  # Ray has put in a handler of its own.
+        self._interrupts.allow_one()  # Ray has put in a handler of its own.
         if warning := token_warning():
             self._console.say(warning)
         from orchestrator.executor.pool import Pool
@@ -140,7 +141,7 @@ class _Drive:
         self._check_fleet()
         self._introduce()
         self._engine.run(executor, self._console.announce, self._convict)
-        self._engine.emit(events.RunEnded(time=time.time(), complete=True))
+        self._engine.emit(events.RunEnded(time=clock.now(), complete=True))
 
     def _check_fleet(self) -> None:
         evidence = self._engine.evidence
@@ -178,10 +179,11 @@ class _Drive:
 
     def _end_early(self, why: str) -> None:
         self._console.say(why)
+        ended = events.RunEnded(time=clock.now(), complete=False)
         with contextlib.suppress(CannotRun):
-            self._writer.append(events.RunEnded(time=time.time(), complete=False))
-        # From the file, since the signal may have come half-way through an update in memory.
-        self._report(Evidence.replay(record.replay(self._folder)))
+            self._writer.append(ended)
+        self._engine.evidence.add(ended)
+        self._report(self._engine.evidence)
 
     def _report(self, evidence: Evidence) -> int:
         try:
@@ -197,17 +199,3 @@ class _Drive:
     def _give_up(self, error: InputError) -> NoReturn:
         self._refuse(error)
         os._exit(status.BAD_INPUT)
-
-
-def _interrupt_once() -> None:
-    def interrupt(*_: object) -> None:
-        _ignore_signals()
-        raise KeyboardInterrupt
-
-    for number in _SIGNALS:
-        signal.signal(number, interrupt)
-
-
-def _ignore_signals() -> None:
-    for number in _SIGNALS:
-        signal.signal(number, lambda *_: None)

@@ -17,10 +17,10 @@ def write(state: dict[str, Tensor], path: Path) -> None:
             os.fsync(file.fileno())
             # So that reading it back reads the disk.
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    except RuntimeError as error:
-        # torch's writer reports a full disk as a RuntimeError of its own.
-        if isinstance(error.__context__, OSError):
-            raise error.__context__ from None
+    except (RuntimeError, OSError) as error:
+        # torch's writer reports a full disk as a RuntimeError of its own, and a failed write names no file.
+        if isinstance(cause := error if isinstance(error, OSError) else error.__context__, OSError):
+            raise OSError(cause.errno, cause.strerror, str(path)) from None
         raise
     os.replace(partial, path)
 

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,6 +65,10 @@ class Device:
 
     def seconds(self, start: Any, end: Any) -> float:
         return float(end - start)
+
+    def milestone(self) -> Callable[[], bool] | None:
+        """Tells any thread, without waiting, whether the work enqueued so far is done. None where it already is."""
+        return None
 
     def require(self, dtype: str) -> None:
         if dtype in ("tf32", "fp8"):
@@ -127,6 +131,11 @@ class Cuda(Device):
 
     def seconds(self, start: Any, end: Any) -> float:
         return float(start.elapsed_time(end)) / 1000
+
+    def milestone(self) -> Callable[[], bool] | None:
+        event = torch.cuda.Event()
+        event.record()
+        return event.query
 
     def require(self, dtype: str) -> None:
         if torch.cuda.get_device_capability(self.torch) < _LEAST_CAPABILITY.get(dtype, (0, 0)):

@@ -43,6 +43,10 @@ class CannotRun(Exception):
         return cls(f"cannot write to {folder}: {error.strerror}. {remedy}")
 
 
+class HeadLost(CannotRun):
+    """Ray's head has died, so no call to Ray can be trusted to return."""
+
+
 class WrongResult(Exception):
     """A workload's own check found a wrong answer."""
 

@@ -1,9 +1,11 @@
 """The lines of `events.jsonl`. Released fields keep their meaning; new ones need defaults."""
 
-from collections.abc import Callable, Mapping
+from array import array
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, GetPydanticSchema
+from pydantic_core import core_schema
 
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.health import GpuLoad, Health
@@ -15,6 +17,16 @@ FORMAT = 1
 Moment = Annotated[float, Field(ge=0, lt=1e11)]
 """Seconds since 1970."""
 
+_AS_ARRAY = core_schema.no_info_after_validator_function(
+    lambda numbers: array("d", numbers),
+    core_schema.list_schema(core_schema.float_schema()),
+    serialization=core_schema.plain_serializer_function_ser_schema(
+        array.tolist, return_schema=core_schema.list_schema(core_schema.float_schema())
+    ),
+)
+Series = Annotated[Sequence[float], GetPydanticSchema(lambda *_: _AS_ARRAY)]
+"""An array takes a quarter of a list's memory, and step times are most of a long run's."""
+
 RankStatus = Literal[
     "ok",
     "not_applicable",
@@ -23,7 +35,7 @@ RankStatus = Literal[
     "error",  # It raised, or its command exited non-zero.
     "link_error",  # Communication failed, which says nothing of whose fault that is.
     "died",  # Its process ended.
-    "hung",  # Still running at the deadline.
+    "hung",  # It had stalled, or was still running at the deadline.
     "stopped",  # Still running when another rank failed.
     "setup",  # Our error or the suite's.
     "busy",  # Someone else holds the device.
@@ -61,6 +73,20 @@ class Trial(Fact):
     """Start new processes first."""
     alone: bool = False
     """Nothing else may run on these nodes' machines."""
+    carried_over: float = 0
+    """The seconds of its duration that an interrupted trial has already run."""
+
+    @property
+    def work(self) -> tuple[object, ...]:
+        """The same for a trial and for the one that takes its place after a `resume`."""
+        return self.job, self.nodes, self.device, self.purpose, self.shortened
+
+    def seconds(self, job: Job) -> float:
+        """For how long it still times steps, or 0 if its job does not say."""
+        return float((job.params | self.params).get("duration") or 0) - self.carried_over if job.duration else 0
+
+    def timeout(self, job: Job) -> float:
+        return job.timeout - (job.duration - self.seconds(job))
 
 
 def groups_of(trial: Trial, job: Job, nodes: Mapping[str, NodeInfo]) -> list[list[Slot]]:
@@ -87,7 +113,7 @@ class RankResult(Fact):
     metrics: dict[str, float] = Field(default_factory=dict)
     not_applicable: dict[str, str] = Field(default_factory=dict)
     """Metrics that this device cannot have, with the reason."""
-    samples: dict[str, list[float]] = Field(default_factory=dict)
+    samples: dict[str, Series] = Field(default_factory=dict)
     """Seconds a step, for each timed section."""
     details: dict[str, Any] = Field(default_factory=dict)
     checksum: str | None = None
@@ -99,7 +125,7 @@ class RankResult(Fact):
     health: Health | None = None
     phase: str | None = None
     progress: tuple[int, int] | None = None
-    """How many phases and steps it had begun, and how many collectives."""
+    """How many phases and steps its device had completed, and how many collectives it had begun."""
     frozen: bool = False
     ended_after: float | None = None
     stack: str = ""
@@ -108,6 +134,16 @@ class RankResult(Fact):
     @property
     def used_sockets(self) -> bool:
         return bool(self.network and self.network.startswith("Socket"))
+
+
+class Stretch(Fact):
+    """A part of one rank's long trial that has been timed and checked."""
+
+    seconds: float
+    """Of the trial's duration."""
+    steps: int = Field(gt=0)
+    means: Series
+    """Seconds a step, over equal shares of the steps."""
 
 
 class RunStarted(Fact):
@@ -173,8 +209,21 @@ class RankFinished(Fact):
     result: RankResult
 
 
+class TrialSaved(Fact):
+    """Each rank of a running trial has finished another stretch of it, which a `resume` need not repeat."""
+
+    event: Literal["trial_saved"] = "trial_saved"
+    trial: int
+    stretches: dict[int, Stretch] = Field(min_length=1)
+    """By device."""
+
+    @property
+    def seconds(self) -> float:
+        return next(iter(self.stretches.values())).seconds
+
+
 class TrialFinished(Fact):
-    """Every rank of a trial has a result. Only now does the trial count as evidence."""
+    """Every rank of a trial has a result. Before this, only a wrong result or a health reading counts as evidence."""
 
     event: Literal["trial_finished"] = "trial_finished"
     trial: int
@@ -192,7 +241,15 @@ class RunEnded(Fact):
 
 
 Event = Annotated[
-    RunStarted | FleetFound | HealthRead | NodeLost | TrialStarted | RankFinished | TrialFinished | RunEnded,
+    RunStarted
+    | FleetFound
+    | HealthRead
+    | NodeLost
+    | TrialStarted
+    | RankFinished
+    | TrialSaved
+    | TrialFinished
+    | RunEnded,
     Field(discriminator="event"),
 ]
 Emit = Callable[[Event], None]

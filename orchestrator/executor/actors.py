@@ -28,3 +28,7 @@ class Actor(Generic[Class]):
 
     def kill(self) -> None:
         ray.kill(self._handle)
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(getattr(error, "cause", None) or error).strip().splitlines()), type(error).__name__)[:300]

@@ -2,11 +2,8 @@
 
 import contextlib
 import os
-import secrets
 import shutil
-import socket
 import tempfile
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,14 +12,17 @@ import psutil
 import ray
 
 from orchestrator.core.secrets import Secrets
-from orchestrator.executor.facts import MachineFacts, Probe, ProcessId, RankState
-from orchestrator.executor.reaping import end_tree, is_alive
+from orchestrator.executor import probes
+from orchestrator.executor.actors import Actor
+from orchestrator.executor.facts import Heard, MachineFacts, News, Order, Probe, ProcessId, RankState
+from orchestrator.executor.reaping import end_tree, find
+from orchestrator.executor.relay import Relay
+from orchestrator.executor.worker import Worker, telling_full_disk
 from orchestrator.hardware import Unreadable, health, host
 from orchestrator.hardware.nvml import Nvml
 from orchestrator.hardware.sampler import Sampler
 from orchestrator.rank import progress
 
-_PROBE_SECONDS = 4
 _FROZEN_AFTER_SECONDS = 3.0
 _STACK_SECONDS = 0.3
 
@@ -30,17 +30,25 @@ _STACK_SECONDS = 0.3
 class Agent:
     """One runs on each node for the length of a run. The driver calls its methods through `Node.ask`."""
 
-    def __init__(self, run: str) -> None:
+    def __init__(self, run: str, holder: str) -> None:
+        self._holder = holder
         # The same path after a restart, so that the ranks' files are found again.
         self._scratch = Path(tempfile.gettempdir(), f"orchestrator-{run}")
-        self._scratch.mkdir(mode=0o700, exist_ok=True)
+        self._ranks: dict[ProcessId, Actor[Worker]] = {}
+        self._relay: Relay | None = None
         self._sampler: Sampler | None = None
         self._nvml: Nvml | None = None
 
     def ping(self) -> None:
         pass
 
+    def holder(self) -> str:
+        """For another run that wants this node."""
+        return self._holder
+
     def describe(self, address: str) -> MachineFacts:
+        with telling_full_disk(self._scratch.parent):
+            self._scratch.mkdir(mode=0o700, exist_ok=True)
         interfaces = psutil.net_if_addrs().items()
         return MachineFacts(
             boot_id=host.boot_id(),
@@ -49,12 +57,12 @@ class Agent:
             gpu_ids=[str(gpu) for gpu in ray.get_gpu_ids()],
             interface=next((name for name, own in interfaces if any(one.address == address for one in own)), None),
             scratch=str(self._scratch),
-            probe=_await_probes(address),
+            probe=probes.await_probes(address),
         )
 
     def reaches(self, targets: list[Probe]) -> list[bool]:
         with ThreadPoolExecutor() as pool:
-            return list(pool.map(_answers, targets))
+            return list(pool.map(probes.answers, targets))
 
     def health(self) -> str:
         """A `Health` snapshot, as JSON."""
@@ -72,10 +80,22 @@ class Agent:
         nvml = self._library()
         return [(nvml and nvml.processes(uuid)) or 0 for uuid in uuids]
 
-    def start_sampling(self, uuids: list[str]) -> None:
+    def adopt(self, ranks: dict[ProcessId, Actor[Worker]]) -> None:
+        self._ranks = ranks
+
+    def launch(self, order: Order) -> bool:
+        """Starts the ranks, and the sampling of their GPUs. False if it has yet to adopt them, as after a restart."""
+        if not self._ranks.keys() >= set(order.processes.values()):
+            return False
         self.stop_sampling()
-        if nvml := self._library():
-            self._sampler = Sampler(nvml, uuids)
+        if order.uuids and (nvml := self._library()):
+            self._sampler = Sampler(nvml, order.uuids)
+        self._relay = Relay(order, self._ranks, self._scratch)
+        return True
+
+    def follow(self, trial: int, heard: Heard) -> News | None:
+        """Waits until there is something that the driver has not heard. None if the trial must be launched again."""
+        return self._relay.news(heard) if self._relay and self._relay.trial == trial else None
 
     def stop_sampling(self) -> dict[str, str]:
         """Each GPU's `GpuLoad` as JSON, by UUID."""
@@ -86,7 +106,7 @@ class Agent:
         """What each rank was doing, by device, also if it is dead or frozen."""
         prefixes = {device: self._scratch / f"rank{device}" for device in ranks}
         last = {device: progress.read_progress(prefix) for device, prefix in prefixes.items()}
-        living = {device: process for device, identity in ranks.items() if (process := _find(identity))}
+        living = {device: process for device, identity in ranks.items() if (process := find(identity))}
         # This comes first, because a stopped process must be woken to write its stack.
         frozen = {device for device, process in living.items() if _is_frozen(process, last[device].heartbeat)}
         for process in living.values():
@@ -101,7 +121,7 @@ class Agent:
                 alive=device in living,
                 frozen=device in frozen,
                 phase=last[device].phase,
-                progress=(last[device].begun, last[device].collectives),
+                progress=(last[device].completed, last[device].collectives),
                 stack=hide(progress.read_tail(prefix.with_suffix(".stack"))),
                 log=hide(progress.read_tail(prefix.with_suffix(".log"))),
             )
@@ -109,54 +129,14 @@ class Agent:
         }
 
     def end(self, ranks: list[ProcessId]) -> None:
+        self._ranks = {}
         for identity in ranks:
-            if _find(identity):
+            if find(identity):
                 end_tree(identity.pid)
 
     def close(self, ranks: list[ProcessId]) -> None:
         self.end(ranks)
         shutil.rmtree(self._scratch, ignore_errors=True)
-
-
-def listen(address: str) -> socket.socket:
-    """On a port that the kernel picks, so that it cannot be taken."""
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    return socket.create_server((address, 0), family=family, backlog=4096)
-
-
-def _await_probes(address: str) -> Probe | None:
-    try:
-        listener = listen(address)
-    except OSError:
-        return None
-    probe = Probe(address, listener.getsockname()[1], secrets.token_hex(8))
-    threading.Thread(target=_greet, args=(listener, probe.greeting), daemon=True).start()
-    return probe
-
-
-def _greet(listener: socket.socket, greeting: str) -> None:
-    listener.settimeout(600)
-    with listener, contextlib.suppress(OSError):
-        while True:
-            with listener.accept()[0] as caller:
-                caller.sendall(greeting.encode())
-
-
-def _answers(target: Probe) -> bool:
-    address, port, greeting = target
-    try:
-        with socket.create_connection((address, port), _PROBE_SECONDS) as connection:
-            return connection.recv(64) == greeting.encode()
-    except OSError:
-        return False
-
-
-def _find(identity: ProcessId) -> psutil.Process | None:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        process = psutil.Process(identity.pid)
-        if abs(process.create_time() - identity.created) < 5 and is_alive(process):
-            return process
-    return None
 
 
 def _is_frozen(process: psutil.Process, heartbeat: float) -> bool:

@@ -22,6 +22,8 @@ def connected(target: Target, working_dir: str | None, give_up: Callable[[InputE
     """`give_up` ends the process from another thread: Ray's own retries take minutes, and cannot be cancelled."""
     with contextlib.ExitStack() as stack:
         embedded = stack.enter_context(embedded_ray(target.local_nodes)) if target.local_nodes else None
+        # Ray would end the driver with status 1 a minute after its head dies, which may be before the reports are out.
+        os.environ.setdefault("RAY_gcs_rpc_server_reconnect_timeout_s", "900")
         import ray
 
         address = embedded() if embedded else str(target.address)

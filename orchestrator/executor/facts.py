@@ -5,14 +5,15 @@ versions of pydantic.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class ProcessId(NamedTuple):
-    """A process. The time of its creation tells it from a later one that got the same id."""
+    """A process. Its start tells it from a later one that got the same id."""
 
     pid: int
-    created: float
+    started: int
+    """In clock ticks since the machine booted."""
 
 
 class Probe(NamedTuple):
@@ -65,6 +66,55 @@ class RankState:
     frozen: bool
     phase: str
     progress: tuple[int, int]
-    """How many phases and steps it had begun, and how many collectives."""
+    """How many phases and steps it had completed, and how many collectives it had begun."""
     stack: str
     log: str
+
+
+class Order(NamedTuple):
+    """One node's share of a trial. Its dictionaries are by device."""
+
+    trial: int
+    shared: str
+    """As JSON, the fields of `Assignment` that are the same for all ranks of the trial."""
+    own: dict[int, dict[str, Any]]
+    """Each rank's other fields."""
+    rendezvous_files: dict[int, str | None]
+    processes: dict[int, ProcessId]
+    uuids: list[str]
+    heeds_watchdog: bool
+    """The ranks' logs are our own NCCL's, and not a command's."""
+
+
+class Answer(NamedTuple):
+    """What a rank returns."""
+
+    is_fine: bool
+    result: str
+    """A `RankResult`, as JSON."""
+    files: dict[str, bytes]
+
+
+class Silence(NamedTuple):
+    """Why a rank will return nothing."""
+
+    cause: Literal["our_bug", "killed_for_memory", "unreachable", "watchdog"]
+    detail: str = ""
+
+
+class Heard(NamedTuple):
+    """What the driver already knows of one node's ranks, so that an answer which is lost is given again."""
+
+    ended: frozenset[int] = frozenset()
+    stalled: frozenset[int] = frozenset()
+    saves: int = 0
+
+
+class News(NamedTuple):
+    """What has happened to one node's ranks, by device."""
+
+    ended: dict[int, Answer | Silence]
+    stalled: frozenset[int]
+    """Those that are overdue now."""
+    saves: list[dict[int, str]]
+    """Each `Stretch` that all of them have saved, as JSON."""

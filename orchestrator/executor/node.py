@@ -12,13 +12,15 @@ from ray.exceptions import ActorUnschedulableError, RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.core import hosts
+from orchestrator.core.errors import SetupError
 from orchestrator.core.events import RankStatus
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.health import GpuLoad, Health
 from orchestrator.core.plan import DeviceKind, Job
-from orchestrator.executor.actors import Actor, Arguments, Result
+from orchestrator.executor.actors import Actor, Arguments, Result, first_line
 from orchestrator.executor.agent import Agent
-from orchestrator.executor.facts import MachineFacts, ProcessId
+from orchestrator.executor.facts import Heard, MachineFacts, News, Order, ProcessId
+from orchestrator.executor.pacing import Turnstile
 from orchestrator.executor.settings import default_settings
 from orchestrator.executor.worker import Worker
 
@@ -26,6 +28,8 @@ START_UP_SECONDS = 300
 _BEAT_SECONDS = 2
 _MISSED_BEATS = 8
 _ANSWER_SECONDS = 60
+# All runs on one Ray name their agents here, so no two can claim a node.
+_NAMESPACE = "orchestrator"
 # The loader and the interpreter read these before any of our code runs.
 _READ_AT_START = ("LD_", "PYTHON")
 
@@ -41,8 +45,9 @@ class Obstacle(Exception):
         self.status = status
 
 
-def first_line(error: BaseException) -> str:
-    return next(iter(str(getattr(error, "cause", None) or error).strip().splitlines()), type(error).__name__)[:300]
+def set_up_error(error: RayError) -> str | None:
+    """The reason and the remedy, where an actor has given them."""
+    return first_line(error) if isinstance(getattr(error, "cause", None), SetupError) else None
 
 
 class Node:
@@ -52,7 +57,7 @@ class Node:
     """This and the agent exist once the node is claimed."""
     _agent: Actor[Agent]
 
-    def __init__(self, info: NodeInfo, ray_id: str, kind: DeviceKind, patience: float) -> None:
+    def __init__(self, info: NodeInfo, ray_id: str, kind: DeviceKind, patience: float, turnstile: Turnstile) -> None:
         self.info = info
         self.ray_id = ray_id
         self.kind = kind
@@ -63,7 +68,10 @@ class Node:
         self.processes: list[ProcessId] = []
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.job: str | None = None
+        self.take_turn = turnstile.wait
         self._patience = patience
+        self._store_ports: dict[int, int] = {}
+        self._is_adopted = False
         self._pinned = NodeAffinitySchedulingStrategy(ray_id, soft=False)
         self._env: dict[str, str] | None = None
         self._loaded: set[str] = set()
@@ -77,10 +85,25 @@ class Node:
     def uuids(self) -> list[str]:
         return [device.uuid for device in self.info.devices if device.uuid]
 
-    async def claim(self, run: str, resources: dict[str, float]) -> None:
-        """The agent holds the node's resources for the whole run, so no tenant slips in between two ranks."""
-        agent = _Agent.options(scheduling_strategy=self._pinned, **resources)
-        self._agent = Actor(agent.remote(f"{run}-{self.ray_id[:8]}"))
+    def reserve(self, run: str, holder: str, resources: dict[str, float]) -> bool:
+        """False if another run has the node. The agent holds its resources throughout, so no tenant slips in."""
+        agent = _Agent.options(name=self.ray_id, namespace=_NAMESPACE, scheduling_strategy=self._pinned, **resources)
+        try:
+            self._agent = Actor(agent.remote(f"{run}-{self.ray_id[:8]}", holder))
+        except ValueError as error:
+            if "already" not in str(error):
+                raise
+            return False
+        return True
+
+    async def holder(self) -> str | None:
+        """The other run that has the node, if it is a run that has it."""
+        with contextlib.suppress(ValueError, RayError, Obstacle):
+            agent: Actor[Agent] = Actor(ray.get_actor(self.ray_id, _NAMESPACE))
+            return await self.within(_ANSWER_SECONDS, agent.call(Agent.holder))
+        return None
+
+    async def claim(self) -> None:
         self.facts = await self.within(START_UP_SECONDS, self._agent.call(Agent.describe, str(self.info.address)))
         self.is_claimed = True
 
@@ -89,6 +112,7 @@ class Node:
         # Counts beats and not seconds, so that a stalled driver condemns nobody.
         missed, ping, heard = 0, None, time.monotonic()
         while missed < _MISSED_BEATS:
+            await self.take_turn()
             ping = ping or self._agent.call(Agent.ping)
             await asyncio.sleep(_BEAT_SECONDS)
             missed += 1
@@ -105,6 +129,7 @@ class Node:
         either: list[asyncio.Future[Any]] = [pending, self.lost]
         await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         if pending.done():
+            await self.take_turn()
             return pending.result()
         pending.cancel()
         if self.lost.done():
@@ -126,6 +151,24 @@ class Node:
             except RayError as error:
                 raise Obstacle("setup", f"{method.__name__} failed on {self.name}: {first_line(error)}") from None
         raise Obstacle("void", f"{self.name} was lost")
+
+    async def store_port(self, device: int, address: str) -> int:
+        """That of a rank's rendezvous store, which serves every group that it leads."""
+        if device not in self._store_ports:
+            opening = self.workers[device].call(Worker.open_store, address)
+            self._store_ports[device] = await self.within(START_UP_SECONDS, opening)
+        return self._store_ports[device]
+
+    async def launch(self, order: Order) -> None:
+        """Returns when the ranks have begun."""
+        while not (self._is_adopted and await self.ask(Agent.launch, order)):
+            await self.ask(Agent.adopt, dict(zip(self.processes, self.workers, strict=True)))
+            self._is_adopted = True
+
+    async def follow(self, order: Order, heard: Heard) -> News:
+        while (news := await self.ask(Agent.follow, order.trial, heard)) is None:
+            await self.launch(order)
+        return news
 
     async def read_health(self) -> Health:
         return Health.model_validate_json(await self.ask(Agent.health))
@@ -162,7 +205,8 @@ class Node:
                 await self.retire()
                 if last_try:
                     await self.ask(Agent.ping)  # Only a node that still answers can have a fault in its set-up.
-                    raise Obstacle("setup", f"its ranks do not start: {first_line(error)}") from None
+                    reason = set_up_error(error) or f"its ranks do not start: {first_line(error)}"
+                    raise Obstacle("setup", reason) from None
             except Obstacle:
                 await self.retire()
                 raise
@@ -204,6 +248,7 @@ class Node:
         """A process that saw any failure is unfit for the next rendezvous."""
         workers, processes = self.workers, self.processes
         self.workers, self.processes, self._loaded, self._holds_context = [], [], set(), False
+        self._store_ports, self._is_adopted = {}, False
         try:
             if processes:
                 await self.ask(Agent.end, processes)  # Ray cannot kill a frozen process.

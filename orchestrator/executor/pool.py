@@ -1,12 +1,14 @@
-"""Runs trials on the nodes' warm ranks, each as soon as its own nodes are free."""
+"""Runs trials on the nodes' warm ranks."""
 
 import asyncio
 import contextlib
 import dataclasses
 import os
+import queue
+import socket
+import threading
 import time
 import zlib
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent import futures
 from pathlib import Path
@@ -14,27 +16,33 @@ from typing import Any, get_args
 
 import ray
 
-from orchestrator.core import events, hosts, text
-from orchestrator.core.errors import CannotRun
+from orchestrator.core import clock, events, hosts, text
+from orchestrator.core.errors import CannotRun, HeadLost
 from orchestrator.core.events import Emit, RankResult, Trial, groups_of
 from orchestrator.core.health import Health, HealthSource
 from orchestrator.core.plan import Plan
 from orchestrator.core.secrets import Secrets
 from orchestrator.executor.actors import Result
-from orchestrator.executor.agent import Agent
 from orchestrator.executor.group import Group
+from orchestrator.executor.head import HeadWatch
+from orchestrator.executor.launch import Launch
 from orchestrator.executor.node import Node, Obstacle
+from orchestrator.executor.pacing import Turnstile
 from orchestrator.executor.preflight import Preflight, free_nodes
 from orchestrator.executor.selection import lacking_partners, select_nodes
 from orchestrator.executor.target import Target
 from orchestrator.workloads import registry
 
 _CLOSE_SECONDS = 1.5
+_LOOK_AT_HEAD_SECONDS = 1.0
 _UNREAD = Health(not_checked=dict.fromkeys(get_args(HealthSource), "no answer after the last job"))
 
 
 class Pool:
-    """The `Executor` for a real Ray cluster."""
+    """The `Executor` for a real Ray cluster.
+
+    Its event loop has a thread of its own, so that heartbeats and deadlines go on while the caller judges.
+    """
 
     def __init__(self, plan: Plan, target: Target, folder: Path) -> None:
         self._plan = plan
@@ -42,11 +50,43 @@ class Pool:
         self._folder = folder
         self._jobs = {job.name: job for job in plan.jobs}
         self._secrets = Secrets(os.environ, plan.cluster.env, *(job.env for job in plan.jobs))
-        self._loop = asyncio.new_event_loop()
         self.nodes: dict[str, Node] = {}
-        self._machines: dict[str | None, list[str]] = defaultdict(list)
-        self._heartbeats: list[asyncio.Task[None]] = []
-        self._emit: Emit | None = None
+        self.loop = asyncio.new_event_loop()
+        self._turnstile = Turnstile()
+        self._head = HeadWatch()
+        self._is_surveyed = False
+        self._tasks: set[futures.Future[None]] = set()
+        self._outbox: queue.SimpleQueue[events.Event | futures.Future[None]] = queue.SimpleQueue()
+        """Events, and tasks that have ended, for the caller's thread."""
+        self._emit = self._outbox.put
+        threading.Thread(target=self.loop.run_forever, daemon=True, name="executor").start()
+
+    def now(self) -> float:
+        return clock.now()
+
+    def _begin(self, work: Coroutine[Any, Any, None]) -> futures.Future[None]:
+        task = asyncio.run_coroutine_threadsafe(work, self.loop)
+        self._tasks.add(task)
+        task.add_done_callback(self._outbox.put)
+        return task
+
+    def wait(self, emit: Emit, until: float | None) -> None:
+        patience = _LOOK_AT_HEAD_SECONDS if until is None else min(_LOOK_AT_HEAD_SECONDS, until - self.now())
+        with contextlib.suppress(queue.Empty):
+            for turn in range(max(1, self._outbox.qsize())):
+                news = self._outbox.get(timeout=0 if turn else max(0, patience))
+                if isinstance(news, futures.Future):
+                    self._tasks.discard(news)
+                    news.result()
+                else:
+                    emit(news)
+        if self._head.is_dead:
+            raise HeadLost(f"Ray's head at {self._head.address} has stopped answering. No node is to blame for that")
+
+    def _complete(self, work: Coroutine[Any, Any, None], emit: Emit) -> None:
+        task = self._begin(work)
+        while task in self._tasks:
+            self.wait(emit, None)
 
     def wait_for(self, names: set[str], say: Callable[[str], None]) -> None:
         """The nodes of a restarted cluster join one by one."""
@@ -55,17 +95,21 @@ class Pool:
             found = select_nodes(ray.nodes(), self._plan)
             return names.difference(found.tested, found.spares)
 
-        patience = self._plan.cluster.resource_wait
-        deadline = time.monotonic() + patience
-        if late := missing():
-            say(f"waiting up to {text.duration(patience)} for {hosts.fold(late)} to join")
-            while missing() and time.monotonic() < deadline:
-                time.sleep(0.5)
+        async def wait() -> None:
+            patience = self._plan.cluster.resource_wait
+            deadline = time.monotonic() + patience
+            if late := missing():
+                say(f"waiting up to {text.duration(patience)} for {hosts.fold(late)} to join")
+                while missing() and time.monotonic() < deadline:
+                    await asyncio.sleep(0.5)
+
+        self._complete(wait(), lambda event: None)
 
     def survey(self, emit: Emit) -> None:
-        self._loop.run_until_complete(self._survey(emit))
+        self._complete(self._survey(), emit)
 
-    async def _survey(self, emit: Emit) -> None:
+    async def _survey(self) -> None:
+        holder = f"the run in {self._folder.absolute()} (process {os.getpid()} on {socket.gethostname()})"
         selection = select_nodes(ray.nodes(), self._plan)
         unusable: dict[str, str] = {}
         health: dict[str, Health] = {}
@@ -76,7 +120,9 @@ class Pool:
             name: spares.pop(name)
             for name in lacking_partners(self._plan, partners, free_nodes(spares, selection.kind))
         }:
-            preflight = Preflight(self._plan, dataclasses.replace(selection, tested=batch), self._watch)
+            preflight = Preflight(
+                self._plan, dataclasses.replace(selection, tested=batch), holder, self._turnstile, self._watch
+            )
             self.nodes |= preflight.nodes
             await preflight.run()
             for name, node in preflight.nodes.items():
@@ -92,10 +138,8 @@ class Pool:
             unusable |= preflight.unusable
             health |= preflight.health
             batch = {}
-        for name, node in self.nodes.items():
-            self._machines[node.info.boot_id].append(name)
         found = events.FleetFound(
-            time=time.time(),
+            time=self.now(),
             ray=self._target.description,
             address=self._target.address,
             local_nodes=self._target.local_nodes,
@@ -105,78 +149,59 @@ class Pool:
             left_out=left_out,
             bystanders=[name for name in selection.spares if name not in partners],
         )
-        emit(found)
+        self._emit(found)
         for name, snapshot in health.items():
-            emit(events.HealthRead(node=name, health=snapshot))
-        self._emit = emit
+            self._emit(events.HealthRead(node=name, health=snapshot))
+        self._is_surveyed = True
 
     def _watch(self, node: Node) -> None:
-        self._heartbeats.append(asyncio.ensure_future(node.heartbeat(self._on_loss)))
+        self._begin(node.heartbeat(self._on_loss))
 
     def _on_loss(self, node: Node, silence: float) -> None:
-        if self._emit and node.name in self.nodes:
-            self._emit(events.NodeLost(node=node.name, time=time.time(), silent_for=round(silence, 1), job=node.job))
+        if self._is_surveyed and node.name in self.nodes:
+            self._emit(events.NodeLost(node=node.name, time=self.now(), silent_for=round(silence, 1), job=node.job))
 
-    def _run(self, work: Coroutine[Any, Any, None]) -> None:
-        self._loop.run_until_complete(work)
-        for heartbeat in self._heartbeats:
-            if heartbeat.done():
-                heartbeat.result()  # A loss that could not be recorded must end the run.
+    def start(self, trial: Trial, saved: Sequence[events.TrialSaved]) -> None:
+        self._begin(self._run_trial(trial, saved))
 
-    def execute(self, trials: Sequence[Trial], emit: Emit) -> None:
-        self._run(self._execute(trials, emit))
-
-    async def _execute(self, trials: Sequence[Trial], emit: Emit) -> None:
-        latest: dict[str, asyncio.Task[None]] = {}
-        tasks = []
-        for trial in trials:
-            held = set(trial.nodes)
-            if trial.alone:
-                held.update(*(self._machines[self.nodes[name].info.boot_id] for name in trial.nodes))
-            before = {latest[name] for name in held if name in latest}
-            tasks.append(asyncio.ensure_future(self._run_trial(trial, before, emit)))
-            latest |= dict.fromkeys(held, tasks[-1])
-        await asyncio.gather(*tasks)
-
-    async def _run_trial(self, trial: Trial, before: set[asyncio.Task[None]], emit: Emit) -> None:
-        await asyncio.gather(*before)
+    async def _run_trial(self, trial: Trial, saved: Sequence[events.TrialSaved]) -> None:
+        await self._turnstile.wait()
         job = self._jobs[trial.job]
-        job = job.model_copy(update={"params": job.params | trial.params, "env": self._plan.cluster.env | job.env})
+        changes = {"params": job.params | trial.params, "env": self._plan.cluster.env | job.env}
+        job = job.model_copy(update=changes | {"timeout": trial.timeout(job)})
         workload = registry.find(job.workload)
-        uses_device = workload.uses_device
-        nodes = [self.nodes[name] for name in trial.nodes]
+        nodes = {name: self.nodes[name] for name in trial.nodes}
         obstacles: dict[str, Obstacle] = {}
 
         def deliver(result: RankResult, files: dict[str, bytes]) -> None:
-            emit(events.RankFinished(trial=trial.id, result=self._file(trial, result, files)))
+            self._emit(events.RankFinished(trial=trial.id, result=self._file(trial, result, files)))
 
         async def prepare(node: Node) -> None:
             node.job = job.name
             try:
+                await node.take_turn()
                 if node.lost.done():
                     raise Obstacle("void", f"{node.name} was lost")
-                await node.ready(job, uses_device, trial.fresh)
-                if node.uuids:
-                    await node.ask(Agent.start_sampling, node.uuids)
+                await node.ready(job, workload.uses_device, trial.fresh)
             except Obstacle as obstacle:
                 obstacles[node.name] = obstacle
 
-        emit(events.TrialStarted(trial=trial, time=time.time()))
-        await asyncio.gather(*map(prepare, nodes))
-        slots_by_group = groups_of(trial, job, {node.name: node.info for node in nodes})
-        groups = [Group(trial, job, slots, self.nodes, deliver) for slots in slots_by_group]
+        await asyncio.gather(*map(prepare, nodes.values()))
+        slots_by_group = groups_of(trial, job, {name: node.info for name, node in nodes.items()})
+        groups = [Group(trial, job, slots, nodes, deliver) for slots in slots_by_group]
         if obstacles:
             for group in groups:
                 group.refuse(obstacles)
         else:
-            await asyncio.gather(*(group.run(uses_device) for group in groups))
-        load = await self._ask_all([node for node in nodes if node.uuids], Node.stop_sampling)
-        if not all(group.is_clean for group in groups) or (workload.burdens_gpu_process and nodes[0].uuids):
+            await Launch(trial, job, workload.uses_device, saved, self._emit).run(groups, nodes)
+        on_gpus = [node for node in nodes.values() if node.uuids]
+        load = await self._ask_all(on_gpus, Node.stop_sampling)
+        if not all(group.is_clean for group in groups) or (workload.burdens_gpu_process and on_gpus):
             # This also waits out a node that is going silent, so that its partners' errors are not held against them.
-            await asyncio.gather(*(node.retire() for node in nodes))
-        for node in nodes:
+            await self._ask_all(list(nodes.values()), Node.retire)
+        for node in nodes.values():
             node.job = None
-        emit(events.TrialFinished(trial=trial.id, time=time.time(), load={k: v for k, v in load.items() if v}))
+        self._emit(events.TrialFinished(trial=trial.id, time=self.now(), load={k: v for k, v in load.items() if v}))
 
     def _file(self, trial: Trial, result: RankResult, files: dict[str, bytes]) -> RankResult:
         """Writes a rank's output to the run folder. The record keeps it too only where the rank failed."""
@@ -200,6 +225,7 @@ class Pool:
         answers = {}
 
         async def ask(node: Node) -> None:
+            await node.take_turn()
             with contextlib.suppress(Obstacle):
                 answers[node.name] = await question(node)
 
@@ -212,15 +238,14 @@ class Pool:
             answers = await self._ask_all(claimed, Node.read_health)
             for node in claimed:
                 if node.name in answers:
-                    emit(events.HealthRead(node=node.name, health=answers[node.name]))
+                    self._emit(events.HealthRead(node=node.name, health=answers[node.name]))
                 elif not node.lost.done():
-                    emit(events.HealthRead(node=node.name, health=_UNREAD))
+                    self._emit(events.HealthRead(node=node.name, health=_UNREAD))
 
-        self._run(read())
+        self._complete(read(), emit)
 
     def close(self) -> None:
         """Ends every rank's process tree. Ray ends the actors when the driver leaves."""
-        for task in asyncio.all_tasks(self._loop):
-            task.cancel()
-        futures.wait([call for node in self.nodes.values() if (call := node.close())], _CLOSE_SECONDS)
-        self._loop.run_until_complete(asyncio.sleep(0))
+        self._head.close()
+        self.loop.call_soon_threadsafe(lambda: [task.cancel() for task in asyncio.all_tasks()])
+        futures.wait([call for node in list(self.nodes.values()) if (call := node.close())], _CLOSE_SECONDS)

@@ -19,8 +19,10 @@ from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.health import GpuHealth, Health
 from orchestrator.core.plan import DeviceKind, Plan
 from orchestrator.executor import open_files
+from orchestrator.executor.actors import first_line
 from orchestrator.executor.agent import Agent
-from orchestrator.executor.node import Node, Obstacle, first_line
+from orchestrator.executor.node import Node, Obstacle, set_up_error
+from orchestrator.executor.pacing import Turnstile
 from orchestrator.executor.selection import RayNode, Selection, count, place_labels
 from orchestrator.executor.target import default_cpu_ranks
 from orchestrator.executor.worker import Worker
@@ -33,7 +35,11 @@ _MOST_THREADS_PER_GPU = 8
 class Preflight:
     """Checks each selected node. One that fails a check is put in `unusable`, with the reason and the remedy."""
 
-    def __init__(self, plan: Plan, selection: Selection, watch: Callable[[Node], None]) -> None:
+    def __init__(
+        self, plan: Plan, selection: Selection, holder: str, turnstile: Turnstile, watch: Callable[[Node], None]
+    ) -> None:
+        """`holder` is how this run is described to another that wants its nodes."""
+        self._holder = holder
         self._plan = plan
         self._selection = selection
         self._watch = watch
@@ -55,6 +61,7 @@ class Preflight:
                 found["NodeID"],
                 selection.kind,
                 plan.cluster.resource_wait,
+                turnstile,
             )
             for name, found in selection.tested.items()
         }
@@ -67,7 +74,7 @@ class Preflight:
         if problems := left_out(self._plan.cluster, [node.info for node in self.nodes.values()]):
             raise InputError(*problems)
         open_files.check_head(actors=sum(1 + self._ranks(node) for node in self.nodes.values()))
-        await self._wait_for_resources()
+        await self._reserve()
         await self._on_each(self._take_inventory)
         await asyncio.gather(self._check_addresses(), self._on_each(self._start_ranks))
         self._check_gpus_are_distinct()
@@ -75,13 +82,16 @@ class Preflight:
     async def _on_each(self, step: Callable[[Node], Awaitable[None]]) -> None:
         async def guarded(node: Node) -> None:
             try:
+                await node.take_turn()
                 await step(node)
             except Obstacle as obstacle:
                 lost = "stopped answering before any job ran. Check its power and network."
                 self.unusable[node.name] = lost if obstacle.status == "void" else str(obstacle)
             except RayError as error:
                 remedy = "Check that it has the driver's Python and Ray versions, and torch."
-                self.unusable[node.name] = f"set-up error: {first_line(error).rstrip('.')}. {remedy}"
+                self.unusable[node.name] = "set-up error: " + (
+                    set_up_error(error) or f"{first_line(error).rstrip('.')}. {remedy}"
+                )
 
         await asyncio.gather(*map(guarded, self.usable))
 
@@ -96,11 +106,15 @@ class Preflight:
         total = self._total(node)
         return self._plan.cluster.ranks_per_node or (total if node.kind == "cuda" else default_cpu_ranks(total))
 
-    async def _wait_for_resources(self) -> None:
+    async def _reserve(self) -> None:
         resource, patience = self._resource, self._plan.cluster.resource_wait
         for node in self.usable:
             if not self._total(node):
                 self.unusable[node.name] = f"Ray sees no {resource} on it. Check the driver, and how Ray was started."
+            elif node.kind == "cuda" and (ranks := self._ranks(node)) > self._total(node):
+                self.unusable[node.name] = (
+                    f"it has {self._total(node)} GPUs for {ranks} ranks. Lower ranks_per_node, or find the rest."
+                )
         deadline = time.monotonic() + patience
         while True:
             free = free_nodes(self._selection.tested, self._selection.kind)
@@ -108,17 +122,32 @@ class Preflight:
             if not held or time.monotonic() > deadline:
                 break
             await asyncio.sleep(0.1)
-        for node in held:
-            self.unusable[node.name] = (
-                f"in use: someone else held its {resource}s for {patience:g} s. Free the node, or raise resource_wait."
+        # Runs that start together both find the nodes free. They take them in one order, so the first takes them all.
+        for node in sorted(set(self.usable).difference(held), key=lambda node: node.ray_id):
+            wanted = {"num_cpus": 0.0, f"num_{resource.lower()}s": self._total(node)}
+            while not (is_ours := node.reserve(self._run, self._holder, wanted)) and time.monotonic() < deadline:
+                await asyncio.sleep(0.1)
+            held += [] if is_ours else [node]
+            await node.take_turn()
+
+        async def refuse(node: Node) -> None:
+            await node.take_turn()
+            holder = await node.holder()
+            remedy = (
+                "Wait for that run, then `orchestrator resume` this one."
+                if holder
+                else "Free the node, or raise resource_wait."
             )
+            self.unusable[node.name] = (
+                f"in use: {holder or 'someone else'} held its {resource}s for {patience:g} s. {remedy}"
+            )
+
+        await asyncio.gather(*map(refuse, held))
 
     async def _take_inventory(self, node: Node) -> None:
         total, ranks, on_gpu = self._total(node), self._ranks(node), node.kind == "cuda"
-        if on_gpu and ranks > total:
-            raise Obstacle("setup", f"it has {total} GPUs for {ranks} ranks. Lower ranks_per_node, or find the rest.")
         node.spawn(ranks, self._env)  # Their interpreters start while the agent's does.
-        await node.claim(self._run, {"num_gpus": total, "num_cpus": 0} if on_gpu else {"num_cpus": total})
+        await node.claim()
         self._watch(node)
         health = self.health[node.name] = await node.read_health()
         if on_gpu:

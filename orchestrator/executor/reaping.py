@@ -1,14 +1,31 @@
-"""Ends a process tree that we started."""
+"""Finds and ends the process trees that we started."""
 
 import contextlib
 import time
+from pathlib import Path
 
 import psutil
+
+from orchestrator.executor.facts import ProcessId
 
 _PATIENCE = 5.0
 
 
-def is_alive(process: psutil.Process) -> bool:
+def identify(pid: int) -> ProcessId:
+    """psutil gives the start as a time of day, which moves when the clock is set. The kernel's own count does not."""
+    after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
+    return ProcessId(pid, int(after_name.split()[19]))
+
+
+def find(identity: ProcessId) -> psutil.Process | None:
+    """The process, if it is still alive."""
+    with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+        if identify(identity.pid) == identity and _is_alive(process := psutil.Process(identity.pid)):
+            return process
+    return None
+
+
+def _is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
@@ -29,5 +46,5 @@ def end_tree(pid: int, *, spare_root: bool = False) -> None:
             else:
                 process.kill()
     deadline = time.monotonic() + _PATIENCE
-    while (tree := [process for process in tree if is_alive(process)]) and time.monotonic() < deadline:
+    while (tree := [process for process in tree if _is_alive(process)]) and time.monotonic() < deadline:
         time.sleep(0.01)

@@ -1,6 +1,7 @@
 """The actor that is one rank. It works on its main thread, and is watched from outside."""
 
 import contextlib
+import errno
 import gc
 import importlib
 import os
@@ -11,16 +12,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from orchestrator.core.errors import SetupError
 from orchestrator.core.plan import DeviceKind
 from orchestrator.core.secrets import Secrets
-from orchestrator.executor.agent import listen
 from orchestrator.executor.embedded import REAL_HOME
-from orchestrator.executor.facts import ProcessId, RankFacts
+from orchestrator.executor.facts import Answer, ProcessId, RankFacts
+from orchestrator.executor.probes import listen
+from orchestrator.executor.reaping import identify
 from orchestrator.executor.settings import nccl_file_settings
 from orchestrator.rank.assignment import Assignment
+from orchestrator.rank.full_disk import no_room
 from orchestrator.rank.harness import MAX_MESSAGE, run_rank
 from orchestrator.rank.progress import ProgressFiles
 from orchestrator.workloads import registry
@@ -38,26 +39,38 @@ def _importing() -> Iterator[None]:
         gc.enable()
 
 
+@contextlib.contextmanager
+def telling_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise SetupError(no_room(folder)) from None
+        raise
+
+
 class Worker:
     """One rank's process. It is kept between trials until one of them fails."""
 
     def __init__(self) -> None:
         self._store: Any = None
         self._site = dict(os.environ)
+        self._last: tuple[int, Answer] | None = None
 
     def start(self, prefix: str, env: dict[str, str], defaults: dict[str, str], cpus: list[int] | None) -> ProcessId:
         """Before torch is imported. `defaults` give way to the site's own settings."""
         os.environ.update(defaults | nccl_file_settings(self._site | env) | self._site | env)
         if REAL_HOME in os.environ and "HOME" not in env:
             os.environ["HOME"] = os.environ[REAL_HOME]
-        self._progress = ProgressFiles(Path(prefix))
+        with telling_full_disk(Path(prefix).parents[1]):
+            self._progress = ProgressFiles(Path(prefix))
         # In the agent's folder, so that what a killed rank leaves behind is removed with it.
         tempfile.tempdir = str(Path(prefix).parent)
         sys.path.append(os.getcwd())
         for thread in os.listdir("/proc/self/task") if cpus else ():
             with contextlib.suppress(ProcessLookupError):
                 os.sched_setaffinity(int(thread), cpus or ())
-        return ProcessId(os.getpid(), psutil.Process().create_time())
+        return identify(os.getpid())
 
     def describe(self, kind: DeviceKind, index: int) -> RankFacts:
         with _importing():
@@ -102,9 +115,11 @@ class Worker:
         with listen(address) as listener:
             return int(listener.getsockname()[1])
 
-    def run(self, assigned: str, rendezvous_file: str | None) -> tuple[str, dict[str, bytes]]:
+    def run(self, assigned: str, rendezvous_file: str | None) -> Answer:
         """JSON both ways, so that the driver and the node need not have the same pydantic."""
         assignment = Assignment.model_validate_json(assigned)
+        if self._last and self._last[0] == assignment.trial:
+            return self._last[1]  # An agent that was restarted asks again.
 
         def store() -> Any:
             from torch.distributed import FileStore, PrefixStore, TCPStore
@@ -118,4 +133,6 @@ class Worker:
 
         patience = assignment.backend_timeout
         result, files = run_rank(assignment, store, self._progress)
-        return result.model_dump_json(exclude_defaults=True), files
+        answer = Answer(result.status in ("ok", "not_applicable"), result.model_dump_json(exclude_defaults=True), files)
+        self._last = assignment.trial, answer
+        return answer

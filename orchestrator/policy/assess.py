@@ -1,13 +1,15 @@
 """Hands a job to the search for its scope."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence, Set
 
+from orchestrator.core.events import Trial
 from orchestrator.core.plan import Job
 from orchestrator.policy.causes import Reason
 from orchestrator.policy.evidence import Evidence, with_env
 from orchestrator.policy.findings import Assessment, BaselineLacks
 from orchestrator.policy.job.evidence import FEWEST_PEERS, JobEvidence
+from orchestrator.policy.observations import Observation
 from orchestrator.policy.over_jobs import Weighed
 from orchestrator.policy.search.groups import Membership, assess_groups
 from orchestrator.policy.search.one_node import assess_one_node
@@ -15,13 +17,24 @@ from orchestrator.policy.search.pairs import assess_pairs
 from orchestrator.policy.search.regrouping import assess_cluster
 from orchestrator.policy.site import Site
 
+_LONG_SECONDS = 60
 
-def assess(run: Evidence, job: Job, failed: set[str], earlier: Collection[Assessment] = ()) -> Assessment:
-    """What the run shows of one job, and which trials it still wants.
 
-    A job on groups leaves out `failed`, and builds on what `earlier` jobs found of the network.
+def assess(
+    run: Evidence,
+    job: Job,
+    failed: set[str],
+    earlier: Collection[Assessment] = (),
+    pending: Sequence[Trial] = (),
+    withdrawn: Set[str] = frozenset(),
+) -> Assessment:
+    """What the run shows of one job, and which trials it wants besides those that are `pending`.
+
+    Nodes that have `failed` elsewhere get only short trials of their own, and `withdrawn` ones get none. A job on
+    groups builds on what `earlier` jobs found of the network.
     """
-    evidence = evidence_of(run, job)
+    evidence = evidence_of(run, job, pending, withdrawn)
+    evidence = dataclasses.replace(evidence, spared=_spared(run, evidence, failed))
     if job.layout.span in ("group", "all"):
         racks = next((one.found_racks for one in earlier if one.found_racks), [])
         evidence = dataclasses.replace(
@@ -43,6 +56,18 @@ def assess(run: Evidence, job: Job, failed: set[str], earlier: Collection[Assess
             return assess_cluster(evidence, _membership(run, failed))
 
 
+def _spared(run: Evidence, evidence: JobEvidence, failed: set[str]) -> set[str]:
+    """Failed nodes stay in a job of pairs only where the others are too few to be judged without them."""
+    job = evidence.job
+    if job.layout.span == "one":
+        return {name for name in failed if max(job.duration, run.timeline.longest[job.name][name]) > _LONG_SECONDS}
+    needs_peers = evidence.baseline is None and any(
+        rule.min is None and rule.max is None and not rule.of_peak for rule in job.accept.values()
+    )
+    is_enough = len(evidence.available - failed) >= (FEWEST_PEERS if needs_peers else 2)
+    return failed if is_enough and job.layout.span == "two" else set()
+
+
 def weighed(run: Evidence, results: Mapping[str, Assessment]) -> dict[str, Weighed]:
     """What these jobs leave to be judged over all of them."""
     return {
@@ -51,16 +76,19 @@ def weighed(run: Evidence, results: Mapping[str, Assessment]) -> dict[str, Weigh
     }
 
 
-def evidence_of(run: Evidence, job: Job) -> JobEvidence:
+def evidence_of(
+    run: Evidence, job: Job, pending: Sequence[Trial] = (), withdrawn: Set[str] = frozenset()
+) -> JobEvidence:
     job = with_env(job, run.plan)
-    observations = sorted(run.observations[job.name], key=lambda one: one.trial.id)
+    every = sorted(run.observations[job.name], key=lambda one: one.trial.id)
     idle = run.partners if job.layout.span == "one" else set()
     return JobEvidence(
         job=job,
         nodes={name: node for name, node in run.nodes.items() if name not in idle} if idle else run.nodes,
-        available=run.available - idle,
-        observations=observations,
-        next_round=1 + max((one.trial.round for one in observations), default=0),
+        available=run.available - idle - withdrawn,
+        observations=_without_old_obstacles(run, every),
+        next_round=1 + max((trial.round for trial in (*pending, *(one.trial for one in every))), default=0),
+        pending=pending,
         site=run.site,
         baseline=run.plan.baseline.get(job.name),
         on_cpu=run.on_cpu,
@@ -70,6 +98,19 @@ def evidence_of(run: Evidence, job: Job) -> JobEvidence:
         earlier_fleet=run.plan.earlier_fleet,
         asked_for=run.plan.retest.groups.get(job.name, ()) if run.plan.retest else (),
     )
+
+
+def _without_old_obstacles(run: Evidence, observations: list[Observation]) -> list[Observation]:
+    """A `resume` repeats the trials that could not run. Their reasons stand where it has not reached the nodes."""
+    if not run.resumed_after:
+        return observations
+    again = {node for one in observations if one.trial.id > run.resumed_after for node in one.nodes}
+    again |= set() if run.complete else run.available
+    return [
+        one
+        for one in observations
+        if one.trial.id > run.resumed_after or not one.could_not_run or not again.issuperset(one.culprit_nodes)
+    ]
 
 
 def _with_baseline_notes(evidence: JobEvidence, result: Assessment) -> Assessment:

@@ -77,6 +77,7 @@ Ruling = Literal[
     "passed_shortened",
     "too_noisy",  # Other load on the machine spoiled the retests.
     "unconfirmed",
+    "had_failed",  # The node was spared a long retest.
     "too_often",  # Over all jobs it was slow in `count` of `out_of` readings.
     # The whole fleet did the same.
     "all_fail_alike",  # All `count` nodes.
@@ -317,6 +318,8 @@ class Lost:
 
     kind: ClassVar[Kind] = "lost"
     silent_for: float
+    in_outage_of: int
+    """How many nodes the outage took, or 0 if this one was lost alone."""
 
 
 @dataclass(frozen=True)

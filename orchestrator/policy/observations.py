@@ -24,8 +24,8 @@ _STRAGGLER_MARGIN = 1.1
 _SAME_MOMENT = 0.05
 # A group takes the first of these statuses that any of its ranks has, since that one explains those after it.
 _PRECEDENCE: tuple[tuple[Status, tuple[str, ...]], ...] = (
-    ("void", ("void",)),
     ("wrong", ("wrong",)),
+    ("void", ("void",)),
     ("busy", ("busy",)),
     ("setup", ("setup",)),
     ("not_applicable", ("not_applicable",)),
@@ -72,6 +72,10 @@ class Observation:
     @property
     def culprit_nodes(self) -> set[str]:
         return {result.node for result in self.culprits}
+
+    @property
+    def could_not_run(self) -> bool:
+        return self.status in ("setup", "busy", "void")
 
     def ranks_on(self, node: str) -> Sequence[RankResult]:
         key = attrgetter("node")

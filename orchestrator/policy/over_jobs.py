@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrator.core.events import Trial
@@ -141,14 +141,17 @@ class Intermittent:
                 found = findings.of_readings(last, slow[-1:], "inconclusive", part.node, grounds)
                 self.findings += [(part.node, finding) for finding in found]
 
-    def wanted(self) -> list[Trial]:
-        """As many trials as could clear each undecided part, in the shortest job in which it was slow."""
+    def wanted(self, busy: Container[str]) -> list[Trial]:
+        """As many trials as could clear each undecided part, in the shortest job in which it was slow.
+
+        The parts of `busy` nodes wait for the results that are still to come.
+        """
         trials: list[Trial] = []
         for name, (evidence, *_) in self._jobs.items():
             due = [
                 (p, left)
                 for p, job, left in self._undecided.values()
-                if job.name == name and p.node in evidence.available
+                if job.name == name and p.node in evidence.available and p.node not in busy
             ]
             for turn in range(1 if evidence.on_cpu else max(left for _, left in due)) if due else ():
                 later = dataclasses.replace(evidence, next_round=evidence.next_round + turn)
@@ -206,7 +209,7 @@ def _log_odds(tallies: Iterable[tuple[int, int, float]]) -> float:
 
 
 def _seconds(job: Job) -> float:
-    return job.retest_duration or job.params.get("duration") or 0
+    return job.retest_duration or job.duration
 
 
 def low_in_everything(jobs: Mapping[str, Weighed], results: Mapping[str, Assessment]) -> Iterator[tuple[str, Finding]]:

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from orchestrator.core.events import Slot
+from orchestrator.core.events import Slot, Stretch
 from orchestrator.core.fleet import DeviceInfo
 from orchestrator.core.plan import DeviceKind, Job
 from orchestrator.core.spec import Fact
@@ -28,6 +28,8 @@ class Assignment(Fact):
     local_world_size: int
     master_address: str = "127.0.0.1"
     master_port: int = 0
+    saved: tuple[Stretch, ...] = ()
+    """What this rank had saved in an interrupted trial, whose place this one takes."""
 
     @property
     def backend_timeout(self) -> timedelta:

@@ -4,25 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import math
 import socket
 import time
 import zlib
+from array import array
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.core.errors import WrongResult
+from orchestrator.core.events import Stretch
 from orchestrator.core.health import Health
 from orchestrator.rank import process
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.progress import Progress
-from orchestrator.rank.timing import PhaseTimer, time_steps
+from orchestrator.rank.stalls import patience_for, patience_to_connect
+from orchestrator.rank.timing import PhaseTimer, thinned, time_steps
 from orchestrator.workloads.base import Timing
 
 if TYPE_CHECKING:
     import torch
 
     from orchestrator.compute.device import Device
+
+_SAVED_MEANS = 10
 
 
 class Context:
@@ -68,20 +75,57 @@ class Context:
         name: str = "step",
         each_step: bool = True,
     ) -> Timing:
-        def counted() -> None:
-            self._progress.step()
-            step()
-
-        self.phase("warm-up" if name == "step" else name)
+        device, pace = self.hardware, self._progress.pace
+        pace.forget_steps()
+        self._progress.enter("warm-up" if name == "step" else name)
         for _ in range(warmup_steps - 1):
-            counted()
-        self.phase("timed steps" if name == "step" else name)
+            step()
+            pace.enqueue(device.milestone(), 1)
+        self._progress.enter("timed steps" if name == "step" else name)
         seconds = time_steps(
-            counted, self.hardware, lambda spent: max(self.gather(spent)), steps, duration, each_step, warmup_steps > 0
+            step, device, pace, lambda spent: max(self.gather(spent)), steps, duration, each_step, warmup_steps > 0
         )
         self.keep(name, seconds)
+        pace.forget_steps()
         self.phase("checks")
         return Timing(seconds)
+
+    def time_in_stretches(
+        self, step: Callable[[], object], check: Callable[[], None], *, warmup_steps: int, duration: float, every: float
+    ) -> Timing:
+        """Checks and saves each stretch, and goes on from those that an interrupted trial has saved."""
+        seconds = array("d")
+        for stretch in self._assignment.saved:
+            seconds.extend(stretch.means[len(stretch.means) * n // stretch.steps] for n in range(stretch.steps))
+        self.keep("step", seconds)
+        if done := sum(stretch.seconds for stretch in self._assignment.saved):
+            self.details["resumed_after_seconds"] = done
+        count = max(1, math.ceil(round((duration - done) / every, 6)))
+        for place in range(count):
+            length = (duration - done) / count
+            own = self.time(step, warmup_steps=0 if place else warmup_steps, duration=length).seconds
+            seconds.extend(own)
+            check()
+            if place < count - 1:
+                self._progress.save(Stretch(seconds=length, steps=len(own), means=thinned(own, _SAVED_MEANS)))
+        return Timing(seconds)
+
+    @contextlib.contextmanager
+    def watched(self, patience: float) -> Iterator[None]:
+        """Within this, the rank has stalled if it completes nothing for so many seconds between timed sections."""
+        pace = self._progress.pace
+        before, pace.between_steps = pace.between_steps, min(pace.between_steps, patience)
+        pace.forget_steps()
+        yield
+        pace.between_steps = before
+        pace.forget_steps()
+
+    def watched_like(self, seconds: float) -> AbstractContextManager[None]:
+        """For work that is known to take about this long."""
+        return self.watched(patience_for(seconds))
+
+    def watched_while_connecting(self, more: float = 0) -> AbstractContextManager[None]:
+        return self.watched(patience_to_connect(self.world_size) + more)
 
     def gather(self, value: float) -> list[float]:
         if self.world_size == 1:
@@ -98,13 +142,16 @@ class Context:
             raise WrongResult(message)
 
     def phase(self, name: str) -> None:
+        self._progress.pace.pause()
         self._progress.enter(name)
 
     def not_applicable(self, metric: str, reason: str) -> None:
         self.skipped[metric] = reason
 
     def phases(self, *, synchronize: bool) -> PhaseTimer:
-        return PhaseTimer(self.hardware.synchronize if synchronize else lambda: None)
+        # The phase of a step at which each GPU has stopped tells a hung one from those that wait for it.
+        device, pace = self.hardware, self._progress.pace
+        return PhaseTimer(device.synchronize if synchronize else lambda: pace.enqueue(device.milestone(), 0))
 
     @contextlib.contextmanager
     def turn(self, at: str) -> Iterator[None]:
@@ -122,6 +169,7 @@ class Context:
                     if error.errno != errno.EADDRINUSE:
                         raise
                     time.sleep(0.02)
+                    self._progress.pace.pause()
             yield
 
     def keep(self, name: str, seconds: Sequence[float]) -> None:

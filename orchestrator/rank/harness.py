@@ -15,9 +15,11 @@ from orchestrator.compute import cuda_errors
 from orchestrator.core.errors import CommandFailed, NotApplicable, SetupError, WrongResult
 from orchestrator.core.events import RankResult, RankStatus
 from orchestrator.core.secrets import Secrets
+from orchestrator.rank import full_disk
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.context import Context
 from orchestrator.rank.progress import FULL_LOG_BYTES, Progress
+from orchestrator.rank.stalls import LEAST_PATIENCE
 from orchestrator.rank.timing import thinned
 from orchestrator.workloads import registry
 
@@ -72,6 +74,10 @@ def _run(
     kind = registry.find(job.workload)
     workload = kind(kind.Params.model_validate(job.params))
     outcome["threads"] = assignment.device.threads
+    if kind.uses_device and job.workload.lower() in registry.BUILT_IN:
+        # These time steps for all of their duration, so after a longer pause they could not finish in time.
+        slack = job.timeout - job.duration + sum(stretch.seconds for stretch in assignment.saved)
+        progress.pace.between_steps = max(LEAST_PATIENCE, slack) if job.duration else math.inf
     if kind.uses_device:
         outcome["threads"] = _join(assignment, rank, store, progress)
     rank.phase("set-up")
@@ -101,15 +107,16 @@ def _join(assignment: Assignment, rank: Context, store: Callable[[], Any], progr
         torch.set_num_threads(assignment.device.threads)
     rank.phase("rendezvous")
     rank.in_group = True
-    dist.init_process_group(
-        device.backend,
-        store=store() if rank.world_size > 1 else dist.HashStore(),
-        rank=rank.rank,
-        world_size=rank.world_size,
-        timeout=rank.timeout,
-        # Connects at once, so that the rendezvous is a phase of its own. A lone GPU needs no NCCL to be tested.
-        device_id=device.torch if device.is_gpu and rank.world_size > 1 else None,
-    )
+    with rank.watched_while_connecting():
+        dist.init_process_group(
+            device.backend,
+            store=store() if rank.world_size > 1 else dist.HashStore(),
+            rank=rank.rank,
+            world_size=rank.world_size,
+            timeout=rank.timeout,
+            # Connects at once, so that the rendezvous is a phase of its own. A lone GPU needs no NCCL to be tested.
+            device_id=device.torch if device.is_gpu and rank.world_size > 1 else None,
+        )
     progress.group = dist.group.WORLD
     torch.manual_seed(assignment.job.params["seed"] + rank.rank)
     return torch.get_num_threads()
@@ -153,6 +160,8 @@ def _classify(error: BaseException, log: str) -> tuple[RankStatus, str]:
         return "not_applicable", str(error)
     if isinstance(error, SetupError):
         return "setup", ". ".join(map(str, error.args))
+    if cause := full_disk.explained(error, log):
+        return "setup", cause
     if isinstance(error, CommandFailed):
         return ("void" if error.port_taken else "died" if error.killed else "error"), str(error)
     if cause := cuda_errors.explained(str(error), log):

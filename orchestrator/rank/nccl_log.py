@@ -8,6 +8,8 @@ _MERGED = re.compile(r"NCCL INFO NET/\w+ : Made virtual device \[(\d+)\] name=(\
 # The number in brackets is the rank that forwards to the NIC, where that is another.
 _CONNECTED = re.compile(r"\[(?:send|receive)\] via NET/([^/\n]+)/(\d+)(?:\(\d+\))?(/GDRDMA)?")
 
+WATCHDOG = re.compile("failure detected by watchdog|Watchdog caught collective operation timeout")
+
 
 class Route(NamedTuple):
     """How a rank's NCCL traffic left its node."""

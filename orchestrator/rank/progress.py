@@ -1,5 +1,6 @@
 """A rank's progress, log and stacks, in files that outlive it and can be read while it is frozen."""
 
+import contextlib
 import ctypes
 import faulthandler
 import mmap
@@ -12,14 +13,16 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.core.events import Stretch
 from orchestrator.rank.nccl_log import NcclLog, Route
+from orchestrator.rank.stalls import Pace
 
 TAIL_BYTES = 8000
 STACK_SIGNAL = signal.SIGUSR2
 _MAX_LOG_BYTES = 2**20
 FULL_LOG_BYTES = 2 * _MAX_LOG_BYTES
 _HEARTBEAT_SECONDS = 0.25
-_PLACE = struct.Struct("qq96s")  # Trial, phases and steps begun, phase.
+_PLACE = struct.Struct("qqd96s")  # Trial, phases and steps completed, when more is due, phase.
 _HEARTBEAT = struct.Struct("dq")  # When the process last ran, collectives begun.
 
 
@@ -28,7 +31,9 @@ class LastProgress:
     """How far a rank had come, and when its process last ran."""
 
     trial: int
-    begun: int
+    completed: int
+    deadline: float
+    """By the monotonic clock, when it counts as stalled unless it completes more."""
     phase: str
     heartbeat: float
     collectives: int
@@ -36,10 +41,19 @@ class LastProgress:
 
 def read_progress(prefix: Path) -> LastProgress:
     data = prefix.with_suffix(".progress").read_bytes()
-    trial, begun, phase = _PLACE.unpack_from(data)
+    trial, completed, deadline, phase = _PLACE.unpack_from(data)
     return LastProgress(
-        trial, begun, phase.rstrip(b"\0").decode(errors="replace"), *_HEARTBEAT.unpack_from(data, _PLACE.size)
+        trial,
+        completed,
+        deadline,
+        phase.rstrip(b"\0").decode(errors="replace"),
+        *_HEARTBEAT.unpack_from(data, _PLACE.size),
     )
+
+
+def read_saved(prefix: Path) -> list[str]:
+    """Each `Stretch` of the rank's trial so far, as JSON."""
+    return prefix.with_suffix(".saved").read_text().split("\n")[:-1]
 
 
 def read_tail(path: Path, limit: int = TAIL_BYTES) -> str:
@@ -56,14 +70,20 @@ class Progress:
     def __init__(self) -> None:
         self.phase = "start-up"
         self.group: object = None
+        self.pace = Pace(self._publish)
 
     def begin(self, trial: int) -> None:
+        self.pace = Pace(self._publish)
         self.enter("start-up")
 
     def enter(self, phase: str) -> None:
         self.phase = phase
+        self.pace.count()
 
-    def step(self) -> None:
+    def _publish(self) -> None:
+        pass
+
+    def save(self, stretch: Stretch) -> None:
         pass
 
     def write(self, output: bytes) -> None:
@@ -82,7 +102,8 @@ class ProgressFiles(Progress):
 
     def __init__(self, prefix: Path) -> None:
         super().__init__()
-        self._trial = self._begun = 0
+        self._trial = 0
+        self._saved = prefix.with_suffix(".saved").open("w", buffering=1)
         self._log_path = prefix.with_suffix(".log")
         self._log = os.open(self._log_path, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
         self._trimming = threading.Lock()
@@ -91,7 +112,9 @@ class ProgressFiles(Progress):
             os.dup2(self._log, descriptor)
         sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
         with prefix.with_suffix(".progress").open("w+b") as file:
-            file.truncate(_PLACE.size + _HEARTBEAT.size)
+            # Real bytes, since on a full disk a write to a hole in a mapped file kills the process.
+            file.write(bytes(_PLACE.size + _HEARTBEAT.size))
+            file.flush()
             self._shared = mmap.mmap(file.fileno(), 0)
         self._stacks = prefix.with_suffix(".stack").open("w")
         faulthandler.register(STACK_SIGNAL, self._stacks)
@@ -99,19 +122,18 @@ class ProgressFiles(Progress):
         threading.Thread(target=self._heartbeat, daemon=True, name="heartbeat").start()
 
     def begin(self, trial: int) -> None:
-        self._trial, self._begun = trial, 0
+        self._trial = trial
+        self._saved.truncate(self._saved.seek(0))
         with self._trimming:
             os.ftruncate(self._log, 0)
             self._nccl.begin_trial()
         super().begin(trial)
 
-    def enter(self, phase: str) -> None:
-        super().enter(phase)
-        self.step()
+    def _publish(self) -> None:
+        _PLACE.pack_into(self._shared, 0, self._trial, self.pace.completed, self.pace.deadline, self.phase.encode())
 
-    def step(self) -> None:
-        self._begun += 1
-        _PLACE.pack_into(self._shared, 0, self._trial, self._begun, self.phase.encode())
+    def save(self, stretch: Stretch) -> None:
+        self._saved.write(stretch.model_dump_json() + "\n")
 
     def write(self, output: bytes) -> None:
         os.write(self._log, output)
@@ -138,7 +160,10 @@ class ProgressFiles(Progress):
     def _heartbeat(self) -> None:
         while True:
             _HEARTBEAT.pack_into(self._shared, _PLACE.size, time.monotonic(), self._collectives())
-            self._trim()
+            # A broken GPU or a full disk is for the rank's own thread to report.
+            with contextlib.suppress(RuntimeError, OSError):
+                self.pace.look()
+                self._trim()
             time.sleep(_HEARTBEAT_SECONDS)
 
     def _collectives(self) -> int:

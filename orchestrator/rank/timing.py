@@ -9,17 +9,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from orchestrator.rank.stalls import Pace
+
 if TYPE_CHECKING:
     from orchestrator.compute.device import Device
 
 MAX_SAMPLES = 1000
 _WINDOW_SECONDS = 2.0
 _WINDOW_STEPS = 2000
+# Where steps are too short to be timed one by one, an event after each would slow them.
+_STEPS_TO_A_MILESTONE = 5
 
 
 def time_steps(
     step: Callable[[], object],
     device: "Device",
+    pace: Pace,
     slowest: Callable[[float], float],
     steps: int,
     duration: float | None,
@@ -36,6 +41,7 @@ def time_steps(
     spent = 0.0
     while True:
         device.synchronize()
+        pace.catch_up()
         elapsed = slowest(spent)
         if duration is None:
             count = min(steps - len(seconds), _WINDOW_STEPS)
@@ -48,20 +54,25 @@ def time_steps(
             return seconds
         if lead_in and not seconds:
             step()
-        marks = [device.mark()]
+            pace.enqueue(device.milestone(), 1)
+        marks, uncounted = [device.mark()], 0
         for remaining in reversed(range(count)):
             step()
+            uncounted += 1
             if each_step or not remaining:
                 marks.append(device.mark())
+            if each_step or not remaining or uncounted == _STEPS_TO_A_MILESTONE:
+                pace.enqueue(device.milestone(), uncounted)
+                uncounted = 0
         device.synchronize()
         window = [device.seconds(start, end) for start, end in itertools.pairwise(marks)]
         seconds.extend(window if each_step else [window[0] / count] * count)
         spent += sum(window)
 
 
-def thinned(seconds: Sequence[float]) -> list[float]:
+def thinned(seconds: Sequence[float], most: int = MAX_SAMPLES) -> list[float]:
     """For the record: a long series becomes the means of equal stretches."""
-    stride = math.ceil(len(seconds) / MAX_SAMPLES) or 1
+    stride = math.ceil(len(seconds) / most) or 1
     stretches = (seconds[start : start + stride] for start in range(0, len(seconds), stride))
     return [float(f"{sum(stretch) / len(stretch):.6g}") for stretch in stretches]
 

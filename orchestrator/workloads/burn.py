@@ -1,17 +1,22 @@
 import statistics
+import time
 from typing import Any, Literal
 
 from pydantic import Field
 
+from orchestrator.core import text
 from orchestrator.core.plan import Metric
 from orchestrator.core.units import Count, Duration
 from orchestrator.workloads.base import FullRank, Params, Workload, against_peak, higher, lower
+
+_CHECK_EVERY = 300.0
 
 
 class BurnParams(Params):
     """The parameters of `burn`."""
 
     duration: Duration = Field(60, description="How long to hold the load.")
+    check_every: Duration | None = Field(None, description="Check the products, and save for `resume`; default 5m.")
     size: Count = Field(1024, description="Side of the square matrices.")
     dtype: Literal["fp32", "tf32", "bf16", "fp16"] = "fp32"
 
@@ -39,17 +44,24 @@ class Burn(Workload):
 
         # One stream and one shape: cuBLAS and MKL then repeat their results bit for bit.
         gemm = Gemm(self.params.size, self.params.dtype, self.params.seed, rank.hardware)
+        began = time.monotonic()
         with rank.hardware.tf32(self.params.dtype == "tf32"):
             gemm.multiply()
-            expected = gemm.checksum()
-            corrupted = torch.zeros_like(expected)
+        # Every later product must have the checksum of this one.
+        rank.check(not gemm.count_wrong(), "the product is wrong")
+        expected = gemm.checksum()
+        corrupted = torch.zeros_like(expected)
 
-            def step() -> None:
-                gemm.multiply()
-                corrupted.add_(gemm.checksum() != expected)
+        def step() -> None:
+            gemm.multiply()
+            corrupted.add_(gemm.checksum() != expected)
 
-            timing = rank.time(step, warmup_steps=2, duration=self.params.duration)
-        rank.check(not corrupted, f"{int(corrupted)} of {len(timing.seconds)} products had another checksum")
+        def check() -> None:
+            rank.check(not corrupted, f"{text.plural(int(corrupted), 'product')} had another checksum")
+
+        with rank.watched_like(time.monotonic() - began), rank.hardware.tf32(self.params.dtype == "tf32"):
+            every = self.params.check_every or _CHECK_EVERY
+            timing = rank.time_in_stretches(step, check, warmup_steps=2, duration=self.params.duration, every=every)
         rank.check(not gemm.count_wrong(), "the product is wrong")
         rank.checksum = f"{int(expected) % 2**64:016x}"
         tenth = max(1, len(timing.seconds) // 10)

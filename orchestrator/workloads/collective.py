@@ -1,5 +1,6 @@
 import math
 import statistics
+import time
 from typing import Any
 
 from pydantic import Field
@@ -14,6 +15,8 @@ from orchestrator.workloads.base import FullRank, TimedParams, Workload, higher,
 
 _CHECK_EVERY = 10.0
 """Seconds. A check between all calls would be timed with them."""
+_SLOWEST_LINK = 1e5
+"""Bytes a second, for each rank."""
 
 
 class CollectiveParams(TimedParams):
@@ -65,21 +68,25 @@ class Collective(Workload):
             rank.check(not wrong, f"{name} gave {wrong} wrong values")
 
         rank.phase(name)
-        exchange.fill()
-        exchange.call()
-        verify()
+        began = time.monotonic()
+        # NCCL connects at a collective's first call, and only that call can show how slow the link is.
+        with rank.watched_while_connecting(exchange.size / _SLOWEST_LINK):
+            exchange.fill()
+            exchange.call()
+            verify()
         stretches = math.ceil(params.duration / sizes / _CHECK_EVERY) if params.duration else 1
         calls, spent = 0, 0.0
-        for _ in range(stretches):
-            exchange.fill()
-            timing = rank.time(exchange.call, name=name, each_step=False, **params.length(sizes * stretches))
-            calls, spent = calls + len(timing.seconds), spent + timing.total
-            if exchange.is_in_place and params.op != "broadcast":
-                # Sums of sums outgrow exact arithmetic, so check one more call on fresh data.
+        with rank.watched_like(time.monotonic() - began):
+            for _ in range(stretches):
                 exchange.fill()
-                exchange.call()
-            verify()
-        seconds = statistics.fmean(rank.gather(spent / calls))
+                timing = rank.time(exchange.call, name=name, each_step=False, **params.length(sizes * stretches))
+                calls, spent = calls + len(timing.seconds), spent + timing.total
+                if exchange.is_in_place and params.op != "broadcast":
+                    # Sums of sums outgrow exact arithmetic, so check one more call on fresh data.
+                    exchange.fill()
+                    exchange.call()
+                verify()
+            seconds = statistics.fmean(rank.gather(spent / calls))
         algorithm, bus = bandwidths(params.op, exchange.size, seconds, rank.world_size)
         return {
             "bytes": exchange.size,

@@ -17,9 +17,10 @@ def faulty(name, host="", fault="none", once=None, **more):
     return {"name": name, "workload": "faults:Faulty", "scope": "pair", "timeout": "12s", "params": params} | more
 
 
-def begin(hosts, folder, *jobs):
+def begin(hosts, folder, *jobs, more=()):
     suite = write_yaml(folder / "suite.yaml", jobs=list(jobs))
     options = (
+        *more,
         "--address",
         hosts.address,
         "--working-dir",
@@ -89,6 +90,44 @@ def test_two_nodes_that_cannot_reach_each_other_are_a_link(four_hosts, tmp_path)
     assert result.verdicts == ALL_PASS
     assert [(link["nodes"], link["kind"]) for link in result.report["links"]] == [(["n2", "n3"], "hang")]
     assert "the timeout of 12 s" in result.report["links"][0]["message"]
+
+
+def test_a_failure_that_nccls_watchdog_reports_ends_the_trial(four_hosts, tmp_path):
+    job = faulty("watched", "n2", "watchdog", scope="node", timeout="1h", retests=0)
+    result = finish(begin(four_hosts, tmp_path, job, more=("--nodes", "n2")), tmp_path / "run").expect(3)
+    assert "NCCL's watchdog gave up" in result.node("n2")["findings"][0]["message"]
+
+
+def test_of_two_runs_that_start_together_one_runs_and_the_other_says_who_has_the_nodes(four_hosts, tmp_path):
+    cluster = write_yaml(tmp_path / "cluster.yaml", resource_wait="3s")
+    script = f"echo >> {tmp_path}/count; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo speed=1"
+    runs = {}
+    for folder in (tmp_path / "a", tmp_path / "b"):
+        folder.mkdir()
+        runs[folder / "run"] = begin(four_hosts, folder, shell_job("waits", script), more=("--cluster", cluster))
+    wait_until(lambda: any(process.poll() is not None for process in runs.values()))
+    winner, loser = sorted(runs, key=lambda folder: runs[folder].poll() is not None)
+    refused = finish(runs[loser], loser).expect(3)
+    assert all(f"the run in {winner}" in refused.node(name)["findings"][0]["message"] for name in ALL_PASS)
+
+    # An agent that is restarted in the middle of a trial finds its rank again.
+    wait_until(lambda: (tmp_path / "count").exists() and len((tmp_path / "count").read_text()) == 4)
+    [agent] = four_hosts.hosts["n2"].named("ray::Agent")
+    agent.kill()
+    (tmp_path / "go").touch()
+    assert finish(runs[winner], winner).expect(0).verdicts == ALL_PASS
+    assert len((tmp_path / "count").read_text()) == 4
+
+
+def test_a_full_disk_on_a_node_is_named_and_resume_repeats_its_job(four_hosts, tmp_path):
+    (tmp_path / "n2").symlink_to("/dev/full")
+    job = shell_job("writes", f"cp /etc/passwd {tmp_path}/$(hostname) && echo speed=1")
+    result = finish(begin(four_hosts, tmp_path, job, more=("--nodes", "n[1-2]")), tmp_path / "run").expect(3)
+    [finding] = result.node("n2")["findings"]
+    assert (finding["kind"], f"{tmp_path}/n2" in finding["message"]) == ("setup", True)
+    (tmp_path / "n2").unlink()
+    cli("resume", result.folder, "--address", four_hosts.address, host=four_hosts.head).expect(0)
+    assert [event["trial"]["nodes"] for event in events(result.folder, "trial_started")] == [["n1"], ["n2"], ["n2"]]
 
 
 def test_an_interrupt_leaves_a_partial_report_and_no_process(four_hosts, tmp_path):

@@ -14,7 +14,7 @@ from tests.support.scenarios import blamed, each, findings_of, number, run, sick
 @pytest.mark.parametrize("status", ["died", "hung", "oom", "lost"])
 def test_when_all_break_alike_none_is_blamed(scope, status):
     machines = fleet(4)
-    machines.broken = dict.fromkeys(machines.names, status)
+    machines.broken, machines.between_losses = dict.fromkeys(machines.names, status), 0
     assert set(not_passed(judged(machines, job(scope=scope, accept=FLOOR))).items()) == {
         (n, "inconclusive") for n in machines.names
     }

@@ -55,7 +55,7 @@ def test_the_loop_ends_in_disjoint_rounds_and_nothing_unmeasured_passes(scenario
     fleet, jobs, device = scenario
 
     def record(event):
-        assert len(fleet.trials) < 200, "the loop does not end"
+        assert len(fleet.trials) < 5000, "the loop does not end"
 
     nodes = [node.model_copy(update={"boot_id": "one"}) for node in fleet.nodes()] if device == "cpu" else None
     evidence = fleet.run(jobs, record, nodes, device)

@@ -52,7 +52,7 @@ def test_nodes_that_were_absent_get_every_job(present):
 def test_an_outage_at_the_head_is_made_good_and_an_earlier_loss_is_not(jobs):
     machines, record = fleet(), []
     head, *others = machines.nodes()
-    machines.broken = dict.fromkeys(machines.names[1:], "lost")
+    machines.broken, machines.between_losses = dict.fromkeys(machines.names[1:], "lost"), 0
     nodes = [head.model_copy(update={"hosts_driver": True}), *others]
     assert judge(machines.run(jobs, record.append, nodes)).left_waiting == set(machines.names)
     assert resumed(Evidence.replay(record)).verdict == "pass"

@@ -1,5 +1,9 @@
+import errno
+import os
+
 import pytest
 
+from orchestrator.core.errors import CommandFailed
 from orchestrator.rank.harness import _classify
 
 NCCL_FAILED = (
@@ -37,3 +41,14 @@ NO_MEMORY = "Cuda failure 2 'out of memory'"
 def test_errors_of_the_set_up_are_told_from_those_of_the_job_and_the_hardware(error, log, status, words):
     found, message = _classify(RuntimeError(error), log)
     assert (found, words in message) == (status, True), message
+
+
+def test_a_full_disk_is_a_set_up_error_with_its_path_and_a_remedy():
+    named = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "/scratch/weights")
+    in_torch = RuntimeError("[enforce fail] unexpected pos 704 vs 598")
+    in_torch.__context__ = named
+    printed = "cp: error writing '/scratch/weights': No space left on device\n"
+    for error, log in ((named, ""), (in_torch, ""), (CommandFailed("exited with status 1"), printed)):
+        status, message = _classify(error, log)
+        assert (status, "/scratch/weights" in message, "orchestrator resume" in message) == ("setup", True, True)
+    assert _classify(RuntimeError("CUDA error: uncorrectable ECC error"), printed)[0] == "error"

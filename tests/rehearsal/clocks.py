@@ -74,6 +74,10 @@ def enforce():
 
     def watched_phases(rank, *, synchronize):
         """A workload that asks for no synchronise wants the host's own time, such as its wait for data."""
-        return phases(rank, synchronize=True) if synchronize else context.PhaseTimer(host_clock.excuse_next_reading)
+        timer = phases(rank, synchronize=synchronize)
+        if not synchronize:
+            before = timer._synchronize
+            timer._synchronize = lambda: (before(), host_clock.excuse_next_reading())
+        return timer
 
     context.Context.time, context.Context.phases = watched_section, watched_phases

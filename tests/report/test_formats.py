@@ -113,7 +113,8 @@ def test_json_fits_its_schema_and_has_the_promised_fields(small):
 
 def test_junit_and_csv_agree_with_the_verdicts(small):
     root = ElementTree.fromstring(rendered(small, "junit"))
-    assert [case.get("classname") for case in root.iter("testcase") if len(case)] == ["gpu0003", "run"]
+    marked = [(case.get("classname"), case[0].tag) for case in root.iter("testcase") if len(case)]
+    assert marked == [("gpu0003", "failure"), ("gpu0003", "skipped"), ("run", "failure")]
     assert (root.get("tests"), root.get("failures")) == ("16", "2")
     rows = list(csv.DictReader(io.StringIO(rendered(small, "csv"))))
     assert {row["node"]: row["verdict"] for row in rows} == {name: node.verdict for name, node in small.nodes.items()}

@@ -46,10 +46,24 @@ class JobEvidence:
     earlier_fleet: EarlierFleet
     asked_for: Sequence[Sequence[str]]
     """The pairs and groups of an earlier run that a retest repeats."""
+    pending: Sequence[Trial] = ()
+    """Those that are running, or waiting for their nodes."""
+    spared: Set[str] = frozenset()
+    """Nodes that have failed elsewhere, and get no more retests or partners here."""
     is_congested: bool = False
     """An earlier job found that, so one fast group may only have been lucky."""
     tolerated: Mapping[str, float] = field(default_factory=dict)
     """By metric, a value that never breaks a `peers` rule, and nor does any better one."""
+
+    @cached_property
+    def busy(self) -> set[str]:
+        """The nodes whose next result is still to come."""
+        return {node for trial in self.pending for node in trial.nodes}
+
+    def awaits_peers(self, expected: Set[str]) -> bool:
+        """Whether too few nodes have reported for a bad reading to be followed up. It takes half, and three."""
+        reported = {node for one in self.observations for node in one.nodes}
+        return bool(expected - reported) and len(reported) < max(FEWEST_PEERS, len(expected | reported) / 2)
 
     def first_trial(self, nodes: Iterable[str], rounds_later: int = 0) -> Trial:
         return Trial(job=self.job.name, nodes=ordered(nodes), round=self.next_round + rounds_later)
@@ -67,7 +81,7 @@ class JobEvidence:
 
         CPU ranks disturb each other, so there it runs alone, and alternates with a reference if one is given.
         """
-        full, short = self.job.params.get("duration"), self.job.retest_duration
+        full, short = self.job.duration, self.job.retest_duration
         shortened = bool(short and full and short < full and not in_full)
         common: dict[str, Any] = {
             "job": self.job.name,

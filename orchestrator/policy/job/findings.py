@@ -104,6 +104,8 @@ def of_outcome(evidence: JobEvidence, readings: Sequence[Reading], outcome: Outc
         return of_readings(evidence, bad, "warning", node, Grounds("retest_passed", len(bad)))
     if any(reading.can_clear for reading in readings):
         grounds = Grounds("passed_later", len(bad))
+    elif outcome == "needs_retest" and node in evidence.spared:
+        grounds = Grounds("had_failed")
     elif passed_shortened(readings[-1:]):
         grounds = Grounds("passed_shortened")
     else:

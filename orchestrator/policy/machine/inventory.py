@@ -90,9 +90,19 @@ def _odd_versions(nodes: list[NodeInfo], stated: Container[str]) -> Iterator[tup
 
 
 def _losses(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
-    """A lost node fails, unless all were lost: then the head is the likelier cause."""
-    everyone = evidence.lost_everyone
+    """A lost node fails, unless it was lost in an outage."""
+    lost_everyone = all(evidence.nodes[name].hosts_driver for name in evidence.available)
+    outage_of = {name: outage for outage in evidence.outages for name in outage}
     for name, lost in evidence.lost.items():
         phase = "trial" if lost.job else "between trials"
-        cause = Lost(lost.silent_for)
-        yield name, Finding("inconclusive" if everyone else "fail", cause, lost.job, phase=phase, fleet_wide=everyone)
+        cause = Lost(lost.silent_for, len(outage_of.get(name, ())))
+        yield (
+            name,
+            Finding(
+                "inconclusive" if cause.in_outage_of else "fail",
+                cause,
+                lost.job,
+                phase=phase,
+                fleet_wide=bool(cause.in_outage_of) and lost_everyone,
+            ),
+        )

@@ -56,7 +56,9 @@ def assess_groups(evidence: JobEvidence, membership: Membership) -> Assessment:
         result = _assess_each_group(evidence, readings, eligible)
     result.limits = limits.applied
     result.notes += notes
-    result.wanted = [] if evidence.is_over else _in_rounds(result.wanted)
+    result.awaits_peers = evidence.awaits_peers(evidence.busy)
+    is_waiting = bool(evidence.pending) and (is_cluster or result.awaits_peers)
+    result.wanted = [] if evidence.is_over or is_waiting else _in_rounds(result.wanted)
     return result
 
 
@@ -98,6 +100,8 @@ def _assess_each_group(evidence: JobEvidence, readings: list[Reading], eligible:
         outsiders = next((other for other in good if len(other) >= len(group) - 1 and {*other}.isdisjoint(group)), ())
         its = Group({*group}, own, eligible.intersection(group), full_size(evidence, group), outsiders)
         found = assess_group(dataclasses.replace(evidence, observations=pieces[group]), its)
+        if not evidence.busy.isdisjoint(group):
+            found.wanted = []
         result.cleared |= found.cleared
         result.not_applicable |= found.not_applicable
         for kind in ("findings", "links", "racks", "of_the_run", "wanted"):
@@ -108,7 +112,7 @@ def _assess_each_group(evidence: JobEvidence, readings: list[Reading], eligible:
             not part_of(evidence, node) or sizes[part_of(evidence, node)] < 2
         ):
             result.not_applicable[node] = Reason.NO_NVLINK_DOMAIN
-    new = {node for node in eligible if not groups_of[node]} - result.not_applicable.keys()
+    new = {node for node in eligible if not groups_of[node]} - result.not_applicable.keys() - evidence.busy
     again = [ordered(left) for group in evidence.asked_for if len(left := eligible.intersection(group)) > 1]
     result.wanted += [evidence.first_trial(group) for group in again if not new.isdisjoint(group)]
     if new := new.difference(*again):

@@ -25,12 +25,16 @@ _Readings = dict[GroupId, list[Reading]]
 
 
 def assess_one_node(evidence: JobEvidence) -> Assessment:
-    """A node is cleared when each of its groups is. Retests wait until every node has been measured."""
+    """A node is cleared when each of its groups is. Retests wait until enough peers have been measured."""
     limits = Limits(evidence)
     readings = read(evidence, limits)
-    result = Assessment(limits=limits.applied)
+    result = Assessment(limits=limits.applied, awaits_peers=evidence.awaits_peers(evidence.available))
+    free = evidence.available - evidence.busy
     if failures := all_fail_alike(readings):
         findings.add_fleet_wide_failure(evidence, failures, result)
+        # Nodes that crash report first, and the others may yet show that the suite is sound.
+        untried = free - {group.nodes[0] for group in readings}
+        result.wanted = [evidence.first_trial([name]) for name in ordered(untried)]
         return result
     outcomes = {group: _outcome(evidence, own) for group, own in readings.items()}
     ran_it = {one.setting for one in evidence.observations if one.status == "ok"}
@@ -56,11 +60,14 @@ def assess_one_node(evidence: JobEvidence) -> Assessment:
     result.wanted = [
         evidence.first_trial([name], later)
         for later in range(evidence.job.repeats)
-        for name in ordered(lacking.keys() & evidence.available)
+        for name in ordered(lacking.keys() & free)
         if later < lacking[name]
     ]
-    if not result.wanted:
-        result.wanted = _retests(evidence, readings, outcomes, slow_side)
+    if not result.awaits_peers and not (evidence.shares_machines and result.wanted):
+        ready = free - lacking.keys() - evidence.spared
+        result.wanted += _retests(
+            evidence, readings, {g: o for g, o in outcomes.items() if g.nodes[0] in ready}, slow_side
+        )
     return result
 
 
@@ -115,14 +122,13 @@ def _add_slow_sides(evidence: JobEvidence, limits: Limits, readings: _Readings, 
 
 
 def _retests(
-    evidence: JobEvidence, readings: _Readings, outcomes: dict[GroupId, Outcome], slow_side: set[str]
+    evidence: JobEvidence, readings: _Readings, present: dict[GroupId, Outcome], slow_side: set[str]
 ) -> list[Trial]:
     """On GPUs a suspect's whole node runs again.
 
     On CPUs a slow group alternates with a cleared one of the same hardware and machine, as does the slow side of a
     suspect median.
     """
-    present = {group: outcome for group, outcome in outcomes.items() if group.nodes[0] in evidence.available}
     suspects = [group for group, outcome in present.items() if outcome in ("needs_retest", "wavering")]
     if not evidence.on_cpu:
         in_full = {group.nodes for group in suspects if needs_full_length(readings[group])}

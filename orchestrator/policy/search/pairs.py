@@ -34,7 +34,7 @@ def assess_pairs(evidence: JobEvidence) -> Assessment:
     """Each rail is explained by itself, and a node is cleared when it is cleared on all of its rails."""
     limits = Limits(evidence)
     readings = read(evidence, limits)
-    result = Assessment(limits=limits.applied)
+    result = Assessment(limits=limits.applied, awaits_peers=evidence.awaits_peers(evidence.busy))
     by_device: dict[int | None, dict[Pair, list[Reading]]] = defaultdict(dict)
     for group, own in readings.items():
         by_device[group.device][group.nodes] = own
@@ -49,11 +49,11 @@ def assess_pairs(evidence: JobEvidence) -> Assessment:
     )
     background = Background(retests, medians.slowed_by_distance(limits.peers), share, is_congested)
     rails = [Explanation(evidence, n, by_device[n], background) for n in sorted(by_device, key=lambda n: n or 0)]
-    usable = set(evidence.available) - _add_obstacles(evidence, result)
+    usable = set(evidence.available) - evidence.spared - _add_obstacles(evidence, result)
     if not evidence.is_over:
         result.wanted = next_pairs(evidence, rails, usable, medians.faster_partners(limits.peers))
     # Several sick nodes can spoil every first pair, so the suite is suspected only after a second set of partners.
-    if (failures := all_fail_alike(readings)) and (retests or not result.wanted):
+    if (failures := all_fail_alike(readings)) and (retests or not (result.wanted or evidence.pending)):
         findings.add_fleet_wide_failure(evidence, failures, result)
         result.wanted = []
         return result

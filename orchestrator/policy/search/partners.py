@@ -47,6 +47,8 @@ class Matchmaker:
         self.start_round()
         self.tried: dict[str, set[str]] = defaultdict(set)
         self.completed: dict[str, set[str]] = defaultdict(set)
+        self.hung_with: dict[str, set[str]] = defaultdict(set)
+        """By node, the partners that it has hung with since its last completed pair."""
         self.attempts: Counter[str] = Counter()
         voids: Counter[Pair] = Counter()
         for observation in {one.trial.id: one for one in evidence.observations}.values():
@@ -58,10 +60,16 @@ class Matchmaker:
                     self.tried[node].add(partner)
                 if observation.status == "ok":
                     self.completed[node].add(partner)
+                    self.hung_with[node].clear()
+                elif observation.status == "hang":
+                    self.hung_with[node].add(partner)
+        for trial in evidence.pending:
+            for node, partner in (trial.nodes, trial.nodes[::-1]):
+                self.tried[node].add(partner)
 
     def start_round(self) -> None:
         self._shrinking: list[Candidates] = []
-        self._taken: set[str] = set()
+        self._taken = set(self._evidence.busy)
         self.free = self.free_among(self.everyone)
 
     def _classes(self) -> list[list[str]]:

@@ -26,6 +26,8 @@ def next_pairs(evidence: JobEvidence, rails: Sequence[Explanation], usable: set[
     Only a hard failure is followed up before the planned rounds are done.
     """
     planner = _Planner(evidence, rails, usable)
+    if evidence.awaits_peers(evidence.busy):
+        return []
     if not evidence.observations and (again := [pair for pair in evidence.asked_for if usable.issuperset(pair)]):
         return [evidence.first_trial(pair) for pair in again]
     if not evidence.observations:
@@ -283,6 +285,7 @@ class _Planner(Matchmaker):
             node
             for node in willing
             if self.attempts[node] < self._wanted(node) + MOST_VOIDS
+            and len(self.hung_with[node]) < ENOUGH_BAD
             and (len(self.completed[node]) < self._wanted(node) or node in wanting or node in inside_its_rack)
         )
         for node in list(lacking):

@@ -42,6 +42,7 @@ def assess_in_pairs(evidence: JobEvidence, bad: list[Reading]) -> Assessment:
         nodes={name: evidence.nodes[name] for name in group},
         available=members.intersection(evidence.available),
         observations=parts,
+        pending=(),
         baseline=None,
         tolerated=tolerated,
     )

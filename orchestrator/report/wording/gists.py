@@ -34,8 +34,8 @@ _ACTIONS: dict[causes.Kind, str] = {
     "suspect_median": "compare it with the fast",
     "absent": "start Ray on it",
     "unusable": "mend that, then resume",
-    "busy": "free it, then retest",
-    "setup": "mend that, then retest",
+    "busy": "free it, then resume",
+    "setup": "mend that, then resume",
     "not_checked": "make it readable",
     "unknown_peak": "add it to the cluster file",
     "few_peers": "give a --baseline",
@@ -68,6 +68,8 @@ def gist_of(finding: Finding, job: Job | None, message: str, has_gpus: bool) -> 
     action = _ACTIONS.get(kind, _RETEST)
     if finding.severity != "fail" and isinstance(cause, causes.MissedLimit | causes.HardFailure | causes.OddChecksum):
         action = _RETEST
+    elif isinstance(cause, causes.Lost) and cause.in_outage_of:
+        action = "mend that, then resume"
     elif kind in ("wrong", "checksum") and finding.device is None:
         action = "keep it out of service"
     action = "check the set-up first" if finding.fleet_wide else action
@@ -93,7 +95,7 @@ def _in_short(finding: Finding) -> str | None:
         case causes.OddChecksum():
             return f"silent corruption: a wrong checksum in {finding.job}"
         case causes.Lost():
-            return "stopped answering"
+            return f"lost in an outage of {cause.in_outage_of} nodes" if cause.in_outage_of else "stopped answering"
         case causes.Congestion():
             return f"congestion in {finding.job}"
         case causes.FewPeers() | causes.ZeroMedian():

@@ -37,6 +37,9 @@ def of_node_cause(cause: causes.NodeCause, finding: Finding) -> Words:
             if finding.fleet_wide:
                 remedy = "Check the head and its network, then `orchestrator resume` the run."
                 return Words(f"{message}, as was every node but the driver's", remedy)
+            if cause.in_outage_of:
+                remedy = "Check the power and the network that they share, then `orchestrator resume` the run."
+                return Words(f"{message}, in an outage of {cause.in_outage_of} nodes", remedy)
             return Words(message, "Check its power, network and kernel log.")
         case causes.GpuUnopened():
             return Words(of_detail(cause.detail))

@@ -43,6 +43,8 @@ def of_grounds(grounds: Grounds | None) -> Words:
             return Words(", but other load on the machine spoiled the retests", remedy)
         case "unconfirmed":
             return Words(", and no retest has confirmed it", _RERUN)
+        case "had_failed":
+            return Words(", and was not retested, since the node had already failed")
         case "all_fail_alike":
             return Words(f", as did all {count} nodes", SUSPECT_THE_SET_UP)
         case "none_completed":

@@ -41,7 +41,9 @@ class Faulty(Workload):
             Path(self.params.once).touch()
         if self.params.fault == "raises":
             raise RuntimeError("planted")
-        if self.params.fault == "absent":
+        if self.params.fault == "watchdog":
+            print("[PG ID 0 Rank 0] failure detected by watchdog at work sequence id: 3", flush=True)
+        if self.params.fault in ("absent", "watchdog"):
             time.sleep(3600)
         os.kill(os.getpid(), {"killed": signal.SIGKILL, "frozen": signal.SIGSTOP}[self.params.fault])
 

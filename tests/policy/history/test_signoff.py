@@ -243,7 +243,7 @@ def test_runs_of_another_cluster_are_told():
 
 
 def test_a_bad_link_of_a_failed_node_does_not_vanish_with_its_repair():
-    jobs = [GEMM, job("net", "pair", FLOOR, rounds="all")]
+    jobs = [job("net", "pair", FLOOR, rounds="all"), GEMM]
     machines, link = fleet(8), fleet(8)
     machines.slow_gpus[N2, 1] = 0.5
     machines.slow_links = link.slow_links = {(N2, "gpu0007"): 0.5}

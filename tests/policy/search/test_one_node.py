@@ -120,7 +120,10 @@ def test_on_a_shared_cpu_the_suspect_is_judged_by_turns_with_a_reference(suspect
     machines.override = override
     nodes = [node.model_copy(update={"boot_id": "one"}) for node in machines.nodes()]
     node = judged(machines, job(scope="node"), nodes=nodes, device="cpu").nodes[N2]
-    assert [(trial.purpose, trial.alone) for trial in machines.trials[1]] == [("retest", True), ("reference", True)] * 3
+    assert [(trial.purpose, trial.alone) for [trial] in machines.trials[1:7]] == [
+        ("retest", True),
+        ("reference", True),
+    ] * 3
     assert node.verdict == verdict
     assert verdict != "inconclusive" or "other load on the machine spoiled the retests" in node.findings[0].message
 
@@ -217,7 +220,7 @@ def test_a_suspect_that_is_lost_gets_no_retest():
     machines.override = lambda trial, slot, planted=machines.override: (
         machines.broken.update({N2: "lost"} if trial.job == "first" and slot.node == N4 else {}) or planted(trial, slot)
     )
-    evidence = machines.run([job("first", "node"), job("second", "node")])
+    evidence = machines.run([job("first", "node", repeats=2)])
     assert blamed(evidence)[2] == "fail lost, inconclusive limit"
     assert {trial.purpose for trial in trials_of(evidence)} == {"first"}
 

@@ -87,7 +87,7 @@ def test_a_node_that_passed_one_pair_by_luck_is_not_taken_for_bad_links():
 def test_a_link_to_a_node_that_failed_is_that_nodes_warning():
     machines = fleet()
     machines.slow_links[N2, N3] = machines.slow_gpus[N3, 0] = 0.5
-    view = judged(machines, job(), job("fabric", "pair", rounds="all"))
+    view = judged(machines, job("fabric", "pair", rounds="all"), job())
     assert (not_passed(view), view.report.links) == ({N3: "fail"}, [])
     assert view.nodes[N3].warnings[0].message.startswith(f"with {N2}: ")
 

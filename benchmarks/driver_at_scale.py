@@ -1,0 +1,167 @@
+"""The real driver runs `burn-in` on 1,024 nodes of 8 GPUs, whose agents and ranks are stand-ins.
+
+One Ray actor answers for all of them, at once and with full samples, so every call costs the driver what a real one
+does. Starting 9,216 processes is not part of it. Prints its figures as JSON.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import os
+import random
+import resource
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.simulator import QUIET
+from benchmarks.worlds.fleet import PhysicalFleet
+from benchmarks.worlds.noise import Gaussian
+from orchestrator.cli import driver, publish
+from orchestrator.cli.main import collect_garbage_rarely
+from orchestrator.config.load import load_plan
+from orchestrator.core import events
+from orchestrator.core.health import GpuLoad
+from orchestrator.executor import connection
+from orchestrator.executor.facts import Answer, MachineFacts, News, ProcessId
+from orchestrator.executor.target import choose
+from orchestrator.rank.timing import MAX_SAMPLES
+
+ROOT = Path(__file__).resolve().parents[1]
+_SECTIONS = {"health": (), "memory": ("device", "device-to-host", "host-to-device")}
+_STRETCH_SECONDS = 300
+_TICK = 0.01
+
+
+class StandIn:
+    """An agent and a rank of every node. An order says which node it is for."""
+
+    def __init__(self, metrics, health):
+        self._metrics, self._health, self._orders = metrics, health, {}
+        self._samples = [round(random.gauss(0.1, 0.001), 6) for _ in range(MAX_SAMPLES)]
+
+    def launch(self, order):
+        self._orders.setdefault(order.trial, []).append(order)
+        return True
+
+    def follow(self, trial, heard):
+        """It may answer for another node of the same trial, which comes to the same results in all."""
+        order = self._orders[trial].pop(0)
+        job = json.loads(order.shared)["job"]
+        samples = dict.fromkeys(_SECTIONS.get(job["workload"], ("step",)), self._samples)
+        facts = {"status": "ok", "metrics": self._metrics[job["name"]], "samples": samples}
+        stretch = json.dumps({"seconds": _STRETCH_SECONDS, "steps": 10**5, "means": self._samples[:10]})
+        saves = int(job["params"]["duration"] // _STRETCH_SECONDS) - 1 if job["workload"] == "burn" else 0
+        ended = {
+            n: Answer(True, json.dumps(facts | {"node": own["node"], "device": n}), {}) for n, own in order.own.items()
+        }
+        return News(ended, frozenset(), [dict.fromkeys(ended, stretch)] * saves)
+
+    def stop_sampling(self):
+        return dict.fromkeys((f"GPU-{n}" for n in range(8)), GpuLoad(samples=7200).model_dump_json())
+
+    def processes(self, uuids):
+        return [0] * len(uuids)
+
+    def health(self):
+        return self._health
+
+    def open_store(self, address):
+        return 29500
+
+    def start(self, prefix, *_):
+        return ProcessId(int(prefix[-1]), 0)
+
+    def ping(self, *_):
+        pass
+
+    adopt = load = end = close = ping
+
+
+def sound_metrics(plan):
+    """Each job's metrics on a small fleet without noise."""
+    observations = PhysicalFleet(8, rack_size=8, draws=Gaussian(QUIET), seed=1).run(plan).observations
+    return {
+        job: max((one.results[0].metrics for one in found), key=lambda metrics: next(iter(metrics.values())))
+        for job, found in observations.items()
+    }
+
+
+def stand_in_for_the_nodes(fleet, plan, figures, interrupt_at):
+    """Replaces the survey, which would claim real nodes. All else is the product's own."""
+    import ray
+
+    from orchestrator.executor import node, pool
+    from orchestrator.executor.actors import Actor
+
+    async def watch_the_loop():
+        while True:
+            before = time.monotonic()
+            await asyncio.sleep(_TICK)
+            figures["blocked_s"] = max(figures.get("blocked_s", 0), time.monotonic() - before - _TICK)
+
+    async def survey(self):
+        health = fleet.health(fleet.names[0])
+        actor = Actor(ray.remote(num_cpus=0)(StandIn).remote(metrics, health.model_dump_json()))
+        await asyncio.wrap_future(actor.call(StandIn.ping))
+        Actor.kill = lambda _: None
+        node.Node.spawn = lambda own, count, env: setattr(own, "workers", [actor] * count)
+        found = [info.model_copy(update={"address": "10.0.0.1"}) for info in fleet.nodes()]
+        self._emit(events.FleetFound(time=self.now(), device="cuda", nodes=found))
+        for info in found:
+            own = self.nodes[info.name] = node.Node(info, info.name, "cuda", 60, self._turnstile)
+            own._agent, own.is_claimed, own.facts = actor, True, MachineFacts(info.name, "", 8, [], None, "", None)
+            self._watch(own)
+            self._emit(events.HealthRead(node=info.name, health=health))
+        self._is_surveyed = True
+        self._begin(watch_the_loop())
+        figures["began"] = time.process_time()
+
+    def start(self, trial, saved):
+        figures["ranks"] = figures.get("ranks", 0) + fleet.gpus * len(trial.nodes)
+        if trial.job == interrupt_at:
+            os.kill(os.getpid(), signal.SIGINT)
+        real_start(self, trial, saved)
+
+    metrics, real_start = sound_metrics(plan), pool.Pool.start
+    pool.Pool._survey, pool.Pool.start = survey, start
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=1024)
+    parser.add_argument("--interrupt", action="store_true", help="press Ctrl-C at the start of the last job")
+    arguments = parser.parse_args()
+    collect_garbage_rarely()
+    os.environ["PYTHONPATH"] = str(ROOT)
+    fleet, figures = PhysicalFleet(arguments.nodes, rack_size=32), {}
+    plan = fleet.plan(load_plan("burn-in").jobs, device="cuda")
+    connect = connection.connected
+
+    @contextlib.contextmanager
+    def connected(*given):
+        # Ray must not be imported before the embedded one has set its environment.
+        with connect(*given):
+            stand_in_for_the_nodes(fleet, plan, figures, arguments.interrupt and plan.jobs[-1].name)
+            yield
+
+    connection.connected = connected
+
+    def report(evidence, folder, console):
+        figures["ms_a_rank"] = 1000 * (time.process_time() - figures.pop("began")) / figures["ranks"]
+        figures["blocked_while_measuring_s"] = figures["blocked_s"]
+        figures["record_mb"] = (folder / "events.jsonl").stat().st_size / 1e6
+        console.out = console.err
+        return publish.publish(evidence, folder, console)
+
+    with tempfile.TemporaryDirectory() as scratch, open(os.dup(1), "w") as out:
+        figures["status"] = driver.start(plan, choose(None, 1), Path(scratch, "run"), report)
+        del figures["blocked_s"]
+        figures["peak_gib"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        print(json.dumps(figures), file=out)
+
+
+if __name__ == "__main__":
+    main()

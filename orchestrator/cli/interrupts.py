@@ -1,0 +1,40 @@
+"""Ctrl-C and SIGTERM, which end a run at a point where its report can still be written."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Interrupts:
+    """The first signal raises KeyboardInterrupt, and later ones are ignored."""
+
+    def __init__(self) -> None:
+        self._is_held = self._is_waiting = False
+
+    def allow_one(self) -> None:
+        for number in _SIGNALS:
+            signal.signal(number, self._interrupt)
+
+    def ignore(self) -> None:
+        for number in _SIGNALS:
+            signal.signal(number, lambda *_: None)
+
+    def _interrupt(self, *_: object) -> None:
+        self.ignore()
+        self._is_waiting = self._is_held
+        if not self._is_held:
+            raise KeyboardInterrupt
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """A signal that comes within this takes effect at its end."""
+        self._is_held = True
+        try:
+            yield
+        finally:
+            self._is_held = False
+        if self._is_waiting:
+            self._is_waiting = False
+            raise KeyboardInterrupt

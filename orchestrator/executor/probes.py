@@ -1,0 +1,43 @@
+"""Listening sockets, and the calls with which nodes prove that their addresses work."""
+
+import contextlib
+import secrets
+import socket
+import threading
+
+from orchestrator.executor.facts import Probe
+
+_PROBE_SECONDS = 4
+
+
+def listen(address: str) -> socket.socket:
+    """On a port that the kernel picks, so that it cannot be taken."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    return socket.create_server((address, 0), family=family, backlog=4096)
+
+
+def await_probes(address: str) -> Probe | None:
+    try:
+        listener = listen(address)
+    except OSError:
+        return None
+    probe = Probe(address, listener.getsockname()[1], secrets.token_hex(8))
+    threading.Thread(target=_greet, args=(listener, probe.greeting), daemon=True).start()
+    return probe
+
+
+def _greet(listener: socket.socket, greeting: str) -> None:
+    listener.settimeout(600)
+    with listener, contextlib.suppress(OSError):
+        while True:
+            with listener.accept()[0] as caller:
+                caller.sendall(greeting.encode())
+
+
+def answers(target: Probe) -> bool:
+    address, port, greeting = target
+    try:
+        with socket.create_connection((address, port), _PROBE_SECONDS) as connection:
+            return connection.recv(64) == greeting.encode()
+    except OSError:
+        return False
