@@ -40,7 +40,7 @@ def test_a_wrong_result_counts_although_the_other_ranks_were_lost():
 
 
 def test_a_fatal_reading_counts_although_its_trial_never_finished():
-    fatal = Health(kernel_errors=[KernelError(kind="Xid", code=79, pci="0000:10:00", last_line="NVRM: Xid 79")])
+    fatal = Health(kernel_errors=[KernelError(kind="Xid", code=79, pci="0000:10:00.0", last_line="NVRM: Xid 79")])
     record = cut_after(sick(6, {"2:0": {"health": fatal}}), [job(scope="node")], lambda result: result.health)
     assert judge(resumed(Evidence.replay(record), fleet())).nodes[N2].verdict == "fail"
 
