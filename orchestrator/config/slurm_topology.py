@@ -1,11 +1,13 @@
 """Slurm's topology.conf in tree or block form, and the same as `scontrol show topology` prints it."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+from orchestrator.config.host_limit import Tally
 from orchestrator.config.switches import flaws
 from orchestrator.core import hosts
 from orchestrator.core.errors import InputError, Problem, bad_input, suggest
@@ -23,6 +25,7 @@ _KEYS = {
     "blocksizes": (),
     "aggregatedblock": ("nodes", "blockindex", "blocksize"),
 }
+_PLACES = ("switchname", "blockname")
 _PAIR = re.compile(r'\s*(\w+)\s*=(?:\s*"([^"\0]*)"|\s*([^\s="\0]+)|)(?=\s|$)')
 _SHAPE = "Write lines like `SwitchName=leaf1 Nodes=gpu[01-16]` or `BlockName=b1 Nodes=gpu[01-18]`."
 _SHOWN = "Name a file with the output of `scontrol show topology` instead."
@@ -46,6 +49,7 @@ def read_switches(path: Path) -> dict[str, Switch]:
 def parse_switches(text: str, file: str) -> dict[str, Switch]:
     if re.search(r"^\s*-\s+topology\s*:", text, re.M):
         raise bad_input("this is Slurm's topology.yaml, and only topology.conf is read", _SHOWN, file)
+    _check_ranges(text, file)
     entries = _entries(text, file)
     children = {name: entry.children for name, entry in entries.items()}
     found = flaws({name: entry.nodes for name, entry in entries.items()}, children)
@@ -63,21 +67,26 @@ def parse_switches(text: str, file: str) -> dict[str, Switch]:
     return switches
 
 
+def _check_ranges(text: str, file: str) -> None:
+    tally = Tally(switches=text.lower().count("switchname"))
+    for number, line in _statements(text):
+        # `_entries` tells what is wrong with a line.
+        with contextlib.suppress(ValueError):
+            for kind, hostlist in zip(("leaves", "spines"), _below(_pairs(line)), strict=True):
+                tally.add(kind, hostlist, file, number)
+
+
 def _entries(text: str, file: str) -> dict[str, _Entry]:
     entries: dict[str, _Entry] = {}
     problems: list[Problem] = []
-    named = 0
     for number, line in _statements(text):
         try:
             if entry := _entry(_pairs(line), number):
                 _check_against(entries, entry)
                 entries[entry.name] = entry
-                named += len(entry.nodes) + len(entry.children)
         except ValueError as error:
             message, _, remedy = str(error).rpartition(". ")
             problems.append(Problem(message, remedy, file, number))
-        if named > 10 * hosts.MAX_HOSTS:
-            raise bad_input(f"over {10 * hosts.MAX_HOSTS:,} names are listed", "Check the ranges.", file, number)
         if len(problems) == _MOST_PROBLEMS:
             break
     if problems:
@@ -119,14 +128,21 @@ def _entry(pairs: dict[str, str], line: int) -> _Entry | None:
     for key in others:
         if key not in _KEYS[kind]:
             raise ValueError(f"unknown key '{key}'. {suggest(key, _KEYS[kind])}")
-    if kind not in ("switchname", "blockname"):
+    if kind not in _PLACES:
         return None
-    children = _names(pairs.get("switches", ""))
-    # scontrol also lists all the nodes below a spine.
-    nodes = [] if children and "level" in pairs else _names(pairs.get("nodes", ""))
+    nodes, children = map(_names, _below(pairs))
     if nodes and children:
         raise ValueError(f"{pairs[kind]} has both Nodes and Switches. Give its nodes a leaf switch of their own.")
     return _Entry(kind, pairs[kind], line, nodes, children)
+
+
+def _below(pairs: dict[str, str]) -> tuple[str, str]:
+    """The lists of the nodes and of the switches that are plugged into this one."""
+    if next(iter(pairs)) not in _PLACES:
+        return "", ""
+    children = pairs.get("switches", "")
+    # scontrol also lists all the nodes below a spine.
+    return "" if children and "level" in pairs else pairs.get("nodes", ""), children
 
 
 def _names(hostlist: str) -> list[str]:

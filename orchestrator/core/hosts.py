@@ -4,31 +4,51 @@ import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 MAX_HOSTS = 100_000
+_LONGEST_NAME = 253
 
 _ITEM = re.compile(r"(?:[^\[\],\s]|\[[^\[\]]*\])+")
 _NUMBERED = re.compile(r"([\w.-]*?)(\d{1,18})([A-Za-z_.-]*)", re.ASCII)
 
 
+_Bracket = list[tuple[int, int, int]]
+"""The first number, the last and the width of each span."""
+
+
+def count(text: str) -> int:
+    """How many names `expand` would give, without making them."""
+    return sum(_size(brackets) for _, _, brackets in _items(text))
+
+
 def expand(text: str) -> list[str]:
-    if _ITEM.sub("", text).replace(",", "").strip():
-        raise ValueError(f"'{text}' has an unmatched bracket. Write a range like gpu[001-128].")
     names: list[str] = []
-    for item in _ITEM.findall(text):
-        pieces = re.split(r"\[([^\]]*)\]", item)
-        spans = [[_span(part) for part in piece.split(",")] for piece in pieces[1::2]]
-        count = math.prod(sum(last - first + 1 for first, last, _ in bracket) for bracket in spans)
-        if len(names) + count > MAX_HOSTS:
+    for item, words, brackets in _items(text):
+        if len(names) + _size(brackets) > MAX_HOSTS:
             raise ValueError(f"'{item}' names more than {MAX_HOSTS:,} hosts. Check the range.")
-        choices = [[piece] for piece in pieces]
-        choices[1::2] = [
-            [f"{n:0{width}}" for first, last, width in bracket for n in range(first, last + 1)] for bracket in spans
-        ]
+        choices = [[words[0]]]
+        for bracket, word in zip(brackets, words[1:], strict=True):
+            choices.append([f"{n:0{width}}{word}" for first, last, width in bracket for n in range(first, last + 1)])
         names += map("".join, itertools.product(*choices))
     return names
+
+
+def _items(text: str) -> Iterator[tuple[str, list[str], list[_Bracket]]]:
+    """Each range or name, with the text around its brackets and what is in them."""
+    if _ITEM.sub("", text).replace(",", "").strip():
+        raise ValueError(f"'{text}' has an unmatched bracket. Write a range like gpu[001-128].")
+    for item in _ITEM.findall(text):
+        pieces = re.split(r"\[([^\]]*)\]", item)
+        words, brackets = pieces[::2], [[_span(part) for part in piece.split(",")] for piece in pieces[1::2]]
+        if brackets and sum(map(len, words)) + len(brackets) > _LONGEST_NAME:
+            raise ValueError(f"'{item[:40]}...' gives names of over {_LONGEST_NAME} characters. Check the range.")
+        yield item, words, brackets
+
+
+def _size(brackets: list[_Bracket]) -> int:
+    return math.prod(sum(last - first + 1 for first, last, _ in bracket) for bracket in brackets)
 
 
 def _span(text: str) -> tuple[int, int, int]:

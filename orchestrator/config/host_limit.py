@@ -1,0 +1,86 @@
+"""Counts the names in a whole file before any range is expanded, since a few lines can name millions."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from orchestrator.config.source import Place, Source
+from orchestrator.config.validation import as_meant
+from orchestrator.core import hosts
+from orchestrator.core.errors import bad_input
+from orchestrator.core.plan import Cluster, Switch, TopologySpec
+
+REMEDY = "Check the ranges here and above."
+
+
+class Tally:
+    """A host stands once in each kind of list, so each kind may name as many as the file may."""
+
+    def __init__(self, switches: int) -> None:
+        self._named: Counter[str] = Counter()
+        # Every spine may list every leaf.
+        self._most_links = max(hosts.MAX_HOSTS, min(switches**2, 10 * hosts.MAX_HOSTS))
+
+    def add(self, kind: str, hostlist: str, file: str, line: int | None) -> None:
+        # A range that cannot be read is told with the file's other mistakes.
+        with contextlib.suppress(ValueError):
+            self._named[kind] += hosts.count(hostlist)
+        most, what = (self._most_links, "switches") if kind == "spines" else (hosts.MAX_HOSTS, "hosts")
+        if self._named[kind] > most:
+            raise bad_input(f"the file names more than {most:,} {what} in its {kind}", REMEDY, file, line)
+
+
+def check_ranges(data: dict[str, Any], source: Source) -> None:
+    """Refuses a cluster file whose ranges would be too long to expand."""
+    lists = list(_lists(data))
+    tally = Tally(switches=sum(kind in ("leaves", "spines") for kind, _, _ in lists))
+    for kind, place, value in lists:
+        for index, item in enumerate(value if isinstance(value, list) else [value]):
+            if isinstance(item, str | int | float):
+                tally.add(kind, str(item), *source.origin((*place, index)))
+
+
+def check_total(cluster: Cluster, source: Source) -> None:
+    """Lists that each keep to the limit may still name different hosts."""
+    switches = (cluster.topology and cluster.topology.switches) or {}
+    lists: dict[Place, list[str] | None] = {("nodes",): cluster.nodes}
+    lists |= {("racks", name): members for name, members in cluster.racks.items()}
+    lists |= {("topology", "switches", name): switch.nodes for name, switch in switches.items()}
+    lists |= {("batches", name): members for name, members in cluster.batches.items()}
+    named: set[str] = set()
+    for place, members in lists.items():
+        named.update(members or ())
+        if len(named) > hosts.MAX_HOSTS:
+            raise bad_input(f"the file names more than {hosts.MAX_HOSTS:,} hosts", REMEDY, *source.origin(place))
+
+
+def _lists(data: dict[str, Any]) -> Iterator[tuple[str, Place, Any]]:
+    for field, place, value in _fields(Cluster, data, ()):
+        if field == "nodes":
+            yield field, place, value
+        elif field in ("racks", "batches"):
+            yield from ((field, (*place, name), members) for name, members in _mapping(value).items())
+        elif field == "topology":
+            yield from _switch_lists(value, place)
+
+
+def _switch_lists(topology: Any, outer: Place) -> Iterator[tuple[str, Place, Any]]:
+    kinds = {"nodes": "leaves", "switches": "spines"}
+    for field, place, switches in _fields(TopologySpec, topology, outer):
+        for name, switch in _mapping(switches).items() if field == "switches" else ():
+            below = _fields(Switch, switch, (*place, name))
+            yield from ((kinds[key], inner, names) for key, inner, names in below if key in kinds)
+
+
+def _fields(model: type[BaseModel], data: Any, place: Place) -> Iterator[tuple[str, Place, Any]]:
+    """Validation reads a misspelt key as the one that it means, and so expands its ranges too."""
+    for key, value in _mapping(data).items():
+        (field,) = as_meant(model, {key: value})
+        yield field, (*place, key), value
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
