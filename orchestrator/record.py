@@ -5,30 +5,24 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import tempfile
 import time
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from orchestrator.core.errors import CannotRun, bad_input
-from orchestrator.core.events import (
-    FORMAT,
-    Event,
-    FleetFound,
-    HealthRead,
-    NodeLost,
-    RankFinished,
-    RunStarted,
-    TrialFinished,
-    TrialStarted,
-)
+from orchestrator.core.errors import CannotRun, bad_input, closest
+from orchestrator.core.events import FORMAT, Event, RankFinished, RunStarted
+from orchestrator.core.record_checks import Checks, Damage
 
 NAME = "events.jsonl"
 _SYNC_EVERY = 5.0
 _LOCK_TRIES = 10
+_KEY = re.compile(rb'"([^"]*)":')
 
 
 @cache
@@ -138,48 +132,58 @@ def replay(folder: Path) -> Iterator[Event]:
     with file:
         _check_format(file.readline(), path)
         file.seek(0)
-        reader = _Reader()
+        checks, shapes = Checks(), set[int]()
         for number, line in enumerate(file, 1):
             if line.endswith(b"\n") and line.strip():
-                if (event := reader.parse(line)) is None:
-                    remedy = "Restore the file from a copy, or delete this line and those after it."
-                    raise bad_input("the record is damaged here", remedy, path, number)
+                try:
+                    event = _parse(line, shapes)
+                    checks.add(event)
+                except Damage as damage:
+                    otherwise = "delete this line and those after it" if number > 1 else "run again"
+                    remedy = f"Restore the file from a copy, or {otherwise}."
+                    raise bad_input(f"the record is damaged here: {damage}", remedy, path, number) from None
                 yield event
 
 
-class _Reader:
-    """Parses a record's lines, and knows the jobs, nodes and trials that those so far have brought in."""
+def _parse(line: bytes, shapes: set[int]) -> Event:
+    """`shapes` are the sequences of keys that were found sound. Most lines share a few."""
+    try:
+        event = _events().validate_json(line)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        field = ".".join(map(str, error["loc"][1:]))
+        raise Damage(f"{field or 'the line'} cannot be read ({error['msg'][:200]})") from None
+    if type(event) is RankFinished and line.count(b'":') == _keys_read(event):
+        return event
+    if (shape := hash(tuple(_KEY.findall(line)))) not in shapes:
+        _check_fields(event, json.loads(line))
+        shapes.add(shape)
+    return event
 
-    def __init__(self) -> None:
-        self._jobs: set[str] = set()
-        self._nodes: set[str] = set()
-        self._running: dict[int, frozenset[str]] = {}
 
-    def parse(self, line: bytes) -> Event | None:
-        """None for a line that is no event, or that speaks of something unknown."""
-        try:
-            event = _events().validate_json(line)
-        except ValidationError:
-            return None
-        return event if self._fits(event) else None
+def _keys_read(event: RankFinished) -> int:
+    """A line with no more keys than these has no unknown one. That spares millions of lines a closer look."""
+    result = event.result
+    named = len(result.metrics) + len(result.samples) + len(result.not_applicable) + len(result.details)
+    return len(event.model_fields_set) + len(result.model_fields_set) + named
 
-    def _fits(self, event: Event) -> bool:
-        match event:
-            case RankFinished():
-                return event.result.node in self._running.get(event.trial, ())
-            case TrialStarted(trial=trial):
-                self._running[trial.id] = frozenset(trial.nodes)
-                return trial.job in self._jobs and bool(trial.nodes) and self._nodes.issuperset(trial.nodes)
-            case TrialFinished():
-                return self._running.pop(event.trial, None) is not None
-            case HealthRead() | NodeLost():
-                return event.node in self._nodes
-            case FleetFound():
-                self._nodes.update(node.name for node in event.nodes)
-            case RunStarted():
-                is_first, self._jobs = not self._jobs, {job.name for job in event.plan.jobs}
-                return is_first
-        return True
+
+def _check_fields(read: object, written: Any) -> None:
+    """Another release's field is ignored. But one of ours with a damaged name must not quietly take its default."""
+    if isinstance(read, BaseModel):
+        fields = type(read).model_fields
+        for key, value in written.items():
+            if key not in fields:
+                if meant := closest(key, fields.keys() - written.keys()):
+                    raise Damage(f"the field '{key}' is unknown, and '{meant}' is missing")
+            elif isinstance(value, dict | list):
+                _check_fields(getattr(read, key), value)
+    elif isinstance(read, dict) and isinstance(written, dict):
+        for pair in zip(read.values(), written.values(), strict=False):
+            _check_fields(*pair)
+    elif isinstance(read, list | tuple) and isinstance(written, list):
+        for pair in zip(read, written, strict=False):
+            _check_fields(*pair)
 
 
 def _check_format(line: bytes, path: Path) -> None:

@@ -1,7 +1,16 @@
+import contextlib
 import json
 
 import pytest
 
+from benchmarks.simulator import QUIET, Fleet, job
+from orchestrator import record
+from orchestrator.cli.planning import open_run
+from orchestrator.core import events
+from orchestrator.core.errors import InputError
+from orchestrator.core.health import GpuLoad
+from orchestrator.core.plan import Cluster
+from orchestrator.importers import run as importer
 from orchestrator.report import formats
 from tests.support.commands import FORMAT_1, cli
 
@@ -44,3 +53,85 @@ def test_a_format_1_run_opens_whole():
 def test_a_record_that_cannot_be_read_is_told(tmp_path, change, words):
     (tmp_path / "events.jsonl").write_text("".join(change((FORMAT_1 / "events.jsonl").read_text().splitlines(True))))
     assert words in cli("report", tmp_path).expect(2).err
+
+
+def lines_of(folder, written):
+    with contextlib.closing(record.Writer(folder)) as writer:
+        for event in written:
+            writer.append(event)
+    return (folder / record.NAME).read_text().splitlines(True)
+
+
+@pytest.fixture(scope="module")
+def lines(tmp_path_factory):
+    """As a real driver writes them, of a fleet that loses a node."""
+    fleet, written = Fleet(3, gpus=2, noise=QUIET), []
+    fleet.broken = {"gpu0003": "lost"}
+    fleet.run([job(), job("rails", "rail"), job("all", "cluster")], written.append)
+    written[1] = written[1].model_copy(update={"time": 1.0})
+    first = next(n for n, event in enumerate(written) if isinstance(event, events.TrialFinished))
+    written[first] = written[first].model_copy(update={"load": {"gpu0001": {"GPU-gpu0001-0": GpuLoad(samples=9)}}})
+    return lines_of(tmp_path_factory.mktemp("run"), written)
+
+
+def opened(folder, lines):
+    (folder / record.NAME).write_text("".join(lines))
+    return open_run(folder)
+
+
+def test_each_missing_line_is_told(tmp_path, lines):
+    assert not opened(tmp_path, lines[:-1]).complete
+    for number in range(1, len(lines) - 1):
+        with pytest.raises(InputError, match=rf"events.jsonl:\d+: .*{json.loads(lines[number])['event']} line"):
+            opened(tmp_path, lines[:number] + lines[number + 1 :])
+
+
+def test_a_line_of_a_trial_counts_once(tmp_path, lines):
+    for number in (n for n, line in enumerate(lines, 1) if '"trial":' in line):
+        with pytest.raises(InputError, match=f"events.jsonl:{number + 1}: the record is damaged here: trial"):
+            opened(tmp_path, lines[:number] + lines[number - 1 :])
+
+
+def test_a_run_can_stop_at_any_line_and_be_resumed(tmp_path, lines):
+    survey, closing = lines[1:5], lines[-3:]
+    lost = [line for line in lines if "node_lost" in line]
+    for number in range(1, len(lines) + 1):
+        assert opened(tmp_path, lines[:number] + survey + lost + closing).complete
+
+
+@pytest.mark.parametrize(
+    ("name", "damaged", "words"),
+    [
+        ('"accept":{"speed"', '"accept":{"sped"', ":1: .*'sped' is no known metric of job 'gemm'"),
+        ('"accept":', '"acept":', ":1: .*the field 'acept' is unknown, and 'accept' is missing"),
+        ('"name":"rails"', '"name":"gemm"', ":1: .*the job 'gemm' is named twice"),
+        ('"unusable":{}', '"unusable":{"gpu":"x"}', ":2: .*'gpu' is no known node"),
+        ('"kernel_errors"', '"kernel_errorz"', ":3: .*'kernel_errors' is missing"),
+        ('"health":{"boot_id":null', '"health":{"boot_id":"x"', ":3: .*'x' is no known boot_id of gpu0001"),
+        ('"job":"gemm"', '"job":"gem"', ":6: .*'gem' is no known job"),
+        ('"gpu0001","device":0', '"gpu0002","device":0', ":7: .*no rank on gpu0002 device 0"),
+        ('"gpu0001","device":0', '"gpu0001","device":2', ":7: .*no rank on gpu0001 device 2"),
+        ('"speed":700', '"spee":700', ":7: .*'spee' is no known metric"),
+        ('"ok","metrics"', '"ok","metrix"', ":7: .*'metrics' is missing"),
+        ('"status":"ok"', '"status":"ko"', ":7: .*result.status cannot be read"),
+        ('"load":{"gpu0001"', '"load":{"gpu0002"', ":9: .*'gpu0002' is no known node of trial 1"),
+        ('{"GPU-gpu0001-0"', '{"GPU-x"', ":9: .*'GPU-x' is no known GPU of gpu0001"),
+    ],
+)
+def test_a_damaged_name_is_told_with_its_line(tmp_path, lines, name, damaged, words):
+    with pytest.raises(InputError, match=f"{words}.*Restore the file"):
+        opened(tmp_path, ["".join(lines).replace(name, damaged, 1)])
+
+
+def test_the_fields_of_other_releases_are_no_damage(tmp_path, lines):
+    text = "".join(lines).replace('"max_pcie_generation":null', '"max_processes":1')
+    assert opened(tmp_path, [text.replace('"status":"ok"', '"status":"ok","energy":1')]).complete
+
+
+def test_an_imported_pair_needs_both_its_nodes(tmp_path):
+    (tmp_path / "a.csv").write_text("nodes,device,job,metric,value,better\na b,,net,speed,1,higher\n")
+    written = importer.as_events(importer.read([tmp_path / "a.csv"], None, None), 10, Cluster(), ["a.csv"])
+    lines = lines_of(tmp_path / "run", written)
+    assert opened(tmp_path, lines).complete
+    with pytest.raises(InputError, match="the rank_finished line of b in trial 1 is missing"):
+        opened(tmp_path, [line for line in lines if '"node":"b"' not in line])
