@@ -1,44 +1,82 @@
 """A plan as the record keeps it, without its secrets, and as it runs."""
 
+import contextlib
+import json
 import os
 import re
 
+from orchestrator.config.source import OptionValue
 from orchestrator.core import secrets
-from orchestrator.core.errors import bad_input
+from orchestrator.core.errors import InputError, bad_input
 from orchestrator.core.plan import Job, Plan
 
 
 def without_secrets(plan: Plan) -> Plan:
-    known = secrets.Secrets(os.environ, plan.cluster.env, *(job.env for job in (*plan.jobs, *plan.skipped)))
+    # In order of name, so that a secret gets the same name whichever jobs are skipped.
+    jobs = sorted((*plan.jobs, *plan.skipped), key=lambda job: job.name)
+    envs = (job.env for job in jobs)
+    environments = secrets.with_logins([job.params for job in jobs], os.environ, plan.cluster.env, *envs)
+    for_good = secrets.Secrets(*environments)
+    known = secrets.Restorable(
+        *environments,
+        named={name: os.environ[name] for name in plan.secrets or () if name in os.environ},
+        literal=_placeholders(plan),
+    )
 
     def hidden(job: Job) -> Job:
-        return job.model_copy(update={"env": known.hide_env(job.env), "params": known.hide_within(job.params)})
+        # A retest's plan comes from a record, and only what runs was restored.
+        was_hidden = plan.secrets is not None and job in plan.skipped
+        env = {name: value for name, value in job.env.items() if not (was_hidden and secrets.names_in(value))}
+        rules = {
+            metric: rule.model_copy(update={"source": rule.source and for_good.hide(rule.source)})
+            for metric, rule in job.accept.items()
+        }
+        params = {name: known.hide_within(value) for name, value in job.params.items()}
+        return job.model_copy(update={"env": job.env | known.hide_env(env), "params": params, "accept": rules})
 
-    def hidden_override(override: str) -> str:
-        """Its text may spell a secret otherwise than its value does, or one that a later override replaced."""
-        path, _, value = map(str.strip, override.partition("="))
-        names = [path.rpartition(".")[2], *(re.findall(r"(\w+)\W*:", value) if path.endswith(".env") else ())]
-        secret = next((name for name in names if ".env" in path and secrets.is_secret(name, value)), None)
-        return f"{path}=<secret:{secret}>" if secret and value != "null" else known.hide(override)
-
+    cluster = plan.cluster.model_copy(update={"env": known.hide_env(plan.cluster.env)})
+    kept = {job.name: hidden(job) for job in jobs}
     sent = plan.submission
     return plan.model_copy(
         update={
-            "jobs": list(map(hidden, plan.jobs)),
-            "skipped": list(map(hidden, plan.skipped)),
-            "overrides": list(map(hidden_override, plan.overrides)),
-            "cluster": plan.cluster.model_copy(update={"env": known.hide_env(plan.cluster.env)}),
-            "submission": sent and sent.model_copy(update={"dashboard": re.sub("//[^/]*@", "//", sent.dashboard)}),
+            "jobs": [kept[job.name] for job in plan.jobs],
+            "skipped": [kept[job.name] for job in plan.skipped],
+            "overrides": [_hidden_override(override, for_good) for override in plan.overrides],
+            "cluster": cluster,
+            "submission": sent and sent.model_copy(update={"dashboard": re.sub("//.*@", "//", sent.dashboard)}),
+            "secrets": sorted(known.names),
         }
     )
 
 
+def _hidden_override(override: str, known: secrets.Secrets) -> str:
+    """Its text may spell a secret otherwise than its value does, or one that a later override replaced."""
+    path, _, written = map(str.strip, override.partition("="))
+    names = [path.rpartition(".")[2], *(re.findall(r"(\w+)\W*:", written) if path.endswith(".env") else ())]
+    secret = next((name for name in names if ".env" in path and secrets.is_secret(name, written)), None)
+    if secret and written != "null":
+        return f"{path}=<secret:{secret}>"
+    # One that was hidden before may be YAML no more.
+    with contextlib.suppress(InputError):
+        value = OptionValue(path, written).value
+        if (hidden := known.hide_within(value)) != value:
+            return f"{path}={hidden if isinstance(hidden, str) else json.dumps(hidden)}"
+    return known.hide(override)
+
+
+def _placeholders(plan: Plan) -> set[str]:
+    return secrets.names_in([plan.cluster.env, *((job.env, job.params) for job in plan.jobs)])
+
+
 def with_secrets(plan: Plan) -> Plan:
     """Only what runs needs them."""
+    ours = sorted(_placeholders(plan)) if plan.secrets is None else plan.secrets
+    hidden = [{"env": plan.cluster.env}, *({"env": job.env, "params": job.params} for job in plan.jobs)]
     try:
-        restored = secrets.restore(plan.model_dump(mode="json", include={"suite", "jobs", "cluster"}), os.environ)
-    except KeyError as error:
-        message = f"the suite used {error.args[0]}, which the record does not keep"
-        raise bad_input(message, "Set it in the environment.") from None
-    running = Plan.model_validate(restored)
-    return plan.model_copy(update={"jobs": running.jobs, "cluster": running.cluster})
+        of_cluster, *of_jobs = secrets.restore(hidden, os.environ, ours)
+    except secrets.Missing as error:
+        raise bad_input(*error.args) from None
+    jobs = [job.model_copy(update=own) for job, own in zip(plan.jobs, of_jobs, strict=True)]
+    return plan.model_copy(
+        update={"jobs": jobs, "cluster": plan.cluster.model_copy(update=of_cluster), "secrets": ours}
+    )

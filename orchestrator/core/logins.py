@@ -1,0 +1,66 @@
+"""Finds the passwords and tokens in URLs. People leave `/` and `@` in them unescaped, so no URL parser will do."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_SCHEME_END = re.compile(r":(?://|\\/\\/)")
+_WORD = re.compile(r"\S*")
+_USER = re.compile(r"""[^:/?#\\"<>\[\],]*""")
+_PORT = re.compile(r"""(\d{1,5}|\$\w+|\$?\{\w+\})[/?#\\"',;)]""")
+_UNQUOTED = re.compile(r"""[^"'<>]*""")
+_HOST = re.compile(r"[A-Za-z0-9.-]{0,253}")
+_STAND_IN = re.compile(r"\$[A-Z_][A-Z0-9_]*|\$?\{\w+\}|\*+|<secret:[\w:]+>")
+# No account has a name like this.
+_TOKEN = re.compile(r"(?=.*\d).{16,}")
+
+
+class Login(NamedTuple):
+    """Where the text between a URL's `://` and its `@` is, and the host that it is for."""
+
+    start: int
+    end: int
+    host: str
+
+
+def find(text: str) -> Iterator[Login]:
+    """Each search stops at the next URL, which keeps the time linear."""
+    if "@" not in text:
+        return
+    marks = _SCHEME_END.finditer(text)
+    following = next(marks, None)
+    while mark := following:
+        following = next(marks, None)
+        if "@" not in (rest := text[mark.end() : following.start() if following else len(text)]):
+            continue
+        rest = _start_of(_WORD, rest)
+        is_web = text[max(0, mark.start() - 5) : mark.start()].lower().endswith(("http", "https"))
+        if length := _login_length(rest, is_web):
+            yield Login(mark.end(), mark.end() + length, _start_of(_HOST, rest[length + 1 :]))
+
+
+def parts(login: str) -> dict[str, str]:
+    """What a program may print of it without the URL."""
+    user, _, password = login.partition(":")
+    found = {"login": login, "password": password, "token": user if _TOKEN.match(user) else ""}
+    # Where the URL's path has an @ too, the login may have ended at the first.
+    return found | {"password_start": password.partition("@")[0]}
+
+
+def _login_length(rest: str, is_web: bool) -> int:
+    user = _start_of(_USER, rest)
+    after = rest[len(user) :]
+    if after.startswith(":") and "@" in after and not _PORT.match(after, 1):
+        password, _, beyond = after[1:].partition("@")
+        if _STAND_IN.fullmatch(password):
+            return len(user) + 1 + len(password) if _TOKEN.match(user) and not _STAND_IN.fullmatch(user) else 0
+        # An image's digest follows an @ too.
+        if not beyond.startswith("sha256:"):
+            return len(rest) - len(beyond) + _start_of(_UNQUOTED, beyond).rfind("@")
+    token = user.rpartition("@")[0]
+    return len(token) if (is_web or _TOKEN.match(token)) and not _STAND_IN.fullmatch(token) else 0
+
+
+def _start_of(pattern: re.Pattern[str], text: str) -> str:
+    match = pattern.match(text)
+    return match[0] if match else ""
