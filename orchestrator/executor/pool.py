@@ -21,14 +21,14 @@ from orchestrator.core.errors import CannotRun, HeadLost
 from orchestrator.core.events import Emit, RankResult, Trial, groups_of
 from orchestrator.core.health import Health, HealthSource
 from orchestrator.core.plan import Plan
-from orchestrator.core.secrets import Secrets
+from orchestrator.core.secrets import Secrets, with_logins
 from orchestrator.executor.actors import Result
 from orchestrator.executor.group import Group
 from orchestrator.executor.head import HeadWatch
 from orchestrator.executor.launch import Launch
 from orchestrator.executor.node import Node, Obstacle
 from orchestrator.executor.pacing import Turnstile
-from orchestrator.executor.preflight import Preflight, free_nodes
+from orchestrator.executor.preflight import LOST_EARLY, Preflight, free_nodes
 from orchestrator.executor.selection import lacking_partners, select_nodes
 from orchestrator.executor.target import Target
 from orchestrator.workloads import registry
@@ -49,7 +49,8 @@ class Pool:
         self._target = target
         self._folder = folder
         self._jobs = {job.name: job for job in plan.jobs}
-        self._secrets = Secrets(os.environ, plan.cluster.env, *(job.env for job in plan.jobs))
+        environments = os.environ, plan.cluster.env, *(job.env for job in plan.jobs)
+        self._secrets = Secrets(*with_logins([job.params for job in plan.jobs], *environments))
         self.nodes: dict[str, Node] = {}
         self.loop = asyncio.new_event_loop()
         self._turnstile = Turnstile()
@@ -127,7 +128,7 @@ class Pool:
             await preflight.run()
             for name, node in preflight.nodes.items():
                 if node.lost.done():
-                    preflight.unusable[name] = "stopped answering before any job ran. Check its power and network."
+                    preflight.unusable[name] = LOST_EARLY
                 if name in selection.spares and name in preflight.unusable:
                     left_out[name] = f"cannot be a partner: {self._secrets.hide(preflight.unusable.pop(name))}"
                     preflight.health.pop(name, None)
@@ -138,6 +139,8 @@ class Pool:
             unusable |= preflight.unusable
             health |= preflight.health
             batch = {}
+        # The nodes of an earlier batch have waited for the partners' checks.
+        unusable |= {name: LOST_EARLY for name, node in self.nodes.items() if node.lost.done()}
         found = events.FleetFound(
             time=self.now(),
             ray=self._target.description,

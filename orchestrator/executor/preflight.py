@@ -28,6 +28,7 @@ from orchestrator.executor.target import default_cpu_ranks
 from orchestrator.executor.worker import Worker
 from orchestrator.hardware.catalogue import identify
 
+LOST_EARLY = "stopped answering before any job ran. Check its power and network."
 _PROBERS = 3
 _MOST_THREADS_PER_GPU = 8
 
@@ -85,8 +86,7 @@ class Preflight:
                 await node.take_turn()
                 await step(node)
             except Obstacle as obstacle:
-                lost = "stopped answering before any job ran. Check its power and network."
-                self.unusable[node.name] = lost if obstacle.status == "void" else str(obstacle)
+                self.unusable[node.name] = LOST_EARLY if obstacle.status == "void" else str(obstacle)
             except RayError as error:
                 remedy = "Check that it has the driver's Python and Ray versions, and torch."
                 self.unusable[node.name] = "set-up error: " + (

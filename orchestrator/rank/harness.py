@@ -24,6 +24,7 @@ from orchestrator.rank.timing import thinned
 from orchestrator.workloads import registry
 
 MAX_MESSAGE = 600
+_FREE_TEXT = ("message", "phase", "stack", "log", "details")
 # Text never accuses a node, but it can excuse one: these come from settings and builds.
 _SET_UP = re.compile(
     r"ncclInvalidUsage|no socket interface|/dev/shm|ibv_reg_mr.*Cannot allocate|Unable to find address for"
@@ -49,12 +50,13 @@ def run_rank(
     if rank.in_group and (route := progress.nccl_route()):
         outcome |= route._asdict()
     secrets = Secrets(os.environ)
-    outcome = secrets.hide_within(outcome | {"log": progress.log()})
+    outcome["log"] = progress.log()
+    outcome |= {key: secrets.hide_within(outcome[key]) for key in _FREE_TEXT if key in outcome}
     outcome["message"] = " ".join(outcome.get("message", "").split())[:MAX_MESSAGE]
     result = RankResult(
         node=assignment.node,
         device=assignment.device.index,
-        not_applicable=rank.skipped,
+        not_applicable={metric: secrets.hide(why) for metric, why in rank.skipped.items()},
         samples={name: thinned(seconds) for name, seconds in rank.samples.items()},
         checksum=rank.checksum,
         health=rank.health,
