@@ -32,11 +32,12 @@ from orchestrator.rank.timing import MAX_SAMPLES
 ROOT = Path(__file__).resolve().parents[1]
 _SECTIONS = {"health": (), "memory": ("device", "device-to-host", "host-to-device")}
 _STRETCH_SECONDS = 300
-_TICK = 0.01
+_TICK = 0.05
+_IDLE_SECONDS = 6
 
 
 class StandIn:
-    """An agent and a rank of every node. An order says which node it is for."""
+    """The agent of every node. An order says which node it is for."""
 
     def __init__(self, metrics, health):
         self._metrics, self._health, self._orders = metrics, health, {}
@@ -57,10 +58,8 @@ class StandIn:
         ended = {
             n: Answer(True, json.dumps(facts | {"node": own["node"], "device": n}), {}) for n, own in order.own.items()
         }
-        return News(ended, frozenset(), [dict.fromkeys(ended, stretch)] * saves)
-
-    def stop_sampling(self):
-        return dict.fromkeys((f"GPU-{n}" for n in range(8)), GpuLoad(samples=7200).model_dump_json())
+        load = dict.fromkeys(order.uuids, GpuLoad(samples=7200, throttled={"power cap": 7000}).model_dump_json())
+        return News(ended, frozenset(), [dict.fromkeys(ended, stretch)] * saves, load)
 
     def processes(self, uuids):
         return [0] * len(uuids)
@@ -68,16 +67,17 @@ class StandIn:
     def health(self):
         return self._health
 
-    def open_store(self, address):
-        return 29500
+    def ask_ranks(self, method, arguments):
+        answers = {"start": ProcessId(1, 1), "load": None, "open_store": 29500}
+        return dict.fromkeys(arguments, answers[method.__name__])
 
-    def start(self, prefix, *_):
-        return ProcessId(int(prefix[-1]), 0)
+    def free_ports(self, address, count):
+        return [29500] * count
 
     def ping(self, *_):
         pass
 
-    adopt = load = end = close = ping
+    adopt = end = close = ping
 
 
 def sound_metrics(plan):
@@ -108,16 +108,22 @@ def stand_in_for_the_nodes(fleet, plan, figures, interrupt_at):
         await asyncio.wrap_future(actor.call(StandIn.ping))
         Actor.kill = lambda _: None
         node.Node.spawn = lambda own, count, env: setattr(own, "workers", [actor] * count)
-        found = [info.model_copy(update={"address": "10.0.0.1"}) for info in fleet.nodes()]
+        ray_id = ray.get_runtime_context().get_node_id()
+        facts = {"address": "10.0.0.1", "rdma_ports": [port.name for port in health.ports]}
+        found = [info.model_copy(update=facts) for info in fleet.nodes()]
         self._emit(events.FleetFound(time=self.now(), device="cuda", nodes=found))
         for info in found:
-            own = self.nodes[info.name] = node.Node(info, info.name, "cuda", 60, self._turnstile)
+            own = self.nodes[info.name] = node.Node(info, ray_id, "cuda", 60, self._turnstile)
             own._agent, own.is_claimed, own.facts = actor, True, MachineFacts(info.name, "", 8, [], None, "", None)
             self._watch(own)
             self._emit(events.HealthRead(node=info.name, health=health))
         self._is_surveyed = True
         self._begin(watch_the_loop())
-        figures["began"] = time.process_time()
+        await asyncio.sleep(_IDLE_SECONDS)
+        before = time.process_time()
+        await asyncio.sleep(_IDLE_SECONDS)
+        figures["began"] = time.process_time(), time.monotonic()
+        figures["cores_for_heartbeats"] = (time.process_time() - before) / _IDLE_SECONDS
 
     def start(self, trial, saved):
         figures["ranks"] = figures.get("ranks", 0) + fleet.gpus * len(trial.nodes)
@@ -150,7 +156,12 @@ def main():
     connection.connected = connected
 
     def report(evidence, folder, console):
-        figures["ms_a_rank"] = 1000 * (time.process_time() - figures.pop("began")) / figures["ranks"]
+        processor, wall = figures.pop("began")
+        spent = time.process_time() - processor
+        # Heartbeats cost by the hour, however many ranks run in it.
+        heartbeats = figures["cores_for_heartbeats"] * (time.monotonic() - wall)
+        figures["ms_a_rank"] = 1000 * (spent - heartbeats) / figures["ranks"]
+        figures["ms_a_rank_with_heartbeats"] = 1000 * spent / figures["ranks"]
         figures["blocked_while_measuring_s"] = figures["blocked_s"]
         figures["record_mb"] = (folder / "events.jsonl").stat().st_size / 1e6
         console.out = console.err

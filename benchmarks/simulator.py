@@ -166,6 +166,10 @@ class Fleet:
         self._is_starting = True
         job = self._jobs[trial.job]
         results = [r for slots in groups_of(trial, job, self._evidence.nodes) for r in self._results(trial, job, slots)]
+        if self.costs.ends_in_a_stall(trial, job, results):
+            results = [
+                r if r.status != "ok" else RankResult(node=r.node, device=r.device, status="void") for r in results
+            ]
         is_cold = trial.fresh or any(self._warm.get(name, job.env) != job.env for name in trial.nodes)
         is_clean = all(result.status in ("ok", "not_applicable") for result in results)
         self._warm |= dict.fromkeys(trial.nodes, job.env if is_clean else None)

@@ -84,7 +84,7 @@ def _rank(rank, gpus, scratch):
         local_world_size=1,
         master_port=port,
     )
-    return json.loads(worker.run(assignment.model_dump_json(), None).result)
+    return json.loads(worker.run(assignment.model_dump_json()).result)
 
 
 if __name__ == "__main__":

@@ -168,8 +168,12 @@ class _Drive:
             length = length_of(self._plan.jobs, len(evidence.available))
             say(f"expected: {length}; to follow it elsewhere: {command('status', [str(self._folder)])}")
 
-    def _convict(self, node: str, finding: Finding) -> None:
+    def _convict(self, node: str, finding: Finding | None) -> None:
         evidence = self._engine.evidence
+        if finding is None:
+            self._convicted = {one for one in self._convicted if one[0] != node}
+            self._console.say(f"{node} no longer fails, now that more has been measured")
+            return
         gist = worded(finding, evidence.job(finding.job) if finding.job else None, evidence.nodes.get(node))["gist"]
         if (node, gist.part) not in self._convicted:
             self._convicted.add((node, gist.part))

@@ -50,6 +50,16 @@ class Slot(NamedTuple):
     device: int
 
 
+class Work(NamedTuple):
+    """What a trial has in common with the one that takes its place after a `resume`."""
+
+    job: str
+    nodes: tuple[str, ...]
+    device: int | None
+    purpose: str
+    shortened: bool
+
+
 class Trial(Fact):
     """One job on one set of nodes, which it has to itself."""
 
@@ -77,9 +87,8 @@ class Trial(Fact):
     """The seconds of its duration that an interrupted trial has already run."""
 
     @property
-    def work(self) -> tuple[object, ...]:
-        """The same for a trial and for the one that takes its place after a `resume`."""
-        return self.job, self.nodes, self.device, self.purpose, self.shortened
+    def work(self) -> Work:
+        return Work(self.job, self.nodes, self.device, self.purpose, self.shortened)
 
     def seconds(self, job: Job) -> float:
         """For how long it still times steps, or 0 if its job does not say."""
@@ -144,6 +153,8 @@ class Stretch(Fact):
     steps: int = Field(gt=0)
     means: Series
     """Seconds a step, over equal shares of the steps."""
+    began_cold: bool = False
+    """It is the first of its trial."""
 
 
 class RunStarted(Fact):
@@ -216,6 +227,8 @@ class TrialSaved(Fact):
     trial: int
     stretches: dict[int, Stretch] = Field(min_length=1)
     """By device."""
+    load: dict[str, GpuLoad] = Field(default_factory=dict)
+    """By GPU UUID, since the trial began."""
 
     @property
     def seconds(self) -> float:

@@ -111,13 +111,9 @@ class Checks:
         if unread := self._unopened.intersection(trial.nodes):
             raise Damage(f"the opening health_read line of {hosts.fold(unread)} is missing")
         job = self._jobs[trial.job]
-        awaited: set[tuple[str, int | None]]
-        if self._is_imported:
-            awaited = {(node, None) for node in trial.nodes}
-        else:
-            awaited = set(self._slots(trial, job))
+        slots = [(node, None) for node in trial.nodes] if self._is_imported else self._slots(trial, job)
         self._started.add(trial.id)
-        self._running[trial.id] = _Running(trial, job, frozenset(trial.nodes), awaited)
+        self._running[trial.id] = _Running(trial, job, frozenset(trial.nodes), set(slots))
         self._unclosed.update(trial.nodes)
 
     def _slots(self, trial: events.Trial, job: Job) -> list[events.Slot]:

@@ -6,6 +6,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import ray
 
+from orchestrator.core.errors import SetupError
+from orchestrator.executor.facts import Trouble
+
 Class = TypeVar("Class")
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -32,3 +35,7 @@ class Actor(Generic[Class]):
 
 def first_line(error: BaseException) -> str:
     return next(iter(str(getattr(error, "cause", None) or error).strip().splitlines()), type(error).__name__)[:300]
+
+
+def trouble_of(error: BaseException) -> Trouble:
+    return Trouble(first_line(error), has_remedy=isinstance(getattr(error, "cause", None), SetupError))

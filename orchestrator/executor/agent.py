@@ -5,16 +5,19 @@ import os
 import shutil
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent import futures
 from pathlib import Path
+from typing import Any, Literal
 
 import psutil
 import ray
 
+from orchestrator.core.health import GpuLoad
 from orchestrator.core.secrets import Secrets
 from orchestrator.executor import probes
-from orchestrator.executor.actors import Actor
-from orchestrator.executor.facts import Heard, MachineFacts, News, Order, Probe, ProcessId, RankState
+from orchestrator.executor.actors import Actor, trouble_of
+from orchestrator.executor.facts import Heard, MachineFacts, News, Order, Probe, ProcessId, RankState, Trouble
 from orchestrator.executor.reaping import end_tree, find
 from orchestrator.executor.relay import Relay
 from orchestrator.executor.worker import Worker, telling_full_disk
@@ -34,7 +37,7 @@ class Agent:
         self._holder = holder
         # The same path after a restart, so that the ranks' files are found again.
         self._scratch = Path(tempfile.gettempdir(), f"orchestrator-{run}")
-        self._ranks: dict[ProcessId, Actor[Worker]] = {}
+        self._ranks: list[Actor[Worker]] = []
         self._relay: Relay | None = None
         self._sampler: Sampler | None = None
         self._nvml: Nvml | None = None
@@ -61,7 +64,7 @@ class Agent:
         )
 
     def reaches(self, targets: list[Probe]) -> list[bool]:
-        with ThreadPoolExecutor() as pool:
+        with futures.ThreadPoolExecutor() as pool:
             return list(pool.map(probes.answers, targets))
 
     def health(self) -> str:
@@ -80,13 +83,29 @@ class Agent:
         nvml = self._library()
         return [(nvml and nvml.processes(uuid)) or 0 for uuid in uuids]
 
-    def adopt(self, ranks: dict[ProcessId, Actor[Worker]]) -> None:
+    def adopt(self, ranks: list[Actor[Worker]]) -> None:
         self._ranks = ranks
 
-    def launch(self, order: Order) -> bool:
-        """Starts the ranks, and the sampling of their GPUs. False if it has yet to adopt them, as after a restart."""
-        if not self._ranks.keys() >= set(order.processes.values()):
-            return False
+    def ask_ranks(
+        self, method: Callable[..., Any], arguments: dict[int, tuple[Any, ...]]
+    ) -> dict[int, Any] | Trouble | None:
+        """Their answers, by device. None, here and below, if it has been restarted since it adopted them."""
+        if not self._ranks:
+            return None
+        calls = {device: self._ranks[device].call(method, *own) for device, own in arguments.items()}
+        done, _ = futures.wait(calls.values(), return_when=futures.FIRST_EXCEPTION)
+        if error := next(filter(None, (call.exception() for call in done)), None):
+            return trouble_of(error)
+        return {device: call.result() for device, call in calls.items()}
+
+    def free_ports(self, address: str, count: int) -> list[int]:
+        with contextlib.ExitStack() as listeners:
+            return [listeners.enter_context(probes.listen(address)).getsockname()[1] for _ in range(count)]
+
+    def launch(self, order: Order) -> Literal[True] | None:
+        """Starts the ranks, and the sampling of their GPUs."""
+        if not self._ranks:
+            return None
         self.stop_sampling()
         if order.uuids and (nvml := self._library()):
             self._sampler = Sampler(nvml, order.uuids)
@@ -94,13 +113,20 @@ class Agent:
         return True
 
     def follow(self, trial: int, heard: Heard) -> News | None:
-        """Waits until there is something that the driver has not heard. None if the trial must be launched again."""
-        return self._relay.news(heard) if self._relay and self._relay.trial == trial else None
+        """Waits until there is something that the driver has not heard."""
+        if not self._relay or self._relay.trial != trial:
+            return None
+        sampler, relay = self._sampler, self._relay
+        news = relay.news(heard)
+        is_over = len(heard.ended) + len(news.ended) == relay.ranks
+        if sampler and (is_over or news.saves):
+            return news._replace(load=_as_json(sampler.stop() if is_over else sampler.so_far))
+        return news
 
     def stop_sampling(self) -> dict[str, str]:
-        """Each GPU's `GpuLoad` as JSON, by UUID."""
+        """For a trial that has left some rank running."""
         sampler, self._sampler = self._sampler, None
-        return {uuid: load.model_dump_json() for uuid, load in sampler.stop().items()} if sampler else {}
+        return _as_json(sampler.stop()) if sampler else {}
 
     def examine(self, ranks: dict[int, ProcessId]) -> dict[int, RankState]:
         """What each rank was doing, by device, also if it is dead or frozen."""
@@ -129,7 +155,7 @@ class Agent:
         }
 
     def end(self, ranks: list[ProcessId]) -> None:
-        self._ranks = {}
+        self._ranks = []
         for identity in ranks:
             if find(identity):
                 end_tree(identity.pid)
@@ -137,6 +163,10 @@ class Agent:
     def close(self, ranks: list[ProcessId]) -> None:
         self.end(ranks)
         shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _as_json(load: dict[str, GpuLoad]) -> dict[str, str]:
+    return {uuid: one.model_dump_json() for uuid, one in load.items()}
 
 
 def _is_frozen(process: psutil.Process, heartbeat: float) -> bool:

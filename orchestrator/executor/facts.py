@@ -71,6 +71,13 @@ class RankState:
     log: str
 
 
+class Trouble(NamedTuple):
+    """Why an actor could not do as it was asked."""
+
+    reason: str
+    has_remedy: bool
+
+
 class Order(NamedTuple):
     """One node's share of a trial. Its dictionaries are by device."""
 
@@ -79,8 +86,6 @@ class Order(NamedTuple):
     """As JSON, the fields of `Assignment` that are the same for all ranks of the trial."""
     own: dict[int, dict[str, Any]]
     """Each rank's other fields."""
-    rendezvous_files: dict[int, str | None]
-    processes: dict[int, ProcessId]
     uuids: list[str]
     heeds_watchdog: bool
     """The ranks' logs are our own NCCL's, and not a command's."""
@@ -118,3 +123,5 @@ class News(NamedTuple):
     """Those that are overdue now."""
     saves: list[dict[int, str]]
     """Each `Stretch` that all of them have saved, as JSON."""
+    load: dict[str, str]
+    """With a save or the last result, each GPU's `GpuLoad` as JSON, by UUID."""

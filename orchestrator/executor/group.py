@@ -6,22 +6,18 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from ray.exceptions import RayError
-
 from orchestrator.core import text
 from orchestrator.core.events import RankResult, RankStatus, Slot, Trial
 from orchestrator.core.plan import Job
-from orchestrator.executor.actors import first_line
 from orchestrator.executor.agent import Agent
 from orchestrator.executor.facts import Answer, RankState, Silence
-from orchestrator.executor.node import START_UP_SECONDS, Node, Obstacle
-from orchestrator.executor.worker import Worker
+from orchestrator.executor.node import Node, Obstacle
 from orchestrator.rank.nccl_log import WATCHDOG
 
 # After one rank fails, the others get this long to show their own fate. It also lets in what beat the deadline.
 _GRACE_SECONDS = 1.0
 Deliver = Callable[[RankResult, dict[str, bytes]], None]
-_Ending = Literal["results", "failure", "stall", "deadline"]
+_Ending = Literal["results", "failure", "stall", "deadline", "called_off"]
 
 
 class Group:
@@ -29,9 +25,6 @@ class Group:
 
     def __init__(self, trial: Trial, job: Job, slots: list[Slot], nodes: Mapping[str, Node], deliver: Deliver) -> None:
         self.slots = slots
-        self.meeting: dict[str, Any] = {}
-        """The `Assignment`'s fields that say where the ranks meet."""
-        self.rendezvous_file: str | None = None
         self.is_clean = True
         """The ranks' processes may be used again."""
         self.ended: asyncio.Future[_Ending] = asyncio.get_running_loop().create_future()
@@ -54,24 +47,6 @@ class Group:
             else:
                 self._report(slot, "stopped", f"{other} could not take part")
         self._end("failure")
-
-    async def arrange(self, uses_device: bool) -> None:
-        """Finds where the ranks will meet. Where that fails, the group has ended."""
-        leader, device = self._nodes[self.slots[0].node], self.slots[0].device
-        one_machine = len(self._nodes) == 1 or all(node.info.is_on_loopback for node in self._nodes.values())
-        address, port = "127.0.0.1" if one_machine else str(leader.info.address), 0
-        try:
-            if not uses_device:
-                port = await leader.within(START_UP_SECONDS, leader.workers[device].call(Worker.free_port, address))
-            elif one_machine:
-                # A TCP store would look its callers up in the DNS.
-                self.rendezvous_file = f"{leader.facts.scratch}/rendezvous-{self._trial.id}-{device}"
-            else:
-                port = await leader.store_port(device, address)
-        except (RayError, Obstacle) as error:
-            self.is_clean = False
-            self.refuse(dict.fromkeys(self._nodes, Obstacle("void", f"no rendezvous: {first_line(error)}")))
-        self.meeting = {"master_address": address, "master_port": port}
 
     def hear_launch(self, slot: Slot) -> None:
         """The clock starts with the last rank, so that a slow launch takes nothing from the timeout."""
@@ -104,6 +79,15 @@ class Group:
         if len(self._stalled) == len(self._open) and not self._has_failed:
             self._end("stall")
 
+    @property
+    def has_stalled(self) -> bool:
+        return self.ended.result() == "stall" or any(one.cause == "watchdog" for one, _ in self._silent.values())
+
+    def call_off(self) -> None:
+        """Those that have stalled at the same time get a moment to show it."""
+        if not self.ended.done() and not self._has_failed:
+            self._end_after(0, "called_off")
+
     def _end_after(self, seconds: float, ending: _Ending) -> None:
         """The grace is a timer of its own, since a driver that was itself held up finds the first one overdue."""
         if self._timer:
@@ -120,8 +104,7 @@ class Group:
             self.ended.set_result(ending)
 
     async def conclude(self) -> None:
-        """Waits for the end, and has the ranks that gave no result examined."""
-        await self.ended
+        """Once it has ended, has the ranks that gave no result examined."""
         if self._open:
             self.is_clean = False
             by_node = itertools.groupby(sorted(self._open), lambda slot: slot.node)
@@ -169,7 +152,9 @@ class Group:
             return "link_error", "the driver lost touch with the rank"
         if self.ended.result() == "failure":
             return "stopped", "stopped, since another rank had failed"
-        if self.ended.result() == "stall":
+        if self.ended.result() == "called_off" and not state.frozen:
+            return "void", "called off, since another device of the trial had stalled"
+        if self.ended.result() != "deadline":
             return "hung", "stalled: its device had stopped completing work"
         return "hung", f"no result within the timeout of {text.duration(self._job.timeout)}"
 

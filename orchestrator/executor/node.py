@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Concatenate
 
 import ray
@@ -12,14 +13,13 @@ from ray.exceptions import ActorUnschedulableError, RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.core import hosts
-from orchestrator.core.errors import SetupError
 from orchestrator.core.events import RankStatus
 from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.health import GpuLoad, Health
+from orchestrator.core.health import Health
 from orchestrator.core.plan import DeviceKind, Job
 from orchestrator.executor.actors import Actor, Arguments, Result, first_line
 from orchestrator.executor.agent import Agent
-from orchestrator.executor.facts import Heard, MachineFacts, News, Order, ProcessId
+from orchestrator.executor.facts import Heard, MachineFacts, News, Order, ProcessId, Trouble
 from orchestrator.executor.pacing import Turnstile
 from orchestrator.executor.settings import default_settings
 from orchestrator.executor.worker import Worker
@@ -45,9 +45,12 @@ class Obstacle(Exception):
         self.status = status
 
 
-def set_up_error(error: RayError) -> str | None:
-    """The reason and the remedy, where an actor has given them."""
-    return first_line(error) if isinstance(getattr(error, "cause", None), SetupError) else None
+class RanksFailed(Exception):
+    """A rank raised or died while it was being made ready."""
+
+    def __init__(self, trouble: Trouble) -> None:
+        super().__init__(trouble.reason)
+        self.trouble = trouble
 
 
 class Node:
@@ -123,7 +126,7 @@ class Node:
         self.lost.set_result(None)
         on_loss(self, time.monotonic() - heard)
 
-    async def within(self, seconds: float, call: Future[Result] | asyncio.Future[Result]) -> Result:
+    async def within(self, seconds: float | None, call: Future[Result] | asyncio.Future[Result]) -> Result:
         """A call's result. Raises Obstacle if it takes too long, or if the node is lost first."""
         pending = asyncio.wrap_future(call)
         either: list[asyncio.Future[Any]] = [pending, self.lost]
@@ -143,41 +146,54 @@ class Node:
         **keywords: Arguments.kwargs,
     ) -> Result:
         """Asks the agent, across its restarts, until it answers or the node is lost."""
+        return await self._ask_within(
+            _ANSWER_SECONDS, method.__name__, lambda: self._agent.call(method, *arguments, **keywords)
+        )
+
+    async def _ask_within(self, seconds: float | None, what: str, call: Callable[[], Future[Result]]) -> Result:
         while not self.lost.done():
             try:
-                return await self.within(_ANSWER_SECONDS, self._agent.call(method, *arguments, **keywords))
+                return await self.within(seconds, call())
             except (RayActorError, ActorUnschedulableError):  # The latter comes once Ray has given the node up.
                 await asyncio.sleep(0.5)
             except RayError as error:
-                raise Obstacle("setup", f"{method.__name__} failed on {self.name}: {first_line(error)}") from None
+                raise Obstacle("setup", f"{what} failed on {self.name}: {first_line(error)}") from None
         raise Obstacle("void", f"{self.name} was lost")
 
-    async def store_port(self, device: int, address: str) -> int:
-        """That of a rank's rendezvous store, which serves every group that it leads."""
-        if device not in self._store_ports:
-            opening = self.workers[device].call(Worker.open_store, address)
-            self._store_ports[device] = await self.within(START_UP_SECONDS, opening)
-        return self._store_ports[device]
+    async def _with_ranks(self, question: Callable[[], Awaitable[Result | None]]) -> Result:
+        """Hands the agent the ranks where it lacks them: when they are new, or when it has been restarted."""
+        while not self._is_adopted or (answer := await question()) is None:
+            await self.ask(Agent.adopt, self.workers)
+            self._is_adopted = True
+        return answer
+
+    async def ask_ranks(self, method: Callable[..., Result], arguments: dict[int, tuple[Any, ...]]) -> list[Result]:
+        """Calls a method of `Worker` on the ranks that have arguments here, by one call to the agent."""
+        call = partial(self._agent.call, Agent.ask_ranks, method, arguments)
+        answers = await self._with_ranks(lambda: self._ask_within(START_UP_SECONDS, method.__name__, call))
+        if isinstance(answers, Trouble):
+            raise RanksFailed(answers)
+        return list(answers.values())
+
+    async def store_ports(self, devices: list[int], address: str) -> list[int]:
+        """Those of the ranks' rendezvous stores, each of which serves every group that its rank leads."""
+        if new := {device: (address,) for device in devices if device not in self._store_ports}:
+            self._store_ports |= zip(new, await self.ask_ranks(Worker.open_store, new), strict=True)
+        return [self._store_ports[device] for device in devices]
 
     async def launch(self, order: Order) -> None:
         """Returns when the ranks have begun."""
-        while not (self._is_adopted and await self.ask(Agent.launch, order)):
-            await self.ask(Agent.adopt, dict(zip(self.processes, self.workers, strict=True)))
-            self._is_adopted = True
+        await self._with_ranks(lambda: self.ask(Agent.launch, order))
 
     async def follow(self, order: Order, heard: Heard) -> News:
-        while (news := await self.ask(Agent.follow, order.trial, heard)) is None:
+        """It has no time limit, which a driver that was itself paused would find overdue. The group has one."""
+        call = partial(self._agent.call, Agent.follow, order.trial, heard)
+        while (news := await self._ask_within(None, "follow", call)) is None:
             await self.launch(order)
         return news
 
     async def read_health(self) -> Health:
         return Health.model_validate_json(await self.ask(Agent.health))
-
-    async def stop_sampling(self) -> dict[str, GpuLoad]:
-        return {uuid: GpuLoad.model_validate_json(load) for uuid, load in (await self.ask(Agent.stop_sampling)).items()}
-
-    async def on_all(self, calls: Iterable[Future[Result]]) -> list[Result]:
-        return await self.within(START_UP_SECONDS, asyncio.gather(*map(asyncio.wrap_future, calls)))
 
     def spawn(self, count: int, env: dict[str, str]) -> None:
         early = {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
@@ -195,17 +211,19 @@ class Node:
                 if not self.processes:
                     await self.start(job.env)
                 if job.workload not in self._loaded:
-                    problems = await self.on_all(worker.call(Worker.load, job.workload) for worker in self.workers)
+                    problems = await self.ask_ranks(
+                        Worker.load, dict.fromkeys(range(len(self.workers)), (job.workload,))
+                    )
                     if problem := next(filter(None, problems), None):
                         raise Obstacle("setup", problem)
                     self._loaded.add(job.workload)
                 self._holds_context |= uses_device and self.kind == "cuda"
                 return
-            except RayError as error:
+            except RanksFailed as error:
                 await self.retire()
                 if last_try:
                     await self.ask(Agent.ping)  # Only a node that still answers can have a fault in its set-up.
-                    reason = set_up_error(error) or f"its ranks do not start: {first_line(error)}"
+                    reason = str(error) if error.trouble.has_remedy else f"its ranks do not start: {error}"
                     raise Obstacle("setup", reason) from None
             except Obstacle:
                 await self.retire()
@@ -226,16 +244,16 @@ class Node:
         if not self.workers:
             self.spawn(len(self.info.devices), env)
         late = {name: value for name, value in env.items() if not name.startswith(_READ_AT_START)}
-        self.processes = await self.on_all(
-            worker.call(
-                Worker.start,
+        starts = {
+            device.index: (
                 f"{self.facts.scratch}/rank{device.index}",
                 {"OMP_NUM_THREADS": str(device.threads)} | late | self._visible_devices(),
                 default_settings(self.info, self.kind),
                 [int(cpu) for cpu in hosts.expand(f"[{device.cpus}]")] if device.cpus else None,
             )
-            for worker, device in zip(self.workers, self.info.devices, strict=True)
-        )
+            for device in self.info.devices
+        }
+        self.processes = await self.ask_ranks(Worker.start, starts)
         self._env = env
 
     def _visible_devices(self) -> dict[str, str]:

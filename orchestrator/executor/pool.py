@@ -192,19 +192,18 @@ class Pool:
         await asyncio.gather(*map(prepare, nodes.values()))
         slots_by_group = groups_of(trial, job, {name: node.info for name, node in nodes.items()})
         groups = [Group(trial, job, slots, nodes, deliver) for slots in slots_by_group]
-        if obstacles:
-            for group in groups:
-                group.refuse(obstacles)
-        else:
-            await Launch(trial, job, workload.uses_device, saved, self._emit).run(groups, nodes)
-        on_gpus = [node for node in nodes.values() if node.uuids]
-        load = await self._ask_all(on_gpus, Node.stop_sampling)
+        for group in groups if obstacles else ():
+            group.refuse(obstacles)
+        launch = Launch(trial, job, workload.uses_device, saved, self._emit)
+        if not obstacles:
+            await launch.run(groups, nodes)
+        on_gpus = any(node.uuids for node in nodes.values())
         if not all(group.is_clean for group in groups) or (workload.burdens_gpu_process and on_gpus):
             # This also waits out a node that is going silent, so that its partners' errors are not held against them.
             await self._ask_all(list(nodes.values()), Node.retire)
         for node in nodes.values():
             node.job = None
-        self._emit(events.TrialFinished(trial=trial.id, time=self.now(), load={k: v for k, v in load.items() if v}))
+        self._emit(events.TrialFinished(trial=trial.id, time=self.now(), load=launch.load))
 
     def _file(self, trial: Trial, result: RankResult, files: dict[str, bytes]) -> RankResult:
         """Writes a rank's output to the run folder. The record keeps it too only where the rank failed."""

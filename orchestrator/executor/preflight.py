@@ -19,9 +19,9 @@ from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.health import GpuHealth, Health
 from orchestrator.core.plan import DeviceKind, Plan
 from orchestrator.executor import open_files
-from orchestrator.executor.actors import first_line
+from orchestrator.executor.actors import trouble_of
 from orchestrator.executor.agent import Agent
-from orchestrator.executor.node import Node, Obstacle, set_up_error
+from orchestrator.executor.node import Node, Obstacle, RanksFailed
 from orchestrator.executor.pacing import Turnstile
 from orchestrator.executor.selection import RayNode, Selection, count, place_labels
 from orchestrator.executor.target import default_cpu_ranks
@@ -87,11 +87,10 @@ class Preflight:
                 await step(node)
             except Obstacle as obstacle:
                 self.unusable[node.name] = LOST_EARLY if obstacle.status == "void" else str(obstacle)
-            except RayError as error:
-                remedy = "Check that it has the driver's Python and Ray versions, and torch."
-                self.unusable[node.name] = "set-up error: " + (
-                    set_up_error(error) or f"{first_line(error).rstrip('.')}. {remedy}"
-                )
+            except (RayError, RanksFailed) as error:
+                reason, has_remedy = error.trouble if isinstance(error, RanksFailed) else trouble_of(error)
+                remedy = "" if has_remedy else " Check that it has the driver's Python and Ray versions, and torch."
+                self.unusable[node.name] = f"set-up error: {reason.rstrip('.')}.{remedy}"
 
         await asyncio.gather(*map(guarded, self.usable))
 
@@ -197,7 +196,7 @@ class Preflight:
 
     async def _start_ranks(self, node: Node) -> None:
         await node.start(self._env)
-        seen = await node.on_all(worker.call(Worker.describe, node.kind, n) for n, worker in enumerate(node.workers))
+        seen = await node.ask_ranks(Worker.describe, {n: (node.kind, n) for n in range(len(node.workers))})
         devices = []
         for device, found in zip(node.info.devices, seen, strict=True):
             if device.uuid and found.uuid and found.uuid != device.uuid:

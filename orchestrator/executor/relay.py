@@ -2,14 +2,14 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
 
 from ray.exceptions import OutOfMemoryError, RayTaskError
 
 from orchestrator.executor.actors import Actor, first_line
-from orchestrator.executor.facts import Answer, Heard, News, Order, ProcessId, Silence
+from orchestrator.executor.facts import Answer, Heard, News, Order, Silence
 from orchestrator.executor.worker import Worker
 from orchestrator.rank import progress
 from orchestrator.rank.nccl_log import WATCHDOG
@@ -21,17 +21,12 @@ _MOST_SECONDS = 20
 class Relay:
     """A call for each rank would cost the driver of a large fleet more than all its other work."""
 
-    def __init__(self, order: Order, ranks: Mapping[ProcessId, Actor[Worker]], scratch: Path) -> None:
-        self.trial = order.trial
+    def __init__(self, order: Order, ranks: Sequence[Actor[Worker]], scratch: Path) -> None:
+        self.trial, self.ranks = order.trial, len(order.own)
         self._heeds_watchdog = order.heeds_watchdog
         self._files = {device: scratch / f"rank{device}" for device in order.own}
         shared = json.loads(order.shared)
-        self._calls = {
-            device: ranks[order.processes[device]].call(
-                Worker.run, json.dumps(shared | own), order.rendezvous_files[device]
-            )
-            for device, own in order.own.items()
-        }
+        self._calls = {n: ranks[n].call(Worker.run, json.dumps(shared | own)) for n, own in order.own.items()}
 
     def news(self, heard: Heard) -> News:
         """A failure is told at once. A good result waits a moment for those of the node's other ranks."""
@@ -60,7 +55,7 @@ class Relay:
                 ended[device] = Silence("watchdog")
             saved[device] = progress.read_saved(files)[saves_heard:]
         of_all = zip(*saved.values(), strict=False) if saved.keys() == self._calls.keys() else ()
-        return News(ended, frozenset(stalled), [dict(zip(saved, stretches, strict=True)) for stretches in of_all])
+        return News(ended, frozenset(stalled), [dict(zip(saved, stretches, strict=True)) for stretches in of_all], {})
 
 
 def _outcome(call: futures.Future[Answer]) -> Answer | Silence:

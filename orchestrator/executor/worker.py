@@ -111,11 +111,7 @@ class Worker:
                 self._store = serve(use_libuv=False)
         return int(self._store.port)
 
-    def free_port(self, address: str) -> int:
-        with listen(address) as listener:
-            return int(listener.getsockname()[1])
-
-    def run(self, assigned: str, rendezvous_file: str | None) -> Answer:
+    def run(self, assigned: str) -> Answer:
         """JSON both ways, so that the driver and the node need not have the same pydantic."""
         assignment = Assignment.model_validate_json(assigned)
         if self._last and self._last[0] == assignment.trial:
@@ -124,8 +120,8 @@ class Worker:
         def store() -> Any:
             from torch.distributed import FileStore, PrefixStore, TCPStore
 
-            if rendezvous_file:
-                opened: Any = FileStore(rendezvous_file, assignment.world_size)
+            if assignment.rendezvous_file:
+                opened: Any = FileStore(assignment.rendezvous_file, assignment.world_size)
             else:
                 opened = TCPStore(assignment.master_address, assignment.master_port, timeout=patience)
             opened.set_timeout(patience)

@@ -21,7 +21,11 @@ class Sampler:
         while not self._done.wait(self._interval):
             self._load = {uuid: self._nvml.sample(uuid, load) for uuid, load in self._load.items()}
 
+    @property
+    def so_far(self) -> dict[str, GpuLoad]:
+        return {uuid: load for uuid, load in self._load.items() if load.samples}
+
     def stop(self) -> dict[str, GpuLoad]:
         # No join: NVML can block for good on a sick GPU.
         self._done.set()
-        return {uuid: load for uuid, load in self._load.items() if load.samples}
+        return self.so_far

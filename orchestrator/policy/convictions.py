@@ -5,7 +5,8 @@ from collections.abc import Callable, Container, Iterable
 
 from orchestrator.policy.findings import Finding
 
-Convict = Callable[[str, Finding], None]
+Convict = Callable[[str, Finding | None], None]
+"""Hears of a node's failure or, with None, that further evidence has taken all its failures back."""
 
 MACHINE, OVER_JOBS = object(), object()
 """The sources of convictions that are not jobs. A job is its own name."""
@@ -29,6 +30,8 @@ class Convictions:
             if finding.kind == "hang" and not finding.fleet_wide:
                 hangs[node] = max(hangs[node], 2 if finding.severity == "fail" else 1)
         self._by_source[source], self._hangs[source] = now, hangs
+        for node in sorted(before - now - self.failed()):
+            self._tell(node, None)
 
     def failed(self, apart_from: object = None) -> set[str]:
         return set[str]().union(*(nodes for source, nodes in self._by_source.items() if source != apart_from))

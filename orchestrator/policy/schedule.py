@@ -104,7 +104,9 @@ class Schedule:
         for trial, has_completed in ended:
             stage = next(stage for stage in self._stages if stage.running.pop(trial.id, None))
             touched[trial.job].update([trial.suspect] if trial.suspect and not stage.job else trial.nodes)
-            broken[trial.job].update(() if has_completed else trial.nodes)
+            stage.is_due |= not has_completed
+            # A bad group's search is planned round by round, and needs every piece.
+            broken[trial.job].update(() if has_completed or stage.span in ("group", "all") else trial.nodes)
         for name, nodes in touched.items():
             stage = self._stage_of[name]
             # What was planned for a sound node is no use to one that has broken twice, so policy plans for it anew.

@@ -28,6 +28,8 @@ class Assignment(Fact):
     local_world_size: int
     master_address: str = "127.0.0.1"
     master_port: int = 0
+    rendezvous_file: str | None = None
+    """Where ranks on one machine meet, instead of at that port."""
     saved: tuple[Stretch, ...] = ()
     """What this rank had saved in an interrupted trial, whose place this one takes."""
 

@@ -92,23 +92,25 @@ class Context:
 
     def time_in_stretches(
         self, step: Callable[[], object], check: Callable[[], None], *, warmup_steps: int, duration: float, every: float
-    ) -> Timing:
-        """Checks and saves each stretch, and goes on from those that an interrupted trial has saved."""
-        seconds = array("d")
+    ) -> list[Timing]:
+        """Checks and saves each stretch. Returns each spell of unbroken load, with those of interrupted trials."""
+        spells: list[array[float]] = []
         for stretch in self._assignment.saved:
-            seconds.extend(stretch.means[len(stretch.means) * n // stretch.steps] for n in range(stretch.steps))
-        self.keep("step", seconds)
-        if done := sum(stretch.seconds for stretch in self._assignment.saved):
-            self.details["resumed_after_seconds"] = done
-        count = max(1, math.ceil(round((duration - done) / every, 6)))
+            spells += [array("d")] * (stretch.began_cold or not spells)
+            spells[-1].extend(stretch.means[len(stretch.means) * n // stretch.steps] for n in range(stretch.steps))
+        for spell in spells:
+            self.keep("step", spell)
+        spells.append(array("d"))
+        left = duration - sum(stretch.seconds for stretch in self._assignment.saved)
+        count = max(1, math.ceil(round(left / every, 6)))
         for place in range(count):
-            length = (duration - done) / count
-            own = self.time(step, warmup_steps=0 if place else warmup_steps, duration=length).seconds
-            seconds.extend(own)
+            own = self.time(step, warmup_steps=0 if place else warmup_steps, duration=left / count).seconds
+            spells[-1].extend(own)
             check()
             if place < count - 1:
-                self._progress.save(Stretch(seconds=length, steps=len(own), means=thinned(own, _SAVED_MEANS)))
-        return Timing(seconds)
+                means = thinned(own, _SAVED_MEANS)
+                self._progress.save(Stretch(seconds=left / count, steps=len(own), means=means, began_cold=not place))
+        return list(map(Timing, spells))
 
     @contextlib.contextmanager
     def watched(self, patience: float) -> Iterator[None]:

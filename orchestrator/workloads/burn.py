@@ -61,13 +61,16 @@ class Burn(Workload):
 
         with rank.watched_like(time.monotonic() - began), rank.hardware.tf32(self.params.dtype == "tf32"):
             every = self.params.check_every or _CHECK_EVERY
-            timing = rank.time_in_stretches(step, check, warmup_steps=2, duration=self.params.duration, every=every)
+            spells = rank.time_in_stretches(step, check, warmup_steps=2, duration=self.params.duration, every=every)
         rank.check(not gemm.count_wrong(), "the product is wrong")
         rank.checksum = f"{int(expected) % 2**64:016x}"
-        tenth = max(1, len(timing.seconds) // 10)
-        first, last = statistics.fmean(timing.seconds[:tenth]), statistics.fmean(timing.seconds[-tenth:])
+        steps = sum(len(spell.seconds) for spell in spells)
+        tenth = max(1, steps // 10)
+        # A GPU cools while a run is interrupted, so the worst end of any spell counts.
+        first = statistics.fmean(spells[0].seconds[:tenth])
+        last = max(statistics.fmean(spell.seconds[-tenth:]) for spell in spells)
         return {
-            "tflops": gemm.flops / timing.mean / 1e12,
+            "tflops": gemm.flops * steps / sum(spell.total for spell in spells) / 1e12,
             "final_tflops": gemm.flops / last / 1e12,
             "droop_pct": max(0, 100 * (1 - first / last)),
         }

@@ -86,7 +86,7 @@ def test_history_of_imported_runs_and_a_baseline_for_import(tmp_path):
 
 def test_status_and_report_know_a_live_run_from_an_interrupted_and_a_complete_one(tmp_path):
     lines, jobs = [], [job(), job("fabric", "pair"), job("long", "cluster", FLOOR, params={"duration": 600})]
-    sick(4, {2: "slow"}).run(jobs, lines.append, time=time.time() - 100)
+    sick(4, {2: "slow"}).run(jobs, lines.append, time=time.time())
     cut = next(n for n, line in enumerate(lines) if isinstance(line, events.TrialStarted) and line.trial.job == "long")
 
     def status():

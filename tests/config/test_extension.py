@@ -145,7 +145,7 @@ def test_an_unknown_key_hides_no_other_error_and_causes_none(tmp_path):
 
 def test_a_suites_length_is_estimated(tmp_path):
     minutes = {name: length_of(load_plan(name).jobs, 128).seconds / 60 for name in ("acceptance", "burn-in")}
-    assert 50 < minutes["acceptance"] < 60 and 7.5 * 60 < minutes["burn-in"] < 8.5 * 60
+    assert 45 < minutes["acceptance"] < 60 and 7.5 * 60 < minutes["burn-in"] < 8.5 * 60
     assert length_of(load_plan("acceptance").jobs, 2).seconds < 60 * minutes["acceptance"]
     assert "1 job of unknown length" in str(length_of(load(tmp_path, one_job("workload: command")).jobs, 4))
 

@@ -169,7 +169,7 @@ def test_a_slow_rail_names_its_own_nic_and_no_other_job_does(read):
     machines.health = lambda name: odd if name == N2 else healthy
     machines.slow_rails[N2, 1] = machines.slow_gpus[N2, 0] = 0.4
     machines.override = lambda trial, slot: {"network": f"IB (mlx5_{slot.device})"}
-    findings = View(machines.run([job("gemm", accept=FLOOR), job("rails", "rail", FLOOR)])).nodes[N2].findings
+    findings = View(machines.run([job("rails", "rail", FLOOR), job("gemm", accept=FLOOR)])).nodes[N2].findings
     assert {f.job: f.message.split("; ")[1:] for f in findings if f.job} == {
         "gemm": [],
         "rails": ["mlx5_1's PCIe link is x8 of x16"],

@@ -22,9 +22,10 @@ def child(process, name):
 @pytest.mark.parametrize("most_seconds", [600, pytest.param(90, marks=pytest.mark.timed)])
 def test_a_burn_outlives_rays_head_and_ends_when_its_rank_freezes(tmp_path, most_seconds):
     burn = {"name": "burn", "workload": "burn", "params": {"size": 64, "duration": "10m", "check_every": "1s"}}
-    suite, folder = write_yaml(tmp_path / "suite.yaml", device="cpu", jobs=[burn | {"scope": "node"}]), tmp_path / "run"
+    suite, folder = write_yaml(tmp_path / "suite.yaml", device="cpu", jobs=[burn]), tmp_path / "run"
 
-    process = start("run", suite, "--local-nodes", 1, "--out", folder)
+    cluster = write_yaml(tmp_path / "cluster.yaml", ranks_per_node=2)
+    process = start("run", suite, "--cluster", cluster, "--local-nodes", 1, "--out", folder)
     wait_until(lambda: len(events(folder, "trial_saved")) >= 2)
     child(process, "gcs_server").kill()
     result = finish(process, folder).expect(3)
@@ -36,6 +37,7 @@ def test_a_burn_outlives_rays_head_and_ends_when_its_rank_freezes(tmp_path, most
     process = start("resume", folder)
     wait_until(lambda: len(events(folder, "trial_saved")) > saved)
     assert events(folder, "trial_started")[-1]["trial"]["carried_over"] == pytest.approx(saved)
+    assert len(events(folder, "trial_saved")[-1]["stretches"]) == 2
     child(process, "ray::Worker").suspend()
     frozen_at = time.monotonic()
     wait_until(lambda: events(folder, "trial_finished"), most_seconds)
@@ -43,4 +45,5 @@ def test_a_burn_outlives_rays_head_and_ends_when_its_rank_freezes(tmp_path, most
     process.send_signal(signal.SIGINT)
     [finding] = finish(process, folder).expect(130).report["nodes"][0]["findings"]
     assert finding["kind"] == "hang"
+    assert sorted(event["result"]["status"] for event in events(folder, "rank_finished")) == ["hung", "void"]
     assert "stalled" in finding["message"] and "frozen" in finding["message"]

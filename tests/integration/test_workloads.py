@@ -6,6 +6,7 @@ import zlib
 
 import pytest
 
+from orchestrator.core.events import Stretch
 from tests.support import plants
 from tests.support.ranks import run
 
@@ -62,6 +63,15 @@ def test_burn_sees_droop():
     first, last = statistics.fmean(seconds[:tenth]), statistics.fmean(seconds[-tenth:])
     assert outcome.metrics["droop_pct"] == pytest.approx(max(0, 100 - 100 * first / last), abs=0.01)
     assert outcome.metrics["final_tflops"] == pytest.approx(2 * 64**3 / last / 1e12, rel=1e-4)
+
+
+def test_a_resumed_burn_runs_only_what_is_left_and_keeps_the_droop_that_it_had_saved():
+    cold = Stretch(seconds=1800, steps=1800, means=[1], began_cold=True)
+    hot = Stretch(seconds=1800, steps=900, means=[2, 2])
+    outcome = run("burn", size=512, duration=3600.2, saved=(cold, hot))
+    assert outcome.metrics["droop_pct"] == pytest.approx(50)
+    assert outcome.metrics["final_tflops"] == pytest.approx(2 * 512**3 / 2 / 1e12)
+    assert outcome.ranks[0].checksum == run("burn", size=512, duration=0.1).ranks[0].checksum
 
 
 def test_memory_counts_bytes_read_and_written():

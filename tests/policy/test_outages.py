@@ -4,12 +4,13 @@ import pytest
 
 from benchmarks.simulator import job
 from orchestrator.core import events
-from orchestrator.core.health import Health, KernelError
+from orchestrator.core.health import GpuLoad, Health, KernelError
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.verdicts import judge
 from orchestrator.report import formats
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N2, SCOPES, fleet
+from tests.support.runs import with_gpu
 from tests.support.scenarios import blamed, each, findings_of, name, resumed, sick, trials_of
 
 
@@ -87,17 +88,39 @@ def test_a_resume_repeats_what_a_set_up_error_cost_and_nothing_else(scope, statu
     assert len([trial for trial in trials_of(evidence) if trial.nodes == (N1,)]) <= 1
 
 
-def test_a_resume_goes_on_from_what_a_long_trial_has_saved():
-    machines, record, given = fleet(1), [], []
-    burn = job(accept=FLOOR, params={"duration": 7200}, timeout=7800)
-    machines.run([burn], record.append)
-    stretch = events.Stretch(seconds=300, steps=1000, means=[0.3])
-    saves = [events.TrialSaved(trial=1, stretches={0: stretch, 1: stretch})] * 23
-    machines.start = lambda trial, saved, start=machines.start: (given.append(list(saved)), start(trial, saved))
-    evidence = resumed(Evidence.replay([*record[:4], *saves]), machines)
+BURN = job(accept=FLOOR, params={"duration": 7200}, timeout=7800)
+
+
+def nearly_burnt(*more, **saved):
+    """One node's burn of two hours, which was interrupted five minutes before its end."""
+    record, stretch = [], events.Stretch(seconds=300, steps=1000, means=[0.3])
+    fleet(1).run([BURN], record.append)
+    saves = [events.TrialSaved(trial=1, stretches={0: stretch, 1: stretch}, **saved)] * 23
+    return Evidence.replay([*record[:4], *saves, *more])
+
+
+def test_a_resume_goes_on_from_what_a_long_trial_has_saved_and_says_so():
+    machines, given = fleet(1), []
+    machines.start = lambda trial, saved, start=machines.start: (given.append(len(saved)), start(trial, saved))
+    evidence = resumed(nearly_burnt(), machines)
     [trial] = trials_of(evidence)
-    assert (given, trial.seconds(burn), trial.timeout(burn)) == ([saves], 300, 900)
+    assert (given, trial.seconds(BURN), trial.timeout(BURN)) == ([23], 300, 900)
     assert (judge(evidence).verdict, evidence.saved) == ("pass", {})
+    assert "interrupted and resumed" in View(evidence).report.notes[0]
+
+
+def test_what_was_saved_does_not_count_after_a_crash_or_for_another_gpu():
+    crash = events.RankFinished(trial=1, result=events.RankResult(node=N1, device=0, status="died"))
+    for evidence in (
+        resumed(nearly_burnt(crash), fleet(1)),
+        resumed(nearly_burnt(), fleet(1), with_gpu(fleet(1), 1, 0, "new")),
+    ):
+        assert [trial.seconds(BURN) for trial in trials_of(evidence)] == [7200]
+
+
+def test_throttling_counts_from_the_moment_that_it_is_saved():
+    load = {"GPU-gpu0001-1": GpuLoad(samples=6900, throttled={"power brake": 500})}
+    assert blamed(resumed(nearly_burnt(load=load), fleet(1))) == {1: "fail throttle"}
 
 
 def test_a_clock_that_was_set_back_gives_no_negative_length():

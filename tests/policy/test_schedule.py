@@ -145,6 +145,35 @@ def test_however_the_nodes_drift_apart_the_verdicts_are_right_and_nothing_is_lef
     assert not_passed == dict.fromkeys((one, two, three, four), "fail")
 
 
+def test_a_gpu_that_stalls_in_a_long_job_does_not_wait_for_its_neighbours():
+    evidence, started = starts(sick(1, {"1:1": "hung"}), [job(accept=FLOOR, **HOUR), job("next", accept=FLOOR)])
+    assert ([time < 120 for time, _ in started], blamed(evidence)) == ([True, True], {1: "fail hang"})
+
+
+@pytest.mark.parametrize(("size", "scope"), [(9, "group"), (3, "cluster")])
+def test_a_crash_in_a_group_of_three_leaves_the_other_two_their_pair(size, scope):
+    assert blamed(sick(size, {1: "died"}, rack_size=3).run([job(scope=scope, accept=FLOOR)])) == {1: "fail crash"}
+
+
+def test_pairs_are_not_given_up_while_a_node_is_untried():
+    machines = sick(6, {2: [None, "hung"] + ["hung"] * 9, 3: [None] + ["hung"] * 9})
+    machines.slow_gpus["gpu0006", 0] = 0.5
+    nodes = judge(machines.run([job(), job("fabric", "pair", FLOOR, rounds=1)])).nodes
+    assert [name for name, node in nodes.items() if node.verdict == "pass"] == [N1, "gpu0004", "gpu0005"]
+
+
+def test_a_failure_that_late_peers_take_back_is_withdrawn_and_the_node_gets_every_job():
+    class LateHalf(Costs):
+        def of(self, trial, *more):
+            return super().of(trial, *more) + 600 * (trial.job == "gemm" and trial.nodes[0] > "gpu0004")
+
+    speeds = {node: 720 if node < 4 else 640 if node == 4 else 680 for node in range(1, 9)}
+    machines, told = sick(8, {node: [speed] * 3 for node, speed in speeds.items()}, costs=LateHalf()), []
+    machines.convict = lambda node, finding: told.append((node, bool(finding)))
+    assert judge(machines.run([job(), job("all", "cluster", FLOOR)])).verdict == "pass"
+    assert (told[0], told[-1]) == (("gpu0004", True), ("gpu0004", False))
+
+
 def test_a_shortened_retest_has_a_shortened_timeout():
     burn = job(**SHORT_RETESTS, timeout=700)
     assert [trial.timeout(burn) for trial in trials_of(sick(4, {2: "slow"}).run([burn]))[3:]] == [700, 160, 160]

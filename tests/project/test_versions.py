@@ -57,4 +57,5 @@ def test_the_architecture_page_lists_every_private_interface_in_use():
     listed = set(re.findall(r"\w+", "".join(re.findall(r"^\| `(?:ray|torch)\..*", ARCHITECTURE, re.M))))
     used = {name for path in (ROOT / "orchestrator").rglob("*.py") for name in private_names_in(path.read_text())}
     assert {"_scaled_mm", "GcsClient"} <= used
-    assert used - listed <= {"_asdict", "_fields", "_replace", "_exit", "_split"}  # These are the standard library's.
+    of_the_standard_library = {"_asdict", "_fields", "_replace", "_exit", "_split", "_current_frames"}
+    assert used - listed <= of_the_standard_library

@@ -58,7 +58,7 @@ class Outcome:
         return self.failure
 
 
-def run(workload, world=1, plant=None, peaks=None, accept=None, device="cpu", times=1, **params):
+def run(workload, world=1, plant=None, peaks=None, accept=None, device="cpu", times=1, saved=(), **params):
     """`plant(rank)` runs first in each rank's process. Stops at the first rank that fails, as the driver does.
 
     With `device="cuda"` each rank has a stand-in GPU. The result is that of the last of so many `times`.
@@ -76,7 +76,7 @@ def run(workload, world=1, plant=None, peaks=None, accept=None, device="cpu", ti
     results, answers = _CONTEXT.Queue(), []
     with tempfile.TemporaryDirectory() as folder, machine.with_gpus(world) as gpus:
         common = {"trial": 1, "job": job, "node": "here", "nodes": ["here"], "kind": device, "node_gpus": None}
-        common |= {"node_ranks": world, "world_size": world, "local_world_size": world}
+        common |= {"node_ranks": world, "world_size": world, "local_world_size": world, "saved": saved}
         assignments = [
             Assignment(
                 **common,

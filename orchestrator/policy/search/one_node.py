@@ -2,7 +2,7 @@
 
 from orchestrator.core.events import Trial
 from orchestrator.core.hosts import ordered
-from orchestrator.policy.findings import Assessment, Finding
+from orchestrator.policy.findings import Assessment, Finding, RanInSpells
 from orchestrator.policy.job import findings
 from orchestrator.policy.job.evidence import MOST_VOIDS, JobEvidence
 from orchestrator.policy.job.limits import Limits
@@ -29,6 +29,8 @@ def assess_one_node(evidence: JobEvidence) -> Assessment:
     limits = Limits(evidence)
     readings = read(evidence, limits)
     result = Assessment(limits=limits.applied, awaits_peers=evidence.awaits_peers(evidence.available))
+    if in_spells := {one.nodes[0] for one in evidence.observations if one.trial.carried_over}:
+        result.notes.append(RanInSpells(ordered(in_spells)))
     free = evidence.available - evidence.busy
     if failures := all_fail_alike(readings):
         findings.add_fleet_wide_failure(evidence, failures, result)
@@ -55,6 +57,8 @@ def assess_one_node(evidence: JobEvidence) -> Assessment:
                 result.unexplained += [reading for reading in own if reading.grade in ("good", "slow")]
         if groups and name not in lacking and all(outcomes.get(group) in ("cleared", "forgiven") for group in groups):
             result.cleared.add(name)
+    # A stall calls off the node's other groups, so one that keeps stalling would keep them from ever finishing.
+    free -= {name for name, finding in result.findings if finding.kind == "hang" and finding.severity == "fail"}
     slow_side = _add_slow_sides(evidence, limits, readings, result)
     result.findings += odd_checksums(evidence)
     result.wanted = [

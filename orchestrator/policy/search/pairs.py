@@ -53,7 +53,8 @@ def assess_pairs(evidence: JobEvidence) -> Assessment:
     if not evidence.is_over:
         result.wanted = next_pairs(evidence, rails, usable, medians.faster_partners(limits.peers))
     # Several sick nodes can spoil every first pair, so the suite is suspected only after a second set of partners.
-    if (failures := all_fail_alike(readings)) and (retests or not (result.wanted or evidence.pending)):
+    has_tried_again = retests and usable <= {node for group in readings for node in group.nodes}
+    if (failures := all_fail_alike(readings)) and (has_tried_again or not (result.wanted or evidence.pending)):
         findings.add_fleet_wide_failure(evidence, failures, result)
         result.wanted = []
         return result

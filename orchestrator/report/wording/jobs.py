@@ -3,7 +3,15 @@
 from orchestrator.core import hosts, text
 from orchestrator.core.plan import Job
 from orchestrator.policy import causes
-from orchestrator.policy.findings import AllFailAlike, BaselineLacks, Finding, Note, SlowUnderCongestion, SuspectMedian
+from orchestrator.policy.findings import (
+    AllFailAlike,
+    BaselineLacks,
+    Finding,
+    Note,
+    RanInSpells,
+    SlowUnderCongestion,
+    SuspectMedian,
+)
 from orchestrator.policy.job.limit import Limit, NearPeers, ShareOfPeak, Stated
 from orchestrator.policy.observations import OWN_TIME
 from orchestrator.report.wording.peaks import of_floor, of_unknown_peak
@@ -147,6 +155,11 @@ def of_note(note: Note) -> str:
             return (
                 f"{text.plural(note.runs, 'run')} missed the limit. The network's congestion explains that, "
                 "so no node is blamed. Run the job again once it is mended."
+            )
+        case RanInSpells():
+            return (
+                f"the load on {hosts.fold(note.nodes)} was interrupted and resumed, so a fault that needs the whole "
+                "duration of unbroken heat may not have shown"
             )
         case BaselineLacks():
             return f"the baseline lacks {note.metric} for {note.hardware}, so this run's own readings serve as peers"
