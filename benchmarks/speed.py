@@ -223,6 +223,20 @@ def large_fleet():
     )
 
 
+def driver_at_scale():
+    for ending, options in (("to its end", ()), ("with Ctrl-C in its last job", ("--interrupt",))):
+        run = json.loads(quietly(sys.executable, "-m", "benchmarks.driver_at_scale", *options))
+        ms, blocked, gib = run["ms_a_rank"], run["blocked_while_measuring_s"], run["peak_gib"]
+        say(
+            f"burn-in on 1,024 stand-in nodes x 8 ranks, {ending}",
+            f"{ms:.2f} ms a rank, the loop blocked for at most {blocked:.2f} s, {gib:.2f} GiB",
+            f"{run['ms_a_rank_with_heartbeats']:.2f} ms with the heartbeats",
+            f"which take {run['cores_for_heartbeats']:.2f} cores",
+            "1 ms, 1 s and 2 GiB",
+            ms < 1 and blocked <= 1 and gib < 2,
+        )
+
+
 def start_up():
     commands = {
         name: [*ORCHESTRATOR, *name.split()] for name in ("--help", "validate acceptance", "report results/example")
@@ -250,7 +264,8 @@ def start_up():
 
 def main():
     os.environ["RES_OPTIONS"] = "attempts:0"  # torchrun and TorchTrainer would ask DNS for loopback's name.
-    every = {one.__name__: one for one in (one_more_job, cold_suite, bias, scale_out, large_fleet, start_up)}
+    comparisons = one_more_job, cold_suite, bias, scale_out, large_fleet, driver_at_scale, start_up
+    every = {one.__name__: one for one in comparisons}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", nargs="?", choices=every)
     if name := parser.parse_args().name:

@@ -1,5 +1,5 @@
 # Hours of load, to bring out early failures, thermal limits and silent corruption.
-# For GPUs of 40 GB or more. It comes in parts, so that `resume` repeats little.
+# For GPUs of 40 GB or more. `resume` repeats at most five minutes of a burn, and all of any other trial.
 # docs/floors.md gives the reason for each floor.
 name: burn-in
 device: cuda

@@ -8,12 +8,16 @@ from typing import NamedTuple
 
 from orchestrator.core.events import Trial
 from orchestrator.core.plan import Job
+from orchestrator.core.scope import Span
 from orchestrator.policy.assess import assess, weighed
 from orchestrator.policy.convictions import MACHINE, OVER_JOBS, Convict, Convictions
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Assessment
 from orchestrator.policy.over_jobs import Intermittent
 from orchestrator.policy.verdicts import machine_findings
+
+# Groups keep to the racks that pairs have found, and a hiccup is only what no search across nodes has explained.
+_BUILDS_ON: dict[Span | None, tuple[Span, ...]] = {"two": (), "group": ("two",), None: ("two", "group", "all")}
 
 
 class Planned(NamedTuple):
@@ -39,7 +43,7 @@ class _Stage:
     is_begun: bool = False
 
     @property
-    def span(self) -> str | None:
+    def span(self) -> Span | None:
         return self.job.layout.span if self.job else None
 
     @property
@@ -155,15 +159,11 @@ class Schedule:
         pending = self._pending(stage.job.name) if stage.job else stage.pending
         if self._shares_cores and stage.is_compared and pending:
             return False
-        if stage.span == "one" or not unfinished:
-            return True
-        if stage.is_begun and stage.job:
+        if stage.span == "one" or not unfinished or (stage.is_begun and stage.job):
             return True
         if stage.span == "all":
             return self._available - self._failed <= arrived
-        # Groups keep to the racks that pairs have found, and hiccups are only what no search has explained.
-        awaited = {"two": (), "group": ("two",)}.get(str(stage.span), ("two", "group", "all"))
-        return bool(arrived - self._failed) and all(earlier.span not in awaited for earlier in unfinished)
+        return bool(arrived - self._failed) and all(one.span not in _BUILDS_ON[stage.span] for one in unfinished)
 
     def _assess(self, stage: _Stage) -> None:
         job, evidence, convictions = stage.job, self._evidence, self._convictions

@@ -166,7 +166,8 @@ def test_what_cannot_be_read_is_not_checked(read, tmp_path):
 
 def test_a_slow_rail_names_its_own_nic_and_no_other_job_does(read):
     machines, healthy, odd = fleet(4), read(), read({NICS[1]: X8, NICS[0]: GEN4})
-    machines.health = lambda name: odd if name == N2 else healthy
+    # A node that had failed for its link from the start would be left out of the rails.
+    machines.health = lambda name: odd if name == N2 and machines.trials else healthy
     machines.slow_rails[N2, 1] = machines.slow_gpus[N2, 0] = 0.4
     machines.override = lambda trial, slot: {"network": f"IB (mlx5_{slot.device})"}
     findings = View(machines.run([job("rails", "rail", FLOOR), job("gemm", accept=FLOOR)])).nodes[N2].findings
