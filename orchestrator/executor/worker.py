@@ -3,8 +3,9 @@
 import contextlib
 import errno
 import gc
-import importlib
+import importlib.util
 import os
+import runpy
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -49,6 +50,14 @@ def telling_full_disk(folder: Path) -> Iterator[None]:
         raise
 
 
+def _torch_version() -> str:
+    """Importing torch takes seconds, which a suite of commands on CPUs need never spend."""
+    spec = importlib.util.find_spec("torch")
+    if not spec or not spec.origin:
+        raise ModuleNotFoundError("No module named 'torch'")
+    return str(runpy.run_path(str(Path(spec.origin).with_name("version.py")))["__version__"])
+
+
 class Worker:
     """One rank's process. It is kept between trials until one of them fails."""
 
@@ -73,16 +82,17 @@ class Worker:
         return identify(os.getpid())
 
     def describe(self, kind: DeviceKind, index: int) -> RankFacts:
-        with _importing():
-            from orchestrator.compute.device import open_device
-
         settings = {name: value for name, value in sorted(os.environ.items()) if name.startswith(_SETTINGS)}
-        try:
-            device, problem = open_device(kind, index).describe(), None
-        except (SetupError, RuntimeError, AssertionError) as error:
-            device, problem = open_device("cpu", 0).describe(), " ".join(str(error).split())[:MAX_MESSAGE]
-        settings = Secrets(os.environ).hide_env(settings)
-        return RankFacts(device.versions, settings, device.name, device.uuid, device.memory_gib, problem)
+        settings, problem = Secrets(os.environ).hide_env(settings), None
+        if kind == "cuda":
+            with _importing():
+                from orchestrator.compute.device import Cuda
+            try:
+                gpu = Cuda(index).describe()
+                return RankFacts(gpu.versions, settings, gpu.name, gpu.uuid, gpu.memory_gib, None)
+            except (SetupError, RuntimeError, AssertionError) as error:
+                problem = " ".join(str(error).split())[:MAX_MESSAGE]
+        return RankFacts({"torch": _torch_version()}, settings, None, None, None, problem)
 
     def load(self, workload: str) -> str | None:
         """Imports what a workload needs before its clock starts. Returns what went wrong."""
