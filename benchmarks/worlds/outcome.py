@@ -88,7 +88,7 @@ def _is_the_bad_rack(case, found):
 
 
 def _rounds(case, evidence, judgement):
-    """A node's steady fault is settled in a pair job by the last round in which the node has to run."""
+    """A node's steady fault is settled in a pair job by the last round that is run for its sake."""
     most = Tally()
     for job in evidence.plan.jobs:
         if job.layout.span == "two":
@@ -96,6 +96,9 @@ def _rounds(case, evidence, judgement):
             # Where every node misses a floor there is no culprit to find, and each uses up its retests.
             failed = {name for name in failed if judgement.nodes[name].has_own_failure}
             trials = (one.trial for one in evidence.observations[job.name])
-            last = max((trial.round for trial in trials if not failed.isdisjoint(trial.nodes)), default=0)
+            own = (
+                trial for trial in trials if not failed.isdisjoint([trial.suspect] if trial.suspect else trial.nodes)
+            )
+            last = max((trial.round for trial in own), default=0)
             most.add({"most rounds": last, "most rounds beyond the plan": last - job.rounds})
     return most

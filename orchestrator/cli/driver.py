@@ -84,6 +84,7 @@ class _Drive:
         self._console = Console([job.name for job in plan.jobs])
         self._convicted: set[tuple[str, str]] = set()
         self._interrupts = Interrupts()
+        self._close_executor: Callable[[], None] = lambda: None
         self._engine = Engine(evidence, self._record, self._interrupts.held)
 
     def _record(self, event: events.Event) -> None:
@@ -116,7 +117,7 @@ class _Drive:
             self._interrupts.ignore()
             if isinstance(error, HeadLost):
                 self._end_early(f"error: {error}. Start Ray again, then: {command('resume', [str(self._folder)])}")
-                return status.INCONCLUSIVE
+                self._leave_without_ray()
             if isinstance(error, OSError) and error.filename and str(self._folder) in str(error.filename):
                 error = CannotRun.writing(self._folder, error)
             if not isinstance(error, CannotRun):
@@ -135,7 +136,7 @@ class _Drive:
         from orchestrator.executor.pool import Pool
 
         executor: Executor = Pool(self._plan, target, self._folder)
-        leaving.callback(executor.close)
+        self._close_executor = leaving.callback(executor.close)
         executor.wait_for(self._engine.evidence.available, self._console.say)
         executor.survey(self._engine.emit)
         self._check_fleet()
@@ -199,6 +200,13 @@ class _Drive:
     def _refuse(self, error: InputError) -> None:
         self._discard()
         self._console.err.writelines(f"error: {text.printable(str(problem))}\n" for problem in error.problems)
+
+    def _leave_without_ray(self) -> NoReturn:
+        """Ray's own shutdown would wait for its head."""
+        self._close_executor()
+        with contextlib.suppress(OSError):
+            self._console.out.flush()
+        os._exit(status.INCONCLUSIVE)
 
     def _give_up(self, error: InputError) -> NoReturn:
         self._refuse(error)

@@ -1,6 +1,5 @@
 """Evidence about a part adds up over jobs: slow readings that each job forgave, and values that are all low."""
 
-import dataclasses
 import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -154,11 +153,10 @@ class Intermittent:
                 if job.name == name and p.node in evidence.available and p.node not in busy
             ]
             for turn in range(1 if evidence.on_cpu else max(left for _, left in due)) if due else ():
-                later = dataclasses.replace(evidence, next_round=evidence.next_round + turn)
                 for part, group in self._groups(
-                    later, [part for part, left in due if turn < left], [t for t in trials if t.job == name]
+                    evidence, [part for part, left in due if turn < left], [t for t in trials if t.job == name]
                 ):
-                    trials += later.retest(group, self._reference(name, group), part.node, fresh=False)
+                    trials += evidence.retest(group, self._reference(name, group), part.node, fresh=False)
         return trials
 
     def _groups(

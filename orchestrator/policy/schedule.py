@@ -14,6 +14,7 @@ from orchestrator.policy.convictions import MACHINE, OVER_JOBS, Convict, Convict
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Assessment
 from orchestrator.policy.over_jobs import Intermittent
+from orchestrator.policy.search.rounds import in_rounds
 from orchestrator.policy.verdicts import machine_findings
 
 # Groups keep to the racks that pairs have found, and a hiccup is only what no search across nodes has explained.
@@ -188,7 +189,11 @@ class Schedule:
             convictions.update(job.name, result.findings, evidence.nodes if is_open else unsettled)
             for later in self._stages[place + 1 :]:
                 later.is_due |= not later.job or (stage.span == "two" and later.span in ("group", "all"))
-        stage.queued += [Planned(trial, wanted) for trial in wanted]
+        batch: list[Trial] = []
+        for name in dict.fromkeys(trial.job for trial in wanted):
+            before = (*(one.trial for one in evidence.observations[name]), *self._pending(name))
+            batch += in_rounds((trial for trial in wanted if trial.job == name), before)
+        stage.queued += [Planned(trial, batch) for trial in batch]
 
     def _read_machines(self, *, always: bool) -> bool:
         """True if that has failed another node. Throttling needs no snapshot, and only matters across nodes."""

@@ -65,8 +65,8 @@ class JobEvidence:
         reported = {node for one in self.observations for node in one.nodes}
         return bool(expected - reported) and len(reported) < max(FEWEST_PEERS, len(expected | reported) / 2)
 
-    def first_trial(self, nodes: Iterable[str], rounds_later: int = 0) -> Trial:
-        return Trial(job=self.job.name, nodes=ordered(nodes), round=self.next_round + rounds_later)
+    def first_trial(self, nodes: Iterable[str]) -> Trial:
+        return Trial(job=self.job.name, nodes=ordered(nodes))
 
     def retest(
         self,
@@ -85,7 +85,6 @@ class JobEvidence:
         shortened = bool(short and full and short < full and not in_full)
         common: dict[str, Any] = {
             "job": self.job.name,
-            "round": self.next_round,
             "params": {"duration": short} if shortened else {},
             "shortened": shortened,
             "alone": self.on_cpu,
@@ -95,7 +94,8 @@ class JobEvidence:
         own = {"nodes": group.nodes, "device": device, "suspect": suspect, "purpose": "retest"}
         if reference is None:
             return [Trial(**common, **own, fresh=fresh)]
-        common["series"] = f"{self.next_round}/{','.join(group.nodes)}/{group.device}"
+        latest = max(one.trial.id for one in self.observations)
+        common["series"] = f"{latest}/{','.join(group.nodes)}/{group.device}"
         other = {"nodes": reference.nodes, "device": reference.device, "purpose": "reference"}
         return [
             Trial(**common, **side, fresh=fresh and side is own and turn == 0)

@@ -4,7 +4,6 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from orchestrator.core.events import Trial
 from orchestrator.core.hosts import ordered
 from orchestrator.policy.causes import Reason
 from orchestrator.policy.findings import Assessment, SlowUnderCongestion
@@ -58,7 +57,7 @@ def assess_groups(evidence: JobEvidence, membership: Membership) -> Assessment:
     result.notes += notes
     result.awaits_peers = evidence.awaits_peers(evidence.busy)
     is_waiting = bool(evidence.pending) and (is_cluster or result.awaits_peers)
-    result.wanted = [] if evidence.is_over or is_waiting else _in_rounds(result.wanted)
+    result.wanted = [] if evidence.is_over or is_waiting else result.wanted
     return result
 
 
@@ -119,14 +118,3 @@ def _assess_each_group(evidence: JobEvidence, readings: list[Reading], eligible:
         # One node that joins late needs others to run with.
         result.wanted += [evidence.first_trial(g) for g in form_groups(evidence, eligible) if not new.isdisjoint(g)]
     return result
-
-
-def _in_rounds(trials: list[Trial]) -> list[Trial]:
-    """Puts a trial off to a later round than any before it that shares a node."""
-    last: dict[str, int] = {}
-    placed = []
-    for trial in trials:
-        number = max(trial.round, *(last.get(node, 0) + (not trial.alone) for node in trial.nodes))
-        last |= dict.fromkeys(trial.nodes, number)
-        placed.append(trial.model_copy(update={"round": number}))
-    return placed

@@ -62,7 +62,7 @@ def assess_one_node(evidence: JobEvidence) -> Assessment:
     slow_side = _add_slow_sides(evidence, limits, readings, result)
     result.findings += odd_checksums(evidence)
     result.wanted = [
-        evidence.first_trial([name], later)
+        evidence.first_trial([name])
         for later in range(evidence.job.repeats)
         for name in ordered(lacking.keys() & free)
         if later < lacking[name]

@@ -86,13 +86,8 @@ class _Planner(Matchmaker):
             else rounds.survey(members, self.tried, wanted, evidence.site.topology, evidence.next_round)
             for members in classes
         ]
-        trials = [
-            evidence.first_trial(pair, later)
-            for schedule in schedules
-            for later, pairs in enumerate(itertools.islice(schedule, most_rounds))
-            for pair in pairs
-        ]
-        return sorted(trials, key=lambda trial: trial.round)
+        together = itertools.islice(itertools.zip_longest(*schedules, fillvalue=()), most_rounds)
+        return [evidence.first_trial(pair) for of_each_class in together for pairs in of_each_class for pair in pairs]
 
     def _retest(self, rail: Explanation, pair: Pair, so_far: list[Reading], suspect: str | None = None) -> None:
         """A retest that can only help by being good is not shortened, since it could then clear nothing."""

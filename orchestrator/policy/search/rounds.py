@@ -1,9 +1,11 @@
 """Rounds of disjoint pairs that give every node new partners."""
 
+import itertools
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from orchestrator.core.events import Trial
 from orchestrator.core.hosts import ordered
 from orchestrator.core.topology import Topology
 from orchestrator.policy.search.explanation import Pair
@@ -14,6 +16,25 @@ Partners = Mapping[str, set[str]]
 _LOOK_BACK = 64
 STAND_IN_RACK = 8
 """Without a topology, this many neighbours in name order are taken for a rack."""
+
+
+def in_rounds(trials: Iterable[Trial], before: Iterable[Trial]) -> Iterator[Trial]:
+    """Puts each of a job's trials in the next round of its suspect, or else of all its nodes, that they have free.
+
+    A suspect's rounds then say how long it has been under test. A CPU retest's turns share one.
+    """
+    used: dict[str, set[int]] = defaultdict(lambda: {0})
+    for trial in before:
+        for node in trial.nodes:
+            used[node].add(trial.round)
+    of_series: dict[str | None, int] = {}
+    for trial in trials:
+        last = max(max(used[node]) for node in ([trial.suspect] if trial.suspect else trial.nodes))
+        free = (number for number in itertools.count(last + 1) if all(number not in used[n] for n in trial.nodes))
+        number = of_series[trial.series] = (trial.series and of_series.get(trial.series)) or next(free)
+        for node in trial.nodes:
+            used[node].add(number)
+        yield trial.model_copy(update={"round": number})
 
 
 def every_pair(nodes: Sequence[str], tried: Partners) -> Iterator[list[Pair]]:

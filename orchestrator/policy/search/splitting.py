@@ -56,8 +56,7 @@ def assess_in_pairs(evidence: JobEvidence, bad: list[Reading]) -> Assessment:
         and not evidence.is_over
         and len(present := [node for node in group if node in evidence.available]) >= 3
     ):
-        ring = enumerate(rounds.ring(present))
-        result.wanted = [evidence.first_trial(pair, later) for later, pairs in ring for pair in pairs]
+        result.wanted = [evidence.first_trial(pair) for pairs in rounds.ring(present) for pair in pairs]
     result.wanted = [trial.model_copy(update={"split": True}) for trial in result.wanted]
     return result
 
