@@ -19,6 +19,7 @@ from orchestrator.policy.verdicts import machine_findings
 
 # Groups keep to the racks that pairs have found, and a hiccup is only what no search across nodes has explained.
 _BUILDS_ON: dict[Span | None, tuple[Span, ...]] = {"two": (), "group": ("two",), None: ("two", "group", "all")}
+_NODES_TO_A_WEIGHING = 32
 
 
 class Planned(NamedTuple):
@@ -28,7 +29,7 @@ class Planned(NamedTuple):
     batch: Sequence[Trial]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Stage:
     """One job of the suite or, without a job, the further trials of parts that were slow now and then."""
 
@@ -39,6 +40,8 @@ class _Stage:
     """The nodes of its trials that did not complete."""
     unheard: set[str] = field(default_factory=set)
     """The nodes that have run out of trials since policy last looked."""
+    tried: dict[str, str] = field(default_factory=dict)
+    """Without a job, the nodes with further trials that policy has not seen, and the job of those."""
     is_due: bool = True
     """It has evidence that policy should see before its nodes go on."""
     is_begun: bool = False
@@ -51,6 +54,14 @@ class _Stage:
     def is_compared(self) -> bool:
         """Whether its readings are held against limits."""
         return not self.job or bool(self.job.accept)
+
+    def subjects(self, trial: Trial) -> Sequence[str]:
+        """The nodes for whose sake one of its trials runs."""
+        return [trial.suspect] if trial.suspect and not self.job else trial.nodes
+
+    @property
+    def busy(self) -> set[str]:
+        return {node for trial in self.pending for node in self.subjects(trial)}
 
     @property
     def pending(self) -> list[Trial]:
@@ -104,29 +115,31 @@ class Schedule:
 
     def finish(self, ended: Iterable[tuple[Trial, bool]]) -> None:
         """Takes each trial that has ended, and whether all its groups completed."""
-        touched: dict[str, set[str]] = defaultdict(set)
+        touched: dict[_Stage, set[str]] = defaultdict(set)
         broken: dict[str, set[str]] = defaultdict(set)
         for trial, has_completed in ended:
             stage = next(stage for stage in self._stages if stage.running.pop(trial.id, None))
-            touched[trial.job].update([trial.suspect] if trial.suspect and not stage.job else trial.nodes)
+            touched[stage].update(stage.subjects(trial))
+            stage.tried |= {} if stage.job else dict.fromkeys(stage.subjects(trial), trial.job)
             stage.is_due |= not has_completed
             # A bad group's search is planned round by round, and needs every piece.
             broken[trial.job].update(() if has_completed or stage.span in ("group", "all") else trial.nodes)
-        for name, nodes in touched.items():
-            stage = self._stage_of[name]
+        for name, nodes in broken.items():
             # What was planned for a sound node is no use to one that has broken twice, so policy plans for it anew.
-            self._cancel(broken[name] & stage.broken, [name])
-            stage.broken |= broken[name]
-            busy = _nodes_of(stage.pending).union(t.suspect for t in self._pending(name) if t.suspect)
+            self._cancel(nodes & self._stage_of[name].broken, [name])
+            self._stage_of[name].broken |= nodes
+        for stage, nodes in touched.items():
+            busy = stage.busy
             stage.unheard |= nodes - busy
-            # A search takes seconds on a large fleet, so a few nodes wait for more to finish rather than repeat it.
-            can_wait = stage.span != "one" and stage.running and 2 * len(stage.unheard) < len(busy)
-            stage.is_due |= bool(broken[name] or (stage.unheard and not can_wait))
+            # Policy takes seconds on a large fleet, so a few nodes wait for more to finish rather than repeat it.
+            enough = len(busy) / 2 if stage.job else len(self._available) / _NODES_TO_A_WEIGHING
+            can_wait = stage.span != "one" and stage.running and len(stage.unheard) < enough
+            stage.is_due |= bool(stage.unheard and not can_wait)
 
     def _plan(self) -> list[set[str]] | None:
         """For each stage that can be worked on, the nodes that are through with those before it.
 
-        None if a node has failed or come back meanwhile, which may change what earlier stages want.
+        None if earlier stages must be looked at again: they have new readings, or a node has failed or come back.
         """
         self._follow_changes()
         arrived, arrivals = self._available - self._withdrawn, list[set[str]]()
@@ -135,6 +148,10 @@ class Schedule:
             if not arrived or any(self._must_wait(stage, earlier) for earlier in unfinished):
                 break
             if stage.is_due and self._can_plan(stage, arrived, unfinished):
+                if unseen := stage.tried.keys() - stage.busy:
+                    for node in unseen:
+                        self._stage_of[stage.tried.pop(node)].is_due = True
+                    return None
                 self._assess(stage)
                 if self._follow_changes():
                     return None
@@ -170,15 +187,17 @@ class Schedule:
         job, evidence, convictions = stage.job, self._evidence, self._convictions
         if not stage.is_begun and self._read_machines(always=stage.span != "one"):
             return
+        # The readings of failed nodes are not weighed.
+        is_for_the_failed = bool(stage.unheard) and stage.unheard <= self._failed
         stage.is_due, stage.is_begun, stage.unheard = False, True, set()
         if job is None:
             doubts = Intermittent(weighed(evidence, self._results), convictions.failed(apart_from=OVER_JOBS))
             wanted = doubts.wanted(
-                busy=_nodes_of(t for one in self._stages[: self._place(stage) + 1] for t in one.pending)
+                busy=_nodes_of(t for one in self._stages[: self._stages.index(stage) + 1] for t in one.pending)
             )
             convictions.update(OVER_JOBS, doubts.findings)
         else:
-            pending, place = self._pending(job.name), self._place(stage)
+            pending, place = self._pending(job.name), self._stages.index(stage)
             earlier = [self._results[s.job.name] for s in self._stages[:place] if s.job and s.job.name in self._results]
             failed = convictions.failed(apart_from=job.name)
             result = self._results[job.name] = assess(evidence, job, failed, earlier, pending, self._withdrawn)
@@ -187,7 +206,7 @@ class Schedule:
             unsettled = _nodes_of((*pending, *wanted))
             is_open = unsettled and (result.awaits_peers or stage.span != "one")
             convictions.update(job.name, result.findings, evidence.nodes if is_open else unsettled)
-            for later in self._stages[place + 1 :]:
+            for later in () if is_for_the_failed and stage.span == "one" else self._stages[place + 1 :]:
                 later.is_due |= not later.job or (stage.span == "two" and later.span in ("group", "all"))
         batch: list[Trial] = []
         for name in dict.fromkeys(trial.job for trial in wanted):
@@ -247,9 +266,6 @@ class Schedule:
     def _pending(self, job: str) -> list[Trial]:
         stages = (stage for stage in self._stages if not stage.job or stage.job.name == job)
         return [trial for stage in stages for trial in stage.pending if trial.job == job]
-
-    def _place(self, stage: _Stage) -> int:
-        return next(place for place, other in enumerate(self._stages) if other is stage)
 
     def _held_by(self, trial: Trial) -> set[str]:
         machines = (self._machines[self._evidence.nodes[name].boot_id] for name in trial.nodes if trial.alone)
