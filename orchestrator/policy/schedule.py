@@ -19,7 +19,8 @@ from orchestrator.policy.verdicts import machine_findings
 
 # Groups keep to the racks that pairs have found, and a hiccup is only what no search across nodes has explained.
 _BUILDS_ON: dict[Span | None, tuple[Span, ...]] = {"two": (), "group": ("two",), None: ("two", "group", "all")}
-_NODES_TO_A_WEIGHING = 32
+# Weighing hiccups reads every job, so a fleet waits for one suspect in this many of its nodes before it does.
+_NODES_TO_A_WEIGHING = 128
 
 
 class Planned(NamedTuple):
@@ -133,7 +134,8 @@ class Schedule:
             stage.unheard |= nodes - busy
             # Policy takes seconds on a large fleet, so a few nodes wait for more to finish rather than repeat it.
             enough = len(busy) / 2 if stage.job else len(self._available) / _NODES_TO_A_WEIGHING
-            can_wait = stage.span != "one" and stage.running and len(stage.unheard) < enough
+            goes_on = stage.running or (not stage.job and any(stage.unheard.isdisjoint(t.nodes) for t in stage.pending))
+            can_wait = stage.span != "one" and goes_on and len(stage.unheard) < enough
             stage.is_due |= bool(stage.unheard and not can_wait)
 
     def _plan(self) -> list[set[str]] | None:

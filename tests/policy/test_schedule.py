@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import time_to_verdict
 from benchmarks.costs import Costs
-from benchmarks.simulator import Fleet, job
+from benchmarks.simulator import Fleet, Noise, job
 from orchestrator.core import events
 from orchestrator.engine import Engine
 from orchestrator.policy.evidence import Evidence
@@ -172,6 +172,17 @@ def test_a_failure_that_late_peers_take_back_is_withdrawn_and_the_node_gets_ever
     machines.convict = lambda node, finding: told.append((node, bool(finding)))
     assert judge(machines.run([job(), job("all", "cluster", FLOOR)])).verdict == "pass"
     assert (told[0], told[-1]) == (("gpu0004", True), ("gpu0004", False))
+
+
+def test_a_fleet_so_large_that_hiccups_are_weighed_in_batches_settles_them_all():
+    machines = Fleet(300, gpus=1, noise=Noise(hiccups=0.03))
+    machines.intermittent = dict.fromkeys(machines.names[:3], 0.5)
+    record = []
+    machines.run([job(repeats=10), job("fabric", "pair")], record.append)
+    before = len(machines.trials)
+    judgement = judge(machines.finish(Engine(Evidence.replay(record[:-1]), lambda event: None)))
+    assert len(machines.trials) == before
+    assert [name for name, node in judgement.nodes.items() if node.verdict == "fail"] == machines.names[:3]
 
 
 def test_a_shortened_retest_has_a_shortened_timeout():
