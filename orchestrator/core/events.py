@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field, GetPydanticSchema
 from pydantic_core import core_schema
 
+from orchestrator.core.fingerprint import Fingerprint
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.health import GpuLoad, Health
 from orchestrator.core.plan import DeviceKind, Job, Plan
@@ -112,6 +113,15 @@ def groups_of(trial: Trial, job: Job, nodes: Mapping[str, NodeInfo]) -> list[lis
     return [group for group in by_index if len(group) == len(trial.nodes)]
 
 
+class PartValue(NamedTuple):
+    """One of the values of which a rank's metric is the worst: that of a NUMA node, or that with another device."""
+
+    metric: str
+    kind: Literal["numa_node", "partner"]
+    number: int
+    value: float
+
+
 class RankResult(Fact):
     """What one rank did in one trial. A failure is a result too."""
 
@@ -122,10 +132,12 @@ class RankResult(Fact):
     metrics: dict[str, float] = Field(default_factory=dict)
     not_applicable: dict[str, str] = Field(default_factory=dict)
     """Metrics that this device cannot have, with the reason."""
+    parts: tuple[PartValue, ...] = ()
     samples: dict[str, Series] = Field(default_factory=dict)
     """Seconds a step, for each timed section."""
     details: dict[str, Any] = Field(default_factory=dict)
     checksum: str | None = None
+    fingerprint: Fingerprint | None = None
     threads: int | None = None
     network: str | None = None
     """The transport and the NICs through which NCCL connected this rank, if through any."""

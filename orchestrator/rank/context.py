@@ -15,7 +15,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.core.errors import WrongResult
-from orchestrator.core.events import Stretch
+from orchestrator.core.events import PartValue, Stretch
+from orchestrator.core.fingerprint import Fingerprint
 from orchestrator.core.health import Health
 from orchestrator.rank import process
 from orchestrator.rank.assignment import Assignment
@@ -49,7 +50,9 @@ class Context:
         self.timeout = assignment.backend_timeout
         self.in_group = False
         self.details: dict[str, Any] = {}
+        self.parts: list[PartValue] = []
         self.checksum: str | None = None
+        self.fingerprint: Fingerprint | None = None
         self.health: Health | None = None
         self.samples: dict[str, list[float]] = {}
         self.skipped: dict[str, str] = {}
@@ -86,6 +89,32 @@ class Context:
             step, device, pace, lambda spent: max(self.gather(spent)), steps, duration, each_step, warmup_steps > 0
         )
         self.keep(name, seconds)
+        pace.forget_steps()
+        self.phase("checks")
+        return Timing(seconds)
+
+    def time_on_host(
+        self,
+        step: Callable[[], object],
+        *,
+        name: str,
+        together: bool,
+        warmup_steps: int = 0,
+        steps: int = 1,
+        duration: float | None = None,
+    ) -> Timing:
+        """Like `time`, by the host's clock. Unless the ranks are timed `together`, no other rank need call it."""
+        from orchestrator.compute.device import Device
+
+        pace = self._progress.pace
+        pace.forget_steps()
+        self._progress.enter(name)
+        for _ in range(warmup_steps):
+            step()
+            pace.enqueue(None, 1)
+        self.hardware.synchronize()
+        slowest = (lambda spent: max(self.gather(spent))) if together else float
+        seconds = time_steps(step, Device(), pace, slowest, steps, duration, each_step=True, lead_in=False)
         pace.forget_steps()
         self.phase("checks")
         return Timing(seconds)
@@ -182,4 +211,4 @@ class Context:
 
     def spawn(self, argv: Sequence[str], env: dict[str, str], read: Callable[[str], None]) -> float:
         self.phase("command")
-        return process.run(argv, process.environment(self._assignment) | env, read, self._progress.write)
+        return process.run(self._assignment, argv, env, read, self._progress.write)

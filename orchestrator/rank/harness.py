@@ -58,7 +58,9 @@ def run_rank(
         device=assignment.device.index,
         not_applicable={metric: secrets.hide(why) for metric, why in rank.skipped.items()},
         samples={name: thinned(seconds) for name, seconds in rank.samples.items()},
+        parts=tuple(rank.parts),
         checksum=rank.checksum,
+        fingerprint=rank.fingerprint,
         health=rank.health,
         **outcome,
     )

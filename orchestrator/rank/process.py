@@ -14,7 +14,7 @@ from orchestrator.rank.assignment import Assignment
 _CHUNK = 2**16
 
 
-def environment(assignment: Assignment) -> dict[str, str]:
+def _environment(assignment: Assignment) -> dict[str, str]:
     env = dict(os.environ)
     env.pop("TORCHELASTIC_USE_AGENT_STORE", None)
     env.setdefault("PYTHONUNBUFFERED", "1")
@@ -38,8 +38,15 @@ def environment(assignment: Assignment) -> dict[str, str]:
     }
 
 
-def run(argv: Sequence[str], env: dict[str, str], read: Callable[[str], None], log: Callable[[bytes], None]) -> float:
+def run(
+    assignment: Assignment,
+    argv: Sequence[str],
+    env: dict[str, str],
+    read: Callable[[str], None],
+    log: Callable[[bytes], None],
+) -> float:
     """Passes the output to `read` in whole lines, and returns the seconds it ran."""
+    env = _environment(assignment) | env
     outcome, writer = os.pipe()
     supervisor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py")), str(writer)]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     import torch
 
     from orchestrator.compute.device import Device
+    from orchestrator.core.events import PartValue
+    from orchestrator.core.fingerprint import Fingerprint
     from orchestrator.core.fleet import DeviceInfo
     from orchestrator.core.health import Health
 
@@ -129,11 +131,24 @@ class FullRank(Rank, Protocol):
     has_rules: bool
     timeout: timedelta
     """That of the process group, for any group that is made from it."""
+    parts: list[PartValue]
+    """A finding names those of them that miss its limit."""
     checksum: str | None
+    fingerprint: Fingerprint | None
     health: Health | None
 
     @property
     def hardware(self) -> Device: ...
+    def time_on_host(
+        self,
+        step: Callable[[], object],
+        *,
+        name: str,
+        together: bool,
+        warmup_steps: int = 0,
+        steps: int = 1,
+        duration: float | None = None,
+    ) -> Timing: ...
     def time_in_stretches(
         self, step: Callable[[], object], check: Callable[[], None], *, warmup_steps: int, duration: float, every: float
     ) -> list[Timing]: ...
@@ -177,6 +192,11 @@ class Workload(ABC):
     def metrics_for(cls, params: Any) -> dict[str, Metric]:
         """The metrics that these parameters yield."""
         return cls.metrics
+
+    @classmethod
+    def scopes_for(cls, params: Any) -> tuple[Scope, ...]:
+        """Those of `scopes` in which these parameters mean something."""
+        return cls.scopes
 
     @classmethod
     def misfit(cls, params: Mapping[str, Any], world_size: int) -> Misfit | None:
