@@ -79,6 +79,10 @@ class PhysicalFleet(Fleet):
 
     def busbw(self, op, nodes, rails, env):
         """A collective's bus bandwidth in this trial, which is that of its slowest flow."""
+        if env.get("NCCL_P2P_DISABLE") == "1":
+            # The ring goes from each rail to the next, through the rack's leaf, and the slowest NIC sets its pace.
+            share = min(self._end(nodes[0], rail) for rail in rails)
+            return share * FIGURES[self.model[nodes[0]]].nic * SEND_RECV * self.luck("rail", nodes)
         hops = _hops(op, nodes)
         if self.domain and env.get("NCCL_MNNVL_ENABLE") != "0":
             hops = [(one, other) for one, other in hops if self.domain[one] != self.domain[other]]

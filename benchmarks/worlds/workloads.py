@@ -2,11 +2,13 @@
 
 from benchmarks.worlds.figures import FIGURES
 from orchestrator.compute.bandwidth import bandwidths
+from orchestrator.core.fingerprint import Marks, marks_of
 
 # These describe the training of encoder-1.5b roughly. Verdicts depend only on how a step's time divides.
 _WEIGHTS = 1.5e9
 _FLOPS_PER_TOKEN = 1e10
 _SHARE_OF_MATMUL = 0.6
+_MARKS = Marks(rotation=[("fp32", "simulated")], steps=[marks_of([0])])
 
 
 def _ok(**metrics):
@@ -67,7 +69,23 @@ def collective(fleet, slots, params, env):
     nodes, rails = _nodes_and_rails(slots)
     busbw = fleet.busbw(params["op"], nodes, rails, env)
     algorithm, bus = bandwidths(params["op"], 1, 1, len(slots))
-    return [_ok(busbw_gb_per_sec=busbw, algbw_gb_per_sec=busbw * algorithm / bus, latency_us=20)] * len(slots)
+    result = _ok(busbw_gb_per_sec=busbw, algbw_gb_per_sec=busbw * algorithm / bus, latency_us=20)
+    return [result | ({"network": "IB (simulated)"} if "NCCL_P2P_DISABLE" in env else {})] * len(slots)
+
+
+def gpu_pairs(fleet, slots, params, env):
+    """A pair goes at the pace of its slower GPU. A hiccup slows all of a node's pairs."""
+    name = slots[0].node
+    own = [FIGURES[fleet.model[name]].nvlink_other * share for share in fleet.born["nvlink"][name]]
+    luck = fleet.luck("nvlink", [name])
+    for _, index in slots:
+        rates = {other: luck * min(own[index], own[other]) for _, other in slots if other != index}
+        metrics = dict.fromkeys(("one_way_gb_per_sec", "both_ways_gb_per_sec"), min(rates.values()))
+        yield _ok(**metrics) | {"parts": [(metric, "partner", *pair) for metric in metrics for pair in rates.items()]}
+
+
+def fingerprint(fleet, slots, params, env):
+    return [_ok(steps_per_sec=5, steps=len(_MARKS.steps), types=7) | {"fingerprint": _MARKS}] * len(slots)
 
 
 def train(fleet, slots, params, env):
@@ -91,4 +109,6 @@ def train(fleet, slots, params, env):
         )
 
 
-BY_NAME = {one.__name__: one for one in (health, parity, matmul, burn, memory, collective, train)}
+BY_NAME = {
+    one.__name__: one for one in (health, parity, matmul, burn, memory, collective, gpu_pairs, fingerprint, train)
+}

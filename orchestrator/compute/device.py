@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -22,8 +23,10 @@ DTYPES = {
     "bf16": torch.bfloat16,
     "fp16": torch.float16,
     "fp8": torch.float8_e4m3fn,
+    "fp64": torch.float64,
+    "int8": torch.int8,
 }
-_LEAST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0), "fp8": (8, 9)}
+_LEAST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0), "int8": (8, 0), "fp8": (8, 9)}
 
 
 class Description(NamedTuple):
@@ -85,6 +88,15 @@ class Device:
     def tf32(self, allowed: bool) -> Iterator[None]:
         yield
 
+    @contextlib.contextmanager
+    def deterministic(self) -> Iterator[None]:
+        """Within this, torch uses only kernels that repeat their results bit for bit."""
+        torch.set_deterministic_debug_mode("error")  # `use_deterministic_algorithms` would load the compiler too.
+        try:
+            yield
+        finally:
+            torch.set_deterministic_debug_mode("default")
+
 
 class Cuda(Device):
     """One GPU. Raises SetupError, with the likely cause, where CUDA does not start."""
@@ -112,6 +124,8 @@ class Cuda(Device):
         return Description(versions, properties.name, f"GPU-{properties.uuid}", properties.total_memory / GIB)
 
     def activate(self) -> None:
+        # Older torch reads this at its first product, and without it has no deterministic ones.
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.cuda.set_device(self.torch)
         torch.cuda.reset_peak_memory_stats(self.torch)
         # Some containers turn it on, and fp32 would then be neither as exact nor as slow as its limits assume.
@@ -140,8 +154,8 @@ class Cuda(Device):
     def require(self, dtype: str) -> None:
         if torch.cuda.get_device_capability(self.torch) < _LEAST_CAPABILITY.get(dtype, (0, 0)):
             raise NotApplicable(f"{torch.cuda.get_device_name(self.torch)} has no {dtype} units")
-        if dtype == "fp8" and torch.version.hip:
-            raise NotApplicable("fp8 is only measured on NVIDIA GPUs")
+        if dtype in ("fp8", "int8") and torch.version.hip:
+            raise NotApplicable(f"{dtype} is only measured on NVIDIA GPUs")
 
     def free_memory(self) -> int:
         torch.cuda.empty_cache()

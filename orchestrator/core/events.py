@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field, GetPydanticSchema
 from pydantic_core import core_schema
 
-from orchestrator.core.fingerprint import Fingerprint
+from orchestrator.core.fingerprint import Marks
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.health import GpuLoad, Health
 from orchestrator.core.plan import DeviceKind, Job, Plan
@@ -137,7 +137,7 @@ class RankResult(Fact):
     """Seconds a step, for each timed section."""
     details: dict[str, Any] = Field(default_factory=dict)
     checksum: str | None = None
-    fingerprint: Fingerprint | None = None
+    fingerprint: Marks | None = None
     threads: int | None = None
     network: str | None = None
     """The transport and the NICs through which NCCL connected this rank, if through any."""

@@ -29,12 +29,12 @@ class Place(NamedTuple):
         return f"step {self.step}, operator {self.operator}, type {self.dtype}"
 
 
-class Fingerprint(Fact):
+class Marks(Fact):
     """What one device computed in each step."""
 
     rotation: tuple[tuple[_Shared, _Shared], ...] = Field(min_length=1)
     """The types in their order, each with its operators, which commas divide."""
-    steps: tuple[Annotated[_Shared, Field(pattern="^([A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=?$")], ...]
+    steps: tuple[Annotated[_Shared, Field(pattern="^([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$")], ...]
     """As `marks_of` gives them."""
 
     def place(self, index: int, other: str) -> Place:

@@ -12,6 +12,7 @@ from orchestrator.policy.job.evidence import FEWEST_PEERS, JobEvidence
 from orchestrator.policy.observations import Observation
 from orchestrator.policy.over_jobs import Weighed
 from orchestrator.policy.search.groups import Membership, assess_groups
+from orchestrator.policy.search.loopback import allow_for_the_network
 from orchestrator.policy.search.one_node import assess_one_node
 from orchestrator.policy.search.pairs import assess_pairs
 from orchestrator.policy.search.regrouping import assess_cluster
@@ -31,7 +32,7 @@ def assess(
     """What the run shows of one job, and which trials it wants besides those that are `pending`.
 
     Nodes that have `failed` elsewhere get only short trials of their own, and `withdrawn` ones get none. A job on
-    groups builds on what `earlier` jobs found of the network.
+    groups, or a loopback, builds on what `earlier` jobs found of the network.
     """
     evidence = evidence_of(run, job, pending, withdrawn)
     evidence = dataclasses.replace(evidence, spared=_spared(run, evidence, failed))
@@ -45,7 +46,10 @@ def assess(
     # There is no default case, so mypy refuses a span that has no search.
     match job.layout.span:
         case "one":
-            return _with_baseline_notes(evidence, assess_one_node(evidence))
+            result = assess_one_node(evidence)
+            if job.is_loopback:
+                allow_for_the_network(evidence, result, earlier)
+            return _with_baseline_notes(evidence, result)
         case "two" | "group" if run.is_one_node_cluster:
             return Assessment(not_applicable=dict.fromkeys(run.names, Reason.NEEDS_TWO_NODES))
         case "two":

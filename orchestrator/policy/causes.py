@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import ClassVar, Literal
 
+from orchestrator.core.fingerprint import Place
 from orchestrator.core.health import HealthKind
 from orchestrator.hardware.health.source import HardwareFault
+from orchestrator.policy.job.inner_parts import SlowInside
 from orchestrator.policy.job.limit import Limit
 from orchestrator.policy.peaks import NoPeak
 
@@ -48,6 +50,9 @@ class Reason(Enum):
     DEVICES_CHANGED = auto()
     NEVER_READ = auto()
     NO_CLOSING_SNAPSHOT = auto()
+    NO_NICS_TO_LOOP_THROUGH = auto()
+    LOOPBACK_OVER_SOCKETS = auto()
+    LOOPBACK_NAMED_NO_NIC = auto()
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,7 @@ Ruling = Literal[
     "behind_switch",  # This node is one of those below `rack`.
     "between_racks",  # `count` pairs between `out_of` racks were bad, and none was good.
     "link_or_rack",  # Too few to tell the pair in `nodes` from `rack`.
+    "network_at_fault",  # A loopback was slow, and passes through a network that pairs found bad.
     # A job ran on a group of `count` nodes.
     "not_narrowed",  # For a finding of the run, `nodes` are the group's.
     "whole_group",  # They are a rack or a domain, which stayed bad beside good ones.
@@ -143,6 +149,7 @@ class MissedLimit:
     straggler: Straggler | None
     throttled: tuple[tuple[str, float], ...]
     """Each reason for which the GPU was throttled, with its share of the trial."""
+    inside: SlowInside | None = None
 
 
 @dataclass(frozen=True)
@@ -172,6 +179,8 @@ class OddChecksum:
     majority: str | None
     """None where no checksum has a majority."""
     votes: int
+    place: Place | None = None
+    """In a fingerprint, where it first differs. The checksums are then the marks of that step."""
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 
 from orchestrator.core.events import RankResult, Trial
 from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.health import GpuLoad
+from orchestrator.core.health import GpuLoad, Health
 from orchestrator.core.plan import Job
-from orchestrator.policy.causes import Detail, MetricsNotPrinted, RdmaUnused, Straggler
+from orchestrator.policy.causes import Detail, MetricsNotPrinted, RdmaUnused, Reason, Straggler
 from orchestrator.policy.peaks import GroupPeaks, Peaks
 from orchestrator.policy.site import Setting, Site
 
@@ -107,6 +107,7 @@ def observe(
     nodes: Mapping[str, NodeInfo],
     site: Site,
     peaks: Peaks,
+    health: Mapping[str, Sequence[Health]],
     load: Mapping[str, Mapping[str, GpuLoad]],
 ) -> list[Observation]:
     """One observation for each process group of a finished trial."""
@@ -117,12 +118,14 @@ def observe(
     for device, ranks in groups.items():
         setting, own = site.setting(job, trial.nodes, device), peaks.of(job, trial.nodes, device, site)
         observation = Observation(trial, device, ranks, setting, own, load)
-        _conclude(observation, job, nodes)
+        _conclude(observation, job, nodes, health)
         observations.append(observation)
     return observations
 
 
-def _conclude(observation: Observation, job: Job, nodes: Mapping[str, NodeInfo]) -> None:
+def _conclude(
+    observation: Observation, job: Job, nodes: Mapping[str, NodeInfo], health: Mapping[str, Sequence[Health]]
+) -> None:
     """Sets the group's status. It gets metrics only if every rank completed and the trial measured what it should."""
     results = observation.results
     seen = {result.status for result in results}
@@ -141,6 +144,9 @@ def _conclude(observation: Observation, job: Job, nodes: Mapping[str, NodeInfo])
     elif len(observation.nodes) > 1 and (idle := _idle_rdma(job, results, nodes)):
         observation.status, observation.culprits = "setup", idle
         observation.detail = RdmaUnused(str(idle[0].network))
+    elif job.is_loopback and not all(result.network and not result.used_sockets for result in results):
+        node = nodes[observation.nodes[0]]
+        observation.status, observation.detail = _missed_the_nics(job, results, node, health.get(node.name, ()))
     else:
         observation.metrics = metrics
 
@@ -161,9 +167,24 @@ def combine(job: Job, results: Sequence[RankResult]) -> dict[str, float]:
 
 def _idle_rdma(job: Job, results: Sequence[RankResult], nodes: Mapping[str, NodeInfo]) -> list[RankResult]:
     """The ranks that used sockets although their node has RDMA ports, unless the job asks for sockets."""
-    if job.env.get("NCCL_NET", "").lower() == "socket" or job.env.get("NCCL_IB_DISABLE") == "1":
-        return []
-    return [r for r in results if r.used_sockets and nodes[r.node].rdma_ports]
+    return [] if _asks_for_sockets(job) else [r for r in results if r.used_sockets and nodes[r.node].rdma_ports]
+
+
+def _asks_for_sockets(job: Job) -> bool:
+    return job.env.get("NCCL_NET", "").lower() == "socket" or job.env.get("NCCL_IB_DISABLE") == "1"
+
+
+def _missed_the_nics(
+    job: Job, results: Sequence[RankResult], node: NodeInfo, snapshots: Sequence[Health]
+) -> tuple[Status, Reason]:
+    """What a loopback comes to that is not known to have used RDMA. Adapters that are all down must not excuse it."""
+    on_gpus = any(device.uuid for device in node.devices)
+    if on_gpus and not _asks_for_sockets(job):
+        if not any(result.used_sockets for result in results):
+            return "setup", Reason.LOOPBACK_NAMED_NO_NIC
+        if node.rdma_ports or any(snapshot.ports for snapshot in snapshots):
+            return "setup", Reason.LOOPBACK_OVER_SOCKETS
+    return "not_applicable", Reason.NO_NICS_TO_LOOP_THROUGH
 
 
 def _culprits(status: Status, failed: list[RankResult], results: Sequence[RankResult]) -> list[RankResult]:

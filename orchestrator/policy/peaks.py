@@ -82,6 +82,7 @@ class _Group(NamedTuple):
     members: tuple[_Member, ...]
     over_nvlink: bool
     leaves_racks: bool
+    is_loopback: bool
 
     @property
     def models(self) -> list[str]:
@@ -107,7 +108,10 @@ class Peaks:
         members, crosses = tuple(sorted([self._member(name, device) for name in nodes])), len(nodes) > 1
         # Without a topology, any two nodes may stand in different racks.
         leaves_racks = crosses and bool(not site.topology or site.uplinks(nodes))
-        group = _Group(members, crosses and site.share_nvlink(job, nodes), leaves_racks)
+        # A loopback goes from one rail to the next, and rails may meet only at the spine.
+        group = _Group(
+            members, crosses and site.share_nvlink(job, nodes), leaves_racks or job.is_loopback, job.is_loopback
+        )
         if (known := self._known.get((job.name, group))) is None:
             found = {name: self._peak(metric, group) for name, metric in job.metrics.items() if metric.peak}
             known = self._known[job.name, group] = GroupPeaks(found, len(group.models) > 1)
@@ -159,7 +163,9 @@ class Peaks:
 
     def _links(self, op: str, member: _Member, group: _Group) -> Iterator[Peak | NoPeak]:
         devices = [] if self._on_cpu else [self._models[name] for name in member.models]
-        crosses = len(group.members) > 1 and not group.over_nvlink
+        if group.is_loopback:
+            member = member._replace(ranks=1)  # NCCL treats each GPU as a node of its own.
+        crosses = group.is_loopback or (len(group.members) > 1 and not group.over_nvlink)
         if member.ranks > 1 or not crosses:
             yield from (self._between_gpus(op, device, member.ranks) for device in devices)
         if not crosses:

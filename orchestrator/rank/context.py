@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.core.errors import WrongResult
 from orchestrator.core.events import PartValue, Stretch
-from orchestrator.core.fingerprint import Fingerprint
+from orchestrator.core.fingerprint import Marks
 from orchestrator.core.health import Health
 from orchestrator.rank import process
 from orchestrator.rank.assignment import Assignment
@@ -52,7 +52,7 @@ class Context:
         self.details: dict[str, Any] = {}
         self.parts: list[PartValue] = []
         self.checksum: str | None = None
-        self.fingerprint: Fingerprint | None = None
+        self.fingerprint: Marks | None = None
         self.health: Health | None = None
         self.samples: dict[str, list[float]] = {}
         self.skipped: dict[str, str] = {}
@@ -209,6 +209,10 @@ class Context:
     def attach(self, name: str, content: bytes) -> None:
         self.files[name] = zlib.compress(content)
 
-    def spawn(self, argv: Sequence[str], env: dict[str, str], read: Callable[[str], None]) -> float:
+    def spawn(
+        self, argv: Sequence[str], env: dict[str, str], read: Callable[[str], None], *, for_the_node: bool
+    ) -> float:
         self.phase("command")
-        return process.run(self._assignment, argv, env, read, self._progress.write)
+        env = process.environment(self._assignment, for_the_node) | env
+        with process.on_all_cpus() if for_the_node else contextlib.nullcontext():
+            return process.run(argv, env, read, self._progress.write)

@@ -1,10 +1,11 @@
 """Runs a user's command in bounded memory."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,18 @@ from orchestrator.rank.assignment import Assignment
 _CHUNK = 2**16
 
 
-def _environment(assignment: Assignment) -> dict[str, str]:
+@contextlib.contextmanager
+def on_all_cpus() -> Iterator[None]:
+    """A rank is pinned near its own GPU, and a child inherits that. Its parent has all of the node's CPUs."""
+    own = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, own | os.sched_getaffinity(os.getppid()))
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, own)
+
+
+def environment(assignment: Assignment, for_the_node: bool) -> dict[str, str]:
     env = dict(os.environ)
     env.pop("TORCHELASTIC_USE_AGENT_STORE", None)
     env.setdefault("PYTHONUNBUFFERED", "1")
@@ -25,11 +37,13 @@ def _environment(assignment: Assignment) -> dict[str, str]:
         visible = env.get("CUDA_VISIBLE_DEVICES")
         index = assignment.visible_index
         env["CUDA_VISIBLE_DEVICES"] = visible.split(",")[index] if visible else str(index)
+    place = assignment.rank, assignment.world_size, assignment.local_rank, assignment.local_world_size
+    if for_the_node:
+        place = assignment.nodes.index(assignment.node), len(assignment.nodes), 0, 1
+        if assignment.device.threads and "OMP_NUM_THREADS" not in assignment.job.env:
+            env["OMP_NUM_THREADS"] = str(assignment.device.threads * assignment.node_ranks)
     return env | {
-        "RANK": str(assignment.rank),
-        "WORLD_SIZE": str(assignment.world_size),
-        "LOCAL_RANK": str(assignment.local_rank),
-        "LOCAL_WORLD_SIZE": str(assignment.local_world_size),
+        **dict(zip(("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"), map(str, place), strict=True)),
         "MASTER_ADDR": assignment.master_address,
         "MASTER_PORT": str(assignment.master_port),
         "ORCHESTRATOR_NODE": assignment.node,
@@ -38,15 +52,8 @@ def _environment(assignment: Assignment) -> dict[str, str]:
     }
 
 
-def run(
-    assignment: Assignment,
-    argv: Sequence[str],
-    env: dict[str, str],
-    read: Callable[[str], None],
-    log: Callable[[bytes], None],
-) -> float:
+def run(argv: Sequence[str], env: dict[str, str], read: Callable[[str], None], log: Callable[[bytes], None]) -> float:
     """Passes the output to `read` in whole lines, and returns the seconds it ran."""
-    env = _environment(assignment) | env
     outcome, writer = os.pipe()
     supervisor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py")), str(writer)]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from pydantic import Field, model_validator
 
-from orchestrator.core.plan import Metric
+from orchestrator.core.plan import Metric, Subject
 from orchestrator.core.scope import Scope, every_scope
 from orchestrator.core.spec import Spec
 from orchestrator.core.units import Count, Duration
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from orchestrator.compute.device import Device
     from orchestrator.core.events import PartValue
-    from orchestrator.core.fingerprint import Fingerprint
+    from orchestrator.core.fingerprint import Marks
     from orchestrator.core.fleet import DeviceInfo
     from orchestrator.core.health import Health
 
@@ -134,7 +134,7 @@ class FullRank(Rank, Protocol):
     parts: list[PartValue]
     """A finding names those of them that miss its limit."""
     checksum: str | None
-    fingerprint: Fingerprint | None
+    fingerprint: Marks | None
     health: Health | None
 
     @property
@@ -158,7 +158,9 @@ class FullRank(Rank, Protocol):
     def turn(self, at: str) -> AbstractContextManager[None]: ...
     def keep(self, name: str, seconds: Sequence[float]) -> None: ...
     def attach(self, name: str, content: bytes) -> None: ...
-    def spawn(self, argv: Sequence[str], env: dict[str, str], read: Callable[[str], None]) -> float: ...
+    def spawn(
+        self, argv: Sequence[str], env: dict[str, str], read: Callable[[str], None], *, for_the_node: bool
+    ) -> float: ...
 
 
 class Misfit(NamedTuple):
@@ -197,6 +199,11 @@ class Workload(ABC):
     def scopes_for(cls, params: Any) -> tuple[Scope, ...]:
         """Those of `scopes` in which these parameters mean something."""
         return cls.scopes
+
+    @classmethod
+    def subject_for(cls, params: Any) -> Subject:
+        """What a rank's crash or wrong result speaks of."""
+        return "own_device"
 
     @classmethod
     def misfit(cls, params: Mapping[str, Any], world_size: int) -> Misfit | None:

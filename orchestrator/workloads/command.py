@@ -6,7 +6,8 @@ from pydantic import Field, field_validator
 
 from orchestrator.compute import tracked
 from orchestrator.core.errors import SetupError
-from orchestrator.core.plan import Better, Metric
+from orchestrator.core.plan import Better, Metric, Subject
+from orchestrator.core.scope import LAYOUTS, Scope
 from orchestrator.core.spec import Spec
 from orchestrator.core.units import Text
 from orchestrator.workloads.base import FullRank, Params, Workload, higher, lower
@@ -18,6 +19,7 @@ class Pattern(Spec):
     pattern: Text = Field(description="A regular expression; its first group is the number.")
     better: Better = "higher"
     total: bool = Field(False, description="The number is the whole group's, and grows with the group.")
+    counts_errors: bool = Field(False, description="Any match above 0 is a wrong result.")
 
     @field_validator("pattern")
     @classmethod
@@ -35,7 +37,10 @@ class CommandParams(Params):
     """The parameters of `command`."""
 
     argv: list[Text] = Field(["true"], min_length=1, description="Run on each rank, without a shell.")
-    metrics: dict[Text, Pattern] = Field(default_factory=dict, description="{name: {pattern, better, total}}.")
+    metrics: dict[Text, Pattern] = Field(
+        default_factory=dict, description="{name: {pattern, better, total, counts_errors}}."
+    )
+    once_per_node: bool = Field(False, description="One process a node, which sees all its GPUs.")
 
 
 class Command(Workload):
@@ -59,12 +64,29 @@ class Command(Workload):
     @classmethod
     def metrics_for(cls, params: Any) -> dict[str, Metric]:
         own = {
-            name: Metric(better=given.better, required=True, total=given.total, shared=given.total)
+            name: Metric(
+                better="lower" if given.counts_errors else given.better,
+                required=True,
+                total=given.total,
+                shared=given.total,
+            )
             for name, given in params.metrics.items()
         }
-        return own | {name: metric for name, metric in cls.metrics.items() if name not in own}
+        metrics = own | {name: metric for name, metric in cls.metrics.items() if name not in own}
+        of_the_node = {"shared": True} if params.once_per_node else {}
+        return {name: metric.model_copy(update=of_the_node) for name, metric in metrics.items()}
+
+    @classmethod
+    def scopes_for(cls, params: Any) -> tuple[Scope, ...]:
+        return tuple(scope for scope in cls.scopes if not (params.once_per_node and LAYOUTS[scope].per_device))
+
+    @classmethod
+    def subject_for(cls, params: Any) -> Subject:
+        return "any_device" if params.once_per_node else "own_device"
 
     def run(self, rank: FullRank) -> dict[str, float]:
+        if self.params.once_per_node and rank.local_rank:
+            return {}
         patterns = {name: re.compile(given.pattern, re.M) for name, given in self.params.metrics.items()}
         printed: dict[str, str] = {}
 
@@ -72,19 +94,29 @@ class Command(Workload):
             for name, pattern in patterns.items():
                 for match in pattern.finditer(lines):
                     printed[name] = match[1]
+                    # Tools set their counts back to zero, and may hang or exit badly after an error, so none waits.
+                    if self.params.metrics[name].counts_errors:
+                        rank.check(_number(name, match[1]) <= 0, f"{name} is {match[1]}: {_line_of(match)}")
 
         with tempfile.NamedTemporaryFile("r", prefix="track-") as calls:
             env = {"ORCHESTRATOR_TRACK_FILE": calls.name, "ORCHESTRATOR_SEED": str(self.params.seed)}
-            seconds = rank.spawn(self.params.argv, env, read)
+            seconds = rank.spawn(self.params.argv, env, read, for_the_node=self.params.once_per_node)
             script = tracked.read(calls)
         metrics = script.metrics(seconds, rank.world_size, rank.info.peaks) | {"run_time_sec": seconds}
         metrics = {name: value for name, value in metrics.items() if name not in patterns}
         if script.steps:
             rank.keep("step", script.step_seconds)
             rank.details["tracked"] = script.settings | {"steps": script.steps, "epochs": script.epochs}
-        for name, number in printed.items():
-            try:
-                metrics[name] = float(number)
-            except (TypeError, ValueError):
-                raise SetupError(f"the pattern of '{name}' captured {number!r}, which is no number.") from None
-        return metrics
+        return metrics | {name: _number(name, captured) for name, captured in printed.items()}
+
+
+def _number(name: str, captured: str) -> float:
+    try:
+        return float(captured)
+    except (TypeError, ValueError):
+        raise SetupError(f"the pattern of '{name}' captured {captured!r}, which is no number.") from None
+
+
+def _line_of(match: re.Match[str]) -> str:
+    """The match and the rest of its line, which often say which GPU is meant."""
+    return match[0] + match.string[match.end() :].partition("\n")[0]

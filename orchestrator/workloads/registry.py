@@ -10,6 +10,8 @@ from orchestrator.workloads.base import Params, Workload
 BUILT_IN = {
     "matmul": "orchestrator.workloads.matmul:Matmul",
     "memory": "orchestrator.workloads.memory:Memory",
+    "gpu_pairs": "orchestrator.workloads.gpu_pairs:GpuPairs",
+    "fingerprint": "orchestrator.workloads.fingerprint:Fingerprint",
     "collective": "orchestrator.workloads.collective:Collective",
     "train": "orchestrator.workloads.train:Train",
     "parity": "orchestrator.workloads.parity:Parity",

@@ -36,7 +36,8 @@ class Group(dist.ProcessGroup):
         # Ranks that see the same GPUs stand on one node.
         store.set(f"node{rank}", os.environ.get("NCCL_HOSTID") or os.environ.get("CUDA_VISIBLE_DEVICES", ""))
         nodes = [store.get(f"node{other}") for other in range(size)]
-        self._unconnected = [other for other in range(size) if nodes[other] != nodes[rank]]
+        has_only_nics = os.environ.get("NCCL_P2P_DISABLE") == os.environ.get("NCCL_SHM_DISABLE") == "1"
+        self._unconnected = [n for n in range(size) if n != rank and (has_only_nics or nodes[n] != nodes[rank])]
         if not Group._has_listed_nics:
             Group._has_listed_nics = True
             _log(f"NET/IB : Using {_NICS} [RO]; OOB lo:127.0.0.1<0>")

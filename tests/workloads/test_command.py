@@ -1,7 +1,11 @@
 import os
 import time
 
+import yaml
+
 from orchestrator.rank import process
+from tests.support.commands import ROOT, cli, write_yaml
+from tests.support.manual import blocks
 from tests.support.ranks import run
 
 
@@ -28,6 +32,48 @@ def test_a_commands_run_time_leaves_out_our_own_work():
     seconds = process.run(["sleep", "0.1"], dict(os.environ), read_slowly, print)
     # The last read comes after the exit, however busy the machine is.
     assert 0.1 <= seconds < reads[-1] - started
+
+
+def test_once_per_node_starts_one_process_that_sees_all_gpus():
+    script = "echo place=$WORLD_SIZE$RANK$LOCAL_WORLD_SIZE$LOCAL_RANK gpus=$(echo $CUDA_VISIBLE_DEVICES | tr -d ,)"
+    patterns = {"place": {"pattern": r"place=(\d+)"}, "gpus": {"pattern": r"gpus=(\d+)"}}
+    first, *others = run(
+        "command", 3, device="cuda", argv=["sh", "-c", script], metrics=patterns, once_per_node=True
+    ).ranks
+    assert (first.metrics["place"], first.metrics["gpus"]) == (1010, int("012"))
+    assert [(rank.status, rank.metrics) for rank in others] == [("ok", {})] * 2
+
+
+def test_once_per_node_is_refused_where_each_device_has_a_group(tmp_path):
+    entry = {"name": "tool", "workload": "command", "scope": "rail", "params": {"once_per_node": True}}
+    said = cli("validate", write_yaml(tmp_path / "suite.yaml", jobs=[entry])).expect(2).err
+    assert "command with these parameters cannot run in scope rail" in said
+
+
+def from_the_manual(name, tmp_path, printed, then="true"):
+    """Runs a job of the manual's vendor.yaml, on a stand-in for the tool that prints this."""
+    (suite,) = (yaml.safe_load(b) for b in blocks(ROOT / "docs/writing-a-workload.md", "yaml") if "vendor.yaml" in b)
+    params = next(job["params"] for job in suite["jobs"] if job["name"] == name)
+    (tmp_path / "printed").write_text(printed)
+    for tool in (tmp_path / "gpu_burn", tmp_path / "dcgmi"):
+        tool.write_text(f"#!/bin/sh\ncat {tmp_path}/printed\n{then}\n")
+        tool.chmod(0o755)
+    return run("command", 2, **params | {"argv": ["env", f"PATH={tmp_path}:{os.defpath}", *params["argv"]]})
+
+
+def test_an_error_of_any_gpu_at_any_time_in_gpu_burn_is_a_wrong_result(tmp_path):
+    line = "\r10.0%  proc'd: 9 (50 Gflop/s) - 9 (50 Gflop/s) - 9 (50 Gflop/s)   errors: {}  temps: 60 C - 61 C - 60 C "
+    good, bad = line.format("0 - 0 - 0 "), line.format("0 - 12  (WARNING!)- 0 ")
+    assert from_the_manual("gpu-burn", tmp_path, good * 2).metrics["errors"] == 0
+    from_the_manual("gpu-burn", tmp_path, good + bad + good).fails("wrong", "errors is 12: errors: 0 - 12 (WARNING!)")
+    from_the_manual("gpu-burn", tmp_path, bad + good, then="sleep 1000").fails("wrong", "errors is 12")
+
+
+def test_a_failed_test_of_dcgm_is_a_wrong_result_and_a_dcgm_that_tested_nothing_is_no_pass(tmp_path):
+    passed = '{"results": [{"status" : "Pass"},\n{"status": "Skip"}]}\n'
+    assert from_the_manual("dcgm", tmp_path, passed).metrics["failures"] == 0
+    from_the_manual("dcgm", tmp_path, passed.replace("Skip", "Fail"), "exit 226").fails("wrong", "failures is 1")
+    from_the_manual("dcgm", tmp_path, "Error: unable to connect", "exit 255").fails("error", "status 255")
 
 
 def test_how_a_command_can_go_wrong():

@@ -97,9 +97,12 @@ class Carried:
         finding = self.finding
         if self.place != "node" or finding.severity != "fail" or finding.kind not in ("wrong", "checksum"):
             return frozenset()
+        subject = self.job.subject if self.job else "own_device"
+        if subject == "host":
+            return frozenset()
         node, shown = self.run.evidence.nodes[self.nodes[0]], self.run.shown_in(finding)
         culprits = {rank.device for rank in (shown.culprits if shown else ()) if rank.node == node.name}
-        indices = culprits if finding.device is None else {finding.device}
+        indices = {finding.device} if finding.device is not None else culprits if subject == "own_device" else set()
         return frozenset(one.uuid for one in node.devices if one.uuid and (one.index in indices or not indices))
 
 

@@ -14,6 +14,7 @@ from orchestrator.policy.causes import (
 )
 from orchestrator.policy.findings import AllFailAlike, Assessment, Finding
 from orchestrator.policy.job.evidence import JobEvidence
+from orchestrator.policy.job.inner_parts import slow_inside, values_by_part
 from orchestrator.policy.job.limits import Breach
 from orchestrator.policy.job.readings import Outcome, Reading, common_breaches, graded, passed_shortened
 from orchestrator.policy.observations import Observation
@@ -31,13 +32,15 @@ def of_readings(
     With a node, the findings name its device and quote its ranks where the readings allow.
     """
     if hard := graded(readings, "wrong") or graded(readings, "broken"):
-        return [_hard_failure(hard[-1].observation, severity, node, grounds)]
+        return [_hard_failure(evidence, hard[-1].observation, severity, node, grounds)]
     slow = graded(readings, "slow")
     breaches = common_breaches(slow) or common_breaches(slow[-1:])
     return [_missed_limit(evidence, slow[-1].observation, breach, severity, node, grounds) for breach in breaches]
 
 
-def _hard_failure(observation: Observation, severity: Severity, node: str | None, grounds: Grounds | None) -> Finding:
+def _hard_failure(
+    evidence: JobEvidence, observation: Observation, severity: Severity, node: str | None, grounds: Grounds | None
+) -> Finding:
     """Quotes the node's own rank if the failure began there, and otherwise the group's first."""
     own = [result for result in observation.culprits if result.node == node]
     phase, detail = (own[0].phase, own[0].message) if own else (observation.phase, observation.detail)
@@ -45,7 +48,7 @@ def _hard_failure(observation: Observation, severity: Severity, node: str | None
         severity,
         HardFailure(cast(HardFailureKind, observation.status), detail, len(observation.results), grounds),
         job=observation.trial.job,
-        device=own[0].device if len(own) == 1 else observation.device,
+        device=own[0].device if len(own) == 1 and evidence.job.subject == "own_device" else observation.device,
         phase=phase,
         trial=observation.trial.id,
     )
@@ -63,8 +66,14 @@ def _missed_limit(
     limit, value, device = breach.limit, breach.value, observation.device
     straggler = observation.straggler
     straggler = straggler if straggler and straggler.node == node else None
+    inside = None
     if straggler:
         device = straggler.device
+    elif parts := breach.parts:
+        inside = slow_inside(parts, len(observation.results))
+        device = inside.devices[0] if len(inside.devices) == 1 else None
+        values = (own for part, own in values_by_part(observation.results, limit.metric) if part in parts)
+        value = value if observation.trial.series else (min if limit.side == "min" else max)(values)
     elif device is None and not evidence.imported and evidence.job.metrics[limit.metric].points_at_a_device:
         # Another device may have had a worse hiccup in this reading than the one that is always slow.
         worst = observation.worst_rank(limit.metric, limit.side, breach.devices - {None})
@@ -72,7 +81,7 @@ def _missed_limit(
             value = worst.metrics[limit.metric]
         others = [r.metrics[limit.metric] for r in observation.results if r is not worst and limit.metric in r.metrics]
         device = worst.device if worst.node == node and any(map(limit.holds, others)) else None
-    cause = MissedLimit(limit, value, grounds, straggler, _throttled(evidence, observation, node, device))
+    cause = MissedLimit(limit, value, grounds, straggler, _throttled(evidence, observation, node, device), inside)
     return Finding(severity, cause, evidence.job.name, limit.metric, device, trial=observation.trial.id)
 
 

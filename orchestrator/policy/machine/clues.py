@@ -36,6 +36,10 @@ def with_clues(evidence: Evidence, name: str, findings: list[Finding], settings:
 
 def _loaded(job: Job, missed: MissedLimit) -> set[Resource]:
     metric, loaded = job.metrics[missed.limit.metric], set[Resource]()
+    if job.subject == "host" and not metric.points_at_a_device:
+        return loaded
+    if job.is_loopback:
+        return {"network", "pcie"}
     if job.layout.span != "one" and missed.limit.setting.distance != OVER_NVLINK:
         loaded |= {"network", "pcie"}
     if metric.shared and not job.layout.per_device:

@@ -93,7 +93,7 @@ def _in_short(finding: Finding) -> str | None:
         case causes.HardFailure():
             return f"{_FAILURES[cause.kind]} in {finding.job}"
         case causes.OddChecksum():
-            return f"silent corruption: a wrong checksum in {finding.job}"
+            return f"silent corruption: a wrong {'result' if cause.place else 'checksum'} in {finding.job}"
         case causes.Lost():
             return f"lost in an outage of {cause.in_outage_of} nodes" if cause.in_outage_of else "stopped answering"
         case causes.Congestion():
@@ -122,6 +122,14 @@ def _part(finding: Finding, job: Job | None, has_gpus: bool) -> str:
         if cause.adapters or cause.kind == "infiniband":
             return f"NIC {cause.adapters[0]}" if len(cause.adapters) == 1 else "NICs"
         return "host memory" if cause.kind == "host_memory" else cause.part or "node"
-    if isinstance(cause, causes.MissedLimit) and job and job.layout.span != "one" and not cause.straggler:
-        return "network" if device is None else f"NIC {device}"
-    return "node" if device is None else f"{'GPU' if has_gpus else 'device'} {device}"
+    noun = "GPU" if has_gpus else "device"
+    if isinstance(cause, causes.MissedLimit) and job and not cause.straggler:
+        if job.is_loopback:
+            return "NICs"
+        if job.layout.span != "one" and job.subject != "host":
+            return "network" if device is None else f"NIC {device}"
+        if (inside := cause.inside) and len(inside.numa_nodes) == 1:
+            return f"NUMA node {inside.numa_nodes[0]}"
+        if inside and len(inside.pairs) == 1 and not inside.devices:
+            return f"link of {noun}s {' and '.join(map(str, inside.pairs[0]))}"
+    return "node" if device is None else f"{noun} {device}"

@@ -12,6 +12,7 @@ from orchestrator.policy.findings import (
     SlowUnderCongestion,
     SuspectMedian,
 )
+from orchestrator.policy.job.inner_parts import SlowInside
 from orchestrator.policy.job.limit import Limit, NearPeers, ShareOfPeak, Stated
 from orchestrator.policy.observations import OWN_TIME
 from orchestrator.report.wording.peaks import of_floor, of_unknown_peak
@@ -22,6 +23,7 @@ _FAILURES = {"crash": "crashed", "hang": "hung", "wrong": "gave a wrong result",
 _OBSTACLES = {"setup": "set-up error", "busy": "in use", "not_run": "could not run"}
 # Beside the parameters that have "size" in their names, these decide how much memory a job takes.
 _DIMENSIONS = ("model", "layers", "width", "seq_len", "dtype")
+_MOST_PLACES = 4
 
 
 def of_job_cause(cause: causes.JobCause, finding: Finding, job: Job | None) -> Words:
@@ -30,19 +32,14 @@ def of_job_cause(cause: causes.JobCause, finding: Finding, job: Job | None) -> W
             grounds, remedy = of_grounds(cause.grounds)
             clues = [_of_straggler(cause.straggler)] if cause.straggler else []
             clues += [f"{reason} for {share:.0%} of the job" for reason, share in cause.throttled]
-            return Words("; ".join([_missed(cause.limit, cause.value) + grounds, *clues]), remedy)
+            where = _of_inner_parts(cause.inside) if cause.inside else ""
+            return Words("; ".join([_missed(cause.limit, cause.value) + where + grounds, *clues]), remedy)
         case causes.HardFailure():
             return _of_hard_failure(cause, finding, job)
         case causes.NoEvidence():
             return Words(f"{_OBSTACLES[cause.kind]}: {of_detail(cause.detail)}")
-        case causes.OddChecksum() if cause.majority:
-            others = f"{cause.votes} devices of the same model computed {cause.majority}"
-            return Words(f"computed checksum {cause.checksum} from the same input, where {others}")
         case causes.OddChecksum():
-            return Words(
-                f"computed checksum {cause.checksum}; devices of the same model disagree, and none has a majority",
-                "Run the job on more devices of this model.",
-            )
+            return _of_odd_checksum(cause)
         case causes.SlowerThanFastNodes():
             return Words(
                 f"{_missed(cause.limit, cause.value)} that the fast nodes set; most nodes are this slow",
@@ -99,6 +96,29 @@ def _missed(limit: Limit, value: float) -> str:
     if isinstance(limit.origin, ShareOfPeak) and text.unit(limit.metric) != "%":
         found += f" ({text.percent(100 * value / limit.origin.peak.value)} of its peak)"
     return f"{found}, {'below' if limit.side == 'min' else 'above'} the limit of {bound}"
+
+
+def _of_inner_parts(inside: SlowInside) -> str:
+    places = [f"on NUMA node {number}" for number in inside.numa_nodes]
+    places += [f"between device {device} and the others" for device in inside.devices]
+    places += [f"between devices {one} and {other}" for one, other in inside.pairs]
+    more = [f"and in {len(places) - _MOST_PLACES} more places"] * (len(places) > _MOST_PLACES)
+    return ", " + ", ".join([*places[:_MOST_PLACES], *more] or ["between all its devices"])
+
+
+def _of_odd_checksum(cause: causes.OddChecksum) -> Words:
+    others = f"{cause.votes} devices of the same model"
+    if not cause.majority:
+        own = (
+            f"its fingerprint parts from others at {cause.place}"
+            if cause.place
+            else f"computed checksum {cause.checksum}"
+        )
+        remedy = "Run the job on more devices of this model."
+        return Words(f"{own}; devices of the same model disagree, and none has a majority", remedy)
+    if cause.place:
+        return Words(f"computed other bits than {others} from the same input, first at {cause.place}")
+    return Words(f"computed checksum {cause.checksum} from the same input, where {others} computed {cause.majority}")
 
 
 def _of_straggler(straggler: causes.Straggler) -> str:

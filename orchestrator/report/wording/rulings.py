@@ -89,6 +89,9 @@ def of_grounds(grounds: Grounds | None) -> Words:
         case "behind_switch":
             remedy = "Run the job again when the switch has been checked."
             return Words(f", like every node below {grounds.rack}, so the fault is likely the switch's", remedy)
+        case "network_at_fault":
+            remedy = "Run the job again when the network has been mended."
+            return Words(", but its traffic passes through a network that is bad in pairs too", remedy)
         case "whole_group":
             remedy = "Have the switches that join these nodes checked."
             return Words(f"{in_group}, in each retest, while other groups are good; no one node explains it", remedy)

@@ -26,6 +26,19 @@ def of_detail(detail: Detail) -> str:
             return "the node's health was never read"
         case Reason.NO_CLOSING_SNAPSHOT:
             return "it was not read both before and after the jobs"
+        case Reason.NO_NICS_TO_LOOP_THROUGH:
+            return "it uses no RDMA, and a node's sockets to itself never reach a NIC"
+        case Reason.LOOPBACK_OVER_SOCKETS:
+            return (
+                "NCCL used sockets, which never reach the node's RDMA adapters. Check that their ports are up, and "
+                "NCCL_IB_HCA, the verbs libraries and /dev/infiniband. If the cluster uses no RDMA, set "
+                "NCCL_NET: Socket in the cluster file's `env`."
+            )
+        case Reason.LOOPBACK_NAMED_NO_NIC:
+            return (
+                "NCCL's log names no NIC, so nothing shows that one was used. In the job's `env`, set "
+                "NCCL_DEBUG: INFO, NCCL_DEBUG_SUBSYS: INIT,NET and an empty NCCL_DEBUG_FILE."
+            )
         case MetricsNotPrinted():
             return f"no rank printed {', '.join(detail.metrics)}"
         case RdmaUnused():

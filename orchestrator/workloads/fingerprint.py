@@ -1,0 +1,112 @@
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from pydantic import Field, model_validator
+
+from orchestrator.core.fingerprint import Marks, Place, marks_of
+from orchestrator.core.units import Count, Duration
+from orchestrator.workloads.base import FullRank, Params, Workload, higher
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from orchestrator.compute.hashed_training import HashedTraining
+
+_ROTATIONS = 2
+_MOST_ROTATIONS = 64
+"""With a duration, the run starts again after this many, so that the record stays small."""
+
+
+class FingerprintParams(Params):
+    """The parameters of `fingerprint`."""
+
+    steps: Count | None = Field(None, le=10_000, description="Rounded up to whole rotations of the types; default two.")
+    duration: Duration | None = Field(None, description="Run for this long instead, with the repeat.")
+    width: Count = Field(128, description="Of the model; rounded up to a multiple of 64.")
+    batch_size: Count = 2
+    seq_len: Count = Field(64, description="Rounded up to a multiple of 32.")
+
+    @model_validator(mode="after")
+    def _steps_or_duration(self) -> FingerprintParams:
+        if self.steps and self.duration:
+            raise ValueError("steps and duration are both set. Keep one.")
+        return self
+
+
+class Fingerprint(Workload):
+    """Deterministic training in every type. Each operator must repeat its bits, here and on every like device."""
+
+    Params = FingerprintParams
+    params: FingerprintParams
+    scopes = ("device", "node")
+    metrics = {
+        "steps_per_sec": higher("Over all types, hashes included."),
+        "steps": higher("How many different steps it ran."),
+        "types": higher("How many of the seven types the device has."),
+    }
+
+    def run(self, rank: FullRank) -> dict[str, float]:
+        from orchestrator.compute.hashed_training import HEAD_WIDTH, HashedTraining
+
+        params = self.params
+        # Products in int8 and fp8 take only whole tiles.
+        width, seq_len = (
+            unit * math.ceil(size / unit) for size, unit in ((params.width, HEAD_WIDTH), (params.seq_len, 32))
+        )
+        training = HashedTraining(width, params.batch_size, seq_len, params.seed, rank.hardware)
+        types = len(training.types)
+        rotations = math.ceil(params.steps / types) if params.steps else _ROTATIONS
+        passes = _Passes(training, types * (_MOST_ROTATIONS if params.duration else rotations))
+        with rank.hardware.deterministic():
+            passes.rotate()  # The first of each kernel takes long, and would spoil the estimate for a duration.
+            duration = params.duration and params.duration / 2
+            first = rank.time(passes.rotate, steps=rotations - 1, duration=duration, name="first pass")
+            passes.start_again()
+            again = rank.time(passes.rotate, steps=len(first.seconds) + 1)
+        rank.check(not (place := passes.first_difference()), f"two runs of the same training first differ at {place}")
+        rank.check(math.isfinite(loss := float(training.loss)), f"the loss is {loss}")
+        rank.fingerprint = passes.marks()
+        return {"steps_per_sec": types / again.mean, "steps": len(rank.fingerprint.steps), "types": types}
+
+
+class _Passes:
+    """Runs the same steps again and again, and holds each pass against the first, on the device."""
+
+    def __init__(self, training: HashedTraining, length: int) -> None:
+        self._training, self._length, self._index = training, length, 0
+        self._operators: dict[str, list[str]] = {}
+        self._first: list[Tensor] = []
+        self._differed: dict[int, Tensor] = {}
+
+    def start_again(self) -> None:
+        self._length, self._index = len(self._first), 0
+
+    def rotate(self) -> None:
+        """One step in each type."""
+        self._index %= self._length
+        if not self._index:
+            self._training.restart()
+        for dtype in self._training.types:
+            hashes = self._training.step(self._index)
+            self._operators[dtype] = hashes.names
+            if self._index == len(self._first):
+                self._first.append(hashes.running())
+            else:
+                differs = hashes.running() != self._first[self._index]
+                self._differed[self._index] = differs | self._differed.get(self._index, differs)
+            self._index += 1
+
+    def marks(self) -> Marks:
+        return Marks(
+            rotation=tuple((dtype, ",".join(names)) for dtype, names in self._operators.items()),
+            steps=tuple(marks_of(hashes.tolist()) for hashes in self._first),
+        )
+
+    def first_difference(self) -> Place | None:
+        for index, differed in self._differed.items():
+            if True in (flags := differed.tolist()):
+                dtype = self._training.types[index % len(self._training.types)]
+                return Place(index + 1, dtype, self._operators[dtype][flags.index(True)])
+        return None
