@@ -11,6 +11,7 @@ _UNITS = {
     "samples_per_sec": "samples/s",
     "_ms": "ms",
     "_us": "us",
+    "_ns": "ns",
     "_pct": "%",
     "_gib": "GiB",
     "_mib": "MiB",

@@ -18,6 +18,7 @@ BUILT_IN = {
     "burn": "orchestrator.workloads.burn:Burn",
     "health": "orchestrator.workloads.health:Health",
     "command": "orchestrator.workloads.command:Command",
+    "host": "orchestrator.workloads.host:Host",
 }
 
 
