@@ -19,6 +19,7 @@ BUILT_IN = {
     "health": "orchestrator.workloads.health:Health",
     "command": "orchestrator.workloads.command:Command",
     "host": "orchestrator.workloads.host:Host",
+    "storage": "orchestrator.workloads.storage:Storage",
 }
 
 
