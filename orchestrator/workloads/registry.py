@@ -20,6 +20,8 @@ BUILT_IN = {
     "burn": "orchestrator.workloads.burn:Burn",
     "health": "orchestrator.workloads.health:Health",
     "command": "orchestrator.workloads.command:Command",
+    "host": "orchestrator.workloads.host:Host",
+    "storage": "orchestrator.workloads.storage:Storage",
 }
 
 
