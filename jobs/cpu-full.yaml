@@ -13,6 +13,10 @@ jobs:
   - {name: matmul-bf16, workload: matmul, params: {size: 128, dtype: bf16, steps: 5}}
   - {name: matmul-fp8, workload: matmul, params: {size: 128, dtype: fp8}}
   - {name: memory, workload: memory, params: {size: 32MiB, share: 0.5%, steps: 5}}
+  - {name: host, workload: host, params: {size: 16MiB, warmup_steps: 1, steps: 3}}
+  - {name: storage, workload: storage, params: {size: 8MiB, steps: 2}}
+  - {name: fingerprint, workload: fingerprint, params: {width: 64, seq_len: 32}}
+  - {name: gpu-pairs, workload: gpu_pairs, params: {size: 1MiB, warmup_steps: 1, steps: 5}}
   - {name: all-reduce, workload: collective, params: {<<: *sizes, op: all_reduce}}
   - {name: all-gather, workload: collective, params: {<<: *sizes, op: all_gather}}
   - {name: reduce-scatter, workload: collective, params: {<<: *sizes, op: reduce_scatter}}
@@ -26,6 +30,10 @@ jobs:
   - name: ddp
     workload: train
     params: {<<: *steps, strategy: ddp, grad_accum_steps: 2, grad_clip: 1, data: loader, loader_workers: 1}
+    accept: *sane
+  - name: llama
+    workload: train
+    params: {<<: *steps, strategy: fsdp, model: llama-1b, layers: 2, width: 64, heads: 4, kv_heads: 2, feed_forward: 128, vocab_size: 512}
     accept: *sane
   - name: fsdp
     workload: train
@@ -54,6 +62,7 @@ jobs:
     accept:
       recompilations: {max: 0, source: "the cache keeps every shape fixed"}
   - {name: burn, workload: burn, params: {size: 256, duration: 3s}}
+  - {name: power-steps, workload: burn, scope: node, params: {size: 256, duration: 1s, check_every: 0.5s, idle: 0.2s}}
   - name: command
     workload: command
     params:
@@ -62,3 +71,12 @@ jobs:
         ranks: {pattern: 'ranks=(\d+)', better: higher}
     accept:
       ranks: {min: 1, source: "every group has a rank"}
+  - name: command-once
+    workload: command
+    params:
+      argv: [sh, -c, "echo extra processes: $((LOCAL_WORLD_SIZE - 1))"]
+      once_per_node: true
+      metrics:
+        extra_processes: {pattern: 'extra processes: (\d+)', counts_errors: true}
+  # It runs, and is then shown as not applicable, since gloo's sockets never reach a NIC.
+  - {name: nic-loopback, workload: collective, env: {NCCL_P2P_DISABLE: 1, NCCL_SHM_DISABLE: 1}, params: *sizes}

@@ -84,6 +84,19 @@ def gpu_pairs(fleet, slots, params, env):
         yield _ok(**metrics) | {"parts": [(metric, "partner", *pair) for metric in metrics for pair in rates.items()]}
 
 
+def host(fleet, slots, params, env):
+    """The figures are a guess, and the noise is that of the GPUs' memory."""
+    name = slots[0].node
+    share = fleet.born["memory"][name][0] * fleet.luck("memory", [name])
+    metrics = {"memory_gb_per_sec": 200 * share, "memory_latency_ns": 150 / share, "core_hash_gb_per_sec": share}
+    return [_ok(**metrics if index == 0 else {}, launch_latency_us=5 / share) for _, index in slots]
+
+
+def storage(fleet, slots, params, env):
+    luck = fleet.luck("pcie", [slots[0].node])
+    return [_ok(write_gb_per_sec=2 * luck, read_gb_per_sec=3 * luck)] * len(slots)
+
+
 def fingerprint(fleet, slots, params, env):
     return [_ok(steps_per_sec=5, steps=len(_MARKS.steps), types=7) | {"fingerprint": _MARKS}] * len(slots)
 
@@ -109,6 +122,5 @@ def train(fleet, slots, params, env):
         )
 
 
-BY_NAME = {
-    one.__name__: one for one in (health, parity, matmul, burn, memory, collective, gpu_pairs, fingerprint, train)
-}
+_SIMULATED = health, parity, matmul, burn, memory, collective, gpu_pairs, host, storage, fingerprint, train
+BY_NAME = {one.__name__: one for one in _SIMULATED}

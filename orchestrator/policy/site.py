@@ -84,7 +84,8 @@ class Site:
     def setting(self, job: Job, nodes: Sequence[str], device: int | None) -> Setting:
         span = job.layout.span
         if len(nodes) == 1:
-            return Setting(self.kind(nodes[0], device))
+            cpu = self._nodes[nodes[0]].cpu
+            return Setting(self.kind(nodes[0], device) + f" on {cpu}" * bool(cpu and job.subject == "host"))
         # Racks differ in size once a node has failed, and must still be each other's peers.
         hardware = _together(tuple([self.kind(node, device) for node in nodes]), is_counted=span != "group")
         if span == "all":

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.core.errors import CommandFailed, SetupError
+from orchestrator.hardware.numa import allowed_cpus
 from orchestrator.rank.assignment import Assignment
 
 _CHUNK = 2**16
@@ -17,9 +18,9 @@ _CHUNK = 2**16
 
 @contextlib.contextmanager
 def on_all_cpus() -> Iterator[None]:
-    """A rank is pinned near its own GPU, and a child inherits that. Its parent has all of the node's CPUs."""
+    """A rank is pinned near its own GPU, and a child would inherit that."""
     own = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, own | os.sched_getaffinity(os.getppid()))
+    os.sched_setaffinity(0, allowed_cpus())
     try:
         yield
     finally:

@@ -2,13 +2,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
 from orchestrator.core import text
 from orchestrator.core.errors import SetupError
 from orchestrator.core.events import PartValue
+from orchestrator.core.plan import Subject
 from orchestrator.core.units import GB, Size
 from orchestrator.hardware import numa
 from orchestrator.workloads.base import FullRank, TimedParams, Workload, higher, lower
@@ -44,6 +45,10 @@ class Host(Workload):
         "core_hash_gb_per_sec": higher("BLAKE2b on the slowest core, while its NUMA node's others run.", shared=True),
         "launch_latency_us": lower("For each of many tiny kernels in a row, with torch's dispatch."),
     }
+
+    @classmethod
+    def subject_for(cls, params: Any) -> Subject:
+        return "host"
 
     def run(self, rank: FullRank) -> dict[str, float]:
         with _alone_on_the_machine(rank):

@@ -7,12 +7,13 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
 from orchestrator.core import text
 from orchestrator.core.errors import NotApplicable, SetupError
+from orchestrator.core.plan import Subject
 from orchestrator.core.units import GB, Count, Size, Text
 from orchestrator.hardware import mounts
 from orchestrator.workloads.base import FullRank, TimedParams, Timing, Workload, higher
@@ -52,6 +53,10 @@ class Storage(Workload):
         "write_gb_per_sec": higher("All ranks' bytes, until the last has flushed its own.", total=True, shared=True),
         "read_gb_per_sec": higher("All ranks' bytes, until the last has read its own.", total=True, shared=True),
     }
+
+    @classmethod
+    def subject_for(cls, params: Any) -> Subject:
+        return "host"
 
     def run(self, rank: FullRank) -> dict[str, float]:
         from orchestrator.compute.blocks import ALIGNMENT, Blocks

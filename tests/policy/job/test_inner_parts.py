@@ -80,3 +80,12 @@ def test_a_wrong_result_names_a_gpu_only_if_it_was_that_gpus_own(subject, device
     machines.override = lambda _, slot: {"status": "wrong"} if slot == (N2, 0) else None
     (finding,) = judged(machines, job(scope="node", accept=FLOOR, subject=subject)).nodes[N2].findings
     assert (finding.severity, finding.device) == ("fail", device)
+
+
+def test_hosts_are_compared_only_with_those_of_the_same_cpu():
+    machines = fleet(8)
+    older = machines.names[:3]
+    machines.override = lambda _, slot: {"metrics": {"speed": 100 if slot.node in (*older, "gpu0008") else 350}}
+    nodes = [node.model_copy(update={"cpu": "old" if node.name in older else "new"}) for node in machines.nodes()]
+    view = judged(machines, job(scope="node", metrics=SHARED, subject="host"), nodes=nodes)
+    assert not_passed(view) == {"gpu0008": "fail"}
