@@ -1,25 +1,65 @@
 """What a training job would need, by arithmetic alone."""
 
+from dataclasses import dataclass
+
 from orchestrator.compute.architecture import Architecture
 from orchestrator.core.units import GIB
 
-# fp32 weight, gradient and two AdamW moments.
-STATE_BYTES = 16
+USABLE_SHARE = 0.8
+"""Of a device's memory. The rest is for the CUDA context, NCCL's buffers, workspaces and the allocator's fragments."""
 
 
-def activation_bytes(model: Architecture, seq_len: int, batch_size: int) -> int:
-    """An estimate, for bf16 autocast and fused attention."""
-    # Two fp32 residuals; two norms, q, k, v and attention's output in bf16; the MLP before and after its activation.
-    block = (2 * 4 + 6 * 2) * model.width + 2 * 2 * model.feed_forward
-    # bf16 logits, and their fp32 copy, log-softmax and gradient.
-    head = (2 + 3 * 4) * model.vocab_size
-    return batch_size * seq_len * (model.layers * block + head)
+@dataclass(frozen=True)
+class Step:
+    """All of an AdamW step that bears on a rank's memory. The defaults are those of bf16 autocast."""
+
+    seq_len: int
+    batch_size: int
+    shards: int | None = None
+    """How many ranks share one copy of the model. None without FSDP."""
+    has_buckets: bool = False
+    """DDP's, which are as large as the weights."""
+    weight_bytes: int = 4
+    compute_bytes: int = 2
+    recomputed_blocks: int = 0
+    fused_attention: bool = True
+    fused_optimizer: bool = True
+
+
+def peak_bytes(model: Architecture, step: Step) -> int:
+    """An estimate of the most that one rank's tensors take without compilation. It errs on the high side."""
+    # Weights, gradients and two moments. An unfused update needs one more copy, and so do buckets.
+    copies = 4 + (not step.fused_optimizer) + step.has_buckets
+    held = copies * model.parameters // (step.shards or 1)
+    if step.shards:
+        # The root's weights, their gradients and the buffer that scatters those; and so for a block, with the next.
+        held += 3 * (model.parameters - model.layers * model.block_weights) + 4 * model.block_weights
+    # Autocast keeps its copy of every matrix for the backward pass, and FSDP does not shard that.
+    cast = step.compute_bytes * model.matmul_weights if step.compute_bytes < step.weight_bytes else 0
+    return step.weight_bytes * held + cast + step.batch_size * step.seq_len * _activation_bytes(model, step)
+
+
+def _activation_bytes(model: Architecture, step: Step) -> int:
+    """For one token."""
+    residual = step.weight_bytes * model.width
+    # The outputs of two norms; q, k, v and attention's output.
+    block = 6 * step.compute_bytes * model.width
+    if model.kind == "llama":
+        # An unfused RMSNorm keeps two fp32 tensors. SwiGLU keeps both projections, the activation and the product.
+        block += 2 * 2 * 4 * model.width + 4 * step.compute_bytes * model.feed_forward
+    else:
+        # The inputs of two norms; the MLP before and after its activation.
+        block += 2 * residual + 2 * step.compute_bytes * model.feed_forward
+    if not step.fused_attention:
+        # It works in fp32, on copies of q, k and v, and keeps every score.
+        block += 4 * (3 * model.width + model.heads * step.seq_len)
+    kept = (model.layers - step.recomputed_blocks) * block + step.recomputed_blocks * residual
+    # The logits, and their fp32 copy, log-softmax and gradient.
+    head = (step.compute_bytes + 3 * 4) * model.vocab_size
+    # The logits are gone before any block is recomputed or has gradients.
+    return kept + max(head, 3 * block)
 
 
 def memory_gib(model: Architecture, seq_len: int, batch_size: int, gpus: int) -> dict[str, float]:
-    state = STATE_BYTES * model.parameters
-    activations = activation_bytes(model, seq_len, batch_size)
-    # FSDP holds the root's and one block's weights and gradients whole.
-    root = model.parameters - model.layers * model.block_weights
-    gathered = 8 * (root + model.block_weights) if gpus > 1 else 0
-    return {"ddp": (state + activations) / GIB, "fsdp": (state / gpus + gathered + activations) / GIB}
+    steps = {"ddp": Step(seq_len, batch_size, has_buckets=True), "fsdp": Step(seq_len, batch_size, shards=gpus)}
+    return {name: peak_bytes(model, step) / GIB for name, step in steps.items()}

@@ -1,4 +1,6 @@
-"""The built-in models, as single-device code."""
+"""GPT-2 and an encoder, as single-device code. Each block goes through `finish` before the next is made."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -53,12 +55,12 @@ class Block(nn.Module):
 class Gpt(nn.Module):
     """A decoder-only transformer in the shape of GPT-2."""
 
-    def __init__(self, size: Architecture) -> None:
+    def __init__(self, size: Architecture, finish: Callable[[nn.Module], nn.Module] = lambda block: block) -> None:
         super().__init__()
         self.size = size
         self.tokens = nn.Embedding(size.vocab_size, size.width)
         self.positions = nn.Embedding(size.positions, size.width)
-        self.blocks = nn.ModuleList(Block(size) for _ in range(size.layers))
+        self.blocks = nn.ModuleList(finish(Block(size)) for _ in range(size.layers))
         self.norm = nn.LayerNorm(size.width)
         self.head = nn.Linear(size.width, size.vocab_size, bias=False)
         for embedding in (self.tokens, self.positions):
@@ -83,11 +85,11 @@ class Gpt(nn.Module):
 class Encoder(nn.Module):
     """A stack of torch's own encoder layers, between an embedding and a head."""
 
-    def __init__(self, size: Architecture) -> None:
+    def __init__(self, size: Architecture, finish: Callable[[nn.Module], nn.Module] = lambda block: block) -> None:
         super().__init__()
         self.tokens = nn.Embedding(size.vocab_size, size.width)
         self.blocks = nn.ModuleList(
-            nn.TransformerEncoderLayer(size.width, size.heads, size.feed_forward, dropout=0.0, batch_first=True)
+            finish(nn.TransformerEncoderLayer(size.width, size.heads, size.feed_forward, dropout=0.0, batch_first=True))
             for _ in range(size.layers)
         )
         self.head = nn.Linear(size.width, size.vocab_size)

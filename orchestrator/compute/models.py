@@ -1,5 +1,6 @@
 """Any model, built-in or from Hugging Face, behind one face: tokens in, loss out."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,11 @@ from torch.utils.checkpoint import checkpoint
 
 from orchestrator.compute.architecture import Architecture, flops_per_token
 from orchestrator.compute.gpt import Encoder, Gpt
+from orchestrator.compute.llama import Llama
 from orchestrator.core.errors import SetupError
+
+TakeBlock = Callable[[nn.Module], None]
+_NETWORKS = {"gpt": Gpt, "encoder": Encoder, "llama": Llama}
 
 
 class LanguageModel(nn.Module):
@@ -28,9 +33,9 @@ class LanguageModel(nn.Module):
         stacks = (module for module in self.modules() if isinstance(module, nn.ModuleList))
         return list(max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters())))
 
-    def checkpoint_blocks(self) -> None:
-        """Makes each block recompute its activations in the backward pass."""
-        for block in self.blocks:
+    def checkpoint_blocks(self, every: int = 1) -> None:
+        """Makes one block in `every` recompute its activations in the backward pass."""
+        for block in self.blocks[::every]:
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -41,13 +46,41 @@ class LanguageModel(nn.Module):
         return loss
 
 
-def build(source: Architecture | str, seq_len: int, device: torch.device) -> LanguageModel:
-    """`source` is an architecture, or a Hugging Face name or folder."""
+def build(
+    source: Architecture | str,
+    seq_len: int,
+    device: torch.device,
+    take_block: TakeBlock = lambda _: None,
+    cast_to: torch.dtype | None = None,
+) -> LanguageModel:
+    """`source` is an architecture, or a Hugging Face name or folder.
+
+    `take_block` may shard each block. It gets a built-in model's before the next is made, so the whole never exists,
+    and yet a seed gives the same weights however they are spread.
+    """
     if isinstance(source, str):
-        return _hugging_face(source, seq_len).to(device)
+        model = _hugging_face(source, seq_len).to(device, cast_to)
+        for block in model.blocks:
+            take_block(block)
+        return model
+
+    def finish(block: nn.Module) -> nn.Module:
+        _cast(block, cast_to)
+        with torch.device("cpu"):  # FSDP's own bookkeeping belongs on the host.
+            take_block(block)
+        return block
+
     with device:
-        network = Gpt(source) if source.kind == "gpt" else Encoder(source)
+        network = _NETWORKS[source.kind](source, finish)
+    _cast(network, cast_to)
     return LanguageModel(network, source.vocab_size, source.flops_per_token(seq_len))
+
+
+def _cast(module: nn.Module, dtype: torch.dtype | None) -> None:
+    """Unlike `Module.to`, it does not touch blocks that are already cast, and perhaps sharded."""
+    for parameter in module.parameters():
+        if dtype and parameter.dtype != dtype:
+            parameter.data = parameter.data.to(dtype)
 
 
 def _hugging_face(name: str, seq_len: int) -> LanguageModel:

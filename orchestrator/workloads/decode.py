@@ -16,7 +16,7 @@ _TOLERANCE = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 1e-1}
 class DecodeParams(ModelParams, TimedParams):
     """The parameters of `decode`."""
 
-    kinds = ("gpt",)
+    kinds = ("gpt", "llama")
 
     prompt_len: Count = Field(32, description="Tokens given; the rest of seq_len is generated in each step.")
     dtype: Precision = "fp32"
@@ -50,15 +50,16 @@ class Decode(Workload):
     def run(self, rank: FullRank) -> dict[str, float]:
         import torch
 
+        from orchestrator.compute import models
         from orchestrator.compute.compiling import compiler
         from orchestrator.compute.device import DTYPES
-        from orchestrator.compute.gpt import Gpt
 
         params = self.params
         rank.hardware.require(params.dtype)
         torch.manual_seed(params.seed)
+        model: Any = models.build(params.source, params.seq_len, rank.device, cast_to=DTYPES[params.dtype]).network
+        model.eval()
         with rank.device:
-            model = Gpt(params.architecture).to(DTYPES[params.dtype]).eval()
             tokens = torch.randint(model.size.vocab_size, (params.rows, params.seq_len + 1))
             positions = torch.arange(params.seq_len)
         cache = model.empty_cache(params.rows, params.seq_len)

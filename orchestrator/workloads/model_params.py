@@ -1,6 +1,7 @@
 """Parameters that the workloads with a model share."""
 
 import dataclasses
+import math
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import Field, field_validator, model_validator
@@ -13,19 +14,20 @@ from orchestrator.workloads.base import FullRank, Params
 if TYPE_CHECKING:
     from orchestrator.compute.strategies.base import Placement
 
-DIMENSIONS = ("layers", "width", "heads", "feed_forward", "vocab_size", "positions")
+DIMENSIONS = ("layers", "width", "heads", "kv_heads", "feed_forward", "vocab_size", "positions")
 TORCH_FOR_TRAINING = ("torch._dynamo", "torch.distributed.fsdp", "orchestrator.compute.trainer")
 
 
 class ModelParams(Params):
     """Which model to build, and the shape of its input."""
 
-    kinds: ClassVar[tuple[str, ...]] = ("gpt", "encoder", "hf")
+    kinds: ClassVar[tuple[str, ...]] = ("gpt", "encoder", "llama", "hf")
 
     model: Text = Field("gpt-tiny", description=f"{', '.join(MODELS)}, or hf:<name or folder>.")
-    layers: Count | None = Field(None, description="This and the next five override the model's dimensions.")
+    layers: Count | None = Field(None, description="This and the next six override the model's dimensions.")
     width: Count | None = None
     heads: Count | None = None
+    kv_heads: Count | None = Field(None, description="Of a Llama; by default the most that divide its own and heads.")
     feed_forward: Count | None = Field(None, description="4 × width, where width is set.")
     vocab_size: Count | None = None
     positions: Count | None = None
@@ -51,7 +53,13 @@ class ModelParams(Params):
                 raise ValueError("an hf: model has its own dimensions. Set them in its config.json.")
         elif size.width % size.heads:
             raise ValueError(f"a width of {size.width} does not divide among {size.heads} heads. Change either.")
-        elif size.kind == "gpt" and self.seq_len > size.positions:
+        elif self.kv_heads and size.kind != "llama":
+            raise ValueError(f"the heads of {self.model} share no keys and values. Remove kv_heads, or use a Llama.")
+        elif size.kv_heads and size.heads % size.kv_heads:
+            raise ValueError(f"{size.heads} heads do not divide among {size.kv_heads} kv_heads. Change either.")
+        elif size.kind == "llama" and size.head_width % 2:
+            raise ValueError(f"rotary positions need an even width / heads, not {size.head_width}. Change either.")
+        elif size.kind != "encoder" and self.seq_len > size.positions:
             raise ValueError(f"{self.model} has {size.positions} positions. Lower seq_len, or raise positions.")
         return self
 
@@ -62,7 +70,10 @@ class ModelParams(Params):
         given = {name: value for name in DIMENSIONS if (value := getattr(self, name))}
         if self.width:
             given.setdefault("feed_forward", 4 * self.width)
-        return dataclasses.replace(MODELS[self.model], **given)
+        size = MODELS[self.model]
+        if self.heads and size.kv_heads:
+            given.setdefault("kv_heads", math.gcd(self.heads, size.kv_heads))
+        return dataclasses.replace(size, **given)
 
     @property
     def architecture(self) -> Architecture:

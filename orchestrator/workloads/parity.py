@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import copy
 import statistics
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from pydantic import Field
@@ -15,7 +16,7 @@ from orchestrator.workloads.model_params import TORCH_FOR_TRAINING, ModelParams,
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from orchestrator.compute.models import LanguageModel
+    from orchestrator.compute.models import LanguageModel, TakeBlock
 
 _ERRORS = ("gradient_error", "loss_error")
 _METRICS_OF = {
@@ -29,7 +30,7 @@ _METRICS_OF = {
 class ParityParams(ShardingParams, ModelParams):
     """The parameters of `parity`."""
 
-    kinds = ("gpt", "encoder")
+    kinds = ("gpt", "encoder", "llama")
 
     route: Literal[DistributedName, "compile", "checkpointing", "flops"] = Field(
         "ddp", description="What to compare with one plain fp32 process."
@@ -58,14 +59,10 @@ class Parity(Workload):
         return {name: cls.metrics[name] for name in _METRICS_OF[params.route]}
 
     def run(self, rank: FullRank) -> dict[str, float]:
-        import torch
-
-        from orchestrator.compute import models
         from orchestrator.compute.tokens import Tokens
 
         params = self.params
-        torch.manual_seed(params.seed)
-        plain = models.build(params.source, params.seq_len, rank.device)
+        plain = self._build(rank)
         tokens = Tokens(plain.vocab_size, params.seq_len, params.rows, params.seed)
         batches = tokens.draw(0, rank.world_size, params.rows).to(rank.device)
         rank.phase(params.route)
@@ -86,10 +83,18 @@ class Parity(Workload):
                 )
         return metrics
 
+    def _build(self, rank: FullRank, take_block: TakeBlock = lambda _: None) -> LanguageModel:
+        import torch
+
+        from orchestrator.compute import models
+
+        torch.manual_seed(self.params.seed)
+        return models.build(self.params.source, self.params.seq_len, rank.device, take_block)
+
     def _distributed(
         self, name: DistributedName, plain: LanguageModel, batches: Tensor, rank: FullRank
     ) -> dict[str, float]:
-        strategy = strategies.find(name)(copy.deepcopy(plain), self.params.placement(rank))
+        strategy = strategies.find(name)(partial(self._build, rank), self.params.placement(rank))
         loss = statistics.fmean(rank.gather(_backward(strategy.module, batches[rank.rank])))
         # The whole batch, a rank's share at a time, so that it fits whatever the group's size.
         expected = sum(_backward(plain, rows, len(batches)) for rows in batches)

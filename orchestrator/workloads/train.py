@@ -1,14 +1,18 @@
 from __future__ import annotations
 
+import os
 import statistics
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from orchestrator.compute import budget, strategies
+from orchestrator.core import text
+from orchestrator.core.errors import NotApplicable
 from orchestrator.core.plan import Metric
-from orchestrator.core.units import GB, Count, Text
+from orchestrator.core.units import GB, GIB, Count, Text
 from orchestrator.workloads.base import FullRank, Timing, against_peak, higher, lower
 from orchestrator.workloads.training import TrainingParams, TrainingWorkload, check_training, training
 
@@ -23,6 +27,30 @@ class TrainParams(TrainingParams):
 
     epochs: Count | None = Field(None, description="Repeat the steps, or split the duration; checkpoint after each.")
     checkpoint_dir: Text | None = Field(None, description="A folder on the node; its temporary one by default.")
+    only_if_it_fits: bool = Field(False, description="Not applicable where the devices have too little memory.")
+
+    @model_validator(mode="after")
+    def _can_be_estimated(self) -> TrainParams:
+        if self.only_if_it_fits and isinstance(self.source, str):
+            raise ValueError("an hf: model's memory cannot be estimated. Remove only_if_it_fits.")
+        return self
+
+    def estimated_bytes(self, world_size: int, shards: int | None) -> int:
+        """Of one rank, where so many ranks share a copy of the model."""
+        model = self.architecture
+        recomputed = range(0, model.layers, self.recompute_every or 1) if self.activation_checkpointing else ()
+        step = budget.Step(
+            self.seq_len,
+            self.rows_on(world_size),
+            shards,
+            has_buckets=self.strategy == "ddp",
+            weight_bytes=self.weight_bytes,
+            compute_bytes=4 if self.dtype == "fp32" else 2,
+            recomputed_blocks=len(recomputed),
+            fused_attention=self.attention == "fused",
+            fused_optimizer=self.fused_optimizer,
+        )
+        return budget.peak_bytes(model, step)
 
 
 class Train(TrainingWorkload):
@@ -67,6 +95,8 @@ class Train(TrainingWorkload):
 
     def run(self, rank: FullRank) -> dict[str, float]:
         params = self.params
+        if params.only_if_it_fits:
+            self._require_room(rank)
         with training(params, rank) as trainer:
             host_time = trainer.phase = rank.phases(synchronize=False)
 
@@ -95,6 +125,19 @@ class Train(TrainingWorkload):
                 taken = statistics.fmean(spent for _, spent in saves)
                 metrics |= {"checkpoint_time_sec": taken, "checkpoint_gb_per_sec": saves[0][0] / taken / GB}
             return metrics | self._own_time(trainer, timing, rank)
+
+    def _require_room(self, rank: FullRank) -> None:
+        """Goes by total memory, so that a device which has lost some to a fault or a tenant is not excused."""
+        params = self.params
+        shards = strategies.find(params.strategy).shards(params.placement(rank))
+        # Nodes may differ, and a rank that went on alone would hang.
+        needed = max(rank.gather(params.estimated_bytes(rank.world_size, shards)))
+        total = min(rank.gather(_total_memory(rank)))
+        if needed > budget.USABLE_SHARE * total:
+            raise NotApplicable(
+                f"{params.model} on {text.plural(rank.world_size, 'device')} needs about {text.number(needed / GIB)}"
+                f" GiB a device, and may use {budget.USABLE_SHARE:.0%} of {text.number(total / GIB)} GiB"
+            )
 
     def _rates(self, trainer: Trainer, timing: Timing, rank: FullRank) -> dict[str, float]:
         tokens = trainer.tokens / timing.total
@@ -128,7 +171,8 @@ class Train(TrainingWorkload):
         if trainer.strategy.is_sharded:
             gathered = 3 * sum(parameter.numel() * parameter.element_size() for parameter in trainer.parameters)
             activations = rank.hardware.peak_memory_gib()[0] * 2**30
-            if min(rank.gather(rank.hardware.free_memory() - gathered - activations)) < 0:
+            free = rank.hardware.free_memory() / (1 if rank.hardware.is_gpu else rank.node_ranks)
+            if min(rank.gather(free - gathered - activations)) < 0:
                 rank.details["compute_time"] = "not measured: the unsharded model does not fit one device"
                 return {}
         steps = min(_MOST_SOLO_STEPS, max(1, len(timing.seconds) // 4))
@@ -139,6 +183,13 @@ class Train(TrainingWorkload):
             passes = rank.time(lambda: trainer.backward(rows), warmup_steps=warm, steps=steps, name="own pass")
         own = self.params.grad_accum_steps * passes.mean + update.mean
         return {"compute_time_ms": 1000 * own, "wait_time_ms": 1000 * max(0, timing.mean - own)}
+
+
+def _total_memory(rank: FullRank) -> float:
+    """A node's CPU ranks share its memory."""
+    if gib := rank.hardware.describe().memory_gib:
+        return gib * GIB
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / rank.node_ranks
 
 
 def _step_statistics(timing: Timing) -> dict[str, float]:

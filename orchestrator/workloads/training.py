@@ -17,6 +17,7 @@ from orchestrator.workloads.base import FullRank, Misfit, TimedParams, Workload
 from orchestrator.workloads.model_params import TORCH_FOR_TRAINING, ModelParams, Precision, ShardingParams
 
 if TYPE_CHECKING:
+    from orchestrator.compute.models import LanguageModel, TakeBlock
     from orchestrator.compute.trainer import Trainer
 
 
@@ -32,6 +33,7 @@ class TrainingParams(ShardingParams, ModelParams, TimedParams):
     fused_optimizer: bool = True
     grad_clip: float | None = Field(None, gt=0, description="Clip to this norm; a non-finite norm fails.")
     activation_checkpointing: bool = False
+    recompute_every: Count | None = Field(None, description="Checkpoint only one block in so many.")
     compile: bool = False
     attention: Literal["fused", "reference"] = "fused"
     data: Literal["resident", "loader"] = Field("resident", description="On the device, or through a DataLoader.")
@@ -44,7 +46,13 @@ class TrainingParams(ShardingParams, ModelParams, TimedParams):
             raise ValueError("batch_size and global_batch_size are both set. Keep one.")
         if self.compile and not self.warmup_steps:
             raise ValueError("compilation would be timed as a step. Set warmup_steps to 1 or more.")
+        if self.recompute_every and not self.activation_checkpointing:
+            raise ValueError("recompute_every does nothing without activation_checkpointing. Set that too.")
         return self
+
+    @property
+    def weight_bytes(self) -> int:
+        return 2 if self.cast_weights and self.dtype != "fp32" else 4
 
     @property
     def gb_per_tflop(self) -> float | None:
@@ -52,7 +60,7 @@ class TrainingParams(ShardingParams, ModelParams, TimedParams):
         if isinstance(self.source, str) or self.global_batch_size:
             return None
         # Sharding gathers the weights twice and scatters the gradients once, and no strategy sends more.
-        sent = 3 * self.source.parameters * (2 if self.cast_weights and self.dtype != "fp32" else 4)
+        sent = 3 * self.source.parameters * self.weight_bytes
         flops = self.rows * self.seq_len * self.source.flops_per_token(self.seq_len)
         return 0 if self.strategy == "single" else sent / GB / (flops / 1e12)
 
@@ -107,20 +115,25 @@ def training(params: TrainingParams, rank: FullRank) -> Iterator[Trainer]:
     rank.hardware.require(params.dtype)
     rows = params.rows_on(rank.world_size)
     strategy = strategies.find(params.strategy)
-    with contextlib.ExitStack() as stack:
+
+    def build(take_block: TakeBlock) -> LanguageModel:
         torch.manual_seed(params.seed)  # The same weights on every rank.
-        model = models.build(params.source, params.seq_len, rank.device)
-        if params.cast_weights:
-            model.to(DTYPES[params.dtype])
+        cast_to = DTYPES[params.dtype] if params.cast_weights else None
+        model = models.build(params.source, params.seq_len, rank.device, take_block, cast_to)
         if params.activation_checkpointing:
-            model.checkpoint_blocks()
+            model.checkpoint_blocks(params.recompute_every or 1)
         if params.compile:
-            stack.enter_context(compiler(params.compile_backend))
             for part in strategy.parts_to_compile(model):
                 part.compile(backend=params.compile_backend)
+        return model
+
+    with contextlib.ExitStack() as stack:
+        if params.compile:
+            stack.enter_context(compiler(params.compile_backend))
+        spread = strategy(build, params.placement(rank))
         if params.attention == "reference":
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-        tokens = Tokens(model.vocab_size, params.seq_len, rows, params.seed, rank.rank, rank.world_size)
+        tokens = Tokens(spread.model.vocab_size, params.seq_len, rows, params.seed, rank.rank, rank.world_size)
         if params.data == "loader":
             batches = tokens.loaded(rank.device, params.loader_workers, pin=rank.hardware.is_gpu)
         else:
@@ -134,7 +147,7 @@ def training(params: TrainingParams, rank: FullRank) -> Iterator[Trainer]:
             passes=params.grad_accum_steps,
             clip=params.grad_clip,
         )
-        trainer = Trainer(strategy(model, params.placement(rank)), batches, recipe, rank.device)
+        trainer = Trainer(spread, batches, recipe, rank.device)
         if params.settle:
             _settle(params, rank)
         yield trainer

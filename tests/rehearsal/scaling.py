@@ -19,6 +19,7 @@ CAPS = {
     "layers": 2,
     "width": 32,
     "heads": 2,
+    "kv_heads": 1,
     "feed_forward": 64,
     "vocab_size": 64,
     "positions": 16,
@@ -32,6 +33,8 @@ def capped(params):
     def cap(name, value):
         if isinstance(value, list):
             return [cap(name, item) for item in value]
+        if name == "kv_heads" and not params["model"].startswith("llama"):
+            return None
         if value is None:
             return CAPS[name] if name in DIMENSIONS else None  # The model's own is the full size.
         return min(value, CAPS[name])

@@ -2,6 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar
@@ -10,7 +11,7 @@ import torch
 from torch import distributed as dist
 from torch import nn
 
-from orchestrator.compute.models import LanguageModel
+from orchestrator.compute.models import LanguageModel, TakeBlock
 from orchestrator.compute.shards import local
 
 
@@ -34,15 +35,24 @@ class Strategy(ABC):
     is_sharded: ClassVar[bool] = False
     """Whether a rank holds only a part of the weights."""
 
-    def __init__(self, model: LanguageModel, placement: Placement) -> None:
-        self.model = model
+    def __init__(self, build: Callable[[TakeBlock], LanguageModel], placement: Placement) -> None:
         self.replicas: Any = None
         """The process group of the ranks that must hold the same weights as this one, if there are any."""
+        self.model = build(self.block_taker(placement))
         self.module = self.apply(placement)
+
+    def block_taker(self, placement: Placement) -> TakeBlock:
+        """What to do with each block as soon as it is built, for a model that may be too large to exist whole."""
+        return lambda _: None
 
     @abstractmethod
     def apply(self, placement: Placement) -> nn.Module:
         """Spreads `self.model`, sets `self.replicas`, and returns the module to call."""
+
+    @staticmethod
+    def shards(placement: Placement) -> int | None:
+        """How many ranks share one copy of the weights, if they are sharded."""
+        return None
 
     @staticmethod
     def parts_to_compile(model: LanguageModel) -> list[nn.Module]:

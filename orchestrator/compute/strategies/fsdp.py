@@ -9,7 +9,7 @@ from torch.distributed.distributed_c10d import _set_pg_timeout
 from torch.distributed.fsdp import fully_shard
 
 from orchestrator.compute import old_fsdp
-from orchestrator.compute.models import LanguageModel
+from orchestrator.compute.models import LanguageModel, TakeBlock
 from orchestrator.compute.strategies.base import Placement, Strategy
 
 
@@ -18,16 +18,25 @@ class Fsdp(Strategy):
 
     is_sharded = True
 
-    def apply(self, placement: Placement) -> nn.Module:
-        mesh = self.make_mesh(placement)
+    def block_taker(self, placement: Placement) -> TakeBlock:
+        self.mesh = self.make_mesh(placement)
         # A mesh's groups get torch's default timeout, ten minutes on NCCL, and not that of their parent.
-        for group in mesh.get_all_groups():
+        for group in self.mesh.get_all_groups():
             _set_pg_timeout(placement.timeout, group)
-        for part in (*self.model.blocks, self.model):
-            fully_shard(part, mesh=mesh)
-            if placement.device.type == "cpu":
-                old_fsdp.fit_for_cpu(part)
+        return self._shard
+
+    def apply(self, placement: Placement) -> nn.Module:
+        self._shard(self.model)
         return self.model
+
+    def _shard(self, part: nn.Module) -> None:
+        fully_shard(part, mesh=self.mesh)
+        if self.mesh.device_type == "cpu":
+            old_fsdp.fit_for_cpu(part)
+
+    @staticmethod
+    def shards(placement: Placement) -> int:
+        return dist.get_world_size()
 
     def make_mesh(self, placement: Placement) -> DeviceMesh:
         return init_device_mesh(placement.device.type, (dist.get_world_size(),))

@@ -9,12 +9,17 @@ from orchestrator.core.errors import SetupError
 class Hsdp(Fsdp):
     """Each node holds one sharded copy of the model. A lone node holds two, so that replicas can be compared."""
 
-    def make_mesh(self, placement: Placement) -> DeviceMesh:
+    @staticmethod
+    def shards(placement: Placement) -> int:
         world = dist.get_world_size()
         in_halves = placement.local_world_size == world and world % 2 == 0
         size = placement.shard_size or (world // 2 if in_halves else placement.local_world_size)
         if world % size:
             raise SetupError(f"{world} ranks do not divide into shards of {size}. Change shard_size.")
+        return size
+
+    def make_mesh(self, placement: Placement) -> DeviceMesh:
+        world, size = dist.get_world_size(), self.shards(placement)
         mesh = init_device_mesh(placement.device.type, (world // size, size), mesh_dim_names=("replicate", "shard"))
         self.replicas = mesh.get_group("replicate")
         return mesh
