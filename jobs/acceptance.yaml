@@ -56,6 +56,23 @@ jobs:
     accept: &training
       mfu_pct: {of_peak: 25%, or_of_healthy: 75%, peers: 10%, source: *unconfirmed}
   - {name: fsdp, workload: train, params: {<<: *encoder, strategy: fsdp, duration: 3m}, accept: *training}
+  # As near to torchtitan's published run as GPUs of 80 GB allow, and not compiled, since a node may have no compiler.
+  - name: llama
+    workload: train
+    params:
+      model: llama-8b
+      only_if_it_fits: true
+      strategy: fsdp
+      dtype: bf16
+      cast_weights: true
+      batch_size: 1
+      seq_len: 8192
+      activation_checkpointing: true
+      recompute_every: 2
+      grad_clip: 1
+      learning_rate: 1.0e-5
+      duration: 3m
+    accept: *training
   - name: rails
     workload: collective
     scope: rail

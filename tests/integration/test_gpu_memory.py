@@ -24,7 +24,7 @@ TRAINING_JOBS = [
     pytest.param(suite, job, id=f"{suite}-{job.name}")
     for suite in gpu_suites()
     for job in load_plan(suite).jobs
-    if job.workload == "train"
+    if job.workload == "train" and not job.params["only_if_it_fits"]
 ]
 
 
@@ -35,29 +35,29 @@ def _peak_bytes(params, world):
     from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
     from torch.distributed._tools.fsdp2_mem_tracker import FSDPMemTracker
     from torch.distributed._tools.mem_tracker import MemTracker
+    from torch.distributed.tensor._sharding_prop import ShardingPropagator
     from torch.testing._internal.distributed.fake_pg import FakeStore
+    from torch.utils._python_dispatch import _disable_current_modes
 
-    from orchestrator.compute import models
-    from orchestrator.compute.device import DTYPES, Device
+    from orchestrator.compute.device import Device
     from orchestrator.compute.strategies import fsdp, hsdp
     from orchestrator.rank.harness import forget_meshes
     from orchestrator.workloads.training import training
 
-    build, make_mesh, cpu = models.build, fsdp.init_device_mesh, torch.device("cpu")
+    make_mesh, cpu = fsdp.init_device_mesh, torch.device("cpu")
     rank = types.SimpleNamespace(rank=0, world_size=world, local_world_size=GPUS_PER_NODE, device=cpu)
     rank.hardware, rank.timeout = Device(), timedelta(minutes=1)
-
-    def build_in_its_dtype(*arguments):
-        """A fake model cannot be cast afterwards."""
-        torch.set_default_dtype(DTYPES[params.dtype] if params.cast_weights else torch.float32)
-        model = build(*arguments)
-        torch.set_default_dtype(torch.float32)
-        model.to = lambda _: model
-        return model
 
     def real_mesh(*arguments, **options):
         with unset_fake_temporarily():
             return make_mesh(*arguments, **options)
+
+    find_shapes = ShardingPropagator._propagate_tensor_meta_non_cached
+
+    def find_shapes_unseen(*arguments):
+        """DTensor tries each operator on fake tensors of the unsharded shapes, which would count as memory."""
+        with _disable_current_modes():
+            return find_shapes(*arguments)
 
     # DDP's reducer cannot run on fake tensors. Its buckets are as large as the weights, and are added below.
     without_ddp = params.model_copy(update={"strategy": "single"}) if params.strategy == "ddp" else params
@@ -65,9 +65,9 @@ def _peak_bytes(params, world):
     without_ddp = without_ddp.model_copy(update={"settle": None})
     dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=world)
     with (
-        mock.patch.object(models, "build", build_in_its_dtype),
         mock.patch.object(fsdp, "init_device_mesh", real_mesh),
         mock.patch.object(hsdp, "init_device_mesh", real_mesh),
+        mock.patch.object(ShardingPropagator, "_propagate_tensor_meta_non_cached", find_shapes_unseen),
         FakeTensorMode(allow_non_fake_inputs=True),
         training(without_ddp, rank) as trainer,
     ):
@@ -103,9 +103,22 @@ def stated_bytes(suite):
 @pytest.mark.parametrize(("suite", "job"), TRAINING_JOBS)
 def test_a_training_job_fits_the_gpus_that_its_suite_states(peak_bytes, suite, job):
     world = GPUS_PER_NODE * {"node": 1, "cluster": NODES}[job.scope]
-    peak = peak_bytes(TrainParams.model_validate(job.params), world)
+    params = TrainParams.model_validate(job.params)
+    peak = peak_bytes(params, world)
     print(f"{suite} {job.name}: {peak / GB:.1f} GB")
     assert peak <= MOST_SHARE * stated_bytes(suite)
+    if job.scope == "node":
+        assert peak <= params.estimated_bytes(world, world if params.strategy == "fsdp" else None)
+
+
+def test_the_estimate_for_acceptances_llama_is_a_little_over_its_peak(peak_bytes):
+    (job,) = (job for job in load_plan("acceptance").jobs if job.name == "llama")
+    params = TrainParams.model_validate(job.params)
+    # Each pair of blocks adds the same, and all 32 would take half a minute.
+    two, four = (peak_bytes(params.model_copy(update={"layers": layers}), GPUS_PER_NODE) for layers in (2, 4))
+    peak = two + (four - two) * (params.architecture.layers - 2) / 2
+    print(f"acceptance llama: {peak / GB:.1f} GB")
+    assert peak <= params.estimated_bytes(GPUS_PER_NODE, GPUS_PER_NODE) <= min(1.25 * peak, MOST_SHARE * 80 * GB)
 
 
 def test_the_peak_holds_weights_state_and_activations_and_can_be_too_much(peak_bytes):
