@@ -7,6 +7,9 @@ from benchmarks.gpu_check import suites
 from benchmarks.gpu_check.bench import Broke
 from orchestrator.hardware.health import read_health
 
+# For each of eight H100s, compiled (pytorch/torchtitan, docs/performance.md).
+_TORCHTITAN_TOKENS_PER_SEC = 6667
+
 
 class Row(NamedTuple):
     check: str
@@ -74,8 +77,9 @@ def pairs(bench):
 
 
 def speed(bench):
-    # Inductor can compile nothing for a stand-in.
-    suite = bench.write(suites.speed("inductor" if bench.is_real else "eager"))
+    # A rehearsal tries the job on however many stand-ins it has, and Inductor can compile nothing for those.
+    with_llama_8b = len(bench.gpus) == 8 or not bench.is_real
+    suite = bench.write(suites.speed("inductor" if bench.is_real else "eager", with_llama_8b))
     bare = {name: [] for name in suites.PACED}
 
     def run_bare_loops():
@@ -101,10 +105,18 @@ def speed(bench):
         yield Row(f"{name} {metric}", f"{ours:.5g}, bare {theirs:.5g}", target, judged(held))
     memory = _median(_values(report, turns["encoder"], "peak_memory_gib"))
     yield Row("encoder peak_memory_gib", f"{memory:.3g}", "under 70", judged(memory < 70))
-    mfu = _median(_values(report, ["compiled"], "mfu_pct"))
     is_h100 = any(device["model"] == "h100-sxm" for device in report["nodes"][0]["inventory"]["devices"])
-    held = judged(mfu >= 40) if is_h100 else None
-    yield Row("compiled gpt-135m mfu_pct, bf16 weights", f"{mfu:.3g}", "at least 40 on an H100 SXM", held)
+    for job, model, least in (("compiled", "gpt-135m", 40), ("llama-1b", "llama-1b", 45)):
+        mfu = _median(_values(report, [job], "mfu_pct"))
+        held = judged(mfu >= least) if is_h100 else None
+        yield Row(f"compiled {model} mfu_pct, bf16 weights", f"{mfu:.3g}", f"at least {least} on an H100 SXM", held)
+    check = "compiled llama-8b tokens_per_sec a GPU"
+    if with_llama_8b:
+        rate = _median(_values(report, ["llama-8b"], "tokens_per_sec")) / len(bench.gpus)
+        held = judged(rate >= _TORCHTITAN_TOKENS_PER_SEC) if is_h100 else None
+        yield Row(check, f"{rate:.0f}", f"at least {_TORCHTITAN_TOKENS_PER_SEC} on eight H100 SXMs", held)
+    else:
+        yield Row(check, "not checked", "needs eight GPUs", None)
 
 
 STEPS = {step.__name__: step for step in (workloads, quick, store, pairs, speed)}

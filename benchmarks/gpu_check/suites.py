@@ -3,6 +3,7 @@
 from typing import get_args
 
 from orchestrator.compute.bandwidth import Op
+from orchestrator.config.load import load_plan
 from orchestrator.executor.settings import NCCL_LOGGING
 
 REPEATS = 3
@@ -40,7 +41,7 @@ def _suite(name, jobs):
     return {"name": name, "device": "cuda", "jobs": jobs}
 
 
-def speed(compile_backend):
+def speed(compile_backend, with_llama_8b):
     jobs = [
         _job(f"{name}-{turn}", workload, "device", **params)
         for name, (workload, _, _, params) in PACED.items()
@@ -48,7 +49,15 @@ def speed(compile_backend):
     ]
     gpt = {"model": "gpt-135m", "dtype": "bf16", "cast_weights": True, "batch_size": 64, "seq_len": 1024}
     compiled = {"strategy": "single", "compile": True, "compile_backend": compile_backend}
-    return _suite("speed", [*jobs, _job("compiled", "train", "device", **gpt, **compiled)])
+    llama = {"model": "llama-1b", "dtype": "bf16", "cast_weights": True, "batch_size": 2, "seq_len": 8192}
+    jobs += [
+        _job("compiled", "train", "device", **gpt, **compiled),
+        _job("llama-1b", "train", "device", **llama, **compiled, learning_rate=1e-5),
+    ]
+    if with_llama_8b:
+        (accepted,) = (job.params for job in load_plan("acceptance").jobs if job.name == "llama")
+        jobs.append(_job("llama-8b", "train", "node", **accepted | compiled | {"strategy": "fsdp", "duration": None}))
+    return _suite("speed", jobs)
 
 
 def workloads(gpus):
