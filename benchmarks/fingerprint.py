@@ -9,6 +9,7 @@ from benchmarks.bare import seconds_a_step
 from orchestrator.compute.device import Device
 from orchestrator.compute.hashed_training import HashedTraining
 from orchestrator.compute.hashing import Hashes
+from orchestrator.policy.verdicts import judge
 from orchestrator.workloads.fingerprint import FingerprintParams
 
 MOST_COST = 0.25
@@ -33,8 +34,7 @@ def hashing_cost(device, width, batch_size, seq_len, turns):
 
 
 def main():
-    from benchmarks.rig import rig
-    from orchestrator.policy.verdicts import judge
+    from benchmarks.rig import rig  # A GPU's probe imports this module too, and needs no Ray.
 
     torch.set_num_threads(1)
     usual = FingerprintParams()

@@ -1,4 +1,5 @@
 # For new or repaired nodes with GPUs of 40 GB or more.
+# docs/suites.md says how the hour is shared out, and why.
 # docs/floors.md gives the reason for each floor.
 name: acceptance
 device: cuda
@@ -6,7 +7,9 @@ x-unconfirmed: &unconfirmed "no real run has confirmed this floor"
 # Healthy GPUs of one node differ by 5% or more, so `peers` allows 10%.
 x-flops: &flops {of_peak: 60%, or_of_healthy: 70%, peers: 10%, source: *unconfirmed}
 x-link: &link {of_peak: 65%, or_of_healthy: 85%, peers: 10%, source: *unconfirmed}
-x-rack: &rack {of_peak: 60%, or_of_healthy: 70%, peers: 10%, source: *unconfirmed}
+x-pair: &pair {of_peak: 50%, or_of_healthy: 65%, peers: 10%, source: *unconfirmed}
+x-working: &working "any working host meets this, so that one without peers gets a verdict; unconfirmed"
+x-switched: &switched {of_peak: 60%, or_of_healthy: 70%, peers: 10%, source: *unconfirmed}
 x-bandwidth: &bandwidth {busbw_gb_per_sec: *link}
 x-sweep: &sweep {sizes: [1KiB, 1MiB, 32MiB, 256MiB, 4GiB]}
 # The jobs that measure NICs follow each other and share this, since each change of env restarts the ranks.
@@ -29,33 +32,53 @@ jobs:
     repeats: 16
     params: {size: 8192, dtype: bf16, duration: 10s}
     accept: {tflops: *flops}
-  - {name: gemm-fp8, workload: matmul, params: {size: 8192, dtype: fp8, duration: 30s}, accept: {tflops: *flops}}
+  - {name: gemm-fp8, workload: matmul, params: {size: 8192, dtype: fp8, duration: 15s}, accept: {tflops: *flops}}
   - name: memory
     workload: memory
-    params: {size: 2GiB, share: 90%, duration: 30s, take_turns: true}
+    params: {size: 2GiB, share: 90%, duration: 90s, take_turns: true}
     accept:
       copy_gb_per_sec: {of_peak: 60%, or_of_healthy: 80%, peers: 10%, source: *unconfirmed}
       host_to_device_gb_per_sec: *link
       device_to_host_gb_per_sec: *link
+  - name: host
+    workload: host
+    params: {duration: 20s}
+    accept:
+      memory_gb_per_sec: {min: 5, peers: 10%, source: *working}  # One memory channel of eight is 12%.
+      memory_latency_ns: {max: 1000, peers: 25%, source: *working}
+      core_hash_gb_per_sec: {min: 0.1, peers: 25%, source: *working}
+      launch_latency_us: {max: 100, peers: 50%, source: *working}
+  # This tests the disk of the temporary folder. Set `folder` to the one that your jobs use.
+  - name: storage
+    workload: storage
+    params: {size: 256MiB, duration: 15s}
+    accept:
+      write_gb_per_sec: &disk {min: 0.02, peers: 50%, source: *working}
+      read_gb_per_sec: *disk
+  - name: gpu-pairs
+    workload: gpu_pairs
+    params: {size: 1GiB, duration: 20s}
+    accept: {one_way_gb_per_sec: *pair, both_ways_gb_per_sec: *pair}
   - {name: all-reduce, workload: collective, params: {<<: *sweep, op: all_reduce}, accept: *bandwidth}
   - {name: all-gather, workload: collective, params: {<<: *sweep, op: all_gather}, accept: *bandwidth}
   - {name: all-to-all, workload: collective, params: {<<: *sweep, op: all_to_all}, accept: *bandwidth}
   - {name: parity-ddp, workload: parity, params: {route: ddp, model: gpt-135m, batch_size: 1, seq_len: 256}}
   - {name: parity-fsdp, workload: parity, params: {route: fsdp, model: gpt-135m, batch_size: 1, seq_len: 256}}
+  - {name: fingerprint, workload: fingerprint, params: {width: 4096, batch_size: 16, seq_len: 2048, duration: 3m}}
   - name: burn
     workload: burn
-    params: {size: 8192, dtype: bf16, duration: 30m}
-    retest_duration: 10m
+    params: {size: 8192, dtype: bf16, duration: 20m}
+    retest_duration: 5m
     accept:
       tflops: *flops
       final_tflops: *flops
       droop_pct: {max: 10, source: *unconfirmed}
   - name: ddp
     workload: train
-    params: {<<: *encoder, strategy: ddp, duration: 2m}
+    params: {<<: *encoder, strategy: ddp, duration: 1m}
     accept: &training
       mfu_pct: {of_peak: 25%, or_of_healthy: 75%, peers: 10%, source: *unconfirmed}
-  - {name: fsdp, workload: train, params: {<<: *encoder, strategy: fsdp, duration: 3m}, accept: *training}
+  - {name: fsdp, workload: train, params: {<<: *encoder, strategy: fsdp, duration: 1m}, accept: *training}
   # As near to torchtitan's published run as GPUs of 80 GB allow, and not compiled, since a node may have no compiler.
   - name: llama
     workload: train
@@ -71,35 +94,44 @@ jobs:
       recompute_every: 2
       grad_clip: 1
       learning_rate: 1.0e-5
-      duration: 3m
-    accept: *training
+      duration: 2m
+    accept:
+      # Recomputing counts for no FLOPs, and without a compiler much of a step waits for memory.
+      mfu_pct: {of_peak: 15%, or_of_healthy: 45%, peers: 10%, source: *unconfirmed}
   - name: rails
     workload: collective
     scope: rail
     rounds: 16
     env: *nics
-    params: {op: send_recv, sizes: [1KiB, 1GiB], duration: 4s}
+    params: {op: send_recv, sizes: [1KiB, 1GiB], duration: 8s}
     accept: *bandwidth
   - name: fabric
     workload: collective
     scope: pair
     rounds: 4
     env: *nics
-    params: &all-reduce {<<: *sweep, op: all_reduce, duration: 15s}
+    params: {<<: *sweep, op: all_reduce, duration: 30s}
     accept:
       busbw_gb_per_sec: {of_peak: 75%, or_of_healthy: 85%, peers: 10%, source: *unconfirmed}
   - name: rack-all-reduce
     workload: collective
     scope: group
     env: *nics
-    params: *all-reduce
-    accept: {busbw_gb_per_sec: *rack}
+    params: &all-reduce {<<: *sweep, op: all_reduce, duration: 15s}
+    accept: {busbw_gb_per_sec: *switched}
   - name: rack-all-to-all
     workload: collective
     scope: group
     env: *nics
     params: {<<: *all-reduce, op: all_to_all}
-    accept: {busbw_gb_per_sec: *rack}
+    accept: {busbw_gb_per_sec: *switched}
+  # It needs no second node. It follows the pairs, which say whether the switches on its way are at fault.
+  - name: nic-loopback
+    workload: collective
+    repeats: 8
+    env: {<<: *nics, NCCL_P2P_DISABLE: 1, NCCL_SHM_DISABLE: 1, NCCL_NVLS_ENABLE: 0}
+    params: {op: all_reduce, sizes: [1GiB], duration: 15s}
+    accept: {busbw_gb_per_sec: *switched}
   - name: nvlink-domain
     workload: collective
     scope: group
@@ -116,6 +148,6 @@ jobs:
   - name: cluster-hsdp
     workload: train
     scope: cluster
-    params: {<<: *encoder, strategy: hsdp, duration: 3m}
+    params: {<<: *encoder, strategy: hsdp, duration: 2m}
     accept:
       mfu_pct: {of_peak: 20%, or_of_healthy: 60%, source: *unconfirmed}

@@ -35,6 +35,7 @@ jobs:
       copy_gb_per_sec: {of_peak: 60%, or_of_healthy: 80%, peers: 10%, source: *unconfirmed}
       host_to_device_gb_per_sec: *link
       device_to_host_gb_per_sec: *link
+  - {name: fingerprint, workload: fingerprint, params: {width: 4096, batch_size: 16, seq_len: 2048, duration: 20m}}
   - {name: train-1, <<: *train}
   - {name: health-midway, workload: health}
   - {name: burn-2, <<: *burn}

@@ -33,7 +33,7 @@ jobs:
     accept: *sane
   - name: llama
     workload: train
-    params: {<<: *steps, strategy: fsdp, model: llama-1b, layers: 2, width: 64, heads: 4, kv_heads: 2, feed_forward: 128, vocab_size: 512}
+    params: {<<: *steps, strategy: fsdp, model: llama-1b, layers: 2, width: 64, heads: 4, kv_heads: 2, vocab_size: 512}
     accept: *sane
   - name: fsdp
     workload: train

@@ -69,8 +69,9 @@ def test_quick_gives_a_verdict_on_one_or_two_nodes(size):
 def test_every_rule_on_speed_breaks_on_a_fleet_that_is_bad_all_over(suite, monkeypatch):
     rates = ("bf16", "fp8", "memory", "pcie", "nvlink_all_reduce", "nvlink_other", "nic")
     monkeypatch.setitem(FIGURES, GB200, FIGURES[GB200]._replace(**{r: getattr(FIGURES[GB200], r) / 10 for r in rates}))
-    for job in (job for job in jobs_of(suite) if job.workload not in ("health", "parity")):
+    for job in (job for job in jobs_of(suite) if job.workload not in ("health", "parity", "fingerprint")):
         fleet = fleet_of(GB200, 2, rack_size=2, nvlink_racks=True)
+        fleet.slow_hosts = dict.fromkeys(fleet.names, 0.001)
         fleet.drooping = {(name, index): (0.8, 300) for name in fleet.names for index in range(8)}
         findings = (finding for node in judge(fleet.run([job])).nodes.values() for finding in node.findings)
         broken = {finding.metric for finding in findings if finding.kind == "limit" and finding.severity != "warning"}
@@ -83,7 +84,7 @@ def test_each_floor_says_that_no_run_has_confirmed_it_and_network_jobs_have_a_du
         assert job.layout.span == "one" or job.params["duration"]
         for rule in job.accept.values():
             assert "confirmed" in rule.source or "the terms of" in rule.source
-            assert rule.peers in (None, 10)
+            assert rule.peers in (None, 10) or job.subject == "host"
 
 
 def test_congestion_explains_a_groups_missed_floor_and_no_node_is_searched_for():

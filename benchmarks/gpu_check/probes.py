@@ -49,6 +49,15 @@ def bare_rates(suite, rest):
     return rates
 
 
+def cost_of_hashing(**sizes):
+    from benchmarks.fingerprint import hashing_cost
+    from orchestrator.compute.device import open_device
+
+    device = open_device("cuda", 0)
+    device.activate()
+    return hashing_cost(device, **sizes, turns=3)
+
+
 def across_tcp_store(gpus):
     """The results of two ranks that meet and all-reduce as those of two machines do, which no embedded run does."""
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(2, _FORK) as pool:

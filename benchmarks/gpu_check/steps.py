@@ -103,6 +103,9 @@ def speed(bench):
         if workload == "train":
             target, held = "at least the bare loop's", ours >= theirs
         yield Row(f"{name} {metric}", f"{ours:.5g}, bare {theirs:.5g}", target, judged(held))
+    sizes = suites.FINGERPRINT if bench.is_real else {"width": 64, "batch_size": 1, "seq_len": 32}
+    cost = _median(bench.probe("cost_of_hashing", **sizes))
+    yield Row("cost of fingerprint's hashes", f"{cost:.0%}", "at most 25%", judged(cost <= 0.25))
     memory = _median(_values(report, turns["encoder"], "peak_memory_gib"))
     yield Row("encoder peak_memory_gib", f"{memory:.3g}", "under 70", judged(memory < 70))
     is_h100 = any(device["model"] == "h100-sxm" for device in report["nodes"][0]["inventory"]["devices"])

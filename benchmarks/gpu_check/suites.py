@@ -26,6 +26,7 @@ OVER_THE_NETWORK = NCCL_LOGGING | {
     "NCCL_NVLS_ENABLE": "0",
     "NCCL_MNNVL_ENABLE": "0",
 }
+FINGERPRINT = {"width": 4096, "batch_size": 16, "seq_len": 2048}
 _TINY = {"seq_len": 64, "batch_size": 2}
 # DDP sorts its buckets in its second step, and waits for the GPU to do so.
 _FEW = _TINY | {"warmup_steps": 2, "steps": 3}
@@ -79,6 +80,10 @@ def workloads(gpus):
         *(_job(f"parity-{way}", "parity", **_TINY, route=way) for way in ("ddp", "fsdp", "checkpointing", "flops")),
         _job("parity-compile", "parity", **_TINY, route="compile", compile_backend="aot_eager"),
         _job("decode", "decode", **_FEW, compile=True, compile_backend="aot_eager"),
+        _job("fingerprint", "fingerprint", **FINGERPRINT, steps=14),
+        _job("gpu-pairs", "gpu_pairs", size="256MiB"),
+        _job("host", "host", duration="5s"),
+        _job("storage", "storage", size="64MiB"),
         _job("burn", "burn", size=4096, dtype="bf16", duration="10s"),
         # Ranks that hold a CUDA context must make way for new ones, and these must have the variable.
         _job("changed-env", "benchmarks.gpu_check.seen_env:SeenEnv", env={"NCCL_ALGO": "Ring"}),

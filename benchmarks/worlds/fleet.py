@@ -39,6 +39,8 @@ class PhysicalFleet(Fleet):
         """The share of the flows through the spine that share a link with another, and so run at half speed."""
         self.flaky_gpus, self.flaky_rails = {}, {}
         """By node and index: the factor, and the share of trials in which it holds."""
+        self.slow_hosts = {}
+        """By node: a factor on its memory, CPUs and disk."""
         self.drooping = {}
         """By node and index: the factor, and the seconds of load from which it holds."""
         self.slow_in_groups = {}

@@ -87,14 +87,14 @@ def gpu_pairs(fleet, slots, params, env):
 def host(fleet, slots, params, env):
     """The figures are a guess, and the noise is that of the GPUs' memory."""
     name = slots[0].node
-    share = fleet.born["memory"][name][0] * fleet.luck("memory", [name])
+    share = fleet.born["memory"][name][0] * fleet.luck("memory", [name]) * fleet.slow_hosts.get(name, 1)
     metrics = {"memory_gb_per_sec": 200 * share, "memory_latency_ns": 150 / share, "core_hash_gb_per_sec": share}
     return [_ok(**metrics if index == 0 else {}, launch_latency_us=5 / share) for _, index in slots]
 
 
 def storage(fleet, slots, params, env):
-    luck = fleet.luck("pcie", [slots[0].node])
-    return [_ok(write_gb_per_sec=2 * luck, read_gb_per_sec=3 * luck)] * len(slots)
+    share = fleet.luck("pcie", [slots[0].node]) * fleet.slow_hosts.get(slots[0].node, 1)
+    return [_ok(write_gb_per_sec=2 * share, read_gb_per_sec=3 * share)] * len(slots)
 
 
 def fingerprint(fleet, slots, params, env):

@@ -128,9 +128,8 @@ def test_the_installed_wheel_runs_smoke_on_an_embedded_ray_that_stays_on_loopbac
 def test_cpu_full_passes(tmp_path):
     result = cli("run", "cpu-full", "--cluster", ROOT / "clusters" / "local.yaml", "--out", tmp_path / "run").expect(0)
     (node,) = result.report["nodes"]
-    assert (
-        {"matmul-fp8", "pairs", "rails"} <= node["not_applicable"].keys() <= {"matmul-fp8", "pairs", "rails", "health"}
-    )
+    # The other two depend on the machine.
+    assert node["not_applicable"].keys() - {"health", "storage"} == {"matmul-fp8", "pairs", "rails", "nic-loopback"}
     assert {job["workload"] for job in result.report["jobs"]} == set(re.findall(r"^(\w+)$", cli("workloads").out, re.M))
     assert all(json.loads(path.read_text())["traceEvents"] for path in (result.folder / "traces").iterdir())
 

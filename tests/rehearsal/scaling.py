@@ -26,7 +26,7 @@ CAPS = {
 }
 TRIAL_CAPS = {"rounds": 2, "repeats": 2}
 _MOST_SHARE = "1%"
-_SPEED = re.compile(r"tflops|_per_sec$|_(sec|ms|us)$|(mfu|jitter|spread|droop)_pct$")
+_SPEED = re.compile(r"tflops|_per_sec$|_(sec|ms|us|ns)$|(mfu|jitter|spread|droop)_pct$")
 
 
 def capped(params):

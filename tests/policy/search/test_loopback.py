@@ -20,7 +20,7 @@ def judged(machines, *names, **cluster):
 
 def test_a_lone_nodes_slow_nic_fails_against_one_nics_rate():
     machines = PhysicalFleet(1)
-    assert judged(machines).nodes[N1].jobs == {LOOPBACK: "pass"}
+    assert not_passed(judged(machines)) == {}
     machines.slow_rails[N1, 5] = 0.5
     (finding,) = judged(machines).nodes[N1].findings
     assert (finding.severity, finding.gist.part, finding.limit) == ("fail", "NICs", pytest.approx(0.6 * 400 / 8))
