@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import math
 import socket
 import time
 import zlib
@@ -22,8 +21,8 @@ from orchestrator.rank import process
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.progress import Progress
 from orchestrator.rank.stalls import patience_for, patience_to_connect
-from orchestrator.rank.timing import PhaseTimer, thinned, time_steps
-from orchestrator.workloads.base import Timing
+from orchestrator.rank.timing import PhaseTimer, thinned, time_steps, untimed_step
+from orchestrator.workloads.base import Check, Timing, stretches_in
 
 if TYPE_CHECKING:
     import torch
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
     from orchestrator.compute.device import Device
 
 _SAVED_MEANS = 10
+_NAP_SECONDS = 1.0
 
 
 class Context:
@@ -77,17 +77,15 @@ class Context:
         duration: float | None = None,
         name: str = "step",
         each_step: bool = True,
+        check: Check | None = None,
     ) -> Timing:
         device, pace = self.hardware, self._progress.pace
         pace.forget_steps()
         self._progress.enter("warm-up" if name == "step" else name)
         for _ in range(warmup_steps - 1):
-            step()
-            pace.enqueue(device.milestone(), 1)
+            untimed_step(step, device, pace, check)
         self._progress.enter("timed steps" if name == "step" else name)
-        seconds = time_steps(
-            step, device, pace, lambda spent: max(self.gather(spent)), steps, duration, each_step, warmup_steps > 0
-        )
+        seconds = time_steps(step, device, pace, self._slowest, steps, duration, each_step, warmup_steps > 0, check)
         self.keep(name, seconds)
         pace.forget_steps()
         self.phase("checks")
@@ -113,16 +111,26 @@ class Context:
             step()
             pace.enqueue(None, 1)
         self.hardware.synchronize()
-        slowest = (lambda spent: max(self.gather(spent))) if together else float
+        slowest = self._slowest if together else float
         seconds = time_steps(step, Device(), pace, slowest, steps, duration, each_step=True, lead_in=False)
         pace.forget_steps()
         self.phase("checks")
         return Timing(seconds)
 
     def time_in_stretches(
-        self, step: Callable[[], object], check: Callable[[], None], *, warmup_steps: int, duration: float, every: float
+        self,
+        step: Callable[[], object],
+        check: Callable[[], None],
+        *,
+        warmup_steps: int,
+        duration: float,
+        every: float,
+        idle: float = 0,
     ) -> list[Timing]:
-        """Checks and saves each stretch. Returns each spell of unbroken load, with those of interrupted trials."""
+        """Checks and saves each stretch, whose first `idle` seconds are a rest that all ranks end together.
+
+        Returns each spell that no interruption broke, with those of earlier trials.
+        """
         spells: list[array[float]] = []
         for stretch in self._assignment.saved:
             spells += [array("d")] * (stretch.began_cold or not spells)
@@ -131,15 +139,28 @@ class Context:
             self.keep("step", spell)
         spells.append(array("d"))
         left = duration - sum(stretch.seconds for stretch in self._assignment.saved)
-        count = max(1, math.ceil(round(left / every, 6)))
+        count = stretches_in(left, every)
         for place in range(count):
-            own = self.time(step, warmup_steps=0 if place else warmup_steps, duration=left / count).seconds
+            self._rest(idle)
+            own = self.time(step, warmup_steps=0 if place else warmup_steps, duration=left / count - idle).seconds
             spells[-1].extend(own)
             check()
             if place < count - 1:
                 means = thinned(own, _SAVED_MEANS)
                 self._progress.save(Stretch(seconds=left / count, steps=len(own), means=means, began_cold=not place))
         return list(map(Timing, spells))
+
+    def _rest(self, seconds: float) -> None:
+        """In naps, so that a long rest is no stall and a process that freezes in it is one."""
+        if seconds:
+            self.phase("idle")
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, _NAP_SECONDS))
+            self._progress.pace.pause()
+
+    def _slowest(self, seconds: float) -> float:
+        return max(self.gather(seconds))
 
     @contextlib.contextmanager
     def watched(self, patience: float) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """The clocks. No workload has its own."""
 
 import contextlib
-import itertools
 import math
 import time
 from array import array
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from orchestrator.rank.stalls import Pace
+from orchestrator.workloads.base import Check
 
 if TYPE_CHECKING:
     from orchestrator.compute.device import Device
@@ -21,6 +21,13 @@ _WINDOW_STEPS = 2000
 _STEPS_TO_A_MILESTONE = 5
 
 
+def untimed_step(step: Callable[[], object], device: "Device", pace: Pace, check: Check | None) -> None:
+    step()
+    if check and check.tally:
+        check.tally()
+    pace.enqueue(device.milestone(), 1)
+
+
 def time_steps(
     step: Callable[[], object],
     device: "Device",
@@ -30,6 +37,7 @@ def time_steps(
     duration: float | None,
     each_step: bool,
     lead_in: bool,
+    check: Check | None = None,
 ) -> Sequence[float]:
     """Times steps in windows, within which the host never waits for the device.
 
@@ -39,9 +47,12 @@ def time_steps(
     """
     seconds = array("d")
     spent = 0.0
+    burst = check.every if check else 1 if each_step else _WINDOW_STEPS
     while True:
         device.synchronize()
         pace.catch_up()
+        if check:
+            check.verify()
         elapsed = slowest(spent)
         if duration is None:
             count = min(steps - len(seconds), _WINDOW_STEPS)
@@ -53,21 +64,36 @@ def time_steps(
         if count <= 0:
             return seconds
         if lead_in and not seconds:
-            step()
-            pace.enqueue(device.milestone(), 1)
-        marks, uncounted = [device.mark()], 0
-        for remaining in reversed(range(count)):
+            untimed_step(step, device, pace, check)
+        bursts = [min(burst, count - done) for done in range(0, count, burst)]
+        times, whole = _time_window(step, device, pace, bursts, check.tally if check else None)
+        for length, taken in zip(bursts, times, strict=True):
+            seconds.extend([taken / length] * length)
+        spent += whole
+
+
+def _time_window(
+    step: Callable[[], object], device: "Device", pace: Pace, bursts: list[int], tally: Callable[[], object] | None
+) -> tuple[list[float], float]:
+    """The seconds of each burst of steps, and those of the whole window with the tally that follows each."""
+    spans = []
+    first = start = device.mark()
+    for length in bursts:
+        uncounted = 0
+        for remaining in reversed(range(length)):
             step()
             uncounted += 1
-            if each_step or not remaining:
-                marks.append(device.mark())
-            if each_step or not remaining or uncounted == _STEPS_TO_A_MILESTONE:
+            if remaining and uncounted == _STEPS_TO_A_MILESTONE:
                 pace.enqueue(device.milestone(), uncounted)
                 uncounted = 0
-        device.synchronize()
-        window = [device.seconds(start, end) for start, end in itertools.pairwise(marks)]
-        seconds.extend(window if each_step else [window[0] / count] * count)
-        spent += sum(window)
+        end = device.mark()
+        spans.append((start, end))
+        pace.enqueue(device.milestone(), uncounted)
+        if tally:
+            tally()
+        start = device.mark() if tally else end
+    device.synchronize()
+    return [device.seconds(*span) for span in spans], device.seconds(first, start)
 
 
 def thinned(seconds: Sequence[float], most: int = MAX_SAMPLES) -> list[float]:

@@ -46,7 +46,7 @@ class TimedParams(Params):
             raise ValueError("steps and duration are both set. Keep one.")
         return self
 
-    def length(self, sections: int = 1, *, warm_up: bool = True) -> dict[str, Any]:
+    def length(self, sections: float = 1, *, warm_up: bool = True) -> dict[str, Any]:
         """Keywords for `Rank.time`, for one of so many sections that share the duration."""
         duration = self.duration and self.duration / sections
         return {"warmup_steps": self.warmup_steps * warm_up, "steps": self.steps or 20, "duration": duration}
@@ -72,6 +72,17 @@ class Timing:
         position = (len(ordered) - 1) * percent / 100
         below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
         return below + (above - below) * (position % 1)
+
+
+class Check(NamedTuple):
+    """Checks every step of a timed section, warm-up included. A duration covers it, and the steps' times do not."""
+
+    verify: Callable[[], None]
+    """Raises if errors were counted. It is called between windows, where the host waits for the device anyway."""
+    tally: Callable[[], object] | None = None
+    """Counts the latest steps' errors on the device, without waiting for it. None if the steps count their own."""
+    every: int = 1
+    """The most steps that may run back to back before a tally. They are timed as one."""
 
 
 class Phases(Protocol):
@@ -139,6 +150,17 @@ class FullRank(Rank, Protocol):
 
     @property
     def hardware(self) -> Device: ...
+    def time(
+        self,
+        step: Callable[[], object],
+        *,
+        warmup_steps: int = 0,
+        steps: int = 1,
+        duration: float | None = None,
+        name: str = "step",
+        each_step: bool = True,
+        check: Check | None = None,
+    ) -> Timing: ...
     def time_on_host(
         self,
         step: Callable[[], object],
@@ -150,7 +172,14 @@ class FullRank(Rank, Protocol):
         duration: float | None = None,
     ) -> Timing: ...
     def time_in_stretches(
-        self, step: Callable[[], object], check: Callable[[], None], *, warmup_steps: int, duration: float, every: float
+        self,
+        step: Callable[[], object],
+        check: Callable[[], None],
+        *,
+        warmup_steps: int,
+        duration: float,
+        every: float,
+        idle: float = 0,
     ) -> list[Timing]: ...
     def watched_like(self, seconds: float) -> AbstractContextManager[None]: ...
     def watched_while_connecting(self, more: float = 0) -> AbstractContextManager[None]: ...
@@ -211,6 +240,11 @@ class Workload(ABC):
     @abstractmethod
     def run(self, rank: Any) -> dict[str, float]:
         """Given a `Rank`, returns its metrics."""
+
+
+def stretches_in(duration: float, every: float) -> int:
+    """How many equal stretches, of at most `every` seconds, make up a duration."""
+    return max(1, math.ceil(round(duration / every, 6)))
 
 
 def higher(description: str, **more: Any) -> Metric:

@@ -61,16 +61,23 @@ def enforce():
     time.perf_counter = host_clock = _HostClock()
     time_section, phases = context.Context.time, context.Context.phases
 
-    def watched_section(rank, step, **options):
-        def watched_step():
+    def watched(work):
+        def watched_work():
             # Warm-up steps come before any event, and so may wait.
             gpu.in_timed_step = Event.latest_timed > gpu.finished
             try:
-                step()
+                work()
             finally:
                 gpu.in_timed_step = False
 
-        return time_section(rank, step if options.get("name") in _WAIT_BY_DESIGN else watched_step, **options)
+        return watched_work
+
+    def watched_section(rank, step, check=None, **options):
+        # After a wait in a tally, the next step would find the GPU idle, and be timed with its own launch.
+        if check and check.tally:
+            check = check._replace(tally=watched(check.tally))
+        step = step if options.get("name") in _WAIT_BY_DESIGN else watched(step)
+        return time_section(rank, step, check=check, **options)
 
     def watched_phases(rank, *, synchronize):
         """A workload that asks for no synchronise wants the host's own time, such as its wait for data."""
