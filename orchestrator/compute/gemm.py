@@ -31,7 +31,7 @@ class Gemm:
 
     def multiply(self) -> None:
         if self.dtype == "fp8":
-            self.product = torch._scaled_mm(self.left, self.right, self._one, self._one, out_dtype=torch.bfloat16)
+            torch._scaled_mm(self.left, self.right, self._one, self._one, out_dtype=torch.bfloat16, out=self.product)
         else:
             torch.mm(self.left, self.right, out=self.product)
 

@@ -2,12 +2,13 @@ import statistics
 import time
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from orchestrator.core import text
 from orchestrator.core.plan import Metric
+from orchestrator.core.scope import Scope
 from orchestrator.core.units import Count, Duration
-from orchestrator.workloads.base import FullRank, Params, Workload, against_peak, higher, lower
+from orchestrator.workloads.base import FullRank, Params, Workload, against_peak, higher, lower, stretches_in
 
 _CHECK_EVERY = 300.0
 
@@ -17,18 +18,33 @@ class BurnParams(Params):
 
     duration: Duration = Field(60, description="How long to hold the load.")
     check_every: Duration | None = Field(None, description="Check the products, and save for `resume`; default 5m.")
+    idle: Duration | None = Field(None, description="Rest for this much of each `check_every`. For scope node.")
     size: Count = Field(1024, description="Side of the square matrices.")
     dtype: Literal["fp32", "tf32", "bf16", "fp16"] = "fp32"
 
+    @property
+    def every(self) -> float:
+        return self.check_every or _CHECK_EVERY
+
+    @model_validator(mode="after")
+    def _leaves_time_for_load(self) -> "BurnParams":
+        stretch = self.duration / stretches_in(self.duration, self.every)
+        if self.idle and self.idle >= stretch:
+            raise ValueError(
+                f"idle leaves no time for load in a stretch of {text.duration(stretch)}. "
+                "Shorten it, or raise check_every and the duration."
+            )
+        return self
+
 
 class Burn(Workload):
-    """Sustained load. Every product must have the same checksum, here and on every like device."""
+    """Sustained load. Every repeat of a product must have the same checksum, here and on every like device."""
 
     Params = BurnParams
     params: BurnParams
     scopes = ("device", "node")
     metrics = {
-        "tflops": higher("Over the whole duration, checksums included.", peak="fp32"),
+        "tflops": higher("Over all the time under load, checksums included.", peak="fp32"),
         "final_tflops": higher("Over the last tenth of the steps."),
         "droop_pct": lower("How far the last tenth's rate is below the first tenth's."),
     }
@@ -37,40 +53,40 @@ class Burn(Workload):
     def metrics_for(cls, params: Any) -> dict[str, Metric]:
         return against_peak(cls.metrics, params.dtype)
 
+    @classmethod
+    def scopes_for(cls, params: Any) -> tuple[Scope, ...]:
+        # Only ranks of one group start together, and it is their joint step in power that tests the supply.
+        return ("node",) if params.idle else cls.scopes
+
     def run(self, rank: FullRank) -> dict[str, float]:
-        import torch
+        from orchestrator.compute.products import Products
 
-        from orchestrator.compute.gemm import Gemm
-
-        # One stream and one shape: cuBLAS and MKL then repeat their results bit for bit.
-        gemm = Gemm(self.params.size, self.params.dtype, self.params.seed, rank.hardware)
+        params = self.params
         began = time.monotonic()
-        with rank.hardware.tf32(self.params.dtype == "tf32"):
-            gemm.multiply()
-        # Every later product must have the checksum of this one.
-        rank.check(not gemm.count_wrong(), "the product is wrong")
-        expected = gemm.checksum()
-        corrupted = torch.zeros_like(expected)
+        products = Products(params.size, params.dtype, params.seed, rank.hardware)
 
         def step() -> None:
-            gemm.multiply()
-            corrupted.add_(gemm.checksum() != expected)
+            products.multiply()
+            products.tally()
 
-        def check() -> None:
-            rank.check(not corrupted, f"{text.plural(int(corrupted), 'product')} had another checksum")
-
-        with rank.watched_like(time.monotonic() - began), rank.hardware.tf32(self.params.dtype == "tf32"):
-            every = self.params.check_every or _CHECK_EVERY
-            spells = rank.time_in_stretches(step, check, warmup_steps=2, duration=self.params.duration, every=every)
-        rank.check(not gemm.count_wrong(), "the product is wrong")
-        rank.checksum = f"{int(expected) % 2**64:016x}"
+        with rank.watched_like(time.monotonic() - began), products.precision():
+            spells = rank.time_in_stretches(
+                step,
+                products.verify,
+                warmup_steps=2,
+                duration=params.duration,
+                every=params.every,
+                idle=params.idle or 0,
+            )
+        products.verify_entries()
+        rank.checksum = products.checksum
         steps = sum(len(spell.seconds) for spell in spells)
         tenth = max(1, steps // 10)
         # A GPU cools while a run is interrupted, so the worst end of any spell counts.
         first = statistics.fmean(spells[0].seconds[:tenth])
         last = max(statistics.fmean(spell.seconds[-tenth:]) for spell in spells)
         return {
-            "tflops": gemm.flops * steps / sum(spell.total for spell in spells) / 1e12,
-            "final_tflops": gemm.flops / last / 1e12,
+            "tflops": products.flops * steps / sum(spell.total for spell in spells) / 1e12,
+            "final_tflops": products.flops / last / 1e12,
             "droop_pct": max(0, 100 * (1 - first / last)),
         }

@@ -5,7 +5,7 @@ from pydantic import Field, model_validator
 from orchestrator.core.plan import Metric
 from orchestrator.core.scope import every_scope
 from orchestrator.core.units import Count
-from orchestrator.workloads.base import FullRank, TimedParams, Workload, against_peak, higher, lower
+from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, against_peak, higher, lower
 
 
 class MatmulParams(TimedParams):
@@ -22,7 +22,7 @@ class MatmulParams(TimedParams):
 
 
 class Matmul(Workload):
-    """Dense matrix products on random data; the product is checked."""
+    """Dense matrix products on random data; every product is checked."""
 
     Params = MatmulParams
     params: MatmulParams
@@ -37,15 +37,10 @@ class Matmul(Workload):
         return against_peak(cls.metrics, params.dtype)
 
     def run(self, rank: FullRank) -> dict[str, float]:
-        from orchestrator.compute.gemm import Gemm
+        from orchestrator.compute.products import Products
 
-        gemm = Gemm(self.params.size, self.params.dtype, self.params.seed, rank.hardware)
-        with rank.hardware.tf32(self.params.dtype == "tf32"):
-            gemm.multiply()
-            first = gemm.checksum()
-            gemm.product.zero_()
-            timing = rank.time(gemm.multiply, **self.params.length())
-        wrong = gemm.count_wrong()
-        rank.check(not wrong, f"{wrong} entries of the product are wrong")
-        rank.check(gemm.checksum() == first, "the first and last product of the same matrices differ")
-        return {"tflops": gemm.flops / timing.mean / 1e12, "step_time_ms": 1000 * timing.mean}
+        products = Products(self.params.size, self.params.dtype, self.params.seed, rank.hardware)
+        with products.precision():
+            timing = rank.time(products.multiply, check=Check(products.verify, products.tally), **self.params.length())
+        products.verify_entries()
+        return {"tflops": products.flops / timing.mean / 1e12, "step_time_ms": 1000 * timing.mean}
