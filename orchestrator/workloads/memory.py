@@ -1,21 +1,16 @@
-from __future__ import annotations
-
 import contextlib
+import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import Field
 
 from orchestrator.core.errors import SetupError
 from orchestrator.core.units import GB, GIB, Percent, Size
-from orchestrator.workloads.base import FullRank, Misfit, TimedParams, Workload, higher
+from orchestrator.workloads.base import Check, FullRank, Misfit, TimedParams, Workload, higher
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-_BLOCK_WORDS = 2**23
-# Alternating bits, and an odd multiplier that gives each address a word of its own.
-_PATTERNS = ((0, 0x5555555555555555), (0x1E3779B97F4A7C15, 1))
+_COPIES_SHARE = 1 / 3
+"""Of a duration. The pattern test gets what the copies leave, and at least half."""
 
 
 class MemoryParams(TimedParams):
@@ -48,53 +43,42 @@ class Memory(Workload):
     def run(self, rank: FullRank) -> dict[str, float]:
         if misfit := self.misfit(dict(self.params), rank.world_size):
             raise SetupError(misfit.message, misfit.remedy)
-        return self._bandwidths(rank) | {"tested_gib": self._test_patterns(rank) / GIB}
+        began = time.monotonic()
+        bandwidths = self._bandwidths(rank)
+        duration, spent = self.params.duration, max(rank.gather(time.monotonic() - began))
+        tested = self._test_patterns(rank, duration and max(duration - spent, duration / 2))
+        return bandwidths | {"tested_gib": tested / GIB}
 
     def _bandwidths(self, rank: FullRank) -> dict[str, float]:
-        import torch
+        from orchestrator.compute.copies import Copies, Route
 
-        def rate(name: str, target: Tensor, origin: Tensor, turns: int = 1) -> float:
-            target.zero_()
-            timing = rank.time(
-                lambda: target.copy_(origin, non_blocking=True),
-                name=name,
-                **self.params.length(3 * turns if rank.hardware.is_gpu else 1),
-            )
-            rank.check(torch.equal(target.to(rank.device), source), f"the {name} copy differs from its source")
-            return source.nbytes / timing.mean / GB
+        copies = Copies(self.params.size, rank.hardware)
+        sections = (3 if rank.hardware.is_gpu else 1) / _COPIES_SHARE
 
-        source = torch.empty(self.params.size // 8, dtype=torch.int64, device=rank.device).random_()
-        copy = torch.empty_like(source)
-        metrics = {"copy_gb_per_sec": 2 * rate("device", copy, source)}
+        def rate(route: Route, turns: int = 1) -> float:
+            copies.begin(route)
+            check = Check(copies.verify, copies.tally)
+            timing = rank.time(copies.copy, name=route, check=check, **self.params.length(sections * turns))
+            return copies.size / timing.mean / GB
+
+        metrics = {"copy_gb_per_sec": 2 * rate("device")}
         if rank.hardware.is_gpu:
-            pinned = torch.empty(source.shape, dtype=source.dtype, pin_memory=True)
+            copies.pin()
             turns = rank.node_ranks if self.params.take_turns else 1
             with rank.turn("host copies") if turns > 1 else contextlib.nullcontext():
-                metrics["device_to_host_gb_per_sec"] = rate("device-to-host", pinned, source, turns)
-                metrics["host_to_device_gb_per_sec"] = rate("host-to-device", copy, pinned, turns)
+                metrics["device_to_host_gb_per_sec"] = rate("device-to-host", turns)
+                metrics["host_to_device_gb_per_sec"] = rate("host-to-device", turns)
         else:
             for metric in ("host_to_device_gb_per_sec", "device_to_host_gb_per_sec"):
                 rank.not_applicable(metric, "a CPU has no memory apart from the host's")
         return metrics
 
-    def _test_patterns(self, rank: FullRank) -> int:
-        import torch
+    def _test_patterns(self, rank: FullRank, duration: float | None) -> int:
+        from orchestrator.compute.patterns import Patterns
 
         rank.phase("pattern test")
         share = self.params.share or (80 if rank.hardware.is_gpu else 1)
         sharers = 1 if rank.hardware.is_gpu else rank.node_ranks
-        words = max(1, int(rank.hardware.free_memory() * share / 100 / sharers) // 8)
-        blocks = torch.empty(words, dtype=torch.int64, device=rank.device).split(_BLOCK_WORDS)
-        offsets = torch.arange(len(blocks[0]), device=rank.device)
-
-        def expected(index: int, step: int, start: int, flip: int) -> Tensor:
-            return ((offsets[: len(blocks[index])] + index * _BLOCK_WORDS) * step + start) ^ flip
-
-        for step, start in _PATTERNS:
-            for flip in (0, -1):
-                # All is written before any is read, so that a write to the wrong address shows.
-                for index, block in enumerate(blocks):
-                    block.copy_(expected(index, step, start, flip))
-                wrong = sum(torch.count_nonzero(b != expected(i, step, start, flip)) for i, b in enumerate(blocks))
-                rank.check(not wrong, f"{int(wrong)} words of memory did not hold their pattern")
-        return 8 * words
+        patterns = Patterns(int(rank.hardware.free_memory() * share / 100 / sharers), self.params.seed, rank.device)
+        rank.time(patterns.run_pass, name="pattern test", duration=duration, check=Check(patterns.verify))
+        return patterns.size
