@@ -1,96 +1,98 @@
 """One collective at one size, on data whose right answer every rank can work out alone."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 from torch import distributed as dist
 
 from orchestrator.compute.bandwidth import CHUNKED
+from orchestrator.compute.payload import TAGS, Payload
+from orchestrator.core import text
+from orchestrator.core.errors import WrongResult
 
 # torch 2.13 renamed these two.
 _all_gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
 _reduce_scatter = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
 _IN_PLACE = ("all_reduce", "reduce", "broadcast")
+_SUMS = ("all_reduce", "reduce", "reduce_scatter")
 # Bytes, as in nccl-tests. NCCL copies chunks that start elsewhere by a slower path.
 _CHUNK_ALIGNMENT = 16
-# A prime, so that a misplaced power-of-two slice does not line up with the pattern.
-_PATTERN = 1_048_573
+# Bytes. Each call's buffer starts as one from CUDA's allocator would.
+_BUFFER_ALIGNMENT = 512
 
 
 class Exchange:
-    """Rank r sends `pattern + tag(r, chunk)`. Small whole numbers add up exactly, in any order."""
+    """Each call of a burst has its own buffers and data, so all can run back to back, and be checked afterwards."""
 
-    def __init__(self, op: str, size: int, seed: int, device: torch.device) -> None:
+    def __init__(self, op: str, size: int, seed: int, device: torch.device, room: int, most_calls: int) -> None:
+        """A burst has as many calls as fit in `room` bytes, from one to `most_calls`."""
         self.op = op
         self.rank, self.world = dist.get_rank(), dist.get_world_size()
         chunks = self.world if op in CHUNKED else 1
         unit = _CHUNK_ALIGNMENT // 4 if op in CHUNKED else 1
-        self.chunk = unit * max(1, size // 4 // chunks // unit)
-        self.size = 4 * self.chunk * chunks
-        generator = torch.Generator().manual_seed(seed)
-        self.pattern = torch.randint(1, 128, (min(self.chunk, _PATTERN),), generator=generator).float().to(device)
-        self.sent = torch.empty(self.chunk * (1 if op == "all_gather" else chunks), device=device)
-        received = self.chunk * (1 if op == "reduce_scatter" else chunks)
-        self.received = self.sent if op in _IN_PLACE else torch.empty(received, device=device)
+        chunk = unit * max(1, size // 4 // chunks // unit)
+        self.size = 4 * chunk * chunks
+        self.name = f"{op} of {text.size(self.size)}"
+        sent, received = 1 if op == "all_gather" else chunks, 1 if op == "reduce_scatter" else chunks
+        self.burst = max(1, min(most_calls, room // (4 * chunk * (sent + received * (op not in _IN_PLACE)))))
+        self._sent = _buffers(self.burst, sent, chunk, device)
+        self._received = self._sent if op in _IN_PLACE else _buffers(self.burst, received, chunk, device)
+        self.buffers = list(zip(self._sent.flatten(1), self._received.flatten(1), strict=True))
+        self.calls = 0
+        """Since the last tally."""
+        self._payload = Payload(chunk, seed, device, *((self.rank, self.world) if op in _SUMS else ()))
+        self._sent_tags = self._tags([(self.rank, index) for index in range(sent)]).to(device)
+        self._received_tags = self._tags([self._origin(index) for index in range(received)]).to(device)
+        self._wrong, self._token = torch.zeros((), device=device), torch.zeros(1, device=device)
+        self._payload.fill(self._sent, self._sent_tags)
 
-    @property
-    def is_in_place(self) -> bool:
-        return self.received is self.sent
+    def _origin(self, chunk: int) -> tuple[int, int]:
+        """Who sent a received chunk, and which of their chunks it was."""
+        senders = {"all_gather": chunk, "all_to_all": chunk, "send_recv": (self.rank - 1) % self.world}
+        return senders.get(self.op, 0), self.rank if self.op in ("reduce_scatter", "all_to_all") else 0
 
-    @staticmethod
-    def _tag(sender: int, chunk: int) -> int:
-        return (sender + 17 * chunk) % 251
-
-    def _pieces(self, buffer: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
-        for index, chunk in enumerate(buffer.split(self.chunk)):
-            for piece in chunk.split(_PATTERN):
-                yield index, piece, self.pattern[: len(piece)]
-
-    def fill(self) -> None:
-        self.received.zero_()
-        for chunk, piece, pattern in self._pieces(self.sent):
-            torch.add(pattern, self._tag(self.rank, chunk), out=piece)
+    def _tags(self, origins: list[tuple[int, int]]) -> Tensor:
+        """For each call of a burst, and each chunk. The parts of a sum share their tag, whoever sends them."""
+        senders, chunks = torch.tensor(origins).unbind(1)
+        places = senders * (self.op not in _SUMS) + self.world * chunks
+        return ((torch.arange(self.burst)[:, None] + self.burst * places) % TAGS).float()
 
     def call(self) -> None:
+        sent, received = self.buffers[self.calls]
+        self.calls += 1
         if self.op == "all_reduce":
-            dist.all_reduce(self.sent)
+            dist.all_reduce(sent)
         elif self.op == "reduce":
-            dist.reduce(self.sent, 0)
+            dist.reduce(sent, 0)
         elif self.op == "broadcast":
-            dist.broadcast(self.sent, 0)
+            dist.broadcast(sent, 0)
         elif self.op == "all_gather":
-            _all_gather(self.received, self.sent)
+            _all_gather(received, sent)
         elif self.op == "reduce_scatter":
-            _reduce_scatter(self.received, self.sent)
+            _reduce_scatter(received, sent)
         elif self.op == "all_to_all":
-            dist.all_to_all_single(self.received, self.sent)
+            dist.all_to_all_single(received, sent)
         else:
-            send = dist.P2POp(dist.isend, self.sent, (self.rank + 1) % self.world)
-            receive = dist.P2POp(dist.irecv, self.received, (self.rank - 1) % self.world)
+            send = dist.P2POp(dist.isend, sent, (self.rank + 1) % self.world)
+            receive = dist.P2POp(dist.irecv, received, (self.rank - 1) % self.world)
             for request in dist.batch_isend_irecv([send, receive]):
                 request.wait()
 
-    def _origin(self, chunk: int) -> tuple[range | list[int], int]:
-        """Whose data makes up a received chunk, and which of their chunks it was."""
-        everyone = range(self.world)
-        origins: dict[str, tuple[range | list[int], int]] = {
-            "all_reduce": (everyone, 0),
-            "reduce": (everyone, 0),
-            "broadcast": ([0], 0),
-            "all_gather": ([chunk], 0),
-            "reduce_scatter": (everyone, self.rank),
-            "all_to_all": ([chunk], self.rank),
-            "send_recv": ([(self.rank - 1) % self.world], 0),
-        }
-        return origins[self.op]
+    def tally(self) -> None:
+        """Counts the wrong values of the burst that has ended, and readies the next. Every rank must call it."""
+        if self.op != "reduce" or self.rank == 0:
+            self._wrong.add_(self._payload.count_wrong(self._received[: self.calls], self._received_tags[: self.calls]))
+        self.calls = 0
+        self._payload.change()
+        self._payload.fill(self._sent, self._sent_tags)
+        # The devices meet here, or the next call would be timed with its wait for the rank that checks slowest.
+        dist.all_reduce(self._token)
 
-    def count_wrong(self) -> int:
-        if self.op == "reduce" and self.rank:
-            return 0
-        wrong = torch.zeros((), dtype=torch.int64, device=self.sent.device)
-        for chunk, piece, pattern in self._pieces(self.received):
-            senders, their_chunk = self._origin(chunk)
-            tags = sum(self._tag(sender, their_chunk) for sender in senders)
-            wrong += torch.count_nonzero(piece != pattern * len(senders) + tags)
-        return int(wrong)
+    def verify(self) -> None:
+        if wrong := int(self._wrong):
+            raise WrongResult(f"{self.name} gave {wrong} wrong values")
+
+
+def _buffers(calls: int, chunks: int, chunk: int, device: torch.device) -> Tensor:
+    words = chunks * chunk
+    padded = torch.zeros(calls, words + -words % (_BUFFER_ALIGNMENT // 4), device=device)
+    return padded[:, :words].view(calls, chunks, chunk)

@@ -1,4 +1,3 @@
-import math
 import statistics
 import time
 from typing import Any
@@ -6,15 +5,18 @@ from typing import Any
 from pydantic import Field
 
 from orchestrator.compute.bandwidth import Op, bandwidths
-from orchestrator.core import text
 from orchestrator.core.errors import NotApplicable
 from orchestrator.core.plan import Metric
 from orchestrator.core.scope import every_scope
 from orchestrator.core.units import Size
-from orchestrator.workloads.base import FullRank, TimedParams, Workload, higher, lower
+from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, higher, lower
 
-_CHECK_EVERY = 10.0
-"""Seconds. A check between all calls would be timed with them."""
+_LONGEST_BURST = 256
+"""Calls. Each call of a burst has buffers of its own, which are checked when the burst is over."""
+_ROOM_ON_A_GPU, _ROOM_ON_A_CPU = 0.25, 2**26
+"""For those buffers: a share of the free memory, and bytes. One call's are allowed whatever their size."""
+_WARM_UP_SHARE = 0.25
+"""The most of a duration that warm-up calls may add to it."""
 _SLOWEST_LINK = 1e5
 """Bytes a second, for each rank."""
 
@@ -27,7 +29,7 @@ class CollectiveParams(TimedParams):
 
 
 class Collective(Workload):
-    """One collective over a sweep of sizes, with nccl-tests' conventions; results are checked."""
+    """One collective over a sweep of sizes, with nccl-tests' conventions; every call is checked."""
 
     Params = CollectiveParams
     params: CollectiveParams
@@ -59,34 +61,26 @@ class Collective(Workload):
     def _measure(self, rank: FullRank, size: int, sizes: int) -> dict[str, float]:
         from orchestrator.compute.exchange import Exchange
 
-        params = self.params
-        exchange = Exchange(params.op, size, params.seed, rank.device)
-        name = f"{params.op} of {text.size(exchange.size)}"
-
-        def verify() -> None:
-            wrong = exchange.count_wrong()
-            rank.check(not wrong, f"{name} gave {wrong} wrong values")
-
-        rank.phase(name)
+        params, length = self.params, self.params.length(sizes)
+        with rank.watched_while_connecting():
+            room = rank.hardware.free_memory() * _ROOM_ON_A_GPU if rank.hardware.is_gpu else _ROOM_ON_A_CPU
+            room = min(rank.gather(room))
+        most_calls = _LONGEST_BURST if params.duration else min(_LONGEST_BURST, length["steps"])
+        exchange = Exchange(params.op, size, params.seed, rank.device, int(room), most_calls)
+        rank.phase(exchange.name)
         began = time.monotonic()
         # NCCL connects at a collective's first call, and only that call can show how slow the link is.
         with rank.watched_while_connecting(exchange.size / _SLOWEST_LINK):
-            exchange.fill()
             exchange.call()
-            verify()
-        stretches = math.ceil(params.duration / sizes / _CHECK_EVERY) if params.duration else 1
-        calls, spent = 0, 0.0
-        with rank.watched_like(time.monotonic() - began):
-            for _ in range(stretches):
-                exchange.fill()
-                timing = rank.time(exchange.call, name=name, each_step=False, **params.length(sizes * stretches))
-                calls, spent = calls + len(timing.seconds), spent + timing.total
-                if exchange.is_in_place and params.op != "broadcast":
-                    # Sums of sums outgrow exact arithmetic, so check one more call on fresh data.
-                    exchange.fill()
-                    exchange.call()
-                verify()
-            seconds = statistics.fmean(rank.gather(spent / calls))
+            exchange.tally()
+            exchange.verify()
+            first_call = max(rank.gather(time.monotonic() - began))
+        if params.duration:
+            length["warmup_steps"] = min(params.warmup_steps, int(_WARM_UP_SHARE * length["duration"] / first_call))
+        with rank.watched_like(first_call):
+            check = Check(exchange.verify, exchange.tally, every=exchange.burst)
+            timing = rank.time(exchange.call, name=exchange.name, check=check, **length)
+            seconds = statistics.fmean(rank.gather(timing.mean))
         algorithm, bus = bandwidths(params.op, exchange.size, seconds, rank.world_size)
         return {
             "bytes": exchange.size,
