@@ -33,10 +33,6 @@ def test_matmul_catches_a_product_that_is_always_wrong(dtype):
     run("matmul", plant=plants.exponent_bit_of_every_product, size=64, dtype=dtype).fails("wrong", "1 entries")
 
 
-def test_matmul_catches_one_low_bit():
-    run("matmul", plant=plants.lowest_bit_of_a_late_product, size=64, warmup_steps=0, steps=5).fails("wrong", "differ")
-
-
 def test_ranks_agree_on_the_number_of_steps_in_a_duration():
     outcome = run("train", 2, plants.rank_1_computes_slowly, **TINY, warmup_steps=1, duration="1s")
     assert len({len(rank.samples["step"]) for rank in outcome.ranks}) == 1
@@ -45,10 +41,6 @@ def test_ranks_agree_on_the_number_of_steps_in_a_duration():
 
 def test_a_job_too_big_for_memory_is_told_as_such():
     run("matmul", size=10**7).fails("oom", "memory")
-
-
-def test_burn_catches_one_low_bit_in_passing():
-    run("burn", plant=plants.lowest_bit_of_a_late_product, size=64, duration="1s").fails("wrong", "another checksum")
 
 
 def test_burn_gives_like_devices_one_checksum_and_the_odd_one_another():
@@ -92,11 +84,6 @@ def test_settling_loads_the_device_and_takes_no_training_step():
     assert settled.ranks[0].samples.keys() - plain.ranks[0].samples.keys() == {"settling"}
 
 
-def test_memory_catches_a_flipped_bit():
-    run("memory", plant=plants.bit_in_memory, size="1MiB", share="0.01%").fails("wrong", "1 words")
-    run("memory", plant=plants.bit_in_a_copy, size="1MiB", share="0.01%").fails("wrong", "copy differs")
-
-
 @pytest.mark.parametrize(("op", "factor"), list(zip(OPS, (4 / 3, 2 / 3, 2 / 3, 2 / 3, 1, 1, 1), strict=True)))
 def test_collectives_on_three_ranks(op, factor):
     outcome = run("collective", 3, op=op, sizes=["15MB", 120], warmup_steps=1, steps=2)
@@ -106,17 +93,6 @@ def test_collectives_on_three_ranks(op, factor):
     assert outcome.metrics["algbw_gb_per_sec"] == pytest.approx(15e-3 / (large["time_us"] / 1e6))
     assert outcome.metrics["busbw_gb_per_sec"] == pytest.approx(factor * outcome.metrics["algbw_gb_per_sec"])
     assert outcome.metrics["latency_us"] == small["time_us"]
-
-
-@pytest.mark.parametrize("op", OPS)
-def test_collectives_catch_a_flipped_bit(op):
-    run("collective", 2, plants.bit_in_late_collectives, op=op, sizes=[256], warmup_steps=0, steps=1).fails(
-        "wrong", "1 wrong values"
-    )
-
-
-def test_a_long_collective_is_checked_on_its_way():
-    run("collective", 2, plants.bit_in_a_collective_half_way, sizes=[256], duration="0.2s").fails("wrong", "all_reduce")
 
 
 def test_leaving_a_group_never_deadlocks():

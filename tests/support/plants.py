@@ -25,12 +25,6 @@ def flip(tensor, bit=0):
     tensor.detach().view(-1)[3:4].view(torch.uint8)[bit // 8] ^= 1 << bit % 8
 
 
-def lowest_bit_of_a_late_product(rank):
-    from orchestrator.compute.gemm import Gemm
-
-    after(Gemm, "multiply", lambda _, gemm: flip(gemm.product), range(4, 6))
-
-
 def exponent_bit_of_every_product(rank):
     from orchestrator.compute.gemm import Gemm
 
@@ -51,35 +45,126 @@ def products_get_slower(rank):
     after(Gemm, "multiply", lambda *_: time.sleep(0.001))
 
 
-def bit_in_memory(rank):
-    from orchestrator.rank.context import Context
+def bit_in_one_middle_product(rank):
+    from orchestrator.compute.gemm import Gemm
 
-    def corrupt_the_first_pattern(_, context, phase):
-        if phase == "pattern test":
-            after(torch.Tensor, "copy_", lambda target, *_: flip(target), [0])
-
-    after(Context, "phase", corrupt_the_first_pattern)
+    after(Gemm, "multiply", lambda _, gemm: flip(gemm.product), [7])
 
 
-def bit_in_a_copy(rank):
-    after(torch.Tensor, "copy_", lambda target, *_: flip(target))
+def later_products_are_never_written(rank):
+    from orchestrator.compute.gemm import Gemm
+
+    after(Gemm, "multiply", lambda *_: setattr(Gemm, "multiply", lambda _: None), [3])
 
 
-def bit_in_late_collectives(rank):
-    from orchestrator.compute.exchange import Exchange
+def one_entry_of_one_product_is_not_written(rank):
+    from orchestrator.compute.gemm import Gemm
+
+    multiply, calls = Gemm.multiply, itertools.count()
+
+    def leave_an_entry(gemm):
+        before = gemm.product[3, 5].clone()
+        multiply(gemm)
+        if next(calls) == 7:
+            gemm.product[3, 5] = before
+
+    Gemm.multiply = leave_an_entry
+
+
+def sum_is_read_in_every_tally(rank):
+    from orchestrator.compute.products import Products
+
+    after(Products, "tally", lambda _, products: products.verify())
+
+
+def slow_tallies(rank):
+    from orchestrator.compute.products import Products
+
+    after(Products, "tally", lambda *_: time.sleep(0.25))
+
+
+def products_are_logged(folder, rank):
+    """Rank 1 oversleeps each rest."""
+    from orchestrator.compute.gemm import Gemm
+
+    def log(*_):
+        print(time.monotonic(), file=file)
+        time.sleep(0.005)
+
+    file = (folder / str(rank)).open("w", buffering=1)
+    after(Gemm, "multiply", log)
+    if rank == 1:
+        sleep = time.sleep
+        time.sleep = lambda seconds: sleep(seconds + 0.3 * (seconds > 0.1))
+
+
+def bit_in_memory(pattern, rank):
+    """The patterns are counted from 0, and a pass has four."""
+    from orchestrator.compute.patterns import Patterns
 
     if rank == 0:
-        after(Exchange, "call", lambda _, exchange: flip(exchange.received), range(1, 100))
+        after(Patterns, "write", lambda _, patterns, *__: flip(patterns.blocks[-1]), [pattern])
 
 
-def bit_in_a_collective_half_way(rank):
+def one_bad_copy(fault, which, rank):
+    """`fault(copy, target)` stands in for one of the copies that do not make the host wait, counted from 0."""
+    copy, calls = torch.Tensor.copy_, itertools.count()
+
+    def sometimes_bad(target, origin, non_blocking=False):
+        if non_blocking and next(calls) == which:
+            fault(lambda: copy(target, origin, True), target)
+            return target
+        return copy(target, origin, non_blocking)
+
+    torch.Tensor.copy_ = sometimes_bad
+
+
+def one_bad_collective(fault, which, rank):
+    """`fault(call, received)` stands in for one call on rank 0, counted from 0."""
     from orchestrator.compute.exchange import Exchange
-    from orchestrator.workloads import collective
 
-    collective._CHECK_EVERY = 0.05
-    fills = []
-    after(Exchange, "fill", lambda *_: fills.append(1))
-    after(Exchange, "call", lambda _, exchange: flip(exchange.received) if len(fills) == 5 else None)
+    call, calls = Exchange.call, itertools.count()
+
+    def sometimes_bad(exchange):
+        if next(calls) == which and rank == 0:
+            fault(lambda: call(exchange), exchange.buffers[exchange.calls][1])
+        else:
+            call(exchange)
+
+    Exchange.call = sometimes_bad
+
+
+def lowest_bit(work, target):
+    work()
+    flip(target)
+
+
+def word_not_written(work, target):
+    before = target[3].clone()
+    work()
+    target[3:4].mul_(0).add_(before)
+
+
+def slow_link(folder, rank):
+    from orchestrator.compute.exchange import Exchange
+
+    def crawl(*_):
+        print("call", file=file)
+        time.sleep(0.3)
+
+    file = (folder / str(rank)).open("w", buffering=1)
+    after(Exchange, "call", crawl)
+
+
+def wire_is_tapped(folder, rank):
+    all_reduce, file = dist.all_reduce, (folder / str(rank)).open("wb", buffering=0)
+
+    def tapped(tensor):
+        if tensor.numel() > 2:
+            file.write(tensor.numpy().tobytes())
+        all_reduce(tensor)
+
+    dist.all_reduce = tapped
 
 
 def no_update(rank):
