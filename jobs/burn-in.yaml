@@ -37,6 +37,13 @@ jobs:
       device_to_host_gb_per_sec: *link
   - {name: fingerprint, workload: fingerprint, params: {width: 4096, batch_size: 16, seq_len: 2048, duration: 20m}}
   - {name: train-1, <<: *train}
+  # All of a node's GPUs go from idle to full load together, thirty times, which a weak power supply does not survive.
+  - name: power-steps
+    workload: burn
+    scope: node
+    params: {size: 8192, dtype: bf16, duration: 15m, check_every: 30s, idle: 10s}
+    retest_duration: 5m
+    accept: {tflops: *flops}
   - {name: health-midway, workload: health}
   - {name: burn-2, <<: *burn}
   - {name: train-2, <<: *train}

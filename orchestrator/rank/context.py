@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import math
 import socket
 import time
 import zlib
@@ -22,7 +23,7 @@ from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.progress import Progress
 from orchestrator.rank.stalls import patience_for, patience_to_connect
 from orchestrator.rank.timing import PhaseTimer, thinned, time_steps, untimed_step
-from orchestrator.workloads.base import Check, Timing, stretches_in
+from orchestrator.workloads.base import Check, Timing
 
 if TYPE_CHECKING:
     import torch
@@ -139,7 +140,8 @@ class Context:
             self.keep("step", spell)
         spells.append(array("d"))
         left = duration - sum(stretch.seconds for stretch in self._assignment.saved)
-        count = stretches_in(left, every)
+        count = max(1, math.ceil(round(left / every, 6)))
+        idle *= left / count / every  # Stretches are cut to equal lengths, and their rests with them.
         for place in range(count):
             self._rest(idle)
             own = self.time(step, warmup_steps=0 if place else warmup_steps, duration=left / count - idle).seconds

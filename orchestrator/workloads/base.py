@@ -249,11 +249,6 @@ class Workload(ABC):
         """Given a `Rank`, returns its metrics."""
 
 
-def stretches_in(duration: float, every: float) -> int:
-    """How many equal stretches, of at most `every` seconds, make up a duration."""
-    return max(1, math.ceil(round(duration / every, 6)))
-
-
 def higher(description: str, **more: Any) -> Metric:
     return Metric(better="higher", description=description, **more)
 

@@ -4,11 +4,10 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from orchestrator.core import text
 from orchestrator.core.plan import Metric
 from orchestrator.core.scope import Scope
 from orchestrator.core.units import Count, Duration
-from orchestrator.workloads.base import FullRank, Params, Workload, against_peak, higher, lower, stretches_in
+from orchestrator.workloads.base import FullRank, Params, Workload, against_peak, higher, lower
 
 _CHECK_EVERY = 300.0
 
@@ -28,12 +27,8 @@ class BurnParams(Params):
 
     @model_validator(mode="after")
     def _leaves_time_for_load(self) -> "BurnParams":
-        stretch = self.duration / stretches_in(self.duration, self.every)
-        if self.idle and self.idle >= stretch:
-            raise ValueError(
-                f"idle leaves no time for load in a stretch of {text.duration(stretch)}. "
-                "Shorten it, or raise check_every and the duration."
-            )
+        if self.idle and self.idle >= (self.check_every or 0):
+            raise ValueError("idle is a part of each check_every, and must leave time for load. Set a longer one.")
         return self
 
 

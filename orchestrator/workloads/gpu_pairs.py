@@ -1,3 +1,4 @@
+import itertools
 from typing import Any
 
 from pydantic import Field
@@ -6,10 +7,12 @@ from orchestrator.core.errors import NotApplicable
 from orchestrator.core.events import PartValue
 from orchestrator.core.plan import Subject
 from orchestrator.core.units import GB, Size
-from orchestrator.workloads.base import FullRank, TimedParams, Workload, higher
+from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, higher
 
 _OF_A_LINK: dict[str, Any] = {"shared": True, "peak": "busbw", "collective": "send_recv"}
 _ONE_WAY, _BOTH_WAYS = "one_way_gb_per_sec", "both_ways_gb_per_sec"
+_TURNS = (_ONE_WAY, True, False), (_ONE_WAY, False, True), (_BOTH_WAYS, True, True)
+"""A pair's measurements, with whether its lower device sends, and whether its higher one does."""
 
 
 class GpuPairsParams(TimedParams):
@@ -38,36 +41,45 @@ class GpuPairs(Workload):
             raise NotApplicable("a pair needs two devices")
         rank.gather(0)  # NCCL lets ranks sit a transfer out only after a call in which all took part.
         partners = _partners(rank.rank, rank.world_size)
-        for partner in partners:
-            is_lower = partner is not None and rank.rank < partner
-            turns = ((_ONE_WAY, is_lower, not is_lower), (_ONE_WAY, not is_lower, is_lower), (_BOTH_WAYS, True, True))
-            for metric, sends, receives in turns:
-                rate = self._measure(rank, partner, sends, receives, len(turns) * len(partners))
-                if receives and partner is not None:
-                    rank.parts.append(PartValue(metric, "partner", partner, rate))
+        length = self.params.length(len(_TURNS) * len(partners))
+        for partner, (metric, lower_sends, higher_sends) in itertools.product(partners, _TURNS):
+            if partner is None:
+                rank.time(lambda: None, name="no partner", **length)  # Every rank must take part in every timing.
+                continue
+            sends, receives = (lower_sends, higher_sends) if rank.rank < partner else (higher_sends, lower_sends)
+            rate = self._measure(rank, partner, sends, receives, length)
+            if receives:
+                rank.parts.append(PartValue(metric, "partner", partner, rate))
         return {name: min(part.value for part in rank.parts if part.metric == name) for name in self.metrics}
 
-    def _measure(self, rank: FullRank, partner: int | None, sends: bool, receives: bool, sections: int) -> float:
-        """The rate at which this device received. Every device is timed in every section, so all keep in step."""
+    def _measure(self, rank: FullRank, partner: int, sends: bool, receives: bool, length: dict[str, Any]) -> float:
+        """The rate at which this device received."""
+        import torch
         from torch import distributed as dist
 
         from orchestrator.compute.hashing import random_bits
 
         words = self.params.size // 8
         sent, expected = (
-            random_bits(words, self.params.seed << 32 | one, rank.device) for one in (rank.rank, partner or 0)
+            random_bits(words, self.params.seed << 32 | sender, rank.device) for sender in (rank.rank, partner)
         )
-        received = ~expected
-        wanted = [(dist.isend, sent)] * sends + [(dist.irecv, received)] * receives
-        operations = [dist.P2POp(call, tensor, partner) for call, tensor in wanted if partner is not None]
+        received, wrong = ~expected, torch.zeros((), dtype=torch.int64, device=rank.device)
+        operations = [dist.P2POp(dist.isend, sent, partner)] * sends + [
+            dist.P2POp(dist.irecv, received, partner)
+        ] * receives
 
         def transfer() -> None:
-            for request in dist.batch_isend_irecv(operations) if operations else ():
+            for request in dist.batch_isend_irecv(operations):
                 request.wait()
 
-        timing = rank.time(transfer, name="transfers", **self.params.length(sections))
-        wrong = int((received != expected).sum()) if receives and operations else 0
-        rank.check(not wrong, f"device {rank.rank} received {wrong} wrong words from device {partner}")
+        def tally() -> None:
+            wrong.add_((received != expected).any())
+            received.bitwise_not_()  # A transfer that writes nothing is then wrong too.
+
+        def verify() -> None:
+            rank.check(not wrong, f"data changed on its way from device {partner} to device {rank.rank}")
+
+        timing = rank.time(transfer, name="transfers", check=Check(verify, tally) if receives else None, **length)
         return 8 * words / timing.mean / GB
 
 

@@ -9,6 +9,8 @@ from orchestrator.workloads.model_params import DIMENSIONS
 CAPS = {
     "duration": 0.2,
     "settle": 0.2,
+    "check_every": 0.1,
+    "idle": 0.05,
     "steps": 3,
     "size": 64,
     "ceiling_size": 64,
