@@ -48,7 +48,8 @@ jobs:
       memory_latency_ns: {max: 1000, peers: 25%, source: *working}
       core_hash_gb_per_sec: {min: 0.1, peers: 25%, source: *working}
       launch_latency_us: {max: 100, peers: 50%, source: *working}
-  # This tests the disk of the temporary folder. Set `folder` to the one that your jobs use.
+      cores: {min: 1, peers: 10%, source: *working}  # A socket that is dead, or has no memory, is not measured.
+  # This tests the disk of the temporary folder. Set `folder` for another, and `scope: cluster` if nodes share it.
   - name: storage
     workload: storage
     params: {size: 256MiB, duration: 15s}

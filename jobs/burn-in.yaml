@@ -41,7 +41,7 @@ jobs:
   - name: power-steps
     workload: burn
     scope: node
-    params: {size: 8192, dtype: bf16, duration: 15m, check_every: 30s, idle: 10s}
+    params: {size: 8192, dtype: bf16, duration: 15m, check_every: 30s, idle: 33%}
     retest_duration: 5m
     accept: {tflops: *flops}
   - {name: health-midway, workload: health}

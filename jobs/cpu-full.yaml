@@ -33,7 +33,7 @@ jobs:
     accept: *sane
   - name: llama
     workload: train
-    params: {<<: *steps, strategy: fsdp, model: llama-1b, layers: 2, width: 64, heads: 4, kv_heads: 2, vocab_size: 512}
+    params: {<<: *steps, strategy: fsdp, model: llama-1b, layers: 2, width: 64, heads: 4, vocab_size: 512}
     accept: *sane
   - name: fsdp
     workload: train
@@ -62,7 +62,7 @@ jobs:
     accept:
       recompilations: {max: 0, source: "the cache keeps every shape fixed"}
   - {name: burn, workload: burn, params: {size: 256, duration: 3s}}
-  - {name: power-steps, workload: burn, scope: node, params: {size: 256, duration: 1s, check_every: 0.5s, idle: 0.2s}}
+  - {name: power-steps, workload: burn, scope: node, params: {size: 256, duration: 1s, check_every: 0.5s, idle: 40%}}
   - name: command
     workload: command
     params:

@@ -72,7 +72,7 @@ def test_every_rule_on_speed_breaks_on_a_fleet_that_is_bad_all_over(suite, monke
     for job in (job for job in jobs_of(suite) if job.workload not in ("health", "parity", "fingerprint")):
         fleet = fleet_of(GB200, 2, rack_size=2, nvlink_racks=True)
         fleet.slow_hosts = dict.fromkeys(fleet.names, 0.001)
-        fleet.drooping = {(name, index): (0.8, 300) for name in fleet.names for index in range(8)}
+        fleet.drooping = {(name, index): (0.8, 120) for name in fleet.names for index in range(8)}
         findings = (finding for node in judge(fleet.run([job])).nodes.values() for finding in node.findings)
         broken = {finding.metric for finding in findings if finding.kind == "limit" and finding.severity != "warning"}
         assert broken == set(job.accept) != set(), job.name

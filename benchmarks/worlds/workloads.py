@@ -89,6 +89,7 @@ def host(fleet, slots, params, env):
     name = slots[0].node
     share = fleet.born["memory"][name][0] * fleet.luck("memory", [name]) * fleet.slow_hosts.get(name, 1)
     metrics = {"memory_gb_per_sec": 200 * share, "memory_latency_ns": 150 / share, "core_hash_gb_per_sec": share}
+    metrics["cores"] = 96 * fleet.slow_hosts.get(name, 1)
     return [_ok(**metrics if index == 0 else {}, launch_latency_us=5 / share) for _, index in slots]
 
 

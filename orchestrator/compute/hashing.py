@@ -35,7 +35,7 @@ def uniform(*shape: int, stream: int, device: torch.device) -> Tensor:
 class Hashes:
     """The hashes of a series of tensors. The host never waits for the device.
 
-    A tensor is read as a table of 64-bit words. Its rows and columns are summed, which costs two reads and no copy:
+    A tensor is read as a table of words. Its rows and columns are summed, which costs two reads and no copy:
     a changed bit changes a sum, and so do two words that change places.
     """
 
@@ -46,7 +46,9 @@ class Hashes:
     def add(self, name: str, tensor: Tensor) -> None:
         by_stride = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
         in_memory = tensor.detach().permute(by_stride).reshape(-1)
-        words = in_memory.view(torch.uint8).long() if in_memory.nbytes % 8 else in_memory.view(torch.int64)
+        # A word must not be one number, since an even count of changed signs would then cancel in its top bit.
+        is_packed = in_memory.itemsize < 8 and not in_memory.nbytes % 8
+        words = in_memory.view(torch.int64 if is_packed else torch.uint8 if in_memory.nbytes % 4 else torch.int32)
         table = words.view(-1, math.gcd(len(words), _LONGEST_ROW, 1 << len(words).bit_length() // 2))
         self.names.append(name)
         self._sums += [table.sum(0), table.sum(1)]

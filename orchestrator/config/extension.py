@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.config.source import Origin, Place, Source
+from orchestrator.config.suite import keys_under
 from orchestrator.core.errors import InputError, Problem, bad_input, suggest
 
 
@@ -68,7 +69,10 @@ def _merge_jobs(base: Source, own: Source) -> None:
     names = {index: name for name, index in job_names(own).items()}
     for index, entry in enumerate(own.data["jobs"] or ()):
         name, there = names.get(index, ""), ("jobs", index)
-        if name in inherited:
+        if name in inherited and _is_another_job(entry, jobs[inherited[name]]):
+            note_origins(base, ("jobs", inherited[name]), entry, own, there)
+            jobs[inherited[name]] = entry
+        elif name in inherited:
             for key, value in entry.items():
                 _merge(base, ("jobs", inherited[name], key), jobs[inherited[name]], own, (*there, key), value)
         elif name and "workload" not in entry:
@@ -77,6 +81,13 @@ def _merge_jobs(base: Source, own: Source) -> None:
         else:
             note_origins(base, ("jobs", len(jobs)), entry, own, there)
             jobs.append(entry)
+
+
+def _is_another_job(entry: dict[str, Any], inherited: dict[str, Any]) -> bool:
+    """A bundled suite may gain a job with the name of a user's own, whose workload cannot take its parameters."""
+    own, theirs = (set(job["params"] if isinstance(job.get("params"), dict) else ()) for job in (entry, inherited))
+    is_other = entry.get("workload") not in (None, inherited.get("workload"))
+    return is_other and bool(theirs - own - keys_under(entry, "params"))
 
 
 def _merge(base: Source, place: Place, holder: dict[Any, Any], own: Source, there: Place, value: Any) -> None:

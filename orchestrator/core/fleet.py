@@ -59,7 +59,6 @@ class NodeInfo(Fact):
     boot_id: str | None = None
     hosts_driver: bool = False
     cpu: str | None = None
-    """Its processor, and how many CPUs Ray may use."""
     gpus: int | None = None
     devices: list[DeviceInfo] = Field(default_factory=list)
     """One for each rank."""

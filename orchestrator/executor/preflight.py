@@ -18,7 +18,6 @@ from orchestrator.core.errors import InputError
 from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.health import GpuHealth, Health
 from orchestrator.core.plan import DeviceKind, Plan
-from orchestrator.core.text import plural
 from orchestrator.executor import open_files
 from orchestrator.executor.actors import trouble_of
 from orchestrator.executor.agent import Agent
@@ -168,7 +167,7 @@ class Preflight:
         _update(
             node,
             boot_id=node.facts.boot_id,
-            cpu=f"{node.facts.cpu} ({plural(node.facts.cores, 'CPU')})",
+            cpu=node.facts.cpu,
             interface=node.facts.interface,
             devices=devices,
             versions={part: version for part, version in versions.items() if version},

@@ -53,7 +53,7 @@ def assess(
         case "two" | "group" if run.is_one_node_cluster:
             return Assessment(not_applicable=dict.fromkeys(run.names, Reason.NEEDS_TWO_NODES))
         case "two":
-            return _with_baseline_notes(evidence, assess_pairs(evidence))
+            return _with_baseline_notes(evidence, dataclasses.replace(assess_pairs(evidence), tried_pairs=True))
         case "group":
             return _with_baseline_notes(evidence, assess_groups(evidence, _membership(run, failed)))
         case "all":

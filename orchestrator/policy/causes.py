@@ -106,7 +106,7 @@ Ruling = Literal[
     "behind_switch",  # This node is one of those below `rack`.
     "between_racks",  # `count` pairs between `out_of` racks were bad, and none was good.
     "link_or_rack",  # Too few to tell the pair in `nodes` from `rack`.
-    "network_at_fault",  # A loopback was slow, and passes through a network that pairs found bad.
+    "network_at_fault",  # A loopback was bad, and passes through a network that pairs found bad.
     # A job ran on a group of `count` nodes.
     "not_narrowed",  # For a finding of the run, `nodes` are the group's.
     "whole_group",  # They are a rack or a domain, which stayed bad beside good ones.

@@ -128,7 +128,7 @@ class Context:
         every: float,
         idle: float = 0,
     ) -> list[Timing]:
-        """Checks and saves each stretch, whose first `idle` seconds are a rest that all ranks end together.
+        """Checks and saves each stretch, whose first `idle` share is a rest that all ranks end together.
 
         Returns each spell that no interruption broke, with those of earlier trials.
         """
@@ -141,10 +141,10 @@ class Context:
         spells.append(array("d"))
         left = duration - sum(stretch.seconds for stretch in self._assignment.saved)
         count = max(1, math.ceil(round(left / every, 6)))
-        idle *= left / count / every  # Stretches are cut to equal lengths, and their rests with them.
+        rest = idle * left / count
         for place in range(count):
-            self._rest(idle)
-            own = self.time(step, warmup_steps=0 if place else warmup_steps, duration=left / count - idle).seconds
+            self._rest(rest)
+            own = self.time(step, warmup_steps=0 if place else warmup_steps, duration=left / count - rest).seconds
             spells[-1].extend(own)
             check()
             if place < count - 1:

@@ -2,11 +2,11 @@ import statistics
 import time
 from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from orchestrator.core.plan import Metric
 from orchestrator.core.scope import Scope
-from orchestrator.core.units import Count, Duration
+from orchestrator.core.units import Count, Duration, Percent
 from orchestrator.workloads.base import FullRank, Params, Workload, against_peak, higher, lower
 
 _CHECK_EVERY = 300.0
@@ -17,19 +17,9 @@ class BurnParams(Params):
 
     duration: Duration = Field(60, description="How long to hold the load.")
     check_every: Duration | None = Field(None, description="Check the products, and save for `resume`; default 5m.")
-    idle: Duration | None = Field(None, description="Rest for this much of each `check_every`. For scope node.")
+    idle: Percent | None = Field(None, le=99, description="Rest for this share of each `check_every`. For scope node.")
     size: Count = Field(1024, description="Side of the square matrices.")
     dtype: Literal["fp32", "tf32", "bf16", "fp16"] = "fp32"
-
-    @property
-    def every(self) -> float:
-        return self.check_every or _CHECK_EVERY
-
-    @model_validator(mode="after")
-    def _leaves_time_for_load(self) -> "BurnParams":
-        if self.idle and self.idle >= (self.check_every or 0):
-            raise ValueError("idle is a part of each check_every, and must leave time for load. Set a longer one.")
-        return self
 
 
 class Burn(Workload):
@@ -70,8 +60,8 @@ class Burn(Workload):
                 products.verify,
                 warmup_steps=2,
                 duration=params.duration,
-                every=params.every,
-                idle=params.idle or 0,
+                every=params.check_every or _CHECK_EVERY,
+                idle=(params.idle or 0) / 100,
             )
         products.verify_entries()
         rank.checksum = products.checksum

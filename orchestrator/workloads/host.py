@@ -44,6 +44,7 @@ class Host(Workload):
         "memory_latency_ns": lower("A dependent load on the worst NUMA node, with Python's own time.", shared=True),
         "core_hash_gb_per_sec": higher("BLAKE2b on the slowest core, while its NUMA node's others run.", shared=True),
         "launch_latency_us": lower("For each of many tiny kernels in a row, with torch's dispatch."),
+        "cores": higher("The physical cores that Ray may use, on NUMA nodes that have memory.", shared=True),
     }
 
     @classmethod
@@ -76,7 +77,7 @@ class Host(Workload):
                 values = self._measure(rank, node, cores, sections)
             rank.parts += [PartValue(metric, "numa_node", node.number, value) for metric, value in values.items()]
         worst = {"higher": min, "lower": max}
-        return {
+        return {"cores": sum(len(node.cores) for node in nodes)} | {
             metric: worst[self.metrics[metric].better](part.value for part in rank.parts if part.metric == metric)
             for metric in values
         }

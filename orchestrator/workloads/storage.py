@@ -47,7 +47,7 @@ class Storage(Workload):
 
     Params = StorageParams
     params: StorageParams
-    scopes = ("node", "group", "cluster")
+    scopes = ("node", "cluster")
     imports = ("torch", "orchestrator.compute.blocks")
     metrics = {
         "write_gb_per_sec": higher("All ranks' bytes, until the last has flushed its own.", total=True, shared=True),

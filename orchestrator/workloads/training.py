@@ -33,7 +33,7 @@ class TrainingParams(ShardingParams, ModelParams, TimedParams):
     fused_optimizer: bool = True
     grad_clip: float | None = Field(None, gt=0, description="Clip to this norm; a non-finite norm fails.")
     activation_checkpointing: bool = False
-    recompute_every: Count | None = Field(None, description="Checkpoint only one block in so many.")
+    recompute_every: Count | None = Field(None, description="With activation_checkpointing, only one block in so many.")
     compile: bool = False
     attention: Literal["fused", "reference"] = "fused"
     data: Literal["resident", "loader"] = Field("resident", description="On the device, or through a DataLoader.")
@@ -46,8 +46,6 @@ class TrainingParams(ShardingParams, ModelParams, TimedParams):
             raise ValueError("batch_size and global_batch_size are both set. Keep one.")
         if self.compile and not self.warmup_steps:
             raise ValueError("compilation would be timed as a step. Set warmup_steps to 1 or more.")
-        if self.recompute_every and not self.activation_checkpointing:
-            raise ValueError("recompute_every does nothing without activation_checkpointing. Set that too.")
         return self
 
     @property

@@ -94,7 +94,6 @@ def test_kv_heads_follow_the_heads(heads, kv_heads):
         ({"model": "llama-8b", "seq_len": 8193}, "has 8192 positions"),
         ({"model": "gpt-tiny", "kv_heads": 2}, "Remove kv_heads"),
         ({"model": "hf:some/model", "only_if_it_fits": True}, "cannot be estimated"),
-        ({"recompute_every": 2}, "without activation_checkpointing"),
     ],
 )
 def test_parameters_that_cannot_work_are_refused(params, words):

@@ -8,7 +8,7 @@ from orchestrator.config.load import load_plan
 from orchestrator.config.schema import suite_schema
 from orchestrator.core.length import length_of
 from tests.config.test_load import CLEAN, load, one_job, problems
-from tests.support.commands import cli
+from tests.support.commands import cli, write_yaml
 
 CHILD = """\
 extends: acceptance
@@ -145,7 +145,7 @@ def test_an_unknown_key_hides_no_other_error_and_causes_none(tmp_path):
 
 def test_a_suites_length_is_estimated(tmp_path):
     minutes = {name: length_of(load_plan(name).jobs, 128).seconds / 60 for name in ("acceptance", "burn-in")}
-    assert 45 < minutes["acceptance"] < 60 and 7.5 * 60 < minutes["burn-in"] < 8.5 * 60
+    assert 40 < minutes["acceptance"] < 60 and 8 * 60 < minutes["burn-in"] < 9 * 60
     assert length_of(load_plan("acceptance").jobs, 2).seconds < 60 * minutes["acceptance"]
     assert "1 job of unknown length" in str(length_of(load(tmp_path, one_job("workload: command")).jobs, 4))
 
@@ -157,3 +157,24 @@ def test_suites_lists_each_and_prints_one_that_loads_the_same(tmp_path):
     assert "Did you mean 'quick'?" in cli("suites", "quik").expect(2).err
     shown = cli("validate", "quick", "--skip", "rails", "--set", "gemm.repeats=60", "--exclude", "n1").expect(0).out
     assert all(words in shown for words in ("partial: 5 of 6 jobs", "--set gemm.repeats=60", "about 14 min", "but n1"))
+
+
+def test_a_users_own_job_keeps_a_name_that_a_bundled_suite_has_too(tmp_path):
+    jobs = [{"name": "storage", "workload": "command"}, {"name": "gemm-bf16", "workload": "burn"}]
+    plan = load_plan(str(write_yaml(tmp_path / "site.yaml", extends="acceptance", jobs=jobs)))
+    found = {job.name: job for job in plan.jobs}
+    assert (found["storage"].workload, found["storage"].accept) == ("command", {})
+    assert (found["gemm-bf16"].workload, found["gemm-bf16"].params["size"]) == ("burn", 8192)
+
+
+@pytest.mark.parametrize(
+    ("suite", "change"),
+    [
+        ("acceptance", "activation_checkpointing=false"),
+        ("burn-in", "check_every=5s"),
+        ("burn-in", "duration=1s"),
+        ("cpu-full", "model=gpt-135m"),
+    ],
+)
+def test_one_value_can_be_set_in_every_job_of_a_bundled_suite(suite, change):
+    assert load_plan(suite, overrides=[f"*.params.{change}"]).jobs != load_plan(suite).jobs

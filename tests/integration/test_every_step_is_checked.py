@@ -95,7 +95,7 @@ def test_a_slow_link_gets_one_untimed_call_and_a_slow_reading(tmp_path):
 
 def test_power_steps_rest_before_each_stretch_and_start_all_ranks_together(tmp_path):
     plant = partial(plants.products_are_logged, tmp_path)
-    outcome = run("burn", 2, plant, size=16, duration=0.9, check_every=0.45, idle=0.4, device="cuda")
+    outcome = run("burn", 2, plant, size=16, duration=0.9, check_every=0.45, idle="90%", device="cuda")
     early, late = ([float(line) for line in (tmp_path / rank).read_text().split()] for rank in "01")
     steps = outcome.ranks[0].samples["step"]
     assert outcome.metrics["tflops"] > 0

@@ -13,8 +13,10 @@ from benchmarks.simulator import job
 from orchestrator.compute.hashed_training import HashedTraining
 from orchestrator.compute.hashing import Hashes, random_bits
 from orchestrator.report import node_page
+from orchestrator.workloads.fingerprint import _Passes
 from tests.support.commands import cli
 from tests.support.fleets import N2, fleet, judged, not_passed
+from tests.support.plants import after
 from tests.support.ranks import run
 
 SMALL = {"width": 64, "batch_size": 1, "seq_len": 32}
@@ -126,3 +128,23 @@ def test_a_hash_changes_with_any_bit_and_with_any_two_numbers_changing_places(wo
         changed.append(numbers.clone())
         changed[-1][[one, other]] = numbers[[other, one]]
     assert len(set(map(hash_of, [numbers, *changed]))) == 1 + len(changed)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+def test_a_hash_changes_with_the_sign_of_a_whole_tensor(dtype):
+    numbers = torch.rand(32, 64).to(dtype)
+    assert hash_of(numbers) != hash_of(-numbers)
+
+
+def marks_are_kept(folder, rank):
+    def keep(marks, _):
+        with (folder / str(rank)).open("a") as file:
+            print(*marks.steps, file=file)
+
+    after(_Passes, "marks", keep)
+
+
+def test_two_hundred_healthy_fingerprints_are_all_alike(tmp_path):
+    assert not run("fingerprint", 2, partial(marks_are_kept, tmp_path), times=100, steps=1, **SMALL).failure
+    taken = [line for rank in "01" for line in (tmp_path / rank).read_text().splitlines()]
+    assert (len(taken), len(set(taken))) == (200, 1)

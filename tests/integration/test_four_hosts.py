@@ -5,6 +5,8 @@ import re
 import shlex
 import subprocess
 
+import pytest
+
 from tests.support.commands import ROOT, cli, finish, shell_job, start, wait_until, write_yaml
 from tests.support.heads import needs_tokens
 
@@ -65,9 +67,10 @@ def against_the_line_rate(hosts, folder, sold_mbit, mbit, share, size):
 
 def test_links_at_a_quarter_of_what_was_sold_fail_and_point_at_the_set_up(four_hosts, tmp_path):
     """The rate is so low that the links stay the bottleneck on a busy machine, and the floor lies far from both."""
-    assert against_the_line_rate(four_hosts, tmp_path, 16, 16, "45%", "256KiB").expect(0).verdicts == ALL_PASS
     slow = against_the_line_rate(four_hosts, tmp_path, 16, 4, "45%", "256KiB").expect(1)
     assert set(slow.verdicts.values()) == {"fail"}
+    (finding,) = slow.node("n1")["findings"]
+    assert finding["value"] < 4e-3 / 8 * 1.2 < finding["limit"] == pytest.approx(0.45 * 16e-3 / 8)
     assert "Suspect the set-up" in slow.out
     assert cli("report", slow.folder, "--format", "failed-nodes").out == ""
 

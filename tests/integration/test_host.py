@@ -74,7 +74,7 @@ def second_gpu_launches_slowly(rank):
 def test_one_rank_measures_the_host_and_says_what_ran():
     outcome = run("host", 2, size=64, duration=0.15)
     first, second = outcome.ranks
-    assert outcome.metrics.keys() == PER_NUMA_NODE
+    assert outcome.metrics.keys() == {*PER_NUMA_NODE, "cores"}
     assert (second.metrics, second.parts) == ({}, ())
     assert "launch_latency_us" in first.not_applicable
     latencies = {part.number: part.value for part in first.parts if part.metric == "memory_latency_ns"}
@@ -93,7 +93,7 @@ def test_a_slow_numa_node_sets_the_metrics_though_the_rank_is_pinned_to_another(
     assert {(part.metric, part.kind, part.number) for part in parts} == set(
         itertools.product(PER_NUMA_NODE, ["numa_node"], [0, 1])
     )
-    assert outcome.metrics == {part.metric: part.value for part in parts if part.number == 1}
+    assert outcome.metrics == {"cores": 2} | {part.metric: part.value for part in parts if part.number == 1}
     assert outcome.metrics["memory_latency_ns"] > 1000
     assert outcome.ranks[0].details["numa_nodes_left_out"] == {"2": "it has no CPUs"}
 

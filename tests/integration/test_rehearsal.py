@@ -7,6 +7,7 @@ from importlib import metadata
 import pytest
 from packaging.requirements import Requirement
 
+from benchmarks.gpu_check.steps import STEPS
 from tests.support import plants
 from tests.support.commands import Result, cli, events, write_yaml
 from tests.support.installs import python_with
@@ -61,13 +62,20 @@ def test_a_rehearsal_says_what_went_wrong_and_exits_1(tmp_path):
     }
 
 
-def test_gpu_check_runs_every_step_on_stand_ins_with_a_ray_that_has_no_extras(tmp_path):
+def test_gpu_check_runs_on_stand_ins_with_a_ray_that_has_no_extras(tmp_path):
+    """The step `quick` is left out, since `make gpu-rehearsal` runs that suite."""
     needs = [need.name for need in map(Requirement, metadata.requires("orchestrator")) if not need.marker]
     python = python_with(needs, tmp_path / "python")
-    result = cli("--rehearse", "--out", tmp_path / "check", program=[python, *GPU_CHECK]).expect(0)
+    result = cli(
+        *(step for step in STEPS if step != "quick"),
+        "--rehearse",
+        "--out",
+        tmp_path / "check",
+        program=[python, *GPU_CHECK],
+    ).expect(0)
     written = json.loads((result.folder / "gpu-check.json").read_text())
     held = {row["check"] for row in written["checks"] if row["held"]}
-    assert held >= {"every workload", "ranks that get a changed env", "the bundled quick", "pair and rail"}
+    assert held >= {"every workload", "ranks that get a changed env", "pair and rail"}
     assert held >= {"all-reduce after the TCP store", "NICs in NCCL's log", "the timed jobs"}
     assert written["gpu"] is False
     assert "stand-in GPU" in result.out

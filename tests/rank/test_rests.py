@@ -2,9 +2,6 @@
 
 from unittest import mock
 
-import pytest
-from pydantic import ValidationError
-
 from orchestrator.core.events import Stretch
 from orchestrator.rank import context
 from orchestrator.rank.stalls import Pace
@@ -25,17 +22,11 @@ def test_a_long_rest_is_no_stall_and_a_resumed_burn_counts_it_as_done(monkeypatc
     monkeypatch.setattr(context, "time", clock)
     rank = context.Context(mock.Mock(saved=[Stretch(seconds=300, steps=1, means=[1], began_cold=True)]), progress)
     rank.time = mock.Mock(return_value=Timing([1]))
-    rank.time_in_stretches(mock.Mock(), mock.Mock(), warmup_steps=0, duration=900, every=300, idle=200)
-    assert clock.now == 400
-    assert [call.kwargs["duration"] for call in rank.time.call_args_list] == [100, 100]
+    rank.time_in_stretches(mock.Mock(), mock.Mock(), warmup_steps=0, duration=900, every=300, idle=0.75)
+    assert clock.now == 450
+    assert [call.kwargs["duration"] for call in rank.time.call_args_list] == [75, 75]
     assert [call.args[0].seconds for call in progress.save.call_args_list] == [300]
 
 
-@pytest.mark.parametrize("params", [{"duration": 60, "idle": 60}, {"duration": 40, "check_every": 30, "idle": 25}])
-def test_a_rest_must_be_shorter_than_a_stretch(params):
-    with pytest.raises(ValidationError, match="no time for load"):
-        BurnParams(**params)
-
-
 def test_only_a_nodes_ranks_can_rest_together():
-    assert [Burn.scopes_for(BurnParams(idle=idle)) for idle in (None, 5)] == [("device", "node"), ("node",)]
+    assert [Burn.scopes_for(BurnParams(idle=idle)) for idle in (None, "5%")] == [("device", "node"), ("node",)]

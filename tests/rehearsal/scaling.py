@@ -10,7 +10,6 @@ CAPS = {
     "duration": 0.2,
     "settle": 0.2,
     "check_every": 0.1,
-    "idle": 0.05,
     "steps": 3,
     "size": 64,
     "ceiling_size": 64,

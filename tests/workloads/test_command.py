@@ -61,18 +61,27 @@ def from_the_manual(name, tmp_path, printed, then="true"):
     return run("command", 2, **params | {"argv": ["env", f"PATH={tmp_path}:{os.defpath}", *params["argv"]]})
 
 
-def test_an_error_of_any_gpu_at_any_time_in_gpu_burn_is_a_wrong_result(tmp_path):
-    line = "\r10.0%  proc'd: 9 (50 Gflop/s) - 9 (50 Gflop/s) - 9 (50 Gflop/s)   errors: {}  temps: 60 C - 61 C - 60 C "
-    good, bad = line.format("0 - 0 - 0 "), line.format("0 - 12  (WARNING!)- 0 ")
-    assert from_the_manual("gpu-burn", tmp_path, good * 2).metrics["errors"] == 0
-    from_the_manual("gpu-burn", tmp_path, good + bad + good).fails("wrong", "errors is 12: errors: 0 - 12 (WARNING!)")
-    from_the_manual("gpu-burn", tmp_path, bad + good, then="sleep 1000").fails("wrong", "errors is 12")
+def test_an_error_at_any_time_is_a_wrong_result_whatever_follows():
+    errors = {"errors": {"pattern": r"errors: (\d+)", "counts_errors": True}}
+    script = r"printf 'errors: 0\rerrors: {} on GPU 3\rerrors: 0\n'; {}"
+    assert run("command", argv=["sh", "-c", script.format(0, "true")], metrics=errors).metrics["errors"] == 0
+    for then in ("true", "exit 1", "sleep 1000"):
+        outcome = run("command", argv=["sh", "-c", script.format(12, then)], metrics=errors)
+        outcome.fails("wrong", "errors is 12: errors: 12 on GPU 3")
 
 
-def test_a_failed_test_of_dcgm_is_a_wrong_result_and_a_dcgm_that_tested_nothing_is_no_pass(tmp_path):
-    passed = '{"results": [{"status" : "Pass"},\n{"status": "Skip"}]}\n'
-    assert from_the_manual("dcgm", tmp_path, passed).metrics["failures"] == 0
-    from_the_manual("dcgm", tmp_path, passed.replace("Skip", "Fail"), "exit 226").fails("wrong", "failures is 1")
+def test_the_manuals_gpu_burn_fails_for_a_faulty_gpu_and_for_a_dead_one(tmp_path):
+    printed = "\r100.0%  errors: 0 - {}  temps: 60 C - 61 C \nTested 2 GPUs:\n\tGPU 0: OK\n\tGPU 1: {}\n".format
+    assert from_the_manual("gpu-burn", tmp_path, printed("0 ", "OK")).metrics["faulty"] == 0
+    from_the_manual("gpu-burn", tmp_path, printed("0 ", "FAULTY")).fails("wrong", "faulty is 1")
+    from_the_manual("gpu-burn", tmp_path, printed("0  (DIED!)", "OK")).fails("error", "status 1")
+
+
+def test_the_manuals_dcgm_tells_a_failure_of_hardware_from_one_of_a_setting(tmp_path):
+    printed = '"category" : "Deployment",\n"status": "{}"\n"category" : "Hardware",\n"status" : "{}"\n'.format
+    assert from_the_manual("dcgm", tmp_path, printed("Pass", "Pass")).metrics["failures"] == 0
+    from_the_manual("dcgm", tmp_path, printed("Pass", "Fail"), "exit 226").fails("wrong", "failures is 1")
+    from_the_manual("dcgm", tmp_path, printed("Fail", "Pass")).fails("error", "status 1")
     from_the_manual("dcgm", tmp_path, "Error: unable to connect", "exit 255").fails("error", "status 255")
 
 

@@ -99,6 +99,13 @@ class Clearing:
             return "less_work"
         if not finding.blames_link and 2 * len({one.nodes for one in like}) < carried.partners_needed:
             return "less_work"
+        # Nodes that disagree would each agree with themselves, if they were tested one at a time.
+        if (
+            finding.kind == "checksum"
+            and finding.severity != "fail"
+            and _voters(later, job) < min(2, _voters(carried.run, job))
+        ):
+            return "less_work"
         if finding.kind == "throttle" and not any(one.load.get(carried.nodes[0]) for one in like):
             return "not_read"
         limits = _limits_missed(carried, job)
@@ -173,6 +180,10 @@ class Clearing:
             fleet = earlier_fleet(run.evidence, run.judgement)
             self._hardware[key] = hardware_findings(self._later.evidence.held_to(cluster, fleet))
         return self._hardware[key]
+
+
+def _voters(run: JudgedRun, job: Job) -> int:
+    return sum(bool(run.completed[job.name, node]) for node in run.evidence.nodes)
 
 
 def _keeps(earlier: Cluster, later: Cluster, key: str) -> bool:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from benchmarks.simulator import job
@@ -97,6 +99,22 @@ def test_a_node_that_ran_alone_has_not_passed_across_nodes(scope):
     assert standing(first, alone) == {2: FAILS}
     assert standing(ran(fleet(6), jobs, [1, 3]), alone) == {2: OPEN}
     assert standing(ran(fleet(1), [OTHER, *jobs])) == {}
+
+
+def test_nodes_that_compute_different_bits_are_not_cleared_one_at_a_time():
+    disagreeing = partial(sick, 2, {1: {"checksum": "a"}, 2: {"checksum": "b"}})
+    first = ran(disagreeing(), [job(accept=FLOOR)])
+    alone = [ran(disagreeing(), [job(accept=FLOOR)], [node]) for node in (1, 2)]
+    assert standing(first, *alone) == each(2, "inconclusive checksum")
+    assert standing(first, ran(sick(2, {1: {"checksum": "a"}, 2: {"checksum": "a"}}), [job(accept=FLOOR)])) == {}
+
+
+@pytest.mark.parametrize(("subject", "stands"), [("any_device", {2: "fail wrong"}), ("host", {})])
+def test_a_wrong_result_of_a_whole_node_waits_for_a_new_gpu_unless_it_is_the_hosts(subject, stands):
+    first = ran(sick(3, {"2:0": "wrong"}), [job(scope="node", accept=FLOOR, subject=subject)])
+    assert standing(first, retested(fleet(3), first)) == stands
+    repaired = ran(fleet(3), first.evidence.plan, found=with_gpu(fleet(3), 2, 1, "GPU-new"))
+    assert standing(first, repaired) == {}
 
 
 def test_a_wrong_result_stays_with_its_gpu_and_a_new_gpu_needs_every_suite():

@@ -62,8 +62,21 @@ def test_a_slow_leaf_fails_none_of_its_nodes(before):
     assert not_passed(judged(machines, *before)) == dict.fromkeys(machines.names[4:8], "inconclusive")
 
 
+def test_a_slow_leaf_is_seen_though_one_of_its_nodes_has_no_reading():
+    machines = PhysicalFleet(12, rack_size=4)
+    machines.slow_leaves["r1", 2], machines.broken[machines.names[4]] = 0.5, "setup"
+    assert not_passed(judged(machines)) == dict.fromkeys(machines.names[4:8], "inconclusive")
+
+
+@pytest.mark.parametrize(("status", "verdict"), [("link_error", "inconclusive"), ("wrong", "fail")])
+def test_a_dead_leaf_explains_a_crash_and_no_wrong_result(status, verdict):
+    machines = PhysicalFleet(12, rack_size=4)
+    machines.broken = dict.fromkeys(machines.names[4:8], status)
+    assert not_passed(judged(machines)) == dict.fromkeys(machines.names[4:8], verdict)
+
+
 def test_on_a_congested_network_a_slow_loopback_is_a_warning_for_a_node_that_pairs_have_cleared():
-    machines = PhysicalFleet(32)
+    machines = PhysicalFleet(12)
     busbw = machines.busbw
     machines.busbw = lambda op, nodes, *more: busbw(op, nodes, *more) * (0.5 if nodes == [N2] else 1)
     assert not_passed(judged(machines, "rails")) == {N2: "fail"}
