@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.core import events, hosts, text
+from orchestrator.core.plan import Job
 
 
 class Console:
     """Tells the user how a run is going, and keeps other programs' output away from them."""
 
-    def __init__(self, jobs: Sequence[str] = ()) -> None:
-        self._jobs = list(jobs)
+    def __init__(self, jobs: Sequence[Job] = ()) -> None:
+        self._jobs = [job.name for job in jobs]
+        self._of_devices = {job.name for job in jobs if job.subject == "own_device"}
         self._retested: dict[str, set[str]] = {}
         self._running = Counter[str]()
         # Copies, which keep pointing at the user when the originals are diverted.
@@ -111,10 +113,9 @@ class Console:
             ):
                 if event.trial not in self._troubled:
                     self._troubled.add(event.trial)
-                    self.say(
-                        f"{self._trials[event.trial].job}: {result.node}, device {result.device}: "
-                        f"{result.message[:200]}"
-                    )
+                    job = self._trials[event.trial].job
+                    device = f", device {result.device}" * (job in self._of_devices)
+                    self.say(f"{job}: {result.node}{device}: {result.message[:200]}")
             case events.TrialFinished():
                 self._running[self._trials.pop(event.trial).job] -= 1
                 self._show_running()

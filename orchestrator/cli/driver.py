@@ -81,7 +81,7 @@ class _Drive:
         self._folder = writer.path.parent
         self._publish = publish
         self._discard = discard
-        self._console = Console([job.name for job in plan.jobs])
+        self._console = Console(plan.jobs)
         self._convicted: set[tuple[str, str]] = set()
         self._interrupts = Interrupts()
         self._close_executor: Callable[[], None] = lambda: None

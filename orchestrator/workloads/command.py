@@ -96,7 +96,7 @@ class Command(Workload):
                     printed[name] = match[1]
                     # Tools set their counts back to zero, and may hang or exit badly after an error, so none waits.
                     if self.params.metrics[name].counts_errors:
-                        rank.check(_number(name, match[1]) <= 0, f"{name} is {match[1]}: {_line_of(match)}")
+                        rank.check(_number(name, match[1]) <= 0, f"{name} is {match[1]}, in '{_line_of(match)}'")
 
         with tempfile.NamedTemporaryFile("r", prefix="track-") as calls:
             env = {"ORCHESTRATOR_TRACK_FILE": calls.name, "ORCHESTRATOR_SEED": str(self.params.seed)}

@@ -67,7 +67,7 @@ def test_an_error_at_any_time_is_a_wrong_result_whatever_follows():
     assert run("command", argv=["sh", "-c", script.format(0, "true")], metrics=errors).metrics["errors"] == 0
     for then in ("true", "exit 1", "sleep 1000"):
         outcome = run("command", argv=["sh", "-c", script.format(12, then)], metrics=errors)
-        outcome.fails("wrong", "errors is 12: errors: 12 on GPU 3")
+        outcome.fails("wrong", "errors is 12, in 'errors: 12 on GPU 3'")
 
 
 def test_the_manuals_gpu_burn_fails_for_a_faulty_gpu_and_for_a_dead_one(tmp_path):

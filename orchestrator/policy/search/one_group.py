@@ -199,6 +199,8 @@ def _all_miss_one_limit(evidence: JobEvidence, bad: list[Reading], size: int, re
     """Whether a group of three or more always missed a fixed limit, which none of its pairs meets either."""
     if any(reading.is_hard_failure for reading in bad) or result.cleared or result.accused("inconclusive"):
         return False
+    if evidence.job.subject == "host":
+        return False  # What hosts share is a file system, which is no part of theirs.
     limits = [breach.limit for breach in common_breaches(bad) if breach.limit.rule != "peers"]
     if len(bad[-1].observation.nodes) < size:
         # A total that was sized for the whole fleet says nothing against those who are left of it.

@@ -89,3 +89,11 @@ def test_hosts_are_compared_only_with_those_of_the_same_cpu():
     nodes = [node.model_copy(update={"cpu": "old" if node.name in older else "new"}) for node in machines.nodes()]
     view = judged(machines, job(scope="node", metrics=SHARED, subject="host"), nodes=nodes)
     assert not_passed(view) == {"gpu0008": "fail"}
+
+
+def test_a_slow_shared_file_system_fails_no_node():
+    machines = fleet(6)
+    machines.override = lambda *_: {"metrics": {"speed": 100}}
+    total = {"speed": Metric(better="higher", shared=True, total=True)}
+    view = judged(machines, job(scope="cluster", accept=FLOOR, metrics=total, subject="host"))
+    assert not_passed(view) == dict.fromkeys(machines.names, "inconclusive")
