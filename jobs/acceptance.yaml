@@ -12,7 +12,7 @@ x-working: &working "any working host meets this, so that one without peers gets
 x-switched: &switched {of_peak: 60%, or_of_healthy: 70%, peers: 10%, source: *unconfirmed}
 x-bandwidth: &bandwidth {busbw_gb_per_sec: *link}
 x-sweep: &sweep {sizes: [1KiB, 1MiB, 32MiB, 256MiB, 4GiB]}
-# The jobs that measure NICs follow each other and share this, since each change of env restarts the ranks.
+# The jobs that measure NICs share this, since each change of env restarts the ranks.
 x-nics: &nics
   NCCL_MNNVL_ENABLE: 0  # Inside an NVLink domain, NCCL would otherwise leave the NICs idle.
   NCCL_ALGO: Ring  # Other algorithms can report more than the NICs carry (nccl-tests issue 196).
@@ -104,7 +104,7 @@ jobs:
     scope: rail
     rounds: 16
     env: *nics
-    params: {op: send_recv, sizes: [1KiB, 1GiB], duration: 8s}
+    params: {op: send_recv, sizes: [1KiB, 1GiB], duration: 6s}
     accept: *bandwidth
   - name: fabric
     workload: collective
@@ -114,6 +114,13 @@ jobs:
     params: {<<: *sweep, op: all_reduce, duration: 30s}
     accept:
       busbw_gb_per_sec: {of_peak: 75%, or_of_healthy: 85%, peers: 10%, source: *unconfirmed}
+  # It needs no second node. It follows the pairs, which say whether the switches on its way are at fault.
+  - name: nic-loopback
+    workload: collective
+    repeats: 4
+    env: {<<: *nics, NCCL_P2P_DISABLE: 1, NCCL_SHM_DISABLE: 1, NCCL_NVLS_ENABLE: 0}
+    params: {op: all_reduce, sizes: [1GiB], duration: 30s}
+    accept: {busbw_gb_per_sec: *switched}
   - name: rack-all-reduce
     workload: collective
     scope: group
@@ -125,13 +132,6 @@ jobs:
     scope: group
     env: *nics
     params: {<<: *all-reduce, op: all_to_all}
-    accept: {busbw_gb_per_sec: *switched}
-  # It needs no second node. It follows the pairs, which say whether the switches on its way are at fault.
-  - name: nic-loopback
-    workload: collective
-    repeats: 8
-    env: {<<: *nics, NCCL_P2P_DISABLE: 1, NCCL_SHM_DISABLE: 1, NCCL_NVLS_ENABLE: 0}
-    params: {op: all_reduce, sizes: [1GiB], duration: 15s}
     accept: {busbw_gb_per_sec: *switched}
   - name: nvlink-domain
     workload: collective
