@@ -13,8 +13,11 @@ from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, 
 
 _LONGEST_BURST = 256
 """Calls. Each call of a burst has buffers of its own, which are checked when the burst is over."""
-_ROOM_ON_A_GPU, _ROOM_ON_A_CPU = 0.25, 2**26
-"""For those buffers: a share of the free memory, and bytes. One call's are allowed whatever their size."""
+_ROOM_ON_A_GPU, _ROOM_ON_A_CPU = 0.25, 2**22
+"""For those buffers: a share of the free memory, and bytes. One call's are allowed whatever their size.
+
+On a CPU more would leave the cache, and read up to a sixth slower than a plain loop.
+"""
 _WARM_UP_SHARE = 0.25
 """The most of a duration that warm-up calls may add to it."""
 _SLOWEST_LINK = 1e5
