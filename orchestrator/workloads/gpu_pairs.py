@@ -64,9 +64,8 @@ class GpuPairs(Workload):
             random_bits(words, self.params.seed << 32 | sender, rank.device) for sender in (rank.rank, partner)
         )
         received, wrong = ~expected, torch.zeros((), dtype=torch.int64, device=rank.device)
-        operations = [dist.P2POp(dist.isend, sent, partner)] * sends + [
-            dist.P2POp(dist.irecv, received, partner)
-        ] * receives
+        send, receive = dist.P2POp(dist.isend, sent, partner), dist.P2POp(dist.irecv, received, partner)
+        operations = [send] * sends + [receive] * receives
 
         def transfer() -> None:
             for request in dist.batch_isend_irecv(operations):
