@@ -22,7 +22,7 @@ RAILS = range(8)
 @pytest.mark.parametrize("name", [name for name in WORLDS if name not in ("flat", "slow-fabric")])
 def test_a_small_fleet_of_each_world_gets_the_right_verdicts(name):
     world = WORLDS[name]
-    tally = world.tally(0, Gaussian(), SMALL)
+    tally = world.tally(1, Gaussian(), SMALL)
     wanted = (*world.targets, targets.NONE_FAILS)
     assert [target.measured(tally) for target in wanted if not target.is_met(tally)] == []
 
