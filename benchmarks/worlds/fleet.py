@@ -8,7 +8,8 @@ from benchmarks.worlds import workloads
 from benchmarks.worlds.figures import FIGURES, SEND_RECV
 from benchmarks.worlds.noise import HICCUPS, Gaussian, Resampled
 from orchestrator.core.events import RankResult
-from orchestrator.core.health import Health, Port
+from orchestrator.core.health import Health
+from orchestrator.core.machine import Port
 
 _PARTS = ("compute", "memory", "pcie", "nvlink", "rail")
 

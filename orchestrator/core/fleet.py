@@ -30,6 +30,7 @@ class DeviceInfo(Fact):
     uuid: str | None = None
     serial: str | None = None
     pci: str | None = None
+    pci_id: str | None = None
     memory_gib: float | None = None
     model: str | None = None
     """The catalogue key, where the name is in the catalogue."""

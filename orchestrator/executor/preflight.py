@@ -188,6 +188,7 @@ class Preflight:
                 uuid=gpu.uuid,
                 serial=gpu.serial,
                 pci=gpu.pci,
+                pci_id=gpu.pci_id,
                 numa_node=numa,
                 cpus=None if numa is None else hosts.fold(map(str, cpus)).strip("[]"),
                 threads=max(1, min(_MOST_THREADS_PER_GPU, len(cpus) // sharing[numa])),

@@ -7,7 +7,7 @@ import resource
 from pathlib import Path
 
 from orchestrator.core import hosts
-from orchestrator.core.health import HostAudit
+from orchestrator.core.machine import HostAudit
 from orchestrator.hardware import Unreadable, pci, value_of
 
 _CAP_IPC_LOCK = 14

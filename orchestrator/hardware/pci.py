@@ -5,7 +5,7 @@ import struct
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.core.health import PciDevice, PciLink
+from orchestrator.core.machine import PciDevice, PciLink
 from orchestrator.hardware import value_of
 
 _GIGATRANSFERS = {1: 2.5, 2: 5.0, 3: 8.0, 4: 16.0, 5: 32.0, 6: 64.0, 7: 128.0}
@@ -33,6 +33,11 @@ def physical_function(device: Path) -> Path:
     return (device / "physfn" if (device / "physfn").exists() else device).resolve()
 
 
+def pci_id(device: Path) -> str | None:
+    vendor, model = value_of(device / "vendor"), value_of(device / "device")
+    return f"{vendor[2:]}:{model[2:]}" if vendor and model else None
+
+
 def _role(path: Path) -> Literal["GPU", "NIC"] | None:
     kind = value_of(path / "class") or ""
     if kind.startswith(("0x02", "0x0c06")):
@@ -49,6 +54,8 @@ def _device(path: Path, role: Literal["GPU", "NIC"]) -> PciDevice:
     ends = [(upwards[n], next(iter(upwards[n + 1 :]), None)) for n in range(0, len(upwards), 2)]
     return PciDevice(
         role=role,
+        pci_id=pci_id(path),
+        driver=(path / "driver").resolve().name if (path / "driver").is_symlink() else None,
         names=names,
         links=[_link(lower, upper) for lower, upper in ends],
         iommu=value_of(path / "iommu_group" / "type") if (path / "iommu_group").exists() else "off",

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.health import Health, Port
+from orchestrator.core.health import Health
+from orchestrator.core.machine import Port
 from orchestrator.core.plan import Infiniband
 
 

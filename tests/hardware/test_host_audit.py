@@ -6,7 +6,8 @@ import resource
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.core.health import Health, Port
+from orchestrator.core.health import Health
+from orchestrator.core.machine import Port
 from orchestrator.hardware import Unreadable, host
 from orchestrator.report import node_page
 from orchestrator.report.view import View

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from orchestrator.core.health import Health, Port
+from orchestrator.core.health import Health
+from orchestrator.core.machine import Port
 from orchestrator.hardware.health import infiniband
 from orchestrator.report.view import View
 from tests.support.commands import shared_data

@@ -2,7 +2,8 @@ import pytest
 
 from benchmarks.simulator import job
 from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.health import Health, Port
+from orchestrator.core.health import Health
+from orchestrator.core.machine import Port
 from orchestrator.policy.history.baseline import with_baseline
 from orchestrator.report import machine
 from orchestrator.report.view import View

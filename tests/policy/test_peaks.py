@@ -9,7 +9,8 @@ from benchmarks.worlds.figures import GB200, L40S
 from benchmarks.worlds.fleet import PhysicalFleet
 from benchmarks.worlds.noise import Gaussian
 from orchestrator.core.fleet import DeviceInfo, NodeInfo
-from orchestrator.core.health import Health, Port
+from orchestrator.core.health import Health
+from orchestrator.core.machine import Port
 from orchestrator.core.plan import Cluster, Job, Rule
 from orchestrator.hardware.catalogue import identify
 from orchestrator.policy.peaks import NoPeak, Peaks

@@ -4,7 +4,8 @@ import pytest
 
 from benchmarks.simulator import job
 from orchestrator.core import events
-from orchestrator.core.health import Health, Port
+from orchestrator.core.health import Health
+from orchestrator.core.machine import Port
 from orchestrator.engine import Engine
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.verdicts import judge

@@ -1,6 +1,7 @@
 """The sources of hardware health. Each is one module here, and a line in this registry."""
 
 import time
+from pathlib import Path
 from typing import Any
 
 from orchestrator.core.health import Health, HealthSource
@@ -16,13 +17,13 @@ SOURCES: dict[HealthSource, Source] = {
 }
 
 
-def read_health() -> Health:
+def read_health(root: Path = Path("/")) -> Health:
     """A snapshot of this machine. A source that cannot be read is recorded as such, and never as clean."""
     found: dict[str, Any] = {}
     not_checked: dict[HealthSource, str] = {}
     for name, source in SOURCES.items():
         try:
-            found |= source.read().model_dump(exclude_unset=True)
+            found |= source.read(root).model_dump(exclude_unset=True)
         except Unreadable as error:
             not_checked[name] = str(error)
     uptime = round(time.clock_gettime(time.CLOCK_BOOTTIME))

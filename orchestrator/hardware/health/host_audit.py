@@ -3,11 +3,13 @@
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.core import text
 from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.health import Health, HostAudit, PciDevice, PciLink
+from orchestrator.core.health import Health
+from orchestrator.core.machine import HostAudit, PciDevice, PciLink
 from orchestrator.core.plan import Cluster
 from orchestrator.core.units import GIB
 from orchestrator.hardware import host
@@ -111,8 +113,8 @@ class HostSource(Source):
 
     expectations = ("infiniband",)
 
-    def read(self) -> Health:
-        return Health(host=host.audit())
+    def read(self, root: Path) -> Health:
+        return Health(host=host.audit(root))
 
     def judge(self, checkup: Checkup) -> Iterator[HardwareFault]:
         if not (audit := checkup.now.host):

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.health import Health, Port
+from orchestrator.core.health import Health
+from orchestrator.core.machine import Port
 from orchestrator.core.plan import Cluster, Infiniband
 from orchestrator.hardware import Unreadable, value_of
 from orchestrator.hardware.health.port_counters import FATAL_COUNTERS, TOP_OF, judge_counters
@@ -15,7 +16,6 @@ from orchestrator.hardware.health.source import Checkup, Display, HardwareFault,
 from orchestrator.hardware.pci import physical_function
 from orchestrator.hardware.ports import is_among, on_the_fabric, ports_in_use
 
-SYSFS = Path("/sys/class/infiniband")
 _NO_PORTS = "no ports"
 _NAME_THE_PORTS = "If that is by design, name the compute ports under infiniband.ports in the cluster file."
 
@@ -93,8 +93,8 @@ class InfinibandSource(Source):
 
     expectations = ("infiniband",)
 
-    def read(self) -> Health:
-        return Health(ports=read())
+    def read(self, root: Path) -> Health:
+        return Health(ports=read(root / "sys/class/infiniband"))
 
     def judge(self, checkup: Checkup) -> Iterator[HardwareFault]:
         now, expected = checkup.now, checkup.cluster.infiniband or Infiniband()
@@ -201,7 +201,7 @@ def _counted(port: Port, before: dict[str, int]) -> str:
     return ", ".join(counted + unread) or "0"
 
 
-def read(root: Path = SYSFS) -> list[Port]:
+def read(root: Path) -> list[Port]:
     folders = sorted(root.glob("*/ports/*"))
     if not folders:
         raise Unreadable(f"{_NO_PORTS} in {root}")

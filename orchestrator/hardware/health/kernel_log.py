@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from orchestrator.core.fleet import NodeInfo
@@ -48,8 +49,8 @@ class LoggedError(HardwareFault):
 class KernelLogSource(Source):
     """What NVIDIA's drivers have written to the kernel's log since the machine started."""
 
-    def read(self) -> Health:
-        return Health(kernel_errors=read())
+    def read(self, root: Path) -> Health:
+        return Health(kernel_errors=read(str(root / "dev/kmsg")))
 
     def judge(self, checkup: Checkup) -> Iterator[HardwareFault]:
         """Only a fatal error that came during the run fails the node. An older one may have been mended."""
@@ -118,7 +119,7 @@ def _address(domain: str, device: str) -> str:
     return f"{int(domain, 16):04x}:{device.lower()}.0"
 
 
-def read(path: str = "/dev/kmsg") -> list[KernelError]:
+def read(path: str) -> list[KernelError]:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:

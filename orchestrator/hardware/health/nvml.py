@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.health import GpuHealth, Health
@@ -140,7 +141,7 @@ class NvmlSource(Source):
 
     expectations = ("nvlinks_per_gpu", "gpu_catalogue")
 
-    def read(self) -> Health:
+    def read(self, root: Path) -> Health:
         nvml = Nvml()
         return Health(driver=nvml.driver, gpus=nvml.gpus())
 

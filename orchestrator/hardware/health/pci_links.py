@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.core.health import HostAudit, PciDevice, PciLink
+from orchestrator.core.machine import HostAudit, PciDevice, PciLink
 from orchestrator.core.severity import Severity
 from orchestrator.hardware.health.source import Checkup, HardwareFault, most_common
 from orchestrator.hardware.pci import gb_per_sec

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 from orchestrator.core.fleet import NodeInfo
@@ -69,6 +70,8 @@ class Checkup:
     on_cpu: bool
     now: Health
     is_last: bool
+    is_closing: bool
+    """It is the last, and was taken after the last job."""
     first: Health
     first_since_boot: Health
     first_since_resume: Health
@@ -116,8 +119,8 @@ class Source(Protocol):
     """The keys of the cluster file that its rules read."""
 
     @abstractmethod
-    def read(self) -> Health:
-        """Runs on the node, and sets this source's fields alone. Raises Unreadable."""
+    def read(self, root: Path) -> Health:
+        """Runs on the node, whose sys, proc and dev are in `root`. Sets only its own fields. Raises Unreadable."""
 
     @abstractmethod
     def judge(self, checkup: Checkup) -> Iterator[HardwareFault]:

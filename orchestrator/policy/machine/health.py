@@ -72,6 +72,7 @@ def _faults(
                     on_cpu=evidence.on_cpu,
                     now=now,
                     is_last=index == len(snapshots) - 1,
+                    is_closing=index == len(snapshots) - 1 and name in evidence.closed,
                     first=snapshots[0],
                     first_since_boot=since_boot.setdefault(now.boot_id, now),
                     first_since_resume=since_resume.setdefault(now.boot_id, now),

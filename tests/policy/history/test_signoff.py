@@ -3,7 +3,8 @@ from functools import partial
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.core.health import GpuHealth, Health, KernelError, Port
+from orchestrator.core.health import GpuHealth, Health, KernelError
+from orchestrator.core.machine import Port
 from orchestrator.core.plan import Cluster
 from orchestrator.policy.history.belonging import Marks, strangers
 from orchestrator.policy.history.judged import JudgedRun

@@ -2,7 +2,8 @@ from typing import get_args
 
 import pytest
 
-from orchestrator.core.health import GpuHealth, Health, HealthSource, KernelError, Port
+from orchestrator.core.health import GpuHealth, Health, HealthSource, KernelError
+from orchestrator.core.machine import Port
 from orchestrator.hardware import Unreadable
 from orchestrator.hardware.health import SOURCES, infiniband, kernel_log, read_health
 from orchestrator.hardware.health.source import Display, HardwareFault, Source

@@ -5,7 +5,8 @@ import pytest
 from benchmarks.worlds.fleet import PhysicalFleet
 from benchmarks.worlds.outcome import acceptance
 from orchestrator.config.load import load_plan
-from orchestrator.core.health import Health, Port
+from orchestrator.core.health import Health
+from orchestrator.core.machine import Port
 from orchestrator.report.view import View
 from tests.support.commands import write_yaml
 from tests.support.fleets import N1, N2, not_passed
