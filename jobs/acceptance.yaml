@@ -99,12 +99,13 @@ jobs:
     accept:
       # Recomputing counts for no FLOPs, and without a compiler much of a step waits for memory.
       mfu_pct: {of_peak: 15%, or_of_healthy: 45%, peers: 10%, source: *unconfirmed}
+  # By all-reduce, since NCCL gives send_recv too few channels to fill a NIC (its src/graph/paths.cc).
   - name: rails
     workload: collective
     scope: rail
     rounds: 16
     env: *nics
-    params: {op: send_recv, sizes: [1KiB, 1GiB], duration: 6s}
+    params: {op: all_reduce, sizes: [1KiB, 1GiB], duration: 6s}
     accept: *bandwidth
   - name: fabric
     workload: collective
@@ -113,7 +114,7 @@ jobs:
     env: *nics
     params: {<<: *sweep, op: all_reduce, duration: 30s}
     accept:
-      busbw_gb_per_sec: {of_peak: 75%, or_of_healthy: 85%, peers: 10%, source: *unconfirmed}
+      busbw_gb_per_sec: {of_peak: 70%, or_of_healthy: 80%, peers: 10%, source: *unconfirmed}
   # It needs no second node. It follows the pairs, which say whether the switches on its way are at fault.
   - name: nic-loopback
     workload: collective

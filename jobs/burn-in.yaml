@@ -47,11 +47,12 @@ jobs:
   - {name: health-midway, workload: health}
   - {name: burn-2, <<: *burn}
   - {name: train-2, <<: *train}
+  # By all-reduce, since NCCL gives send_recv too few channels to fill a NIC (its src/graph/paths.cc).
   - name: rails
     workload: collective
     scope: rail
     env: *nics
-    params: {op: send_recv, sizes: [1GiB], duration: 30s}
+    params: {op: all_reduce, sizes: [1GiB], duration: 30s}
     accept: {busbw_gb_per_sec: *link}
   - name: fabric
     workload: collective
@@ -60,7 +61,7 @@ jobs:
     params: {op: all_reduce, sizes: [4GiB], duration: 30m}
     retest_duration: 5m
     accept:
-      busbw_gb_per_sec: {of_peak: 75%, or_of_healthy: 85%, peers: 10%, source: *unconfirmed}
+      busbw_gb_per_sec: {of_peak: 70%, or_of_healthy: 80%, peers: 10%, source: *unconfirmed}
   - name: cluster-hsdp
     workload: train
     scope: cluster

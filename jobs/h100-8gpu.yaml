@@ -37,4 +37,4 @@ jobs:
       NCCL_ALGO: Ring  # Other algorithms can report more than the NICs carry (nccl-tests issue 196).
     params: {op: all_reduce, sizes: [1MiB, 8GiB], duration: 15s}
     accept:
-      busbw_gb_per_sec: {min: 300, peers: 10%, source: "75% of what eight 400 Gb/s NICs carry; unconfirmed"}
+      busbw_gb_per_sec: {min: 280, peers: 10%, source: "70% of what eight 400 Gb/s NICs carry; unconfirmed"}

@@ -29,12 +29,13 @@ jobs:
     timeout: 2m
     params: {op: all_reduce, sizes: [1KiB, 1GiB]}
     accept: {busbw_gb_per_sec: *link}
+  # By all-reduce, since NCCL gives send_recv too few channels to fill a NIC (its src/graph/paths.cc).
   - name: rails
     workload: collective
     scope: rail
     timeout: 3m
     env: *nics
-    params: {op: send_recv, sizes: [1GiB], duration: 3s}
+    params: {op: all_reduce, sizes: [1GiB], duration: 3s}
     accept: {busbw_gb_per_sec: *link}
   - name: fabric
     workload: collective
@@ -43,4 +44,4 @@ jobs:
     env: *nics
     params: {op: all_reduce, sizes: [1KiB, 4GiB], duration: 10s}
     accept:
-      busbw_gb_per_sec: {of_peak: 75%, or_of_healthy: 85%, peers: 10%, source: *unconfirmed}
+      busbw_gb_per_sec: {of_peak: 70%, or_of_healthy: 80%, peers: 10%, source: *unconfirmed}

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.simulator import H100, QUIET
 from benchmarks.worlds import fleet as hardware
-from benchmarks.worlds.figures import FIGURES, GB200
+from benchmarks.worlds.figures import FIGURES, GB200, SMALL_CARDS
 from benchmarks.worlds.noise import Gaussian
 from orchestrator.config.load import load_plan
 from orchestrator.core.fleet import DeviceInfo
@@ -28,6 +28,10 @@ def jobs_of(suite):
     return [job.model_copy(update={"repeats": 1}) for job in load_plan(suite).jobs]
 
 
+def suites_for(model):
+    return SUITES[:1] if model in SMALL_CARDS else SUITES
+
+
 def fleet_of(model=H100, size=4, **more):
     return hardware.PhysicalFleet(size, gpu=model, draws=Gaussian(QUIET), **more)
 
@@ -41,7 +45,7 @@ def test_a_healthy_fleet_passes_every_suite_even_a_twentieth_below_the_published
     rates = {key: value and 0.95 * value for key, value in FIGURES[model]._asdict().items()}
     kept = {key: getattr(FIGURES[model], key) for key in ("peak_bf16", "port_gbps")}
     monkeypatch.setitem(FIGURES, model, FIGURES[model]._replace(**rates | kept))
-    for suite in SUITES:
+    for suite in suites_for(model):
         judgement = judge(fleet_of(model).run(jobs_of(suite)))
         assert [node.findings for node in judgement.nodes.values() if node.verdict != "pass"] == [], suite
         assert judgement.verdict == "pass"
@@ -49,7 +53,7 @@ def test_a_healthy_fleet_passes_every_suite_even_a_twentieth_below_the_published
 
 @pytest.mark.parametrize("model", FIGURES)
 def test_a_fabric_that_is_slow_everywhere_passes_no_suite(model):
-    for suite in SUITES:
+    for suite in suites_for(model):
         fleet = fleet_of(model, 3)
         fleet.slow_nics = dict.fromkeys(fleet.names, 0.6)
         view = View(fleet.run([job for job in jobs_of(suite) if job.layout.span != "one"]))

@@ -57,11 +57,11 @@ def burn(fleet, slots, params, env):
 def memory(fleet, slots, params, env):
     for name, index in slots:
         figures = FIGURES[fleet.model[name]]
-        pcie = figures.pcie * fleet.born["pcie"][name][index]
+        share = fleet.born["pcie"][name][index]
         yield _ok(
             copy_gb_per_sec=figures.memory * fleet.born["memory"][name][index] * fleet.luck("memory", [name]),
-            host_to_device_gb_per_sec=pcie * fleet.luck("pcie", [name]),
-            device_to_host_gb_per_sec=pcie * fleet.luck("pcie", [name]),
+            host_to_device_gb_per_sec=figures.pcie * share * fleet.luck("pcie", [name]),
+            device_to_host_gb_per_sec=(figures.to_host or figures.pcie) * share * fleet.luck("pcie", [name]),
         )
 
 
@@ -76,7 +76,8 @@ def collective(fleet, slots, params, env):
 def gpu_pairs(fleet, slots, params, env):
     """A pair goes at the pace of its slower GPU. A hiccup slows all of a node's pairs."""
     name = slots[0].node
-    own = [FIGURES[fleet.model[name]].nvlink_other * share for share in fleet.born["nvlink"][name]]
+    figures = FIGURES[fleet.model[name]]
+    own = [(figures.nvlink_pair or figures.nvlink_other) * share for share in fleet.born["nvlink"][name]]
     luck = fleet.luck("nvlink", [name])
     for _, index in slots:
         rates = {other: luck * min(own[index], own[other]) for _, other in slots if other != index}

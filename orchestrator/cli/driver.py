@@ -23,9 +23,11 @@ from orchestrator.engine import Engine, Executor
 from orchestrator.executor.target import Target, check_reachable, job_runtime_env
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
+from orchestrator.policy.forecast import unjudgeable
 from orchestrator.policy.verdicts import judge
 from orchestrator.report.outcome import command, worded
 from orchestrator.report.wording.gists import with_part
+from orchestrator.report.wording.peaks import without_a_verdict
 
 Publish = Callable[[Evidence, Path, Console], int]
 """Writes and prints the reports, and returns the exit status."""
@@ -165,6 +167,8 @@ class _Drive:
             none = "no node that passed is free to be a partner" if needs_partners else "its jobs need no partners"
             partners = f"partners: {hosts.fold(evidence.partners)}" if evidence.partners else none
             say(f"retesting {hosts.fold(evidence.names)}; {partners}")
+        for line in without_a_verdict(unjudgeable(evidence)):
+            say(line)
         if not evidence.last_trial:
             length = length_of(self._plan.jobs, len(evidence.available))
             say(f"expected: {length}; to follow it elsewhere: {command('status', [str(self._folder)])}")

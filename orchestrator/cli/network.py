@@ -30,28 +30,12 @@ def as_found(plan: Plan, nodes: Mapping[str, NodeInfo]) -> Iterator[str]:
     if len(nodes) > 1 and plan.crosses_nodes:
         source = " from Ray's labels" if any(node.labels for node in nodes.values()) else ""
         yield f"topology{source}: {_switches(plan.cluster, nodes)}"
-    unrated = [name for name, node in nodes.items() if not node.rdma_ports or node.gpus is None]
-    if len(nodes) > 1 and unrated and not plan.cluster.network_gbps and (jobs := _needing_the_rate(plan)):
-        yield (
-            f"network: its rate is unknown on {hosts.fold(unrated)}, so {', '.join(jobs)} cannot pass there. "
-            "Give network_gbps in the cluster file."
-        )
     if domains := {node.nvlink_domain for node in nodes.values()} - {None}:
         outside = [name for name, node in nodes.items() if not node.nvlink_domain]
         yield f"NVLink: {text.plural(len(domains), 'domain')}" + (f"; {hosts.fold(outside)} in none" if outside else "")
     for name, members in plan.cluster.batches.items():
         if nodes.keys().isdisjoint(members):
             yield f"batch {name}: none of its nodes is in this run"
-
-
-def _needing_the_rate(plan: Plan) -> list[str]:
-    return [
-        job.name
-        for job in plan.jobs
-        if job.layout.span != "one"
-        and job.group != "nvlink-domain"
-        and any(rule.of_peak and job.metrics[name].collective for name, rule in job.accept.items())
-    ]
 
 
 def _switches(cluster: Cluster, nodes: Mapping[str, NodeInfo]) -> str:

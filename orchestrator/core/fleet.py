@@ -19,6 +19,8 @@ class GpuLinks(Fact):
     pcie_width: int | None = None
     c2c: bool = False
     nvlinks: int | None = None
+    nvlinks_optional: bool = False
+    nvlink_rack: bool = False
     mesh_links: int | None = None
 
 

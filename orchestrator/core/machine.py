@@ -1,14 +1,26 @@
 """What the record holds about the machine around the GPUs: its ports, its PCIe links and its settings."""
 
+from functools import cached_property
 from typing import Literal
 
 from pydantic import Field
 
 from orchestrator.core.spec import Fact
 
+UNREADABLE = "unreadable"
+"""The state of a port that sysfs lists, and says nothing of."""
+
+
+class PortMember(Fact):
+    """One of the links that make up a port: a member of a bond, or a plane."""
+
+    name: str
+    active: bool
+    rate_gbps: float | None = None
+
 
 class Port(Fact):
-    """One InfiniBand or RoCE port, with its error counters."""
+    """One InfiniBand, RoCE or EFA port, with its error counters."""
 
     name: str
     active: bool
@@ -17,10 +29,27 @@ class Port(Fact):
     rate_gbps: float | None = None
     firmware: str | None = None
     counters: dict[str, int] = Field(default_factory=dict)
+    members: list[PortMember] = Field(default_factory=list)
+    """Those of a bond. Its rate is then that of the members which carry traffic."""
+    hides_members: bool = False
+    """It is a bond whose members cannot be seen, as in a pod. Its rate may then be that of only one."""
+    is_plane: bool = False
+    """It is one of several planes, which together are its NIC's port."""
+    is_management: bool = False
+    """It only manages the machine's NVSwitches."""
 
     @property
     def adapter(self) -> str:
         return self.name.partition("/")[0]
+
+    @property
+    def is_readable(self) -> bool:
+        return self.state != UNREADABLE
+
+    @property
+    def is_efa(self) -> bool:
+        """AWS's driver names no link layer."""
+        return self.link_layer == "Unknown"
 
     @property
     def is_ethernet(self) -> bool:
@@ -30,6 +59,16 @@ class Port(Fact):
     def gbps(self) -> float:
         """What it carries now."""
         return (self.rate_gbps or 0) * self.active
+
+    @property
+    def built_gbps(self) -> float:
+        """What it would carry with all its members up, or zero where that is unknown."""
+        up = sum(member.active for member in self.members)
+        return 0 if self.hides_members else self.gbps * len(self.members) / up if up else self.gbps
+
+    def is_among(self, *names: str) -> bool:
+        """An adapter's name, like mlx5_0, stands for each of its ports."""
+        return self.name in names or self.adapter in names
 
 
 class PciLink(Fact):
@@ -62,6 +101,7 @@ class PciDevice(Fact):
     """A NIC's RDMA adapters, and then its network interfaces."""
     links: list[PciLink]
     """Its own first, and then those above it."""
+    numa_node: int | None = None
     iommu: str | None = None
     """The type of its IOMMU domain, or `off`."""
     slows_when_idle: bool = False
@@ -71,6 +111,23 @@ class PciDevice(Fact):
     def address(self) -> str:
         return self.links[0].address
 
+    @cached_property
+    def switches(self) -> frozenset[str]:
+        """The addresses of the PCIe switches above it."""
+        return frozenset(link.address for link in self.links[1:])
+
+
+class Platform(Fact):
+    """What a machine of this make cannot tell of itself. None is a figure that it can."""
+
+    name: str = ""
+    gpu_pcie_width: int | None = None
+    host_pcie: tuple[int, int] | None = None
+    """The generation and width of the narrowest link between a GPU and the CPU."""
+    gbps_per_gpu: float | None = None
+    """Of its compute network."""
+    source: str = ""
+
 
 class HostAudit(Fact):
     """The machine around the GPUs. None is a value that could not be read."""
@@ -78,6 +135,7 @@ class HostAudit(Fact):
     cpu: str | None = None
     architecture: str | None = None
     is_virtual: bool = False
+    platform: Platform | None = None
     governor: str | None = None
     memory_gib: float | None = None
     memory_errors: dict[str, int] = Field(default_factory=dict)

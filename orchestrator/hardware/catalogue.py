@@ -9,7 +9,8 @@ from orchestrator.core.fleet import DeviceInfo, GpuLinks
 from orchestrator.core.plan import Cluster, GpuModel
 from orchestrator.hardware.pci import gb_per_sec
 
-_KEPT = (*GpuLinks.model_fields, "host_gb_per_sec", "nvlink_gb_per_sec", "reached")
+_PEAK_OF = {"device_to_host_gb_per_sec": "host_gb_per_sec"}
+_KEPT = ("pci_ids", *GpuLinks.model_fields, "host_gb_per_sec", "nvlink_gb_per_sec", "reached")
 
 
 @cache
@@ -43,21 +44,24 @@ def _amended(key: str, own: GpuModel) -> GpuModel:
 
 
 def identify(device: DeviceInfo, cluster: Cluster | None = None) -> DeviceInfo:
-    """Adds the figures of the model with exactly this name. A look-alike gets none."""
-    for key, model in catalogue(cluster).items():
-        if device.name in model.names:
-            peaks = model.rates
-            if model.pcie_generation and model.pcie_width:
-                peaks.setdefault("host_gb_per_sec", gb_per_sec(model.pcie_generation, model.pcie_width))
-            reached = model.reached.rates if model.reached else {}
-            figures = {
-                "model": key,
-                "peaks": peaks,
-                "peak_source": model.source,
-                # A figure above the peak was measured before the cluster file lowered that peak.
-                "reached": {name: rate for name, rate in reached.items() if rate <= peaks.get(name, rate)},
-                "reached_source": model.reached and model.reached.source,
-                "links": GpuLinks(**{name: getattr(model, name) for name in GpuLinks.model_fields}),
-            }
-            return device.model_copy(update=figures)
-    return device
+    """Adds the figures of the model with exactly this name, or else with this PCI id. A look-alike gets none."""
+    models = catalogue(cluster)
+    matches = [key for key, model in models.items() if device.name in model.names]
+    matches += [key for key, model in models.items() if device.pci_id in model.pci_ids]
+    if not matches:
+        return device
+    model = models[matches[0]]
+    peaks = model.rates
+    if model.pcie_generation and model.pcie_width:
+        peaks.setdefault("host_gb_per_sec", gb_per_sec(model.pcie_generation, model.pcie_width))
+    reached = model.reached.rates if model.reached else {}
+    figures = {
+        "model": matches[0],
+        "peaks": peaks,
+        "peak_source": model.source,
+        # A figure above the peak was measured before the cluster file lowered that peak.
+        "reached": {name: rate for name, rate in reached.items() if rate <= peaks.get(_PEAK_OF.get(name, name), rate)},
+        "reached_source": model.reached and model.reached.source,
+        "links": GpuLinks(**{name: getattr(model, name) for name in GpuLinks.model_fields}),
+    }
+    return device.model_copy(update=figures)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.core import hosts
 from orchestrator.core.machine import HostAudit
-from orchestrator.hardware import Unreadable, pci, value_of
+from orchestrator.hardware import Unreadable, pci, platforms, value_of
 
 _CAP_IPC_LOCK = 14
 
@@ -38,19 +38,22 @@ def audit(root: Path = Path("/")) -> HostAudit:
     memory = re.search(r"^MemTotal:\s*(\d+) kB", value_of(root / "proc/meminfo") or "", re.M)
     if not memory:
         raise Unreadable(f"cannot read {root / 'proc/meminfo'}")
+    dmi, devices = root / "sys/class/dmi/id", pci.read_devices(root / "sys/bus/pci/devices")
+    make = value_of(dmi / "sys_vendor"), value_of(dmi / "product_name")
     system = root / "sys/devices/system"
     governors = {value_of(path) for path in system.glob("cpu/cpu[0-9]*/cpufreq/scaling_governor")}
     return HostAudit(
         cpu=cpu_name(root),
         architecture=platform.machine(),
         is_virtual=bool(re.search(r"^flags.*\bhypervisor\b", value_of(root / "proc/cpuinfo") or "", re.M)),
+        platform=platforms.platform_of(*make, {device.pci_id for device in devices}),
         governor=", ".join(sorted(filter(None, governors))) or None,
         memory_gib=round(int(memory[1]) / 2**20, 1),
         memory_errors=_memory_errors(system / "edac/mc"),
         memlock_bytes=_memlock(root),
         kernel=value_of(root / "proc/sys/kernel/osrelease"),
-        bios=value_of(root / "sys/class/dmi/id/bios_version"),
-        devices=pci.read_devices(root / "sys/bus/pci/devices"),
+        bios=value_of(dmi / "bios_version"),
+        devices=devices,
     )
 
 

@@ -58,8 +58,10 @@ def _device(path: Path, role: Literal["GPU", "NIC"]) -> PciDevice:
         driver=(path / "driver").resolve().name if (path / "driver").is_symlink() else None,
         names=names,
         links=[_link(lower, upper) for lower, upper in ends],
+        numa_node=int(numa) if (numa := value_of(path / "numa_node") or "").isdigit() else None,
         iommu=value_of(path / "iommu_group" / "type") if (path / "iommu_group").exists() else "off",
-        slows_when_idle=role == "GPU" and value_of(path / "vendor") == _AMD,
+        # AMD's display cards do. Its accelerators must keep their speed.
+        slows_when_idle=value_of(path / "vendor") == _AMD and str(value_of(path / "class")).startswith("0x03"),
     )
 
 

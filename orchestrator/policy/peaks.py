@@ -1,15 +1,19 @@
 """What the hardware that was sold can do in one group: the peak of each metric, and what healthy parts reach of it."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 from orchestrator.compute.bandwidth import bandwidths
 from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.health import Health
-from orchestrator.core.plan import Cluster, Infiniband, Job, Metric
-from orchestrator.hardware.ports import network_gbps
+from orchestrator.core.plan import Cluster, Job, Metric
+from orchestrator.hardware.health.source import most_common
+from orchestrator.hardware.machine import Machine, Speed
 from orchestrator.policy.site import Site
 
 HOST, NVLINK, NETWORK = "host_gb_per_sec", "nvlink_gb_per_sec", "network_gbps"
@@ -17,6 +21,7 @@ HOST, NVLINK, NETWORK = "host_gb_per_sec", "nvlink_gb_per_sec", "network_gbps"
 _HEALTHY_SHARE = {"memory_gb_per_sec": 0.6, HOST: 0.81, NVLINK: 0.72, NETWORK: 0.9}
 _HEALTHY_SHARE_OF_FLOPS = 0.45
 _HEALTHY_SHARE_BETWEEN_PCIE_GPUS = 0.1
+_HEALTHY_SHARE_WITHOUT_NVSWITCH = 0.65
 _TRAINING_SHARE_OF_MATMUL = 0.6
 
 
@@ -35,6 +40,8 @@ class Peak:
     gbps: float | None = None
     """One node's network."""
     oversubscription: float = 1
+    path: str | None = None
+    """The part of the machine that sets it, where that is neither the GPU's model nor the network."""
 
     def times(self, factor: float) -> "Peak":
         return dataclasses.replace(self, value=self.value * factor, healthy=self.healthy * factor)
@@ -76,6 +83,10 @@ class _Member(NamedTuple):
     """How many devices share its network."""
     gbps: float
     """Zero where it is unknown."""
+    host_link: Speed | None
+    to_nics: float | None
+    """What PCIe lets each GPU send to its NICs, in GB/s."""
+    nvlink_peers: int
 
 
 class _Group(NamedTuple):
@@ -96,49 +107,78 @@ class _Group(NamedTuple):
 
 
 class Peaks:
-    """Works out each group's peaks from the catalogue, the cluster file, and the ports that the nodes started with."""
+    """Works out each group's peaks from the catalogue, the cluster file, and the machines as they were first read."""
 
     def __init__(
         self, cluster: Cluster, nodes: Mapping[str, NodeInfo], health: Mapping[str, Sequence[Health]], on_cpu: bool
     ) -> None:
         self._cluster, self._nodes, self._health, self._on_cpu = cluster, nodes, health, on_cpu
-        self._models = {device.name: device for node in nodes.values() for device in node.devices}
+        self._models = {_model_of(device): device for node in nodes.values() for device in node.devices}
         self._members: dict[tuple[str, int | None], _Member] = {}
         self._known: dict[tuple[str, object], GroupPeaks] = {}
 
     def of(self, job: Job, nodes: Sequence[str], device: int | None, site: Site) -> GroupPeaks:
-        members, crosses = tuple(sorted([self._member(name, device) for name in nodes])), len(nodes) > 1
+        found_members = [self._member(name, device) for name in nodes]
+        members = tuple(sorted(found_members, key=attrgetter("models", "ranks", "slots", "gbps")))
+        crosses = len(nodes) > 1
         # Without a topology, any two nodes may stand in different racks.
         leaves_racks = crosses and bool(not site.topology or site.uplinks(nodes))
         # A loopback goes from one rail to the next, and rails may meet only at the spine.
         shape = members, crosses and site.share_nvlink(job, nodes), leaves_racks or job.is_loopback, job.is_loopback
         if (known := self._known.get((job.name, shape))) is None:
             group = _Group(*shape)
-            found = {name: self._peak(metric, group) for name, metric in job.metrics.items() if metric.peak}
+            found = {name: self._peak(name, metric, group) for name, metric in job.metrics.items() if metric.peak}
             known = self._known[job.name, shape] = GroupPeaks(found, len(group.models) > 1)
         return known
 
+    @cached_property
+    def _machines(self) -> dict[str, Machine]:
+        machines = {}
+        for name, node in self._nodes.items():
+            snapshots = self._health.get(name) or [Health()]
+            machines[name] = Machine(node, next((one for one in snapshots if one.ports), snapshots[0]), self._cluster)
+        return machines
+
+    @cached_property
+    def _usual_gbps(self) -> dict[str, float]:
+        """By kind of node. One whose own NICs are down or slow is held to the network of those like it."""
+        rates = defaultdict(list)
+        for name, machine in self._machines.items():
+            if machine.network_gbps:
+                rates[self._nodes[name].kind].append(machine.network_gbps)
+        return {kind: most_common(own) for kind, own in rates.items()}
+
     def _member(self, name: str, index: int | None) -> _Member:
         if (name, index) not in self._members:
-            node = self._nodes[name]
+            node, machine = self._nodes[name], self._machines[name]
             devices = [device for device in node.devices if index in (None, device.index)]
             slots, gbps = node.gpus or len(node.devices) or 1, self._cluster.network_gbps
-            # gloo does not use RDMA ports.
-            first = next((snapshot for snapshot in self._health.get(name, ()) if snapshot.ports), None)
-            if not gbps and not self._on_cpu and first:
-                sharers = max(slots, len(first.gpus))  # Ray may have been given only some of the machine's GPUs.
-                gbps = network_gbps(first.ports, self._cluster.infiniband or Infiniband(), sharers) * slots / sharers
-            models = tuple(sorted({device.name for device in devices}))
-            self._members[name, index] = _Member(models, len(devices) or 1, slots, gbps or 0)
+            to_nics = [machine.gb_per_sec_to_nics]
+            if not gbps and not self._on_cpu and machine.compute_nics:  # gloo does not use RDMA ports.
+                whole = machine.network_gbps or self._usual_gbps.get(node.kind, 0)
+                gbps = whole * slots / machine.gpu_count
+                to_nics.append(machine.gb_per_sec_into_nics)
+            host_links = [link for device in devices if not self._on_cpu and (link := machine.host_link(device))]
+            self._members[name, index] = _Member(
+                models=tuple(sorted(set(map(_model_of, devices)))),
+                ranks=len(devices) or 1,
+                slots=slots,
+                gbps=gbps or 0,
+                host_link=min(host_links, key=lambda link: link.gb_per_sec, default=None),
+                to_nics=min(filter(None, to_nics), default=None),
+                nvlink_peers=machine.nvlink_peers,
+            )
         return self._members[name, index]
 
-    def _peak(self, metric: Metric, group: _Group) -> Peak | NoPeak:
+    def _peak(self, name: str, metric: Metric, group: _Group) -> Peak | NoPeak:
         figure = str(metric.peak)
         if metric.collective:
             peak = self._bus(metric.collective, group)
             algorithm, bus = bandwidths(metric.collective, 1, 1, group.ranks)
             return peak.times(algorithm / bus) if figure == "algbw" and bus and isinstance(peak, Peak) else peak
-        peak = _slowest([self._of_model(self._models[name], figure) for name in group.models] or [NoPeak(figure)])
+        devices = [(self._models[model], member) for member in dict.fromkeys(group.members) for model in member.models]
+        own = [_to_host(one, member, name) if figure == HOST else _of_model(one, figure) for one, member in devices]
+        peak = _slowest(own or [NoPeak(figure)])
         if metric.gb_per_tflop is None or isinstance(peak, NoPeak):
             return peak
         # A healthy step is taken to compute and then to communicate, which is slower than one that overlaps the two.
@@ -148,14 +188,6 @@ class Peaks:
                 return link
             seconds += metric.gb_per_tflop / link.healthy
         return dataclasses.replace(peak, value=100, healthy=100 / seconds / peak.value, healthy_source=None)
-
-    def _of_model(self, device: DeviceInfo, figure: str) -> Peak | NoPeak:
-        if not (value := device.peaks.get(figure)):
-            return NoPeak(figure, device.name)
-        reached = device.reached.get(figure)
-        healthy = reached or value * _HEALTHY_SHARE.get(figure, _HEALTHY_SHARE_OF_FLOPS)
-        source = device.reached_source if reached else None
-        return Peak(value, healthy, figure, device.model, device.peak_source, source)
 
     def _bus(self, op: str, group: _Group) -> Peak | NoPeak:
         """A collective's bus bandwidth is that of the slowest link which its data must cross."""
@@ -168,7 +200,7 @@ class Peaks:
             member = member._replace(ranks=1)  # NCCL treats each GPU as a node of its own.
         crosses = group.is_loopback or (len(group.members) > 1 and not group.over_nvlink)
         if member.ranks > 1 or not crosses:
-            yield from (self._between_gpus(op, device, member.ranks) for device in devices)
+            yield from (self._between_gpus(op, device, member) for device in devices)
         if not crosses:
             return
         if not member.gbps:
@@ -181,21 +213,50 @@ class Peaks:
         network = Peak(one_flow, healthy, NETWORK, source=source, gbps=member.gbps, oversubscription=slower)
         # CPU ranks have no NICs of their own, so one flow can fill the node's link.
         yield network.times(flows * member.ranks if self._on_cpu and op == "send_recv" else flows)
-        for device in (device for device in devices if device.links.pcie_generation):
-            if isinstance(pcie := self._of_model(device, HOST), Peak):
-                yield pcie.times(flows)
+        if devices and member.to_nics:
+            healthy = member.to_nics * _HEALTHY_SHARE[HOST]
+            yield Peak(member.to_nics, healthy, HOST, path="PCIe between the GPUs and their NICs").times(flows)
 
-    def _between_gpus(self, op: str, device: DeviceInfo, ranks: int) -> Peak | NoPeak:
+    def _between_gpus(self, op: str, device: DeviceInfo, member: _Member) -> Peak | NoPeak:
         stated, links = self._cluster.nvlinks_per_gpu, device.links
-        if stated == 0 or NVLINK not in device.peaks:
-            if isinstance(pcie := self._of_model(device, HOST), NoPeak):
+        if stated == 0 or NVLINK not in device.peaks or (links.nvlinks_optional and not member.nvlink_peers):
+            if isinstance(pcie := _to_host(device, member), NoPeak):
                 return pcie
             return dataclasses.replace(pcie, healthy=pcie.value * _HEALTHY_SHARE_BETWEEN_PCIE_GPUS, healthy_source=None)
-        share = stated / links.nvlinks if stated and links.nvlinks else 1
-        if links.mesh_links:
-            share = (1 if op == "send_recv" else max(1, ranks - 1)) / links.mesh_links
-        peak = self._of_model(device, NVLINK)
-        return peak.times(min(1, share)) if isinstance(peak, Peak) else peak
+        if isinstance(peak := _of_model(device, NVLINK), NoPeak):
+            return peak
+        if member.nvlink_peers and not links.mesh_links:
+            # What the model reaches was measured through a switch.
+            healthy, path = peak.value * _HEALTHY_SHARE_WITHOUT_NVSWITCH, "NVLink without a switch"
+            peak = dataclasses.replace(peak, healthy=healthy, healthy_source=None, path=path)
+        share = min(1, stated / links.nvlinks) if stated and links.nvlinks else 1
+        if peers := links.mesh_links or member.nvlink_peers:
+            share *= min(1, (1 if op == "send_recv" else max(1, member.ranks - 1)) / peers)
+        return peak.times(share)
+
+
+def _model_of(device: DeviceInfo) -> str:
+    """torch may give two models the same name, and one model several."""
+    return device.model or device.name
+
+
+def _of_model(device: DeviceInfo, figure: str, metric: str = "") -> Peak | NoPeak:
+    """What the model reaches in this very metric goes before what it reaches in the peak's own."""
+    if not (value := device.peaks.get(figure)):
+        return NoPeak(figure, device.name)
+    reached = device.reached.get(metric) or device.reached.get(figure)
+    healthy = reached or value * _HEALTHY_SHARE.get(figure, _HEALTHY_SHARE_OF_FLOPS)
+    source = device.reached_source if reached else None
+    return Peak(value, healthy, figure, device.model, device.peak_source, source)
+
+
+def _to_host(device: DeviceInfo, member: _Member, metric: str = "") -> Peak | NoPeak:
+    """The model's host link, or the narrowest PCIe link on the way to the CPU where that is less."""
+    peak, link = _of_model(device, HOST, metric), member.host_link
+    if not link or device.links.c2c or (isinstance(peak, Peak) and peak.value <= link.gb_per_sec):
+        return peak
+    healthy = min(link.gb_per_sec * _HEALTHY_SHARE[HOST], peak.healthy if isinstance(peak, Peak) else link.gb_per_sec)
+    return Peak(link.gb_per_sec, healthy, HOST, path=f"{link} between the GPU and the CPU")
 
 
 def _flows(op: str, member: _Member, group: _Group) -> float:

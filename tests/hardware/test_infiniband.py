@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.core.health import Health
 from orchestrator.core.machine import Port
-from orchestrator.hardware.health import infiniband
+from orchestrator.hardware import rdma
 from orchestrator.report.view import View
 from tests.support.commands import shared_data
 from tests.support.fleets import N2, node_after, with_health
@@ -13,7 +13,7 @@ from tests.support.fleets import N2, node_after, with_health
 def test_real_infiniband_trees():
     folder = shared_data("infiniband")
     for name, expected in json.loads((folder / "expected.json").read_text()).items():
-        assert {port.name: (port.active, port.rate_gbps, port.counters) for port in infiniband.read(folder / name)} == {
+        assert {port.name: (port.active, port.rate_gbps, port.counters) for port in rdma.read_ports(folder / name)} == {
             port: (
                 facts["state"].endswith("ACTIVE"),
                 facts["rate_gbps"],
@@ -190,7 +190,7 @@ def test_the_virtual_functions_of_an_adapter_count_as_its_one_cable(tmp_path):
         if physical:
             (tmp_path / "pci" / name / "physfn").symlink_to(f"../{physical}")
     (tmp_path / "pci" / "hidden").mkdir()
-    assert [one.name for one in infiniband.read(tmp_path / "ib")] == ["c_vf/1", "z_pf/1"]
+    assert [one.name for one in rdma.read_ports(tmp_path / "ib")] == ["c_vf/1", "z_pf/1"]
 
 
 def test_where_all_infiniband_ports_are_down_the_file_tells_whether_they_are_the_fabric():

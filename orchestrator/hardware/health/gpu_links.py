@@ -1,7 +1,7 @@
-"""A GPU's NVLinks and its PCIe link, as NVML reports them, against what its model should have."""
+"""A GPU's NVLinks and its PCIe link, as NVML reports them, against how the machine was built."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from orchestrator.core.health import GpuHealth
 from orchestrator.core.severity import Severity
 from orchestrator.hardware.health.pci_links import shortfall
 from orchestrator.hardware.health.source import Checkup, HardwareFault, most_common
+from orchestrator.hardware.machine import Machine
 
 # A link takes a moment to speed up when work comes.
 _FEWEST_SAMPLES = 10
@@ -35,6 +36,12 @@ class NvlinksDown(HardwareFault):
 
     def describe(self) -> str:
         return f"NVLinks up: {self.value} of {self.limit}"
+
+
+class NvlinksNotYetUp(NvlinksDown):
+    """Links that have not been up in this run may still be training. The closing snapshot decides."""
+
+    remedy = "Links can take minutes to train after a boot. Let the run finish, or test the node again."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,65 +129,86 @@ class Usual(NamedTuple):
     generation: int = 0
 
 
-def usual_by_model(gpus: Iterable[GpuHealth]) -> dict[str, Usual]:
+UsualByModel = Mapping[tuple[str, int | None], Usual]
+"""By name, with None for all of a node's GPUs and an index for those in one slot."""
+
+
+def usual_by_model(gpus: Iterable[GpuHealth]) -> UsualByModel:
     found = defaultdict(list)
     for gpu in gpus:
-        found[str(gpu.name)].append((gpu.nvlinks_up or 0, gpu.pcie_width or 0, gpu.pcie_max_generation or 0))
-    return {name: Usual(*map(most_common, zip(*own, strict=True))) for name, own in found.items()}
+        for slot in (None, gpu.index):
+            found[str(gpu.name), slot].append((gpu.nvlinks_up or 0, gpu.pcie_width or 0, gpu.pcie_max_generation or 0))
+    return {key: Usual(*map(most_common, zip(*own, strict=True))) for key, own in found.items()}
 
 
 def judge(first: GpuHealth, gpu: GpuHealth, index: int | None, checkup: Checkup) -> Iterator[HardwareFault]:
-    device = checkup.node.device(index) or DeviceInfo(index=0, name="")
-    usual = checkup.typical.get(str(gpu.name), Usual())
-    yield from _nvlinks(first, gpu, index, device.links.nvlinks, usual, checkup)
-    # Grace's GPUs reach the host by another link, and show a PCIe link that carries no data.
-    if not device.links.c2c:
-        yield from _pcie(gpu, index, device, usual, checkup)
+    device = checkup.node.device(index) or DeviceInfo(index=0, name="", uuid=gpu.uuid)
+    yield from _nvlink_count(first, gpu, index, device, checkup)
+    yield from _nvlink_faults(first, gpu, index)
+    yield from _pcie(gpu, index, device, checkup)
     if gpu.pcie_replays and first.pcie_replays is not None and gpu.pcie_replays > first.pcie_replays:
         yield PcieReplays(severity="warning", device=index, count=gpu.pcie_replays - first.pcie_replays)
 
 
-def _nvlinks(
-    first: GpuHealth, gpu: GpuHealth, device: int | None, of_model: int | None, usual: Usual, checkup: Checkup
-) -> Iterator[HardwareFault]:
+def _designed_nvlinks(gpu: GpuHealth, device: DeviceInfo, checkup: Checkup) -> int:
     """A lone GPU has nothing to link to, and MIG may switch the links off."""
-    stated = checkup.cluster.nvlinks_per_gpu
-    may_have_none = len(checkup.now.gpus) < 2 or gpu.mig_slices is not None
-    designed = stated if stated is not None else 0 if may_have_none else of_model or 0
-    expected = max(designed, first.nvlinks_up or 0)
-    if gpu.nvlinks_up is None:
-        if stated or first.nvlinks_up:
-            yield NvlinksUnknown(severity="inconclusive", device=device)
-    elif gpu.nvlinks_up < expected:
-        yield NvlinksDown(severity="fail", device=device, value=gpu.nvlinks_up, limit=expected)
-    elif gpu.nvlinks_up < usual.nvlinks and stated is None and gpu.mig_slices is None:
-        yield FewerNvlinksThanPeers(severity="inconclusive", device=device, up=gpu.nvlinks_up, usual=usual.nvlinks)
+    gpus, stated = checkup.now.gpus, checkup.cluster.nvlinks_per_gpu
+    if stated is not None:
+        return stated
+    is_unconnected = device.links.nvlinks_optional and not any(one.nvlinks_up for one in gpus)
+    return 0 if len(gpus) < 2 or gpu.mig_slices is not None or is_unconnected else device.links.nvlinks or 0
+
+
+def _nvlink_count(
+    first: GpuHealth, gpu: GpuHealth, index: int | None, device: DeviceInfo, checkup: Checkup
+) -> Iterator[HardwareFault]:
+    """A link that has gone down is a fault at once. One that was never up is judged by the last snapshot alone."""
+    stated, up, were_up = checkup.cluster.nvlinks_per_gpu, gpu.nvlinks_up, first.nvlinks_up or 0
+    expected = max(_designed_nvlinks(gpu, device, checkup), were_up)
+    usual = checkup.typical.get((str(gpu.name), None), Usual()).nvlinks
+    if up is None:
+        if were_up or (stated and checkup.is_last):
+            yield NvlinksUnknown(severity="inconclusive", device=index)
+    elif up < were_up or (up < expected and checkup.is_closing):
+        yield NvlinksDown(severity="fail", device=index, value=up, limit=expected)
+    elif up < expected and checkup.is_last:
+        yield NvlinksNotYetUp(severity="inconclusive", device=index, value=up, limit=expected)
+    elif up < usual and checkup.is_last and stated is None and gpu.mig_slices is None:
+        yield FewerNvlinksThanPeers(severity="inconclusive", device=index, up=up, usual=usual)
+    if gpu.fabric_is_ready is False and expected and checkup.is_last:
+        yield FabricNotReady(severity="inconclusive", device=index)
+
+
+def _nvlink_faults(first: GpuHealth, gpu: GpuHealth, index: int | None) -> Iterator[HardwareFault]:
     for counter, count in gpu.nvlink_errors.items():
         if (rise := count - first.nvlink_errors.get(counter, count)) > 0:
-            yield NvlinkErrors(severity="warning", device=device, code=counter, count=rise)
+            yield NvlinkErrors(severity="warning", device=index, code=counter, count=rise)
     for fault in gpu.fabric_faults:
-        yield FabricUnhealthy(severity="fail", device=device, code=fault)
-    if gpu.fabric_is_ready is False and expected and checkup.is_last:
-        yield FabricNotReady(severity="inconclusive", device=device)
+        yield FabricUnhealthy(severity="fail", device=index, code=fault)
 
 
-def _pcie(
-    gpu: GpuHealth, index: int | None, device: DeviceInfo, usual: Usual, checkup: Checkup
-) -> Iterator[HardwareFault]:
-    """NVML's maximum is that of the GPU in this slot, so a slow slot shows only against the model or its peers.
-
-    An idle link saves power at a low generation, so only the highest that it reached under load counts.
-    """
+def _generation_under_load(gpu: GpuHealth, device: DeviceInfo, checkup: Checkup) -> int | None:
+    """An idle link saves power at a low generation. Without enough samples, it is taken to reach what it can."""
     loads = [load for load in checkup.loads.get(device.uuid or "", ()) if load.max_pcie_generation]
-    generation = gpu.pcie_max_generation
-    if sum(load.samples for load in loads) >= _FEWEST_SAMPLES:
-        generation = max(gpu.pcie_generation or 0, *(load.max_pcie_generation or 0 for load in loads))
-    for code, found, of_model, in_slot, of_peers in (
-        ("width", gpu.pcie_width, device.links.pcie_width, gpu.pcie_max_width, usual.width),
-        ("generation", generation, device.links.pcie_generation, gpu.pcie_max_generation, usual.generation),
-    ):
-        expected = of_model or max(in_slot or 0, of_peers)
-        if found and found < expected:
-            # What most like GPUs have may be how the nodes are built.
-            severity: Severity = "fail" if found < of_peers else "inconclusive" if of_model else "warning"
-            yield SlowPcie(severity=severity, device=index, code=code, value=found, limit=expected)
+    if sum(load.samples for load in loads) < _FEWEST_SAMPLES:
+        return gpu.pcie_max_generation
+    return max(gpu.pcie_generation or 0, *(load.max_pcie_generation or 0 for load in loads))
+
+
+def _pcie(gpu: GpuHealth, index: int | None, device: DeviceInfo, checkup: Checkup) -> Iterator[HardwareFault]:
+    """A link should run as both its ends can, and as on like nodes, up to what its model and platform should have."""
+    machine, model = Machine(checkup.node, checkup.now, checkup.cluster), device.links
+    # The GPUs of one baseboard are wired alike, and the slots of cards need not be.
+    usual = checkup.typical.get((str(gpu.name), None if model.nvlinks else gpu.index), Usual())
+    if not (built := machine.gpu_link(device)):
+        return
+    generation = _generation_under_load(gpu, device, checkup)
+    expected = max(built.generation, usual.generation)
+    if generation and generation < (expected := min(expected, model.pcie_generation or expected)):
+        yield SlowPcie(severity="fail", device=index, code="generation", value=generation, limit=expected)
+    expected = max(built.width, usual.width)
+    if gpu.pcie_width and gpu.pcie_width < (expected := min(expected, model.pcie_width or expected)):
+        # NVML gives the GPU's own width as the most, so a slot that cannot be seen may be built narrower.
+        is_certain = machine.sees_the_slot(device) or gpu.pcie_width < usual.width
+        severity: Severity = "fail" if is_certain else "inconclusive"
+        yield SlowPcie(severity=severity, device=index, code="width", value=gpu.pcie_width, limit=expected)

@@ -15,7 +15,7 @@ from orchestrator.core.units import GIB
 from orchestrator.hardware import host
 from orchestrator.hardware.health import pci_links
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source, most_common
-from orchestrator.hardware.ports import ports_in_use
+from orchestrator.hardware.machine import Machine
 
 # Firmware keeps a little memory for itself, and not the same on every node. One module of 32 is 3%.
 _SAME_MEMORY = 0.02
@@ -117,6 +117,8 @@ class HostSource(Source):
         return Health(host=host.audit(root))
 
     def judge(self, checkup: Checkup) -> Iterator[HardwareFault]:
+        if checkup.now is checkup.first:
+            yield from pci_links.built_narrow(checkup)
         if not (audit := checkup.now.host):
             return
         usual: _Usual = checkup.typical
@@ -146,6 +148,8 @@ class HostSource(Source):
         if not (audit := last.host):
             return Display()
         facts = _facts(audit) | {"memory": text.size((audit.memory_gib or 0) * GIB)}
+        if platform := audit.platform:
+            facts["platform"] = f"{platform.name}, as {platform.source} describes it"
         facts |= {f"{kind} memory errors": str(count) for kind, count in audit.memory_errors.items()}
         return Display(
             summary="; ".join(f"{name} {value}" for name, value in facts.items()),
@@ -206,8 +210,9 @@ def _settings(checkup: Checkup, audit: HostAudit) -> Iterator[HardwareFault]:
         if any(device.role == "GPU" and str(device.iommu).startswith("DMA") for device in used):
             yield IommuTranslates(severity="warning")
     memlock = audit.memlock_bytes
-    if memlock is not None and memlock < _ENOUGH_MEMLOCK and ports_in_use(checkup.now, checkup.node, None):
-        yield LowMemlock(severity="warning", code=text.size(memlock))
+    is_low = memlock is not None and memlock < _ENOUGH_MEMLOCK
+    if is_low and Machine(checkup.node, checkup.now, checkup.cluster).ports_in_use:
+        yield LowMemlock(severity="warning", code=text.size(memlock or 0))
     if audit.governor not in (None, "performance"):
         yield GovernorSavesPower(severity="warning", code=audit.governor)
 

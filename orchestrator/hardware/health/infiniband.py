@@ -1,22 +1,20 @@
-"""InfiniBand and RoCE ports, from sysfs."""
+"""Judges the InfiniBand, RoCE and EFA ports."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.health import Health
-from orchestrator.core.machine import Port
+from orchestrator.core.machine import UNREADABLE, Port
 from orchestrator.core.plan import Cluster, Infiniband
-from orchestrator.hardware import Unreadable, value_of
-from orchestrator.hardware.health.port_counters import FATAL_COUNTERS, TOP_OF, judge_counters
+from orchestrator.core.severity import Severity
+from orchestrator.hardware import rdma
+from orchestrator.hardware.health.port_counters import FATAL_COUNTERS, judge_counters
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source, most_common
-from orchestrator.hardware.pci import physical_function
-from orchestrator.hardware.ports import is_among, on_the_fabric, ports_in_use
+from orchestrator.hardware.machine import Machine
 
-_NO_PORTS = "no ports"
 _NAME_THE_PORTS = "If that is by design, name the compute ports under infiniband.ports in the cluster file."
 
 
@@ -29,6 +27,31 @@ class PortDown(HardwareFault):
 
     def describe(self) -> str:
         return f"{self.part} is {self.code or 'missing'}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MembersDown(HardwareFault):
+    """A compute port is up, and some of the planes or bonded links that make it up are not."""
+
+    kind = "infiniband"
+    expected_of = "infiniband"
+    slows = ("network",)
+    remedy = "Check their cables, their transceivers and the switch's ports."
+    down: tuple[str, ...]
+
+    def describe(self) -> str:
+        return f"{self.part} has {self.value} of its {self.limit} links up; down: {', '.join(self.down)}"
+
+
+class ComputeNicsDown(HardwareFault):
+    """NICs that are nearest to a GPU have no port up, and no cluster file says whether they should."""
+
+    kind = "infiniband"
+    slows = ("network",)
+    remedy = f"Check the cable, the transceiver and the adapter. {_NAME_THE_PORTS}"
+
+    def describe(self) -> str:
+        return f"ports that are nearest to a GPU, and not up: {self.part}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,29 +117,27 @@ class InfinibandSource(Source):
     expectations = ("infiniband",)
 
     def read(self, root: Path) -> Health:
-        return Health(ports=read(root / "sys/class/infiniband"))
+        return Health(ports=rdma.read_ports(root / "sys/class/infiniband"))
 
     def judge(self, checkup: Checkup) -> Iterator[HardwareFault]:
-        now, expected = checkup.now, checkup.cluster.infiniband or Infiniband()
+        now = checkup.now
         # Where the last port has gone, the source reads as not checked. Any other such reason says nothing of them.
         why_not = now.not_checked.get("infiniband")
-        faults = [] if why_not and not why_not.startswith(_NO_PORTS) else [*_against_the_start(checkup, expected)]
+        if why_not and not why_not.startswith(rdma.NO_PORTS):
+            return
+        machine, faults = Machine(checkup.node, now, checkup.cluster), [*_against_the_start(checkup)]
         if not why_not:
-            faults += _against_the_file(checkup, expected)
-        is_a_start = now is checkup.first or (now is checkup.first_since_resume and not why_not)
-        if is_a_start and not faults and checkup.typical and not (expected.ports and expected.rate_gbps):
-            faults += _against_peers(
-                on_the_fabric(now.ports, expected) if expected.ports else now.ports, checkup.typical
-            )
-        down = [port.name for port in now.ports if not port.active]
-        if is_a_start and not faults and down and not expected.ports:
-            faults.append(UnusedPortsDown(severity="warning", part=", ".join(down)))
+            faults += _against_the_file(checkup, machine)
+        if now is checkup.first or (now is checkup.first_since_resume and not why_not):
+            faults += _members_down(machine)
+            # The first of these that finds something says it best.
+            faults = faults or [*_against_peers(checkup, machine)] or [*_unexpectedly_down(checkup, machine)]
         yield from faults
         yield from judge_counters(checkup)
 
     def typical(self, like: Sequence[tuple[NodeInfo, Health]], cluster: Cluster) -> list[Port]:
         """The compute ports of a node that has the usual ones."""
-        found = (ports_in_use(health, node, cluster.infiniband) for node, health in like)
+        found = (Machine(node, health, cluster).ports_in_use for node, health in like)
         by_rates = [((sum(port.gbps for port in ports), len(ports)), ports) for ports in found]
         return dict(by_rates)[most_common(rates for rates, _ in by_rates)]
 
@@ -125,13 +146,34 @@ class InfinibandSource(Source):
         return Display(
             headers=("port", "state", "link layer", "Gb/s", "firmware", "error counters"),
             rows=[
-                (p.name, p.state, p.link_layer, p.rate_gbps, p.firmware, _counted(p, before.get(p.name, {})))
+                (_label(p), p.state, p.link_layer, p.rate_gbps, p.firmware, _counted(p, before.get(p.name, {})))
                 for p in last.ports
             ],
         )
 
     def is_required_by(self, cluster: Cluster) -> bool:
         return cluster.infiniband is not None
+
+    def gaps(self, node: NodeInfo, snapshot: Health) -> Mapping[str, str]:
+        lacking = {
+            "state": ("sysfs does not give that of", [port for port in snapshot.ports if not port.is_readable]),
+            "bonds": ("sysfs hides the members of", [port for port in snapshot.ports if port.hides_members]),
+            # EFA always says that it is active, so only its counters can show a fault.
+            "counters": (
+                "the driver has none for",
+                [port for port in snapshot.ports if port.is_efa and not port.counters],
+            ),
+        }
+        return {
+            f"infiniband.{part}": f"{why} {', '.join(port.name for port in ports)}"
+            for part, (why, ports) in lacking.items()
+            if ports
+        }
+
+
+def _label(port: Port) -> str:
+    what = "management" if port.is_management else " + ".join(member.name for member in port.members)
+    return f"{port.name} ({what})" if what else port.name
 
 
 def _state(port: Port) -> str:
@@ -142,47 +184,76 @@ def _about(*names: str) -> dict[str, Any]:
     return {"part": ", ".join(names) or None, "adapters": tuple(name.partition("/")[0] for name in names)}
 
 
-def _against_the_start(checkup: Checkup, expected: Infiniband) -> Iterator[HardwareFault]:
-    now = {port.name: port for port in checkup.now.ports}
-    for was in ports_in_use(checkup.first_since_resume, checkup.node, expected):
+def _down(name: str, port: Port | None) -> PortDown:
+    state = port.state if port else None
+    return PortDown(severity="inconclusive" if state == UNREADABLE else "fail", code=state, **_about(name))
+
+
+def _against_the_start(checkup: Checkup) -> Iterator[HardwareFault]:
+    now, named = {port.name: port for port in checkup.now.ports}, (checkup.cluster.infiniband or Infiniband()).ports
+    for was in Machine(checkup.node, checkup.first_since_resume, checkup.cluster).ports_in_use:
         port = now.get(was.name)
         if not port or not port.active:
-            name = was.adapter if was.adapter in expected.ports else was.name
-            yield PortDown(severity="fail", code=port.state if port else None, **_about(name))
+            yield _down(was.adapter if was.adapter in named else was.name, port)
         elif port.gbps < was.gbps:
             yield SlowPort(severity="fail", value=port.gbps, limit=was.gbps, **_about(was.name))
 
 
-def _against_the_file(checkup: Checkup, expected: Infiniband) -> Iterator[HardwareFault]:
+def _against_the_file(checkup: Checkup, machine: Machine) -> Iterator[HardwareFault]:
     """Where the file only counts ports, a slow one is not counted, and is no fault by itself: it may be for storage."""
-    ports, named, rate = checkup.now.ports, expected.ports, expected.rate_gbps
-    for name in named:
-        matches = [port for port in ports if is_among(port, name)]
+    expected, ports = checkup.cluster.infiniband or Infiniband(), checkup.now.ports
+    for name in expected.ports:
+        matches = [port for port in ports if port.is_among(name)]
         if not any(port.active for port in matches):
-            yield PortDown(severity="fail", code=matches[0].state if matches else None, **_about(name))
-    fabric = on_the_fabric(ports, expected)
-    slow = [port for port in fabric if port.active and port.gbps < (rate or 0)]
-    usable = [port for port in fabric if port.active] if rate else ports_in_use(checkup.now, checkup.node, expected)
-    counted = [port for port in usable if port not in slow]
-    if expected.active_ports and len(counted) < expected.active_ports:
-        in_plain_sight = {port.name: _state(port) for port in fabric if not port.active or port in slow}
-        lacking = _lacking(ports, checkup.typical or ()) or in_plain_sight
-        numbers: dict[str, Any] = {"value": len(counted), "limit": expected.active_ports, "rate_gbps": rate}
-        yield TooFewPorts(severity="fail", lacking=tuple(lacking.values()), **numbers, **_about(*lacking))
-    if named or not expected.active_ports:
+            yield _down(name, next(iter(matches), None))
+    rate, compute = expected.rate_gbps, machine.counted_ports
+    slow = [port for port in compute if port.active and port.gbps < (rate or 0) and not port.hides_members]
+    short = {port.name: _state(port) for port in compute if not port.active or port in slow}
+    if expected.active_ports and (count := len(compute) - len(short)) < expected.active_ports:
+        unread = sum(not port.is_readable for port in compute)
+        severity: Severity = "fail" if count + unread < expected.active_ports else "inconclusive"
+        lacking = _lacking(ports, checkup.typical or ()) or short
+        numbers: dict[str, Any] = {"value": count, "limit": expected.active_ports, "rate_gbps": rate}
+        yield TooFewPorts(severity=severity, lacking=tuple(lacking.values()), **numbers, **_about(*lacking))
+    if expected.ports or not expected.active_ports:
         for port in slow:
             yield SlowPort(severity="fail", value=port.rate_gbps, limit=rate, **_about(port.name))
 
 
-def _against_peers(ports: list[Port], usual: list[Port]) -> Iterator[HardwareFault]:
+def _members_down(machine: Machine) -> Iterator[HardwareFault]:
+    for port in (port for nic in machine.compute_nics for port in nic.whole_ports if port.active):
+        if down := tuple(member.name for member in port.members if not member.active):
+            total = len(port.members)
+            yield MembersDown(severity="fail", down=down, value=total - len(down), limit=total, **_about(port.name))
+
+
+def _against_peers(checkup: Checkup, machine: Machine) -> Iterator[HardwareFault]:
     """Ports are compared by number and rate, since like nodes may give them other names."""
-    kinds = {port.is_ethernet for port in usual}
-    own = sorted((port.gbps for port in ports if port.is_ethernet in kinds), reverse=True)
+    expected, usual = checkup.cluster.infiniband or Infiniband(), checkup.typical or []
+    if expected.ports and expected.rate_gbps:
+        return
+    own = sorted((port.gbps for port in machine.ports_in_use), reverse=True)
     wanted = sorted((port.gbps for port in usual), reverse=True)
     if len(own) < len(wanted) or any(has < wants for has, wants in zip(own, wanted, strict=False)):
-        lacking = _lacking(ports, usual)
+        lacking = _lacking(checkup.now.ports, usual)
         states = tuple(lacking.values())
         yield FewerPortsThanPeers(severity="inconclusive", usual=len(usual), lacking=states, **_about(*lacking))
+
+
+def _unexpectedly_down(checkup: Checkup, machine: Machine) -> Iterator[HardwareFault]:
+    """A compute NIC that is down leaves its node in doubt, unless the cluster file shows that it is not needed."""
+    cluster, ports = checkup.cluster, checkup.now.ports
+    expected = cluster.infiniband or Infiniband()
+    if expected.ports:
+        return
+    carried = sum(port.gbps for port in machine.ports_in_use)
+    is_enough = expected.active_ports or (cluster.network_gbps and cluster.network_gbps <= carried)
+    # A machine with no port up may never have been cabled, and then no job across nodes can pass by them.
+    matters = not checkup.on_cpu and not is_enough and any(port.active and not port.is_management for port in ports)
+    if matters and (dead := [port.name for nic in machine.compute_nics if not nic.is_up for port in nic.whole_ports]):
+        yield ComputeNicsDown(severity="inconclusive", **_about(*dead))
+    elif down := [port.name for port in ports if not port.active and port.is_readable]:
+        yield UnusedPortsDown(severity="warning", part=", ".join(down))
 
 
 def _lacking(ports: list[Port], usual: Sequence[Port]) -> dict[str, str]:
@@ -197,34 +268,6 @@ def _lacking(ports: list[Port], usual: Sequence[Port]) -> dict[str, str]:
 
 def _counted(port: Port, before: dict[str, int]) -> str:
     counted = [f"{name} {before.get(name, '?')} to {count}" for name, count in port.counters.items() if count]
-    unread = [f"{name} not checked" for name in ("symbol_error", *FATAL_COUNTERS) if name not in port.counters]
+    expected = () if port.is_efa and port.counters else ("symbol_error", *FATAL_COUNTERS)
+    unread = [f"{name} not checked" for name in expected if name not in port.counters]
     return ", ".join(counted + unread) or "0"
-
-
-def read(root: Path) -> list[Port]:
-    folders = sorted(root.glob("*/ports/*"))
-    if not folders:
-        raise Unreadable(f"{_NO_PORTS} in {root}")
-    # The virtual functions of an adapter share its cable, so each cable is counted once, by its physical function.
-    cables: dict[tuple[Path, str], Path] = {}
-    for folder in sorted(folders, key=lambda folder: (folder.parents[1] / "device" / "physfn").exists()):
-        cables.setdefault((physical_function(folder.parents[1] / "device"), folder.name), folder)
-    return [_port(folder) for folder in sorted(cables.values())]
-
-
-def _port(folder: Path) -> Port:
-    adapter = folder.parents[1]
-    state = value_of(folder / "state")
-    if state is None:
-        raise Unreadable(f"cannot read {folder / 'state'}")
-    rate = re.match(r"[\d.]+", value_of(folder / "rate") or "")
-    counters = {name: value_of(folder / "counters" / name) for name in TOP_OF}
-    return Port(
-        name=f"{adapter.name}/{folder.name}",
-        active=state.endswith("ACTIVE"),
-        state=state.rpartition(" ")[2],
-        link_layer=value_of(folder / "link_layer"),
-        rate_gbps=float(rate[0]) if rate else None,
-        firmware=value_of(adapter / "fw_ver"),
-        counters={name: int(text) for name, text in counters.items() if text and text.isdigit()},
-    )

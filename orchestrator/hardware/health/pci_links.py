@@ -8,8 +8,8 @@ from typing import Any
 from orchestrator.core.machine import HostAudit, PciDevice, PciLink
 from orchestrator.core.severity import Severity
 from orchestrator.hardware.health.source import Checkup, HardwareFault, most_common
+from orchestrator.hardware.machine import Machine
 from orchestrator.hardware.pci import gb_per_sec
-from orchestrator.hardware.ports import ports_in_use
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,12 +36,26 @@ class DegradedLink(_LinkFault):
 class LinkSlowerThanPort(_LinkFault):
     """A NIC's slot cannot carry what its ports can."""
 
-    remedy = "Have the card moved to a faster slot. If the node is built so, give network_gbps in the cluster file."
+    remedy = "Unless that was agreed, have the card moved to a faster slot."
+    is_setting = True
     link_gbps: float
     port_gbps: float
 
     def describe(self) -> str:
         return f"{self.link} carries {self.link_gbps:.0f} Gb/s, less than its port's {self.port_gbps:g} Gb/s"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltNarrow(HardwareFault):
+    """The machine is built with a slower link than its GPUs could use. `code` is that link."""
+
+    kind = "pcie"
+    is_setting = True
+    remedy = "The floors allow for it. Check that this is the machine that was ordered."
+
+    def describe(self) -> str:
+        rates = f"{self.value:g} GB/s where they could use {self.limit:g}"
+        return f"the machine is built with {self.code} on the way to its GPUs: {rates}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +91,7 @@ def usual_links(audits: Iterable[HostAudit]) -> dict[str, tuple[int, int]]:
 
 def in_use(checkup: Checkup, audit: HostAudit) -> list[PciDevice]:
     """The tested GPUs, and the compute ports' NICs. Where the run uses no such port, the NIC of the node's address."""
-    ports = ports_in_use(checkup.first_since_boot, checkup.node, checkup.cluster.infiniband)
+    ports = Machine(checkup.node, checkup.first_since_boot, checkup.cluster).ports_in_use
     names = {port.adapter for port in ports} | ({checkup.node.interface} if checkup.on_cpu or not ports else set())
     return [
         device
@@ -99,7 +113,7 @@ def judge(checkup: Checkup, audit: HostAudit, usual: Mapping[str, tuple[int, int
         severity: Severity = "fail" if users else "warning"
         if link.address not in known_to_nvml:
             idles = any(one.slows_when_idle or _is_a_gpus_own(link, one) for one in below[link.address])
-            for code, found, expected in _shortfalls(link, usual.get(link.address, (0, 0)), idles):
+            for code, found, expected in _shortfalls(link, usual.get(link.address, (0, 0)), idles, audit.is_virtual):
                 # Where like nodes have the same, and the ports lose nothing by it, the slot is likely wired so.
                 as_usual = (link.width, link.generation) == usual.get(link.address)
                 is_harmless = as_usual and _carries_its_ports(link, below[link.address], checkup)
@@ -111,20 +125,32 @@ def judge(checkup: Checkup, audit: HostAudit, usual: Mapping[str, tuple[int, int
         yield from _too_slow_for_its_port(device, checkup)
 
 
+def built_narrow(checkup: Checkup) -> Iterator[HardwareFault]:
+    machine = Machine(checkup.node, checkup.now, checkup.cluster)
+    for device in () if checkup.on_cpu else checkup.node.devices:
+        model, link = device.links, machine.gpu_link(device) if device.links.c2c else machine.host_link(device)
+        if link and model.pcie_generation and model.pcie_width:
+            could = min(gb_per_sec(model.pcie_generation, model.pcie_width), device.peaks["host_gb_per_sec"])
+            if link.gb_per_sec < could:
+                yield BuiltNarrow(severity="warning", code=str(link), value=link.gb_per_sec, limit=could)
+
+
 def _is_a_gpus_own(link: PciLink, device: PciDevice) -> bool:
     return device.role == "GPU" and link.address == device.address
 
 
-def _shortfalls(link: PciLink, usual: tuple[int, int], idles: bool) -> Iterator[tuple[str, int, int]]:
+def _shortfalls(
+    link: PciLink, usual: tuple[int, int], idles: bool, is_virtual: bool = False
+) -> Iterator[tuple[str, int, int]]:
     """A link should run as both its ends can, and as the same link of like nodes does, if the card can do that.
 
-    A GPU lowers its link's generation when it is idle, so that says nothing.
+    A GPU lowers its link's generation when it is idle, so that says nothing. Nor does a hypervisor's slot.
     """
     for code, found, of_card, of_slot, of_peers in (
         ("width", link.width, link.max_width, link.slot_width, usual[0]),
         ("generation", None if idles else link.generation, link.max_generation, link.slot_generation, usual[1]),
     ):
-        if found and found < (expected := min(of_card or 0, max(of_slot or 0, of_peers))):
+        if found and found < (expected := min(of_card or 0, max(0 if is_virtual else of_slot or 0, of_peers))):
             yield code, found, expected
 
 

@@ -1,23 +1,13 @@
-"""The error counters of InfiniBand and RoCE ports."""
+"""The error counters of InfiniBand, RoCE and EFA ports."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.core.health import Health
 from orchestrator.hardware.health.source import Checkup, HardwareFault
-from orchestrator.hardware.ports import ports_in_use
+from orchestrator.hardware.machine import Machine
+from orchestrator.hardware.rdma import FLAPS, TOP_OF
 
-TOP_OF = {
-    "symbol_error": 2**16 - 1,
-    "link_downed": 2**8 - 1,
-    "link_error_recovery": 2**8 - 1,
-    "port_rcv_errors": 2**16 - 1,
-    "port_xmit_discards": 2**16 - 1,
-    "local_link_integrity_errors": 2**4 - 1,
-    "excessive_buffer_overrun_errors": 2**4 - 1,
-    "port_rcv_remote_physical_errors": 2**16 - 1,
-}
-"""The value at which each counter stops, from its width in Linux's drivers/infiniband/core/sysfs.c."""
 FATAL_COUNTERS = ("link_downed", "local_link_integrity_errors", "excessive_buffer_overrun_errors")
 _SYMBOL_ERRORS_AN_HOUR = 120
 
@@ -62,11 +52,12 @@ def _rises(before: Health, checkup: Checkup, *, while_paused: bool) -> Iterator[
     now, earlier = checkup.now, {port.name: port.counters for port in before.ports}
     # A shorter run gets a whole hour's allowance, or one error in a few seconds would be a high rate.
     hours = max(1, ((now.uptime or 0) - (before.uptime or 0)) / 3600)
-    allowed = dict.fromkeys(FATAL_COUNTERS, 0.0) | {"symbol_error": _SYMBOL_ERRORS_AN_HOUR * hours}
+    allowed = dict.fromkeys((*FATAL_COUNTERS, FLAPS), 0.0) | {"symbol_error": _SYMBOL_ERRORS_AN_HOUR * hours}
+    machine = Machine(checkup.node, before, checkup.cluster)
     for port in now.ports:
         for counter, count in port.counters.items():
             if (rise := count - earlier.get(port.name, {}).get(counter, count)) > 0:
-                in_use = port.name in (p.name for p in ports_in_use(before, checkup.node, checkup.cluster.infiniband))
+                in_use = any(port.name == one.name for one in machine.ports_in_use)
                 yield CounterRose(
                     severity="fail" if in_use and not while_paused and rise > allowed.get(counter, rise) else "warning",
                     part=port.name,

@@ -1,0 +1,200 @@
+"""One node as a graph: its GPUs, its NICs, and the PCIe links between them and the CPU.
+
+A link is taken as it was built, which is what both its ends can do, and never as it happens to run. So a link that
+is degraded on every node does not lower its own floor.
+"""
+
+import math
+from collections import Counter
+from functools import cached_property
+from typing import NamedTuple
+
+from orchestrator.core.fleet import DeviceInfo, NodeInfo
+from orchestrator.core.health import GpuHealth, Health
+from orchestrator.core.machine import HostAudit, PciDevice, PciLink, Platform, Port
+from orchestrator.core.plan import Cluster, Infiniband
+from orchestrator.hardware.nics import Nic, nearest_nics, nearness, nics_of
+from orchestrator.hardware.pci import gb_per_sec
+
+OLDEST_GENERATION = 3
+"""No GPU server is built with slower PCIe. A slot that offers less has been set so, or has failed to train."""
+
+
+class Speed(NamedTuple):
+    """Of a PCIe link."""
+
+    generation: int
+    width: int
+
+    @property
+    def gb_per_sec(self) -> float:
+        return gb_per_sec(self.generation, self.width)
+
+    def __str__(self) -> str:
+        return f"PCIe generation {self.generation} x{self.width}"
+
+
+class Machine:
+    """What one snapshot shows of how a node is built. The cluster file overrides which ports are for computing."""
+
+    def __init__(self, node: NodeInfo, snapshot: Health, cluster: Cluster) -> None:
+        self._node, self._snapshot = node, snapshot
+        self._stated = cluster.infiniband or Infiniband()
+        self._host = snapshot.host or HostAudit()
+        self._by_address = {device.address: device for device in self._host.devices}
+        self.platform = self._host.platform or Platform()
+        self.gpu_count = max(1, len(snapshot.gpus), node.gpus or 0)
+        """Ray may have been given only some of them."""
+
+    @cached_property
+    def _gpus(self) -> list[PciDevice | None]:
+        addresses = [gpu.pci for gpu in self._snapshot.gpus] or [device.pci for device in self._node.devices]
+        return [self._by_address.get(address) for address in addresses if address] or [None] * self.gpu_count
+
+    @cached_property
+    def compute_nics(self) -> list[Nic]:
+        """With those that are down."""
+        stated, ports, devices = self._stated, self._snapshot.ports, self._host.devices
+        if stated.ports:
+            return nics_of([port for port in ports if port.is_among(*stated.ports)], devices)
+        nics = nics_of([port for port in ports if not port.is_management], devices)
+        nearest = nearest_nics(nics, self._gpus, [device for device in devices if device.role == "GPU"])
+        if stated.active_ports and self._serve_every_gpu(nearest):
+            # The file's number may include the ports for storage.
+            alike = [nic for nic in nics if nic.is_up and nic.is_ethernet == nearest[0].is_ethernet]
+            if sum(port.active for nic in alike for port in nic.whole_ports) == stated.active_ports:
+                return alike
+        return nearest
+
+    def _serve_every_gpu(self, nics: list[Nic]) -> bool:
+        divides = nics and (len(nics) % self.gpu_count == 0 or self.gpu_count % len(nics) == 0)
+        return bool(divides) and all(nic.is_up for nic in nics)
+
+    @cached_property
+    def ports_in_use(self) -> list[Port]:
+        """The active ports of the compute NICs, with each plane by itself."""
+        return [port for nic in self.compute_nics for port in nic.ports if port.active]
+
+    @cached_property
+    def counted_ports(self) -> list[Port]:
+        """The compute NICs' ports, up or down, as the cluster file counts them. It may count each plane."""
+        whole = [port for nic in self.compute_nics for port in nic.whole_ports]
+        every = [port for nic in self.compute_nics for port in nic.ports]
+        return every if self._stated.active_ports == len(every) else whole
+
+    @cached_property
+    def network_gbps(self) -> float:
+        """What the compute network was built to carry, or zero where the NICs do not show that.
+
+        NICs that are down, of mixed rates or too few for the GPUs may be a mistake on every node.
+        """
+        stated, nics = self._stated, self.compute_nics
+        active = [port for port in self.counted_ports if port.active]
+        rates = {port.built_gbps for port in active}
+        if active and (stated.active_ports or stated.ports) and (stated.rate_gbps or len(rates) == 1):
+            count = len(active) if stated.ports else stated.active_ports or 0
+            return count * max(min(rates), stated.rate_gbps or 0)
+        if self.platform.gbps_per_gpu:
+            return self.platform.gbps_per_gpu * self.gpu_count
+        by_nic = {
+            sum(max(port.built_gbps, stated.rate_gbps or 0) for port in nic.whole_ports if port.active) for nic in nics
+        }
+        # NICs that are left over when each GPU has as many, such as two of ten, carry no share of a collective.
+        sharing = nics[: len(nics) - len(nics) % self.gpu_count] or nics
+        return len(sharing) * by_nic.pop() if len(by_nic) == 1 and self._serve_every_gpu(sharing) else 0
+
+    @property
+    def nics_per_gpu(self) -> int:
+        """At least as many as NCCL sees, since it may join a card's ports into one."""
+        return math.ceil(len(self.ports_in_use) / self.gpu_count)
+
+    @property
+    def nvlink_peers(self) -> int:
+        """On a board without a switch, how many other GPUs each one's NVLinks are divided among."""
+        return max((gpu.nvlink_peers or 0 for gpu in self._snapshot.gpus), default=0)
+
+    def gpu_of(self, device: DeviceInfo) -> GpuHealth | None:
+        return next((gpu for gpu in self._snapshot.gpus if gpu.serves(device.uuid)), None)
+
+    def _place_of(self, device: DeviceInfo) -> PciDevice | None:
+        return self._by_address.get(str((self.gpu_of(device) or device).pci))
+
+    def sees_the_slot(self, device: DeviceInfo) -> bool:
+        """A hypervisor shows a slot of its own making, or none."""
+        place = self._place_of(device)
+        return bool(place and place.links[0].slot_width) and not self._host.is_virtual
+
+    def gpu_link(self, device: DeviceInfo) -> Speed | None:
+        """The GPU's own link. None where it is unknown, or only manages a GPU that is on NVLink-C2C."""
+        gpu, place, model = self.gpu_of(device) or GpuHealth(index=0), self._place_of(device), device.links
+        link = place.links[0] if place else PciLink(address="")
+        running_generation, running_width = gpu.pcie_generation or link.generation, gpu.pcie_width or link.width
+        if model.c2c and not model.pcie_width and (running_width or 1) == 1:
+            return None
+        slot = link if self.sees_the_slot(device) else PciLink(address="")
+        generation = _least(gpu.pcie_max_generation or link.max_generation, slot.slot_generation)
+        width = _least(gpu.pcie_max_width or link.max_width, slot.slot_width)
+        generation = generation and max(generation, OLDEST_GENERATION)
+        # A lower figure of the catalogue or the platform holds only for a link that does run so.
+        generation = _explained(generation, model.pcie_generation, running_generation)
+        width = _explained(width, _least(model.pcie_width, self.platform.gpu_pcie_width), running_width)
+        return Speed(generation, width) if generation and width else None
+
+    def _built(self, link: PciLink, is_bridge: bool) -> Speed | None:
+        if self._host.is_virtual and is_bridge:
+            # A hypervisor either passes on a real switch's link, or claims one that could carry no GPU's data.
+            is_real = (link.generation or 0) >= OLDEST_GENERATION and (link.width or 0) >= 8
+            return Speed(link.generation or 0, link.width or 0) if is_real else None
+        slot = PciLink(address="") if self._host.is_virtual else link
+        generation, width = _least(link.max_generation, slot.slot_generation), _least(link.max_width, slot.slot_width)
+        return Speed(max(generation, OLDEST_GENERATION), width) if generation and width else None
+
+    def _way_up(self, place: PciDevice | None, own: Speed | None) -> dict[str, Speed]:
+        """By address, the known links from a device up to the CPU."""
+        above = {link.address: self._built(link, is_bridge=True) for link in place.links[1:]} if place else {}
+        links = {place.address if place else "": own} | above
+        return {address: speed for address, speed in links.items() if speed}
+
+    def host_link(self, device: DeviceInfo) -> Speed | None:
+        """The narrowest PCIe link between a GPU and the CPU."""
+        links = [*self._way_up(self._place_of(device), self.gpu_link(device)).values()]
+        if self.platform.host_pcie:
+            links.append(Speed(*self.platform.host_pcie))
+        return min(links, key=lambda speed: speed.gb_per_sec, default=None)
+
+    def _way_to_nics(self, device: DeviceInfo) -> dict[str, Speed]:
+        """The GPU's side of it. Data turns round at the first switch that is above a NIC too."""
+        place = self._place_of(device)
+        nic = max(self.compute_nics, key=lambda nic: nearness(place, nic), default=None)
+        shared = place.switches & nic.device.switches if place and nic and nic.device else frozenset()
+        if device.links.c2c and not shared:
+            # Through Grace, unless the model has a PCIe link for the NIC to read it by.
+            own = self.gpu_link(device) if device.links.pcie_width else None
+            return {str(device.pci): own} if own else {}
+        return {at: speed for at, speed in self._way_up(place, self.gpu_link(device)).items() if at not in shared}
+
+    @cached_property
+    def gb_per_sec_to_nics(self) -> float | None:
+        """What PCIe lets the worst placed GPU send to its NICs, while all the tested ones send."""
+        ways = [self._way_to_nics(device) for device in self._node.devices]
+        users = Counter(address for way in ways for address in way)
+        shares = (speed.gb_per_sec / (users[at] if at else 1) for way in ways for at, speed in way.items())
+        return min(shares, default=None)
+
+    @cached_property
+    def gb_per_sec_into_nics(self) -> float | None:
+        """Each GPU's share of what the compute NICs' own links carry. None where one is unknown."""
+        built = [nic.device and self._built(nic.device.links[0], is_bridge=False) for nic in self.compute_nics]
+        known = [speed.gb_per_sec for speed in built if speed]
+        return min(known) * len(known) / self.gpu_count if known and len(known) == len(built) else None
+
+
+def _least(*values: int | None) -> int | None:
+    return min(filter(None, values), default=None)
+
+
+def _explained(possible: int | None, stated: int | None, running: int | None) -> int | None:
+    """What a link's two ends can do, or less where that is stated and the link runs no faster."""
+    if not possible or not running:
+        return _least(possible, stated)
+    return running if stated and stated <= running < possible else possible

@@ -1,0 +1,34 @@
+"""Looks a machine or an adapter up in the table of what they cannot tell of themselves."""
+
+from collections.abc import Set
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from orchestrator.core.machine import Platform
+
+
+@cache
+def _table() -> Any:
+    return yaml.safe_load(Path(__file__).with_name("platforms.yaml").read_text())
+
+
+def platform_of(vendor: str | None, product: str | None, pci_ids: Set[str | None]) -> Platform | None:
+    """By the two names in the machine's DMI data and, where those are the same for all, by its GPUs."""
+    for entry in _table()["machines"]:
+        is_named = vendor == entry["vendor"] and any(fnmatchcase(product or "", one) for one in entry["products"])
+        if is_named and ("gpus" not in entry or not pci_ids.isdisjoint(entry["gpus"])):
+            return Platform.model_validate(entry | {"name": product})
+    return None
+
+
+def is_for_management(board_id: str | None) -> bool:
+    return board_id in _table()["management_adapters"]
+
+
+def planes_of(board_id: str | None) -> set[str]:
+    """The numbers of the ports that carry data, where an adapter is split into planes."""
+    return set(map(str, _table()["planes"].get(board_id, ())))

@@ -1,0 +1,126 @@
+"""InfiniBand, RoCE and EFA ports, from sysfs."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from orchestrator.core.machine import UNREADABLE, Port, PortMember
+from orchestrator.hardware import Unreadable, platforms, value_of
+from orchestrator.hardware.pci import physical_function
+
+NO_PORTS = "no ports"
+TOP_OF = {
+    "symbol_error": 2**16 - 1,
+    "link_downed": 2**8 - 1,
+    "link_error_recovery": 2**8 - 1,
+    "port_rcv_errors": 2**16 - 1,
+    "port_xmit_discards": 2**16 - 1,
+    "local_link_integrity_errors": 2**4 - 1,
+    "excessive_buffer_overrun_errors": 2**4 - 1,
+    "port_rcv_remote_physical_errors": 2**16 - 1,
+}
+"""InfiniBand's counters, and the value at which each stops, from its width in Linux's infiniband/core/sysfs.c."""
+FLAPS = "carrier_changes"
+# Those of `hw_counters` that count lost or damaged packets. Single retransmissions are normal under load.
+_DRIVER_COUNTERS = (
+    *("local_ack_timeout_err", "packet_seq_err", "req_transport_retries_exceeded", "rx_icrc_encapsulated"),  # mlx5
+    *("max_retry_exceeded", "unrecoverable_err", "rx_roce_errors"),  # bnxt_re
+    *("req_tx_retry_excd_err", "tx_rdma_ack_timeout"),  # ionic
+    *("rx_drops", "rdma_read_wr_err", "rdma_write_wr_err", "unresponsive_remote_events"),  # EFA
+    "impaired_remote_conn_events",
+)
+
+
+def read_ports(adapters: Path) -> list[Port]:
+    """`adapters` is sysfs's class/infiniband. One that cannot be read does not hide the others."""
+    folders = [folder for adapter in sorted(adapters.glob("*")) for folder in _port_folders(adapter)]
+    if not folders:
+        raise Unreadable(f"{NO_PORTS} in {adapters}")
+    # The virtual functions of an adapter share its cable, so each cable is counted once, by its physical function.
+    cables: dict[tuple[Path, str], Path] = {}
+    for folder in sorted(folders, key=lambda folder: (folder.parents[1] / "device" / "physfn").exists()):
+        cables.setdefault((physical_function(folder.parents[1] / "device"), folder.name), folder)
+    ports = [_port(folder, adapters.with_name("net")) for folder in sorted(cables.values())]
+    if not any(port.is_readable for port in ports):
+        raise Unreadable(f"cannot read the state of any port in {adapters}")
+    return ports
+
+
+def _planes(adapter: Path) -> set[str]:
+    """The same board can be set up with one plain port."""
+    planes = platforms.planes_of(value_of(adapter / "board_id"))
+    return planes if all((adapter / "ports" / number).exists() for number in planes) else set()
+
+
+def _port_folders(adapter: Path) -> list[Path]:
+    numbers = _planes(adapter) or {folder.name for folder in adapter.glob("ports/*")} or {"1"}
+    return [adapter / "ports" / number for number in numbers]
+
+
+def _port(folder: Path, interfaces: Path) -> Port:
+    adapter, state = folder.parents[1], value_of(folder / "state") or UNREADABLE
+    rate = re.match(r"[\d.]+", value_of(folder / "rate") or "")
+    link_layer = value_of(folder / "link_layer")
+    own = _interface(folder) if link_layer == "Ethernet" else None
+    bond = _bond(adapter, own)
+    members = _members(bond, interfaces) if bond else []
+    counters = {name: value_of(folder / "counters" / name) for name in TOP_OF}
+    counters |= {name: value_of(folder / "hw_counters" / name) for name in _DRIVER_COUNTERS}
+    found = {name: int(text) for name, text in counters.items() if text and text.isdigit()}
+    links = [interfaces / member.name for member in members] or filter(None, [own])
+    if flaps := [int(text) for link in links if (text := value_of(link / FLAPS) or "").isdigit()]:
+        found[FLAPS] = sum(flaps)
+    # The kernel gives a bond the rate of one member.
+    carried = sum(member.rate_gbps or 0 for member in members if member.active)
+    return Port(
+        name=f"{adapter.name}/{folder.name}",
+        active=state.endswith("ACTIVE"),
+        state=state.rpartition(" ")[2],
+        link_layer=link_layer,
+        rate_gbps=carried or (float(rate[0]) if rate else None),
+        firmware=value_of(adapter / "fw_ver"),
+        counters=found,
+        members=members,
+        hides_members="_bond" in adapter.name and not bond,
+        is_plane=folder.name in _planes(adapter),
+        is_management=_is_for_management(adapter),
+    )
+
+
+def _interface(port: Path) -> Path | None:
+    """The folder of a RoCE port's network interface. A pod with a network of its own sees none."""
+    own = sorted(port.parents[1].glob("device/net/*"))
+    named = value_of(port / "gid_attrs/ndevs/0")
+    return own[0] if len(own) == 1 else next((one for one in own if one.name == named), None)
+
+
+def _bond(adapter: Path, interface: Path | None) -> Path | None:
+    """The bond that an adapter like mlx5_bond_0 stands for. A bond of two separate adapters carries no RDMA."""
+    is_bonded = "_bond" in adapter.name and interface and (interface / "master/bonding").is_dir()
+    return interface / "master" if interface and is_bonded else None
+
+
+def _members(bond: Path, interfaces: Path) -> list[PortMember]:
+    """No members are listed for a bond that only fails over, since it carries what one does."""
+    if str(value_of(bond / "bonding/mode")).startswith("active-backup"):
+        return []
+    members = []
+    for name in (value_of(bond / "bonding/slaves") or "").split():
+        speed = value_of(interfaces / name / "speed") or ""
+        # A member that has a carrier, and is not in the bond's aggregate, is only a backup.
+        states = [value_of(interfaces / name / "bonding_slave" / key) for key in ("mii_status", "state")]
+        rate = int(speed) / 1000 if speed.isdigit() else None
+        members.append(PortMember(name=name, active=states == ["up", "active"], rate_gbps=rate))
+    return members
+
+
+def _is_for_management(adapter: Path) -> bool:
+    """NVIDIA marks the card in its VPD, though not in that of every function."""
+    if platforms.is_for_management(value_of(adapter / "board_id")):
+        return True
+    device = (adapter / "device").resolve()
+    for function in device.parent.glob(f"{device.stem}.[0-7]"):
+        with contextlib.suppress(OSError):
+            if b"SW_MNG" in (function / "vpd").read_bytes():
+                return True
+    return False
