@@ -139,6 +139,8 @@ def _conclude(
             observation.detail, observation.phase = first.message, first.phase
             return
     metrics = combine(job, results)
+    if observation.peaks.mixes_models:
+        metrics = metrics | _utilisation_of_the_slowest_model(job, results, nodes)
     if missing := [name for name, metric in job.metrics.items() if metric.required and name not in metrics]:
         observation.status, observation.phase = "crash", "command"
         observation.detail = MetricsNotPrinted(tuple(missing))
@@ -164,6 +166,22 @@ def combine(job: Job, results: Sequence[RankResult]) -> dict[str, float]:
             else:
                 combined[name] = sum(values) / (len(values) if metric.combine == "mean" else 1)
     return combined
+
+
+def _utilisation_of_the_slowest_model(
+    job: Job, results: Sequence[RankResult], nodes: Mapping[str, NodeInfo]
+) -> dict[str, float]:
+    """A training step's utilisation on the GPUs with the lowest peak, which set its floor. Faster GPUs mostly wait."""
+    found = {}
+    for name, metric in job.metrics.items():
+        by_peak: dict[float, list[float]] = defaultdict(list)
+        for result in results if metric.gb_per_tflop is not None else ():
+            device = nodes[result.node].device(result.device or 0)
+            if device and name in result.metrics and (peak := device.peaks.get(str(metric.peak))):
+                by_peak[peak].append(result.metrics[name])
+        if by_peak:
+            found[name] = min(by_peak[min(by_peak)])
+    return found
 
 
 def _idle_rdma(job: Job, results: Sequence[RankResult], nodes: Mapping[str, NodeInfo]) -> list[RankResult]:
