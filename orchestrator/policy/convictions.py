@@ -1,12 +1,13 @@
 """The failures that are settled while a run goes on, and so decide what else their nodes are given."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Sequence
 
 from orchestrator.policy.findings import Finding
 
 Convict = Callable[[str, Finding | None], None]
 """Hears of a node's failure or, with None, that further evidence has taken all its failures back."""
+Findings = Sequence[tuple[str, Finding]]
 
 MACHINE, OVER_JOBS = object(), object()
 """The sources of convictions that are not jobs. A job is its own name."""
@@ -15,12 +16,15 @@ MACHINE, OVER_JOBS = object(), object()
 class Convictions:
     """By source, the nodes that it has failed. Further evidence can take a conviction back."""
 
-    def __init__(self, tell: Convict) -> None:
+    def __init__(self, tell: Convict, single_out: Callable[[Findings], set[str]]) -> None:
+        """`single_out` gives the nodes that some findings fail for more than what all their peers miss."""
         self._tell = tell
+        self._single_out = single_out
         self._by_source: dict[object, set[str]] = defaultdict(set)
+        self._singled_out: dict[object, set[str]] = defaultdict(set)
         self._hangs: dict[object, Counter[str]] = {}
 
-    def update(self, source: object, findings: Iterable[tuple[str, Finding]], unsettled: Container[str] = ()) -> None:
+    def update(self, source: object, findings: Findings, unsettled: Container[str] = ()) -> None:
         """An `unsettled` node keeps a conviction that it had, and gets no new one."""
         before, now, hangs = self._by_source[source], set(), Counter[str]()
         for node, finding in findings:
@@ -30,11 +34,13 @@ class Convictions:
             if finding.kind == "hang" and not finding.fleet_wide:
                 hangs[node] = max(hangs[node], 2 if finding.severity == "fail" else 1)
         self._by_source[source], self._hangs[source] = now, hangs
-        for node in sorted(before - now - self.failed()):
+        self._singled_out[source] = now & self._single_out(findings) if now else set()
+        for node in sorted(before.difference(*self._by_source.values())):
             self._tell(node, None)
 
     def failed(self, apart_from: object = None) -> set[str]:
-        return set[str]().union(*(nodes for source, nodes in self._by_source.items() if source != apart_from))
+        """The nodes that later trials leave out. A limit that all their peers miss too does not count."""
+        return set[str]().union(*(nodes for source, nodes in self._singled_out.items() if source != apart_from))
 
     @property
     def withdrawn(self) -> set[str]:

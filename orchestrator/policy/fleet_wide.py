@@ -1,8 +1,8 @@
-"""Finds the failures that every tested node has, which more likely come from a wrong limit or cluster file."""
+"""Finds the failures that all tested nodes, or all of one model, have. A wrong limit or cluster file is likelier."""
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrator.hardware.health.source import HardwareFault
@@ -22,27 +22,70 @@ class _Miss(NamedTuple):
     is_below: bool
 
 
+class _Unmet(NamedTuple):
+    """An expectation that no node has met, in the whole fleet or among those of one model."""
+
+    miss: _Miss
+    tested: set[str]
+    failed: set[str]
+    confirmed: set[str]
+    """With the failed nodes, those that missed it in a retest too. A group of two does that, and fails neither."""
+
+
 def mark_fleet_wide(evidence: Evidence, findings: Mapping[str, list[Finding]], jobs: Mapping[str, Assessment]) -> None:
-    """Marks a missed expectation where three or more nodes were held to it, none met it, and most failed for it."""
-    holders, examples = defaultdict(set), {}
-    for name, own in findings.items():
-        for finding in own:
-            if finding.severity == "fail" and _could_be_a_typo(evidence, finding, jobs):
-                holders[_miss_of(finding)].add(name)
-                examples[_miss_of(finding)] = finding.cause
-    for miss, failed in holders.items():
-        if miss.job is None:
-            tested = failed | {name for name in evidence.nodes if _was_checked(evidence, name, examples[miss])}
-            missed = failed
-        else:
-            tested, unsettled = _held_to_the_limit(evidence, miss.job, miss.subject, jobs[miss.job])
-            missed = failed | unsettled
-        if len(tested) >= FEWEST_ALIKE and missed >= tested and 2 * len(failed) > len(tested):
+    """Marks a missed expectation where three or more nodes were held to it, none met it, and most are confirmed."""
+    every = [(name, finding) for name, own in findings.items() for finding in own]
+    for miss, tested, failed, confirmed in _unmet(evidence, every, jobs):
+        if len(tested) >= FEWEST_ALIKE and 2 * len(confirmed) > len(tested):
             for name in failed:
                 findings[name][:] = [
                     dataclasses.replace(f, fleet_wide=True) if f.severity == "fail" and _miss_of(f) == miss else f
                     for f in findings[name]
                 ]
+
+
+def singled_out(
+    evidence: Evidence, findings: Sequence[tuple[str, Finding]], jobs: Mapping[str, Assessment]
+) -> set[str]:
+    """The nodes that these findings fail, less those that only miss expectations which no like node has met so far.
+
+    Only these are left out of later trials. The others are no worse than their peers, however small the fleet.
+    """
+    excused = {(name, unmet.miss) for unmet in _unmet(evidence, findings, jobs) for name in unmet.failed}
+    return {name for name, f in findings if f.severity == "fail" and (name, _miss_of(f)) not in excused}
+
+
+def _unmet(
+    evidence: Evidence, findings: Iterable[tuple[str, Finding]], jobs: Mapping[str, Assessment]
+) -> Iterator[_Unmet]:
+    if evidence.plan.retest and evidence.plan.retest.passed:
+        return  # Where others have passed, the limits are no typo.
+    holders, examples = defaultdict(set), {}
+    for name, finding in findings:
+        if finding.severity == "fail" and _could_be_a_typo(evidence, finding, jobs):
+            holders[_miss_of(finding)].add(name)
+            examples[_miss_of(finding)] = finding.cause
+    models = _by_model(evidence) if holders else []
+    for miss, failed in holders.items():
+        if miss.job is None:
+            tested = failed | {name for name in evidence.nodes if _was_checked(evidence, name, examples[miss])}
+            missed = confirmed = failed
+        else:
+            tested, unsettled, retested = _held_to_the_limit(evidence, miss.job, miss, jobs[miss.job])
+            missed, confirmed = failed | unsettled, failed | retested
+        # All nodes of a wrong model have that fault, which says nothing for them.
+        for like in (set(evidence.nodes), *(models if miss.kind != "gpu_model" else ())):
+            if failed & like and missed >= tested & like:
+                yield _Unmet(miss, tested & like, failed & like, confirmed & like)
+
+
+def _by_model(evidence: Evidence) -> list[set[str]]:
+    """The nodes of each model of device that two or more have."""
+    found = defaultdict(set)
+    for name, node in evidence.nodes.items():
+        if node.devices:
+            found[node.devices[0].name].add(name)
+    return [names for names in found.values() if len(names) > 1]
 
 
 def _miss_of(finding: Finding) -> _Miss:
@@ -67,18 +110,22 @@ def _could_be_a_typo(evidence: Evidence, finding: Finding, jobs: Mapping[str, As
 
 
 def _held_to_the_limit(
-    evidence: Evidence, job: str, metric: str | None, result: Assessment
-) -> tuple[set[str], set[str]]:
-    """The nodes that have a value of the metric, and those of them that missed a limit and were never cleared.
+    evidence: Evidence, job: str, miss: _Miss, result: Assessment
+) -> tuple[set[str], set[str], set[str]]:
+    """The nodes with a value of the metric; the uncleared ones that missed a limit; and those that did in a retest.
 
     The second include nodes whose retests were cut short, which are no sign that the limit can be met.
     """
-    values = [one for one in measured(evidence.job(job), evidence.observations[job]) if metric in one.metrics]
-    limits = [limit for limit in result.limits if limit.metric == metric]
-    missed = (o for o in values if any(x.setting == o.setting and not x.holds(o.metrics[x.metric]) for x in limits))
-    return {name for one in values for name in one.nodes}, {
-        name for one in missed for name in one.nodes
-    } - result.cleared
+    values = [one for one in measured(evidence.job(job), evidence.observations[job]) if miss.subject in one.metrics]
+    limits = [limit for limit in result.limits if limit.metric == miss.subject]
+    missed, retested = set[str](), set[str]()
+    for one in (one for one in values if not result.cleared.issuperset(one.nodes)):
+        for limit in limits:
+            if limit.setting == one.setting and not limit.holds(one.metrics[limit.metric]):
+                missed.update(one.nodes)
+                if one.trial.purpose == "retest" and (limit.side == "min") == miss.is_below:
+                    retested.update(one.nodes)
+    return {name for one in values for name in one.nodes}, missed - result.cleared, retested - result.cleared
 
 
 def _was_checked(evidence: Evidence, name: str, cause: Cause) -> bool:
@@ -86,7 +133,7 @@ def _was_checked(evidence: Evidence, name: str, cause: Cause) -> bool:
     if isinstance(cause, HardwareFault):
         return any(cause.expected_of not in snapshot.not_checked for snapshot in evidence.health.get(name, ()))
     if isinstance(cause, OtherVersion):
-        return cause.component in node.versions
+        return cause.component in node.versions and name not in evidence.unusable
     return node.gpus is not None if cause.kind == "gpu_count" else any(device.model for device in node.devices)
 
 

@@ -24,11 +24,10 @@ def progress_of(evidence: Evidence, judgement: Judgement, now: float | None) -> 
     timeline, jobs = evidence.timeline, evidence.plan.jobs
     running = [(trial, max(0, now - began)) for trial, began in timeline.running.values()] if now else []
     open_jobs: list[Job] = []
-    failed = {name for name, node in judgement.nodes.items() if node.verdict == "fail"}
     for job in () if evidence.complete else jobs:
         is_reached = evidence.observations[job.name] or (evidence.fleet and not open_jobs)
         # What is wanted of a failed node may never run, and holds nobody up.
-        is_wanted = any(failed.isdisjoint(trial.nodes) for trial in judgement.jobs[job.name].wanted)
+        is_wanted = any(judgement.spared.isdisjoint(trial.nodes) for trial in judgement.jobs[job.name].wanted)
         if is_wanted or not is_reached or any(t.job == job.name for t, _ in running):
             open_jobs.append(job)
     at_work = [job for job in open_jobs if any(trial.job == job.name for trial, _ in running)]

@@ -13,6 +13,7 @@ from orchestrator.policy.assess import assess, weighed
 from orchestrator.policy.convictions import MACHINE, OVER_JOBS, Convict, Convictions
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Assessment
+from orchestrator.policy.fleet_wide import singled_out
 from orchestrator.policy.over_jobs import Intermittent
 from orchestrator.policy.search.rounds import in_rounds
 from orchestrator.policy.verdicts import machine_findings
@@ -78,7 +79,7 @@ class Schedule:
 
     def __init__(self, evidence: Evidence, convict: Convict) -> None:
         self._evidence = evidence
-        self._convictions = Convictions(convict)
+        self._convictions = Convictions(convict, lambda findings: singled_out(evidence, findings, self._results))
         self._stages = list(_stages(evidence.plan.jobs))
         self._stage_of = {stage.job.name: stage for stage in self._stages if stage.job}
         self._results: dict[str, Assessment] = {}
@@ -222,9 +223,8 @@ class Schedule:
         if always or snapshots != self._snapshots:
             self._snapshots = snapshots
             # A loss may yet turn out to be part of an outage.
-            self._convictions.update(
-                MACHINE, (one for one in machine_findings(self._evidence) if one[1].kind != "lost")
-            )
+            found = [one for one in machine_findings(self._evidence) if one[1].kind != "lost"]
+            self._convictions.update(MACHINE, found)
         return self._convictions.failed() != self._failed
 
     def _in_doubt(self, stage: _Stage) -> set[str]:

@@ -60,7 +60,7 @@ def drain(view: Outcome) -> str:
 
 
 def spared_nodes(view: Outcome) -> list[str]:
-    """The nodes that failed only for what every node has, and that are therefore not to be drained."""
+    """The nodes that failed only for what all like nodes have, and that are therefore not to be drained."""
     return list(hosts.ordered(set(view.named("fail")).difference(view.to_drain)))
 
 

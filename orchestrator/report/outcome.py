@@ -56,7 +56,7 @@ class Outcome(ABC):
 
     @property
     def to_drain(self) -> list[str]:
-        """The nodes that fail for something which not every node has."""
+        """The nodes that fail for something which not all like nodes have."""
         return [n.name for n in self.report.nodes if any(f.severity == "fail" and not f.fleet_wide for f in n.findings)]
 
     @property
