@@ -5,11 +5,12 @@ from collections.abc import Collection, Mapping, Sequence, Set
 
 from orchestrator.core.events import Trial
 from orchestrator.core.plan import Job
-from orchestrator.policy.causes import Reason
+from orchestrator.policy.causes import Reason, TransportChanged
 from orchestrator.policy.evidence import Evidence, with_env
 from orchestrator.policy.findings import Assessment, BaselineLacks
 from orchestrator.policy.imported import add_imported_findings
 from orchestrator.policy.job.evidence import FEWEST_PEERS, JobEvidence
+from orchestrator.policy.job.findings import of_obstacle
 from orchestrator.policy.observations import Observation
 from orchestrator.policy.over_jobs import Weighed
 from orchestrator.policy.search.groups import Membership, assess_groups
@@ -45,6 +46,7 @@ def assess(
             is_congested=any(one.is_congested for one in earlier),
         )
     result = _search(run, evidence, failed, earlier)
+    _add_changed_transports(evidence, result)
     if evidence.imported:
         add_imported_findings(evidence, run.caveats, result)
     return result
@@ -67,6 +69,14 @@ def _search(run: Evidence, evidence: JobEvidence, failed: set[str], earlier: Col
             return _with_baseline_notes(evidence, assess_groups(evidence, _membership(run, failed)))
         case "all":
             return assess_cluster(evidence, _membership(run, failed))
+
+
+def _add_changed_transports(evidence: JobEvidence, result: Assessment) -> None:
+    """A node whose transport stays changed is inconclusive, even where the job's earlier trials have cleared it."""
+    for one in evidence.observations:
+        if one.status == "setup" and isinstance(one.detail, TransportChanged):
+            told = {node for node, finding in result.findings if finding.kind == "setup"}
+            result.add(one.culprit_nodes - told, of_obstacle(one))
 
 
 def _spared(run: Evidence, evidence: JobEvidence, failed: set[str]) -> set[str]:

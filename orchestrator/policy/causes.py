@@ -76,7 +76,15 @@ class RdmaUnused:
     network: str
 
 
-Detail = str | Reason | MetricsNotPrinted | RdmaUnused
+@dataclass(frozen=True)
+class TransportChanged:
+    """A rank's NCCL used other transports than its node had used under the same env."""
+
+    earlier: tuple[str, ...]
+    now: tuple[str, ...]
+
+
+Detail = str | Reason | MetricsNotPrinted | RdmaUnused | TransportChanged
 """A `str` is quoted from the record, such as a rank's error. Policy passes it on unread."""
 
 Ruling = Literal[

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from orchestrator.policy.causes import Detail, MetricsNotPrinted, RdmaUnused, Reason
+from orchestrator.policy.causes import Detail, MetricsNotPrinted, RdmaUnused, Reason, TransportChanged
 
 
 class Words(NamedTuple):
@@ -45,6 +45,11 @@ def of_detail(detail: Detail) -> str:
             return "no file has a measurement of it"
         case MetricsNotPrinted():
             return f"no rank printed {', '.join(detail.metrics)}"
+        case TransportChanged():
+            return (
+                f"NCCL used {' and '.join(detail.now)}, where the node had used {' and '.join(detail.earlier)} under "
+                "the same `env`. Check in its ranks' log that NCCL's network plugin loads each time."
+            )
         case RdmaUnused():
             return (
                 f"NCCL used {detail.network} although RDMA ports are active. Check NCCL_IB_DISABLE, NCCL_IB_HCA, "
