@@ -10,6 +10,8 @@ from orchestrator.core.text import plural
 
 # What `NodeInfo.versions` can hold.
 COMPONENTS = ("driver", "torch", "cuda", "nccl", "GPU firmware", "NIC firmware", "kernel", "BIOS")
+# ROCm prefers the second, which Ray up to 2.52 blanks for an actor without GPUs. Ray also refuses two that differ.
+VISIBLE_DEVICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 
 class GpuLinks(Fact):
@@ -49,7 +51,8 @@ class DeviceInfo(Fact):
     @property
     def kind(self) -> str:
         """Devices of one kind are each other's peers. A CPU rank's speed depends on its threads."""
-        return self.name if self.uuid or not self.threads else f"{self.name} ({plural(self.threads, 'thread')})"
+        is_gpu = self.uuid or self.pci
+        return self.name if is_gpu or not self.threads else f"{self.name} ({plural(self.threads, 'thread')})"
 
 
 class NodeInfo(Fact):
@@ -82,7 +85,9 @@ class NodeInfo(Fact):
 
     @property
     def has_amd_gpus(self) -> bool:
-        return bool(self.gpus) and any(device.name.startswith("AMD") for device in self.devices)
+        """By the PCI id, or the build of torch that opened them. An imported node has only their names."""
+        by_device = any((one.pci_id or "").startswith("1002:") or one.name.startswith("AMD") for one in self.devices)
+        return bool(self.gpus) and (by_device or self.versions.get("cuda", "").startswith("ROCm"))
 
     @property
     def is_on_loopback(self) -> bool:

@@ -8,7 +8,7 @@ from orchestrator.core.amd import AmdState
 from orchestrator.core.machine import HostAudit, Port
 from orchestrator.core.spec import Fact
 
-HealthSource = Literal["nvml", "kernel_log", "infiniband", "host"]
+HealthSource = Literal["nvml", "amdgpu", "kernel_log", "infiniband", "host"]
 HealthKind = Literal[
     "gpu_lost",
     "ecc",

@@ -21,9 +21,8 @@ from orchestrator.executor.facts import Heard, MachineFacts, News, Order, Probe,
 from orchestrator.executor.reaping import end_tree, find
 from orchestrator.executor.relay import Relay
 from orchestrator.executor.worker import Worker, telling_full_disk
-from orchestrator.hardware import Unreadable, health, host
-from orchestrator.hardware.nvml import Nvml
-from orchestrator.hardware.sampler import Sampler
+from orchestrator.hardware import health, host
+from orchestrator.hardware.sampler import GpuLibrary, Sampler, gpu_library
 from orchestrator.rank import progress
 
 _FROZEN_AFTER_SECONDS = 3.0
@@ -40,7 +39,7 @@ class Agent:
         self._ranks: list[Actor[Worker]] = []
         self._relay: Relay | None = None
         self._sampler: Sampler | None = None
-        self._nvml: Nvml | None = None
+        self._gpus: GpuLibrary | None = None
 
     def ping(self) -> None:
         pass
@@ -74,14 +73,13 @@ class Agent:
     def numa(self, addresses: list[str | None]) -> list[tuple[int | None, set[int]]]:
         return [host.numa_of(pci) for pci in addresses]
 
-    def _library(self) -> Nvml | None:
-        with contextlib.suppress(Unreadable):
-            self._nvml = self._nvml or Nvml()
-        return self._nvml
+    def _library(self) -> GpuLibrary | None:
+        self._gpus = self._gpus or gpu_library()
+        return self._gpus
 
     def processes(self, uuids: list[str]) -> list[int]:
-        nvml = self._library()
-        return [(nvml and nvml.processes(uuid)) or 0 for uuid in uuids]
+        library = self._library()
+        return [(library and library.processes(uuid)) or 0 for uuid in uuids]
 
     def adopt(self, ranks: list[Actor[Worker]]) -> None:
         self._ranks = ranks
@@ -107,8 +105,8 @@ class Agent:
         if not self._ranks:
             return None
         self.stop_sampling()
-        if order.uuids and (nvml := self._library()):
-            self._sampler = Sampler(nvml, order.uuids)
+        if order.uuids and (library := self._library()):
+            self._sampler = Sampler(library, order.uuids)
         self._relay = Relay(order, self._ranks, self._scratch)
         return True
 

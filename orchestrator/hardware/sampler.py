@@ -1,17 +1,31 @@
 """Watches GPUs while a trial loads them, from outside the ranks' processes."""
 
+import contextlib
 import threading
 from collections.abc import Sequence
 
 from orchestrator.core.health import GpuLoad
+from orchestrator.hardware import Unreadable
+from orchestrator.hardware.amdgpu import Amdgpu
 from orchestrator.hardware.nvml import Nvml
+
+GpuLibrary = Nvml | Amdgpu
+
+
+def gpu_library() -> GpuLibrary | None:
+    """That of the maker of most of the machine's GPUs, as in a snapshot of its health."""
+    found: list[GpuLibrary] = []
+    for library in (Nvml, Amdgpu):
+        with contextlib.suppress(Unreadable):
+            found.append(library())
+    return max(found, key=lambda one: one.count, default=None)
 
 
 class Sampler:
     """Samples some GPUs at an interval, from its creation until `stop`."""
 
-    def __init__(self, nvml: Nvml, uuids: Sequence[str], interval: float = 1.0) -> None:
-        self._nvml = nvml
+    def __init__(self, library: GpuLibrary, uuids: Sequence[str], interval: float = 1.0) -> None:
+        self._library = library
         self._interval = interval
         self._load = dict.fromkeys(uuids, GpuLoad())
         self._done = threading.Event()
@@ -19,13 +33,13 @@ class Sampler:
 
     def _watch(self) -> None:
         while not self._done.wait(self._interval):
-            self._load = {uuid: self._nvml.sample(uuid, load) for uuid, load in self._load.items()}
+            self._load = {uuid: self._library.sample(uuid, load) for uuid, load in self._load.items()}
 
     @property
     def so_far(self) -> dict[str, GpuLoad]:
         return {uuid: load for uuid, load in self._load.items() if load.samples}
 
     def stop(self) -> dict[str, GpuLoad]:
-        # No join: NVML can block for good on a sick GPU.
+        # No join: a library can block for good on a sick GPU.
         self._done.set()
         return self.so_far

@@ -4,27 +4,44 @@ import time
 from pathlib import Path
 from typing import Any
 
+from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.health import Health, HealthSource
 from orchestrator.hardware import Unreadable, host
-from orchestrator.hardware.health import host_audit, infiniband, kernel_log, nvml
+from orchestrator.hardware.health import amdgpu, host_audit, infiniband, kernel_log, nvml
 from orchestrator.hardware.health.source import Source
 
 SOURCES: dict[HealthSource, Source] = {
     "nvml": nvml.NvmlSource(),
+    "amdgpu": amdgpu.AmdgpuSource(),
     "kernel_log": kernel_log.KernelLogSource(),
     "infiniband": infiniband.InfinibandSource(),
     "host": host_audit.HostSource(),
 }
 
+_OF_GPUS: tuple[HealthSource, ...] = ("nvml", "amdgpu")
+
+
+def sources_for(node: NodeInfo) -> dict[HealthSource, Source]:
+    """All but the source for the other maker's GPUs."""
+    other = "nvml" if node.has_amd_gpus else "amdgpu"
+    return {name: source for name, source in SOURCES.items() if name != other}
+
 
 def read_health(root: Path = Path("/")) -> Health:
     """A snapshot of this machine. A source that cannot be read is recorded as such, and never as clean."""
-    found: dict[str, Any] = {}
+    read: dict[HealthSource, Health] = {}
     not_checked: dict[HealthSource, str] = {}
     for name, source in SOURCES.items():
         try:
-            found |= source.read(root).model_dump(exclude_unset=True)
+            read[name] = source.read(root)
         except Unreadable as error:
             not_checked[name] = str(error)
+    # A snapshot has one list of GPUs and one driver.
+    for name in sorted((name for name in _OF_GPUS if name in read), key=lambda name: -len(read[name].gpus))[1:]:
+        del read[name]
+        not_checked[name] = "most of the machine's GPUs are another maker's"
+    found: dict[str, Any] = {}
+    for part in read.values():
+        found |= part.model_dump(exclude_unset=True)
     uptime = round(time.clock_gettime(time.CLOCK_BOOTTIME))
     return Health(boot_id=host.boot_id(), uptime=uptime, not_checked=not_checked, **found)

@@ -7,8 +7,8 @@ from typing import Any, cast
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.health import GpuLoad, Health, HealthSource
 from orchestrator.core.plan import Cluster
-from orchestrator.hardware.health import SOURCES
-from orchestrator.hardware.health.source import Checkup, HardwareFault
+from orchestrator.hardware.health import SOURCES, sources_for
+from orchestrator.hardware.health.source import Checkup, HardwareFault, Source
 from orchestrator.policy.causes import Detail, Reason, SourceNotChecked
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
@@ -64,7 +64,7 @@ def _faults(
     for index, now in enumerate(snapshots):
         if resumed := index in evidence.pauses.get(name, ()):
             since_resume = {}
-        for source in sorted(SOURCES):
+        for source in sorted(sources_for(evidence.nodes[name])):
             faults = SOURCES[source].judge(
                 Checkup(
                     node=evidence.nodes[name],
@@ -84,14 +84,20 @@ def _faults(
             yield from ((source, fault) for fault in faults)
 
 
+def _expected_sources(evidence: Evidence, name: str) -> dict[HealthSource, Source]:
+    """Those for the node's hardware, and any other that the cluster file names."""
+    own, named = sources_for(evidence.nodes[name]), evidence.plan.cluster.require_health
+    return {key: source for key, source in SOURCES.items() if key in own or key in named}
+
+
 def not_checked(evidence: Evidence, name: str) -> dict[str, Detail]:
     """The sources, and parts of sources, that any of the node's snapshots lacks, with the reason."""
-    snapshots = evidence.health.get(name)
+    snapshots, sources = evidence.health.get(name), _expected_sources(evidence, name)
     if not snapshots:
-        return dict.fromkeys(SOURCES, Reason.NEVER_READ)
+        return dict.fromkeys(sources, Reason.NEVER_READ)
     lacking: dict[str, Detail] = {}
     for snapshot in snapshots:
-        for source, reader in SOURCES.items():
+        for source, reader in sources.items():
             lacking.update(reader.gaps(evidence.nodes[name], snapshot))
             if source in snapshot.not_checked:
                 lacking[source] = snapshot.not_checked[source]
@@ -100,13 +106,13 @@ def not_checked(evidence: Evidence, name: str) -> dict[str, Detail]:
 
 def _required_but_not_checked(evidence: Evidence, name: str) -> Iterator[Finding]:
     """A source that the cluster file requires must be read in full, both before and after the jobs."""
-    cluster = evidence.plan.cluster
+    cluster, sources = evidence.plan.cluster, _expected_sources(evidence, name)
     required = {
-        key for key, source in SOURCES.items() if key in cluster.require_health or source.is_required_by(cluster)
+        key for key, source in sources.items() if key in cluster.require_health or source.is_required_by(cluster)
     }
     lacking = not_checked(evidence, name) if required else {}
     if evidence.complete and len(evidence.health.get(name, ())) < 2:
-        lacking = dict.fromkeys(SOURCES, Reason.NO_CLOSING_SNAPSHOT) | lacking
+        lacking = dict.fromkeys(sources, Reason.NO_CLOSING_SNAPSHOT) | lacking
     for part, why in sorted(lacking.items()):
         # A source that an expectation needs reports for itself where only that part is unknown.
         source = cast(HealthSource, part.partition(".")[0])

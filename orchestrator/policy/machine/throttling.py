@@ -7,7 +7,7 @@ from orchestrator.policy.causes import Throttled
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
 
-FATAL_THROTTLES = ("hardware slowdown", "hardware thermal slowdown", "power brake")
+FATAL_THROTTLES = ("hardware slowdown", "hardware thermal slowdown", "power brake", "PROCHOT")
 _FEWEST_SAMPLES = 2
 
 

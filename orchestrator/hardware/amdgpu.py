@@ -1,0 +1,103 @@
+"""The state of AMD's Instinct GPUs: from sysfs, and from amdsmi where the node has it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from orchestrator.core.amd import AmdState
+from orchestrator.core.health import GpuHealth, GpuLoad
+from orchestrator.hardware import Unreadable, amd_sysfs, value_of
+from orchestrator.hardware.amd_smi import Amdsmi
+from orchestrator.hardware.pci import pci_id
+
+PARTITION_MARK = "/"
+"""A partition's UUID is its GPU's, then this, then an id of its own."""
+_IDLE_BELOW_PERCENT = 10
+_ECC_FIELDS = {"ecc_uncorrected": "ue", "ecc_corrected": "ce", "ecc_deferred": "de"}
+
+
+class Amdgpu:
+    """The machine's Instinct GPUs, also those of other containers. Raises Unreadable where it has none."""
+
+    def __init__(self, root: Path = Path("/")) -> None:
+        self._root = root
+        self._folders = amd_sysfs.instinct_gpus(root)
+        if not self._folders:
+            raise Unreadable("no AMD Instinct GPU is on the PCI bus")
+        self.count = len(self._folders)
+        self._uuids = amd_sysfs.uuids(self._folders)
+        self._addresses = {uuid: address for address, uuid in self._uuids.items()}
+        self._library: Amdsmi | None = None
+        self._library_error = "amdsmi does not list this GPU"
+        try:
+            self._library = Amdsmi()
+        except Unreadable as error:
+            self._library_error = str(error)
+
+    @property
+    def driver(self) -> str | None:
+        """The driver that is part of Linux has no version in sysfs."""
+        version = value_of(self._root / "sys/module/amdgpu/version")
+        if version or not (library := self._library):
+            return version
+        return next(filter(None, (library.driver(folder.name) for folder in self._folders)), None)
+
+    def gpus(self) -> list[GpuHealth]:
+        """In PCI order."""
+        return [self._gpu(index, folder) for index, folder in enumerate(self._folders)]
+
+    def _gpu(self, index: int, folder: Path) -> GpuHealth:
+        address, library = folder.name, self._library
+        has_driver = amd_sysfs.driver_of(folder) is not None
+        facts = _from_sysfs(folder) | {"uuid": self._uuids.get(address), "has_driver": has_driver}
+        if library and library.lists(address):
+            facts |= library.state(address)
+        else:
+            is_left_out = library is not None and amd_sysfs.may_open(folder, self._root)
+            facts |= {"lost": is_left_out or not has_driver, "library_error": self._library_error}
+        own = AmdState(**{name: facts.pop(name) for name in AmdState.model_fields if name in facts})
+        return GpuHealth(index=index, amd=own, **facts)
+
+    def processes(self, uuid: str) -> int | None:
+        """None for a partition, which may share its GPU by design."""
+        address = self._addresses.get(uuid)
+        return amd_sysfs.processes(address, self._root) if address else None
+
+    def sample(self, uuid: str, so_far: GpuLoad) -> GpuLoad:
+        """Adds one sample, if the GPU is at work."""
+        library, address = self._library, self._addresses.get(uuid.partition(PARTITION_MARK)[0])
+        if not library or not address or (library.busy_percent(address) or 0) < _IDLE_BELOW_PERCENT:
+            return so_far
+        if (active := library.throttling(address)) is None:
+            return so_far
+        temperature, power, clock = library.sensors(address)
+        return GpuLoad(
+            samples=so_far.samples + 1,
+            throttled=so_far.throttled | {name: so_far.throttled.get(name, 0) + 1 for name in active},
+            max_temperature_c=_extreme(max, so_far.max_temperature_c, temperature),
+            max_power_w=_extreme(max, so_far.max_power_w, power),
+            min_sm_clock_mhz=_extreme(min, so_far.min_sm_clock_mhz, clock),
+        )
+
+
+def _from_sysfs(folder: Path) -> dict[str, Any]:
+    """Fields of GpuHealth and AmdState."""
+    blocks = amd_sysfs.error_counts(folder)
+    totals = {field: sum(counts.get(kind, 0) for counts in blocks.values()) for field, kind in _ECC_FIELDS.items()}
+    return {
+        "name": value_of(folder / "product_name") or None,
+        "serial": value_of(folder / "serial_number") or None,
+        "pci": folder.name,
+        "pci_id": pci_id(folder),
+        "firmware": value_of(folder / "vbios_version") or None,
+        "partition": value_of(folder / "current_compute_partition"),
+        "uncorrected_blocks": [block for block, counts in blocks.items() if counts.get("ue")],
+        "bad_pages": amd_sysfs.bad_pages(folder),
+        "xgmi_errors": amd_sysfs.number(folder / "xgmi_error"),
+        **(totals if blocks else {}),
+        **amd_sysfs.pcie_link(folder),
+    }
+
+
+def _extreme(pick: Callable[..., Any], *values: float | None) -> Any:
+    return pick((value for value in values if value is not None), default=None)

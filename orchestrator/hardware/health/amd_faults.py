@@ -1,0 +1,158 @@
+"""What can be wrong with an AMD Instinct GPU. `amdgpu` has the rules."""
+
+from dataclasses import dataclass
+
+from orchestrator.hardware.health.source import HardwareFault
+
+
+@dataclass(frozen=True, kw_only=True)
+class AmdGpuLost(HardwareFault):
+    """A GPU has left the bus, or is on it and cannot be used. `part` is its address."""
+
+    kind = "gpu_lost"
+    remedy = "Look for that address in the kernel log. Power-cycle the node, and test it again."
+    how: str
+
+    def describe(self) -> str:
+        return f"the GPU at {self.part} {self.how}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AmdWentSilent(HardwareFault):
+    """Something was read at the start of the run, and no longer can be."""
+
+    kind = "gpu_lost"
+    remedy = "Look at amd-smi and the kernel log, then test the node again."
+    what: str
+
+    def describe(self) -> str:
+        return f"the driver no longer reports {self.what}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AmdUncorrectedEcc(HardwareFault):
+    """Errors that could not be corrected, since the driver was loaded."""
+
+    kind = "ecc"
+    blocks: tuple[str, ...]
+
+    def describe(self) -> str:
+        return self.in_short() + (f", in {' and '.join(self.blocks)}" if self.blocks else "")
+
+    def in_short(self) -> str:
+        return f"uncorrected ECC errors: {self.value}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AmdHarmlessEcc(HardwareFault):
+    """Errors that have not reached a program. `code` is `corrected` or `deferred`."""
+
+    kind = "ecc"
+    remedy = "Watch this GPU. Such errors often come before uncorrected ones."
+    rise: int
+
+    def describe(self) -> str:
+        return f"{self.code} ECC errors: {self.value:,} since the driver was loaded, {self.rise:,} during the run"
+
+
+class PagesPending(HardwareFault):
+    """Bad pages of memory are still in use."""
+
+    kind = "row_remap"
+    remedy = "Reset the GPU, then test it again."
+
+    def describe(self) -> str:
+        return f"bad pages of GPU memory that are not yet retired: {self.value}"
+
+
+class PagesNotRetired(HardwareFault):
+    """The driver failed to take bad pages out of use."""
+
+    kind = "row_remap"
+    remedy = "Have the GPU replaced."
+
+    def describe(self) -> str:
+        return f"bad pages of GPU memory that could not be retired: {self.value}"
+
+
+class PagesRetired(HardwareFault):
+    """Pages went bad during the run, and were taken out of use."""
+
+    kind = "row_remap"
+    remedy = "Watch this GPU."
+
+    def describe(self) -> str:
+        return f"bad pages of GPU memory that were retired during the run: {self.value}"
+
+
+class XgmiLinksDown(HardwareFault):
+    """An XGMI link is down, or fewer are up than the model has or than were up at the start."""
+
+    kind = "nvlink"
+    expected_of = "amdgpu"
+    slows = ("nvlink",)
+    remedy = "Look at `amd-smi xgmi`. Power-cycle the node, and have the board checked if a link stays down."
+
+    def describe(self) -> str:
+        return f"XGMI links up: {self.value} of {self.limit}"
+
+
+class XgmiErrors(HardwareFault):
+    """The driver has counted errors on the GPU's XGMI links."""
+
+    kind = "nvlink"
+    slows = ("nvlink",)
+
+    def describe(self) -> str:
+        return "the driver reports XGMI errors"
+
+
+class AmdSlowPcie(HardwareFault):
+    """The GPU's link has fewer lanes, or a lower generation, than it should. `code` says which."""
+
+    kind = "pcie"
+    expected_of = "amdgpu"
+    slows = ("pcie",)
+    remedy = (
+        "Have the GPU reseated, and its retimers checked. "
+        "If the node is built so, give its pcie_generation and pcie_width under gpu_catalogue in the cluster file."
+    )
+
+    def describe(self) -> str:
+        unit = "x" if self.code == "width" else "Gen"
+        return f"the GPU's PCIe link is {unit}{self.value} of {unit}{self.limit}"
+
+
+class ManyNaks(HardwareFault):
+    """One end of the PCIe link has refused many damaged packets. `code` is `sent` or `received`."""
+
+    kind = "pcie"
+    slows = ("pcie",)
+    remedy = "Have the GPU reseated, and its retimers checked."
+
+    def describe(self) -> str:
+        return f"PCIe NAKs {self.code}: {self.value:,}, where at most {self.limit} are allowed"
+
+
+class AmdPcieReplays(HardwareFault):
+    """PCIe packets had to be sent again."""
+
+    kind = "pcie"
+    slows = ("pcie",)
+
+    def describe(self) -> str:
+        return f"PCIe replays: {self.value} during the run"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PowerCapLowered(HardwareFault):
+    """Someone has lowered the GPU's power cap."""
+
+    kind = "power_limit"
+    slows = ("compute",)
+    remedy = "Unless that was agreed, restore it with `amd-smi set --power-cap`."
+    watts: float
+    default: float
+
+    def describe(self) -> str:
+        return f"the power cap is {self.watts:g} W, under the default of {self.default:g} W"

@@ -1,0 +1,186 @@
+"""The rules for AMD's Instinct GPUs: presence, memory, XGMI, PCIe and power. GPUs are told apart by PCI address."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from orchestrator.core.amd import AmdState
+from orchestrator.core.fleet import GpuLinks, NodeInfo
+from orchestrator.core.health import GpuHealth, Health
+from orchestrator.core.severity import Severity
+from orchestrator.hardware.amdgpu import Amdgpu
+from orchestrator.hardware.health import amd_faults as faults
+from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source
+
+_MOST_NAKS = 100
+_MANY_CORRECTED = 1000
+_PARTS = {
+    "ecc": "ECC counts",
+    "bad_pages": "bad pages",
+    "xgmi": "XGMI links",
+    "pcie": "PCIe speed and width",
+    "naks": "PCIe NAKs",
+    "throttling": "throttling",
+}
+_ONLY_IN_AMDSMI = ("xgmi", "naks", "throttling")
+_NOT_SHOWN = ("index", "name", "uuid", "serial", "amd", "nvlinks_up", "has_driver", "library_error")
+
+
+class AmdgpuSource(Source):
+    """Reads every Instinct GPU of the machine, and judges those that the run tests."""
+
+    expectations = ("gpu_catalogue",)
+
+    def read(self, root: Path) -> Health:
+        gpus = Amdgpu(root)
+        return Health(driver=gpus.driver, gpus=gpus.gpus())
+
+    def judge(self, checkup: Checkup) -> Iterator[HardwareFault]:
+        if checkup.on_cpu:
+            return
+        earlier, now = _by_address(checkup.first_since_boot), _by_address(checkup.now)
+        for address in sorted(earlier.keys() | now.keys()):
+            first, gpu = earlier.get(address) or now[address], now.get(address)
+            device = checkup.tested_addresses.get(address)
+            # A GPU that a rank has opened is not lost, although amdsmi never listed it.
+            if gpu is None or (gpu.lost and not (first.lost and device is not None)):
+                is_ours = checkup.is_tested(address) or _tests_every_gpu(checkup)
+                severity: Severity = "fail" if is_ours else "warning"
+                yield faults.AmdGpuLost(severity=severity, device=device, part=address, how=_how_lost(gpu))
+            elif checkup.is_tested(address):
+                yield from _judge_one(first, gpu, device, checkup)
+
+    def display(self, first: Health, last: Health) -> Display:
+        """A column for each GPU, since there are more fields than a page is wide."""
+        gpus = list(_by_address(last).values())
+        columns = [gpu.model_dump() | _state(gpu).model_dump() for gpu in gpus]
+        fields = [field for field in next(iter(columns), ()) if field not in _NOT_SHOWN]
+        rows = [[field.replace("_", " "), *(_cell(column[field]) for column in columns)] for field in fields]
+        known = [row for row in rows if any(cell is not None for cell in row[1:])]
+        return Display(headers=["GPU, in PCI order", *(str(gpu.index) for gpu in gpus)], rows=known)
+
+    def gaps(self, node: NodeInfo, snapshot: Health) -> Mapping[str, str]:
+        gpus, gaps = _by_address(snapshot), {}
+        for device in node.devices if node.has_amd_gpus else ():
+            if not (gpu := gpus.get(device.pci or "")):
+                return {"amdgpu": f"it says nothing of device {device.index}"}
+            # A machine's only GPU has nothing to link to.
+            for part in _unread(gpu) - ({"xgmi"} if len(gpus) == 1 else set()):
+                why = _state(gpu).library_error if part in _ONLY_IN_AMDSMI else None
+                gaps[f"amdgpu.{part}"] = why or f"the driver does not report {_PARTS[part]}"
+            if not gpu.uuid:
+                gaps.setdefault("amdgpu.throttling", "a GPU without an id is not sampled")
+        return dict(sorted(gaps.items()))
+
+
+def _by_address(snapshot: Health) -> dict[str, GpuHealth]:
+    return {gpu.pci: gpu for gpu in snapshot.gpus if gpu.amd and gpu.pci}
+
+
+def _state(gpu: GpuHealth) -> AmdState:
+    return gpu.amd or AmdState()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, dict):
+        value = [f"{name} {count}" for name, count in value.items()]
+    return ", ".join(value) or None if isinstance(value, list) else value
+
+
+def _unread(gpu: GpuHealth) -> set[str]:
+    state = _state(gpu)
+    values = {
+        "ecc": gpu.ecc_uncorrected,
+        "bad_pages": state.bad_pages,
+        "xgmi": state.xgmi_links,
+        "pcie": gpu.pcie_width and gpu.pcie_generation,
+        "naks": state.pcie_naks_sent,
+        "throttling": state.reports_throttling or None,
+    }
+    return {part for part, value in values.items() if value is None}
+
+
+def _tests_every_gpu(checkup: Checkup) -> bool:
+    """No rank has a GPU that was lost before the run. It is the node's fault unless others share the machine."""
+    return sum(not gpu.lost for gpu in checkup.first_since_boot.gpus) <= (checkup.node.gpus or 0)
+
+
+def _how_lost(gpu: GpuHealth | None) -> str:
+    if gpu is None:
+        return "has left the PCI bus"
+    why = "amdsmi does not list it" if _state(gpu).has_driver else "the amdgpu driver has not taken it"
+    return f"is on the PCI bus, but {why}"
+
+
+def _judge_one(first: GpuHealth, gpu: GpuHealth, device: int | None, checkup: Checkup) -> Iterator[HardwareFault]:
+    links = found.links if (found := checkup.node.device(device)) else GpuLinks()
+    yield from _ecc(first, gpu, device)
+    yield from _bad_pages(_state(first), _state(gpu), device)
+    yield from _xgmi(first, gpu, device, links, checkup)
+    yield from _pcie(first, gpu, device, links)
+    watts, default = gpu.power_limit_w, gpu.default_power_limit_w
+    if watts and default and watts < default:
+        yield faults.PowerCapLowered(severity="warning", device=device, watts=watts, default=default)
+    if checkup.is_last and (silent := sorted(_unread(gpu) - _unread(first))):
+        what = ", ".join(_PARTS[part] for part in silent)
+        yield faults.AmdWentSilent(severity="inconclusive", device=device, what=what)
+
+
+def _rise(before: int | None, now: int | None) -> int:
+    return 0 if before is None or now is None else max(0, now - before)
+
+
+def _ecc(first: GpuHealth, gpu: GpuHealth, device: int | None) -> Iterator[HardwareFault]:
+    if count := gpu.ecc_uncorrected:
+        blocks = tuple(_state(gpu).uncorrected_blocks)
+        yield faults.AmdUncorrectedEcc(severity="fail", device=device, value=count, limit=0, blocks=blocks)
+    for code, before, now, many in (
+        ("corrected", first.ecc_corrected, gpu.ecc_corrected, _MANY_CORRECTED),
+        ("deferred", _state(first).ecc_deferred, _state(gpu).ecc_deferred, 1),
+    ):
+        if (rise := _rise(before, now)) or (now or 0) >= many:
+            yield faults.AmdHarmlessEcc(severity="warning", device=device, code=code, value=now, rise=rise)
+
+
+def _bad_pages(first: AmdState, state: AmdState, device: int | None) -> Iterator[HardwareFault]:
+    if not (pages := state.bad_pages):
+        return
+    if pages.failed:
+        yield faults.PagesNotRetired(severity="fail", device=device, value=pages.failed)
+    if pages.pending:
+        yield faults.PagesPending(severity="fail", device=device, value=pages.pending)
+    if rise := _rise((first.bad_pages or pages).retired, pages.retired):
+        yield faults.PagesRetired(severity="warning", device=device, value=rise)
+
+
+def _xgmi(
+    first: GpuHealth, gpu: GpuHealth, device: int | None, links: GpuLinks, checkup: Checkup
+) -> Iterator[HardwareFault]:
+    """A GPU needs a link to each other GPU of its mesh. A guest with a part of a board may see the rest as down."""
+    state, others = _state(gpu), len(checkup.first_since_boot.gpus) - 1
+    if state.xgmi_errors:
+        yield faults.XgmiErrors(severity="warning", device=device)
+    if gpu.nvlinks_up is None:
+        return
+    expected = first.nvlinks_up or 0
+    if checkup.is_last:  # Until then, a link may still be training.
+        enabled = gpu.nvlinks_up + str(state.xgmi_links).count("D")
+        expected = max(expected, min(others, links.mesh_links or enabled))
+    if gpu.nvlinks_up < expected:
+        yield faults.XgmiLinksDown(severity="fail", device=device, value=gpu.nvlinks_up, limit=expected)
+
+
+def _pcie(first: GpuHealth, gpu: GpuHealth, device: int | None, links: GpuLinks) -> Iterator[HardwareFault]:
+    """The catalogue's models keep their speed when idle. Another may not, so only its width is looked at."""
+    for code, found, of_model, of_card in (
+        ("width", gpu.pcie_width, links.pcie_width, gpu.pcie_max_width),
+        ("generation", gpu.pcie_generation, links.pcie_generation, None),
+    ):
+        if found and found < (expected := of_model or of_card or 0):
+            severity: Severity = "fail" if of_model else "warning"
+            yield faults.AmdSlowPcie(severity=severity, device=device, code=code, value=found, limit=expected)
+    state = _state(gpu)
+    for code, naks in (("sent", state.pcie_naks_sent), ("received", state.pcie_naks_received)):
+        if naks and naks > _MOST_NAKS:
+            yield faults.ManyNaks(severity="fail", device=device, code=code, value=naks, limit=_MOST_NAKS)
+    if rise := _rise(first.pcie_replays, gpu.pcie_replays):
+        yield faults.AmdPcieReplays(severity="warning", device=device, value=rise)
