@@ -1,4 +1,4 @@
-"""Errors of CUDA and NCCL that come from a node's software, each with its likely cause."""
+"""Errors of CUDA, ROCm and NCCL that come from a node's software, each with its likely cause."""
 
 import re
 
@@ -23,6 +23,10 @@ _CAUSES = {
     r"no kernel image is available[\w ]*": "this torch build does not know this GPU model. Install one that does.",
     r"Torch not compiled with CUDA enabled": "this is a CPU build of torch. Install a CUDA build.",
     r"Found no NVIDIA driver on your system": "the driver is not installed, or this container was not given it.",
+    r"No HIP GPUs are available": (
+        "this user or container may not open /dev/kfd and /dev/dri, or HIP_VISIBLE_DEVICES names a GPU that is not "
+        "there. It counts from 0 within ROCR_VISIBLE_DEVICES."
+    ),
 }
 # Older NCCL raises a bare "out of memory" or the like, and only its log shows that this came from NVLink SHARP.
 _NVLS_IN_LOG = re.compile(r"transport/nvls\.cc:\d+.* NCCL WARN (Cuda failure (?:1|2|401) '.*?')")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.profiler import ProfilerActivity
 
-from orchestrator.compute import cuda_errors
+from orchestrator.compute import cuda_errors, rocm
 from orchestrator.core.errors import NotApplicable, SetupError
 from orchestrator.core.plan import DeviceKind
 from orchestrator.core.units import GIB
@@ -36,6 +36,7 @@ class Description(NamedTuple):
     name: str | None = None
     uuid: str | None = None
     memory_gib: float | None = None
+    pci: str | None = None
 
 
 class Device:
@@ -77,6 +78,11 @@ class Device:
         if dtype in ("tf32", "fp8"):
             raise NotApplicable(f"a CPU has no {dtype} units")
 
+    def dtype(self, name: str) -> torch.dtype:
+        """torch's type for it on this device. Raises NotApplicable where the device has none."""
+        self.require(name)
+        return DTYPES[name]
+
     def free_memory(self) -> int:
         return _kib("/proc/meminfo", "MemAvailable") * 1024
 
@@ -110,7 +116,8 @@ class Cuda(Device):
             torch.cuda.init()  # Unlike `is_available`, it says why not.
         except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
             build = f"torch {torch.__version__}" + (f" for CUDA {torch.version.cuda}" if torch.version.cuda else "")
-            said = cuda_errors.explained(str(error)) or f'"{error}". Look at nvidia-smi and the kernel log.'
+            tool = "amd-smi" if torch.version.hip else "nvidia-smi"
+            said = cuda_errors.explained(str(error)) or f'"{error}". Look at {tool} and the kernel log.'
             raise SetupError(f"{build} finds no GPU: {said}") from error
         self.torch = torch.device("cuda", index)
 
@@ -121,7 +128,10 @@ class Cuda(Device):
             "cuda": str(torch.version.cuda or f"ROCm {torch.version.hip}"),
             "nccl": loaded_nccl_version(),
         }
-        return Description(versions, properties.name, f"GPU-{properties.uuid}", properties.total_memory / GIB)
+        found = Description(versions, properties.name, memory_gib=properties.total_memory / GIB)
+        if torch.version.hip:  # Its UUID may differ from that in sysfs, and is the same for all GPUs that have none.
+            return found._replace(pci=rocm.pci_address(properties, self.torch.index))
+        return found._replace(uuid=f"GPU-{properties.uuid}")
 
     def activate(self) -> None:
         # Older torch reads this at its first product, and without it has no deterministic ones.
@@ -154,8 +164,17 @@ class Cuda(Device):
     def require(self, dtype: str) -> None:
         if torch.cuda.get_device_capability(self.torch) < _LEAST_CAPABILITY.get(dtype, (0, 0)):
             raise NotApplicable(f"{torch.cuda.get_device_name(self.torch)} has no {dtype} units")
-        if dtype in ("fp8", "int8") and torch.version.hip:
-            raise NotApplicable(f"{dtype} is only measured on NVIDIA GPUs")
+        if dtype == "int8" and torch.version.hip:
+            raise NotApplicable("int8 is only measured on NVIDIA GPUs")
+        if dtype == "fp8" and not self._fp8_type():
+            raise NotApplicable(f"torch {torch.__version__} has no fp8 on {torch.cuda.get_device_name(self.torch)}")
+
+    def dtype(self, name: str) -> torch.dtype:
+        usual = super().dtype(name)
+        return (name == "fp8" and self._fp8_type()) or usual
+
+    def _fp8_type(self) -> torch.dtype | None:
+        return rocm.fp8_type(torch.cuda.get_device_properties(self.torch)) if torch.version.hip else DTYPES["fp8"]
 
     def free_memory(self) -> int:
         torch.cuda.empty_cache()

@@ -16,18 +16,18 @@ class Gemm:
     """Two seeded square matrices and their product, which can be repeated and checked."""
 
     def __init__(self, size: int, dtype: str, seed: int, device: Device) -> None:
-        device.require(dtype)
+        operands = device.dtype(dtype)
         self.dtype = dtype
         self.flops = 2 * size**3
         # Drawn on the CPU, so that every device gets the same numbers. Zeros would draw less power and run faster.
         generator = torch.Generator().manual_seed(seed)
         self.left, self.right = (
-            torch.randn(size, size, generator=generator).to(device.torch).to(DTYPES[dtype]) for _ in range(2)
+            torch.randn(size, size, generator=generator).to(device.torch).to(operands) for _ in range(2)
         )
         self.product = torch.zeros(size, size, device=device.torch, dtype=DTYPES["bf16" if dtype == "fp8" else dtype])
         self._one = torch.ones((), device=device.torch)
         if dtype == "fp8":
-            self.right = self.right.t()  # cuBLAS takes fp8's second operand column-major.
+            self.right = self.right.t()  # cuBLAS and hipBLASLt take fp8's second operand column-major.
 
     def multiply(self) -> None:
         if self.dtype == "fp8":

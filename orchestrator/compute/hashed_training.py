@@ -95,7 +95,7 @@ class HashedTraining:
         def convert(name: str, numbers: Tensor, size: float = 1) -> Tensor:
             def converted(x: Tensor) -> Tensor:
                 wide = x.double() if dtype == "fp64" else x
-                return (wide * (scale / size)).clamp(-127, 127).to(DTYPES[dtype])
+                return (wide * (scale / size)).clamp(-127, 127).to(self._device.dtype(dtype))
 
             return self._apply(f"cast of {name}", converted, input=numbers)
 

@@ -49,8 +49,9 @@ class RankFacts:
     settings: dict[str, str]
     """The variables of NCCL, gloo and their transports."""
     name: str | None
-    """This and the next two are a GPU's, as CUDA gives them."""
+    """This and the next three are a GPU's. CUDA gives its UUID, and ROCm its PCI address."""
     uuid: str | None
+    pci: str | None
     memory_gib: float | None
     problem: str | None
     """Why its GPU cannot be opened."""

@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.core import hosts
 from orchestrator.core.events import RankStatus
-from orchestrator.core.fleet import NodeInfo
+from orchestrator.core.fleet import VISIBLE_DEVICES, NodeInfo
 from orchestrator.core.health import Health
 from orchestrator.core.plan import DeviceKind, Job
 from orchestrator.executor.actors import Actor, Arguments, Result, first_line
@@ -66,7 +66,7 @@ class Node:
         self.kind = kind
         self.is_claimed = False
         self.visible_gpus: list[str] = []
-        """What the ranks get as CUDA_VISIBLE_DEVICES."""
+        """What the ranks get as CUDA_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES."""
         self.workers: list[Actor[Worker]] = []
         self.processes: list[ProcessId] = []
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -195,11 +195,26 @@ class Node:
     async def read_health(self) -> Health:
         return Health.model_validate_json(await self.ask(Agent.health))
 
+    async def locate_gpus(self, env: dict[str, str]) -> dict[str, str | None]:
+        """The PCI address of each of Ray's GPUs, as torch finds them. None for one that it cannot open."""
+        # In order, since ROCm ends the list at the first id that it lacks.
+        ids = sorted(self.facts.gpu_ids, key=lambda gpu: (len(gpu), gpu))
+        scout, shown = self._new_worker(env), dict.fromkeys(VISIBLE_DEVICES, ",".join(ids))
+        try:
+            call = scout.call(Worker.locate_gpus, env | shown, len(ids))
+            process, addresses = await self.within(START_UP_SECONDS, call)
+            await self.ask(Agent.end, [process])
+        finally:
+            scout.kill()
+        return dict(zip(ids, addresses, strict=True))
+
     def spawn(self, count: int, env: dict[str, str]) -> None:
+        self.workers = [self._new_worker(env) for _ in range(count)]
+
+    def _new_worker(self, env: dict[str, str]) -> Actor[Worker]:
         early = {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
         options = {"runtime_env": {"env_vars": early}} if early else {}
-        worker = _Worker.options(scheduling_strategy=self._pinned, **options)
-        self.workers = [Actor(worker.remote()) for _ in range(count)]
+        return Actor(_Worker.options(scheduling_strategy=self._pinned, **options).remote())
 
     async def ready(self, job: Job, uses_device: bool, fresh: bool) -> None:
         """Makes the ranks fit for a job: its env, its imports, and their GPUs to themselves."""
@@ -259,8 +274,8 @@ class Node:
     def _visible_devices(self) -> dict[str, str]:
         """Every rank sees all the node's GPUs, or NCCL could not go peer to peer."""
         if self.kind == "cpu":
-            return {"CUDA_VISIBLE_DEVICES": ""}
-        return {"CUDA_VISIBLE_DEVICES": ",".join(self.visible_gpus), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+            return dict.fromkeys(VISIBLE_DEVICES, "")
+        return dict.fromkeys(VISIBLE_DEVICES, ",".join(self.visible_gpus)) | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
     async def retire(self) -> None:
         """A process that saw any failure is unfit for the next rendezvous."""

@@ -21,6 +21,7 @@ from orchestrator.core.plan import DeviceKind, Plan
 from orchestrator.executor import open_files
 from orchestrator.executor.actors import trouble_of
 from orchestrator.executor.agent import Agent
+from orchestrator.executor.matching import as_found, by_address, in_pci_order, mismatch
 from orchestrator.executor.node import Node, Obstacle, RanksFailed
 from orchestrator.executor.pacing import Turnstile
 from orchestrator.executor.selection import RayNode, Selection, count, place_labels
@@ -176,9 +177,13 @@ class Preflight:
         )
 
     async def _gpus(self, node: Node, health: Health, ranks: int) -> list[DeviceInfo]:
-        gpus = in_pci_order(node.facts.gpu_ids, health.gpus)
-        # By UUID where NVML knows it: CUDA renumbers the rest when one GPU is lost.
-        node.visible_gpus = [gpu.uuid or given for given, gpu in gpus]
+        if any(gpu.amd for gpu in health.gpus):
+            gpus = by_address(await node.locate_gpus(self._env), health.gpus)
+            node.visible_gpus = [given for given, _ in gpus]
+        else:
+            gpus = in_pci_order(node.facts.gpu_ids, health.gpus)
+            # By UUID where NVML knows it: CUDA renumbers the rest when one GPU is lost.
+            node.visible_gpus = [gpu.uuid or given for given, gpu in gpus]
         places = await node.ask(Agent.numa, [gpu.pci for _, gpu in gpus[:ranks]])
         sharing = Counter(numa for numa, _ in places)
         return [
@@ -201,13 +206,11 @@ class Preflight:
         seen = await node.ask_ranks(Worker.describe, {n: (node.kind, n) for n in range(len(node.workers))})
         devices = []
         for device, found in zip(node.info.devices, seen, strict=True):
-            if device.uuid and found.uuid and found.uuid != device.uuid:
-                message = f"rank {device.index} got {found.uuid} and not {device.uuid}"
+            if message := mismatch(device, found):
                 raise Obstacle(
                     "setup", f"set-up error: {message}. Check CUDA_VISIBLE_DEVICES and MIG where Ray starts."
                 )
-            own = {"name": found.name, "uuid": found.uuid, "memory_gib": found.memory_gib} if found.uuid else {}
-            devices.append(identify(device.model_copy(update=own), self._plan.cluster))
+            devices.append(identify(as_found(device, found), self._plan.cluster))
         # The first job's own env is in the plan, and is not the node's.
         settings = {name: value for name, value in seen[0].settings.items() if name not in self._plan.jobs[0].env}
         _update(
@@ -253,17 +256,6 @@ def free_nodes(nodes: Mapping[str, RayNode], kind: DeviceKind) -> set[str]:
     return {
         name for name, node in nodes.items() if free.get(node["NodeID"], {}).get(resource, 0) >= count(node, resource)
     }
-
-
-def in_pci_order(given: Sequence[str], known: Sequence[GpuHealth]) -> list[tuple[str, GpuHealth]]:
-    """Ray's ids for a node's GPUs, which are indices or UUIDs, each with what NVML says of it."""
-
-    def match(gpu_id: str) -> GpuHealth:
-        unknown = GpuHealth(index=int(gpu_id) if gpu_id.isdigit() else len(known))
-        fits = (gpu for gpu in known if str(gpu.index) == gpu_id or (gpu.uuid or "").startswith(gpu_id))
-        return next(fits, unknown)
-
-    return sorted(((gpu_id, match(gpu_id)) for gpu_id in given), key=lambda pair: pair[1].index)
 
 
 def shared_domain(tested: Sequence[DeviceInfo], known: Sequence[GpuHealth]) -> str | None:

@@ -89,10 +89,15 @@ class Worker:
                 from orchestrator.compute.device import Cuda
             try:
                 gpu = Cuda(index).describe()
-                return RankFacts(gpu.versions, settings, gpu.name, gpu.uuid, gpu.memory_gib, None)
+                return RankFacts(gpu.versions, settings, gpu.name, gpu.uuid, gpu.pci, gpu.memory_gib, None)
             except (SetupError, RuntimeError, AssertionError) as error:
                 problem = " ".join(str(error).split())[:MAX_MESSAGE]
-        return RankFacts({"torch": _torch_version()}, settings, None, None, None, problem)
+        return RankFacts({"torch": _torch_version()}, settings, None, None, None, None, problem)
+
+    def locate_gpus(self, env: dict[str, str], count: int) -> tuple[ProcessId, list[str | None]]:
+        """The PCI address of each GPU that `env` shows. ROCm reads its list once, so this process can be no rank."""
+        os.environ.update(env)
+        return identify(os.getpid()), [self.describe("cuda", index).pci for index in range(count)]
 
     def load(self, workload: str) -> str | None:
         """Imports what a workload needs before its clock starts. Returns what went wrong."""

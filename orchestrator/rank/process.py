@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.core.errors import CommandFailed, SetupError
+from orchestrator.core.fleet import VISIBLE_DEVICES
 from orchestrator.hardware.numa import allowed_cpus
 from orchestrator.rank.assignment import Assignment
 
@@ -35,9 +36,9 @@ def environment(assignment: Assignment, for_the_node: bool) -> dict[str, str]:
         env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", os.defpath)])
     if assignment.kind == "cuda" and assignment.job.layout.per_device:
         # LOCAL_RANK is 0 here, so that must be the rank's own GPU.
-        visible = env.get("CUDA_VISIBLE_DEVICES")
+        visible = env.get("HIP_VISIBLE_DEVICES") or env.get("CUDA_VISIBLE_DEVICES")
         index = assignment.visible_index
-        env["CUDA_VISIBLE_DEVICES"] = visible.split(",")[index] if visible else str(index)
+        env |= dict.fromkeys(VISIBLE_DEVICES, visible.split(",")[index] if visible else str(index))
     place = assignment.rank, assignment.world_size, assignment.local_rank, assignment.local_world_size
     if for_the_node:
         place = assignment.nodes.index(assignment.node), len(assignment.nodes), 0, 1

@@ -97,7 +97,6 @@ _GETTERS = {
         {"value": n, "page_address": n, "page_size": 4096, "status": "RPF".index(letter)}
         for n, letter in enumerate(_needs(state, "bad_pages"))
     ],
-    "gpu_xgmi_link_status": lambda state: {"status": list(_needs(state, "xgmi")), "total_links": len(state["xgmi"])},
     "pcie_info": _pcie_info,
     "violation_status": lambda state: {f"active_{one}": one in _needs(state, "violations") for one in _VIOLATIONS},
     "gpu_activity": lambda state: {"gfx_activity": _or_na(state["activity"]), "mm_activity": "N/A"},
@@ -110,6 +109,15 @@ _GETTERS = {
 
 def install(monkeypatch, gpus):
     """Returns the module, from which a test can take what an older release lacks."""
+
+    def handles():
+        return [one for one in gpus if one["listed"] and one["driver"] == "amdgpu"]
+
+    def xgmi_link_status(state):
+        """As the real one, it stops after as many links as it has GPUs."""
+        links = list(_needs(state, "xgmi"))[: len(handles())]
+        return {"status": links, "total_links": len(links)}
+
     module = types.ModuleType("amdsmi")
     vars(module).update(
         {f"amdsmi_get_{name}": getter for name, getter in _GETTERS.items()},
@@ -118,7 +126,8 @@ def install(monkeypatch, gpus):
         AmdSmiTemperatureMetric=enum.IntEnum("AmdSmiTemperatureMetric", "CURRENT", start=0),
         AmdSmiClkType=enum.IntEnum("AmdSmiClkType", "GFX", start=0),
         amdsmi_init=lambda: None,
-        amdsmi_get_processor_handles=lambda: [one for one in gpus if one["listed"] and one["driver"] == "amdgpu"],
+        amdsmi_get_processor_handles=handles,
+        amdsmi_get_gpu_xgmi_link_status=xgmi_link_status,
     )
     monkeypatch.setitem(sys.modules, "amdsmi", module)
     return module

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from orchestrator.hardware.health.pci_links import shortfall
 from orchestrator.hardware.health.source import HardwareFault
 
 
@@ -119,8 +120,7 @@ class AmdSlowPcie(HardwareFault):
     )
 
     def describe(self) -> str:
-        unit = "x" if self.code == "width" else "Gen"
-        return f"the GPU's PCIe link is {unit}{self.value} of {unit}{self.limit}"
+        return f"the GPU's PCIe link is {shortfall(self)}"
 
 
 class ManyNaks(HardwareFault):

@@ -155,18 +155,21 @@ def _bad_pages(first: AmdState, state: AmdState, device: int | None) -> Iterator
 def _xgmi(
     first: GpuHealth, gpu: GpuHealth, device: int | None, links: GpuLinks, checkup: Checkup
 ) -> Iterator[HardwareFault]:
-    """A GPU needs a link to each other GPU of its mesh. A guest with a part of a board may see the rest as down."""
-    state, others = _state(gpu), len(checkup.first_since_boot.gpus) - 1
+    """Until the last snapshot a link may still be training, so only one that was up at the start counts."""
+    state, up = _state(gpu), gpu.nvlinks_up
     if state.xgmi_errors:
         yield faults.XgmiErrors(severity="warning", device=device)
-    if gpu.nvlinks_up is None:
+    if up is None or not state.xgmi_links:
         return
-    expected = first.nvlinks_up or 0
-    if checkup.is_last:  # Until then, a link may still be training.
-        enabled = gpu.nvlinks_up + str(state.xgmi_links).count("D")
-        expected = max(expected, min(others, links.mesh_links or enabled))
-    if gpu.nvlinks_up < expected:
-        yield faults.XgmiLinksDown(severity="fail", device=device, value=gpu.nvlinks_up, limit=expected)
+    # amdsmi gives only as many letters as it sees GPUs, and one of them may be the unused link's.
+    designed = max(up + state.xgmi_links.count("D"), min(links.mesh_links or 0, len(state.xgmi_links) - 1))
+    if up < (before := first.nvlinks_up or 0):
+        yield faults.XgmiLinksDown(severity="fail", device=device, value=up, limit=before)
+    elif up < designed and checkup.is_last:
+        # In a guest that has a part of a board, a link may lead to another's GPU.
+        has_the_board = len(checkup.first_since_boot.gpus) > (links.mesh_links or designed)
+        severity: Severity = "fail" if has_the_board else "warning"
+        yield faults.XgmiLinksDown(severity=severity, device=device, value=up, limit=designed)
 
 
 def _pcie(first: GpuHealth, gpu: GpuHealth, device: int | None, links: GpuLinks) -> Iterator[HardwareFault]:
