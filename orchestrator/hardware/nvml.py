@@ -102,7 +102,8 @@ class Nvml:
             uuid=uuid,
             name=ask(api.nvmlDeviceGetName, gpu),
             serial=ask(api.nvmlDeviceGetSerial, gpu),
-            pci=f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0" if pci else None,
+            pci=_address(pci),
+            pci_id=f"{pci.pciDeviceId & 0xFFFF:04x}:{pci.pciDeviceId >> 16:04x}" if pci and pci.pciDeviceId else None,
             firmware=ask(api.nvmlDeviceGetVbiosVersion, gpu),
             recovery_action=_RECOVERY_ACTIONS.get(action, f"recovery action {action}") if action else None,
             temperature_c=temperature,
@@ -155,7 +156,22 @@ class Nvml:
         errors: Counter[str] = Counter()
         for field, count in (self._fields(gpu, wanted) if up else {}).items():
             errors[(_NVLINK_TOTALS | _NVLINK_BY_LINK)[field]] += count
-        return {"nvlinks_up": len(up) if any(s is not None for s in states) else None, "nvlink_errors": dict(errors)}
+        return {
+            "nvlinks_up": len(up) if any(state is not None for state in states) else None,
+            "nvlink_peers": self._peers(gpu, up) if up else None,
+            "nvlink_errors": dict(errors),
+        }
+
+    def _peers(self, gpu: object, links: list[int]) -> int | None:
+        """A virtual machine may hide a far end's address. That matters only where the far end is a GPU."""
+        api, peers = self._api, set()
+        for link in links:
+            kind = self._ask(api.nvmlDeviceGetNvLinkRemoteDeviceType, gpu, link)
+            if kind == api.NVML_NVLINK_DEVICE_TYPE_GPU:
+                peers.add(_address(self._ask(api.nvmlDeviceGetNvLinkRemotePciInfo, gpu, link)))
+            elif kind in (None, api.NVML_NVLINK_DEVICE_TYPE_UNKNOWN):
+                return None
+        return None if None in peers else len(peers)
 
     def _fabric(self, gpu: object) -> dict[str, Any]:
         """NCCL joins two GPUs if their fabric is complete and their cluster UUID and clique match (its mnnvl.cc)."""
@@ -231,6 +247,11 @@ class Nvml:
             min_sm_clock_mhz=_extreme(min, so_far.min_sm_clock_mhz, clock),
             max_pcie_generation=_extreme(max, so_far.max_pcie_generation, generation),
         )
+
+
+def _address(pci: Any) -> str | None:
+    """PCI has 32 devices on a bus. NVML gives all ones for an address that it cannot see."""
+    return f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0" if pci and pci.device < 32 else None
 
 
 def _extreme(pick: Callable[..., Any], *values: float | None) -> Any:

@@ -34,11 +34,17 @@ HEALTHY = {
     "processes": 0,
     "slices": 0,
 }
+HIDDEN = "ffffffff:ff:ff.0"
+"""The address of a far end that is outside the virtual machine."""
 _SLICES = 1000
 
 
 def gpu(**changes):
-    """A value of None is a field that the GPU does not support, and an NVMLError is the call's answer."""
+    """A value of None is a field that the GPU does not support, and an NVMLError is the call's answer.
+
+    Optional keys are `pci`, its address; `pci_id`, like "10de:2330"; and `nvlink_ends`, which has for each link
+    "switch" or a GPU's address.
+    """
     return HEALTHY | changes
 
 
@@ -77,7 +83,15 @@ def _answer(name, index, state, targets):
             return pynvml.NVML_ERROR_NOT_FOUND
         ctypes.c_void_p.from_address(ctypes.addressof(targets[1])).value = index + 1 + _SLICES * (targets[0].value + 1)
     elif name == "GetPciInfo":
-        targets[0].bus = 0x10 + index
+        _fill_address(targets[0], state.get("pci", f"0000:{0x10 + index:02x}:00.0"))
+        vendor, _, model = state.get("pci_id", "10de:2330").partition(":")
+        targets[0].pciDeviceId = int(model + vendor, 16)
+    elif name.startswith("GetNvLinkRemote") and name not in state:
+        end = state["nvlink_ends"][targets[0]] if "nvlink_ends" in state else "switch"
+        if name.endswith("PciInfo"):
+            _fill_address(targets[1], HIDDEN if end == "switch" else end)
+        else:
+            targets[1].value = getattr(pynvml, "NVML_NVLINK_DEVICE_TYPE_" + ("SWITCH" if end == "switch" else "GPU"))
     elif name == "GetComputeRunningProcesses":
         targets[0].value = state["processes"]
         if state["processes"] and targets[1] is None:
@@ -112,6 +126,10 @@ def _answer(name, index, state, targets):
         else:
             targets[0 if isinstance(value, bytes) else -1].value = value
     return pynvml.NVML_SUCCESS
+
+
+def _fill_address(target, address):
+    target.domain, target.bus, target.device = (int(part, 16) for part in address.partition(".")[0].split(":"))
 
 
 def _fill_fabric_info(target, cluster, clique, state, mask=0, status=pynvml.NVML_SUCCESS):
