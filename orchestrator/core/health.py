@@ -23,6 +23,23 @@ HealthKind = Literal[
     "not_checked",
 ]
 """The kinds of finding that the sources give."""
+KernelErrorKind = Literal[
+    "Xid",
+    "SXid",
+    "off_bus",
+    "gpu_start",
+    "gpu_uncorrectable",
+    "gpu_bad_pages",
+    "gpu_reset",
+    "gpu_hang",
+    "nic_firmware",
+    "host_memory",
+    "machine_check",
+    "pcie",
+]
+GpuAccess = Literal["permitted", "withheld", "running"]
+"""Whether we may open a GPU's device file. One that is `running` is withheld, and the driver has started it."""
+OFF_THE_BUS_XID = 79
 
 
 class GpuHealth(Fact):
@@ -37,6 +54,8 @@ class GpuHealth(Fact):
     """Its vendor and device, like `10de:2330`."""
     firmware: str | None = None
     lost: bool = False
+    nvml_errors: dict[str, str] = Field(default_factory=dict)
+    """Each error that NVML answered with, and the first call that gave it. "Not supported" is none."""
     ecc_uncorrected: int | None = None
     ecc_corrected: int | None = None
     remap_pending: bool | None = None
@@ -62,7 +81,12 @@ class GpuHealth(Fact):
     ecc_enabled: bool | None = None
     remapped_rows: int | None = None
     sram_threshold_exceeded: bool | None = None
+    memory_unrepairable: bool | None = None
+    repairs_pending: list[str] = Field(default_factory=list)
+    """The parts that a spare one replaces at the next reset."""
     power_limit_w: float | None = None
+    enforced_power_limit_w: float | None = None
+    """The lowest of all limits, the BMC's among them."""
     default_power_limit_w: float | None = None
     mig_slices: list[str] | None = None
     """The UUIDs of its MIG devices; None where MIG is off."""
@@ -87,14 +111,25 @@ class GpuLoad(Fact):
 
 
 class KernelError(Fact):
-    """Every line of one Xid or SXid code from one device, or every line that says that a GPU is off the bus."""
+    """Every line of one kind of error from one device."""
 
-    kind: Literal["Xid", "SXid", "off_bus"]
+    kind: KernelErrorKind
     code: int
+    """That of an Xid or SXid. Other kinds have 0."""
     pci: str
+    """Empty for the host's own errors."""
     marked_fatal: bool = False
     count: int = 1
     last_line: str
+
+    @property
+    def is_xid(self) -> bool:
+        """An Xid or SXid. Falling off the bus is Xid 79, also where the line does not say so."""
+        return self.kind in ("Xid", "SXid", "off_bus")
+
+    @property
+    def is_off_the_bus(self) -> bool:
+        return self.kind != "SXid" and self.code == OFF_THE_BUS_XID
 
 
 class Health(Fact):
@@ -105,7 +140,15 @@ class Health(Fact):
     """In seconds."""
     driver: str | None = None
     gpus: list[GpuHealth] = Field(default_factory=list)
+    unlisted_gpus: dict[str, GpuAccess] = Field(default_factory=dict)
+    """The GPUs that NVIDIA's driver holds and NVML does not list, by PCI address."""
+    xid_events: list[KernelError] = Field(default_factory=list)
+    """The Xids that NVML has delivered since this process's first snapshot."""
+    xid_events_error: str | None = None
+    """Why it may not have delivered all."""
     kernel_errors: list[KernelError] = Field(default_factory=list)
+    kernel_records: list[tuple[int, int]] = Field(default_factory=list)
+    """The first and last sequence number of each unbroken stretch of the kernel's log that was read."""
     ports: list[Port] = Field(default_factory=list)
     host: HostAudit | None = None
     not_checked: dict[HealthSource, str] = Field(default_factory=dict)

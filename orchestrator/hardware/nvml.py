@@ -1,14 +1,23 @@
 """GPU state, through NVML. Reading it creates no CUDA context."""
 
 import ctypes
-import hashlib
 import itertools
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from orchestrator.core.health import GpuHealth, GpuLoad
 from orchestrator.hardware import Unreadable
+from orchestrator.hardware.nvml_structs import (
+    FabricInfoV2,
+    FabricInfoV3,
+    RepairStatus,
+    UnrepairableMemory,
+    Versioned,
+    fabric_state,
+)
+
+Struct = TypeVar("Struct", bound=Versioned)
 
 THROTTLE_REASONS = {
     "hardware slowdown": "nvmlClocksEventReasonHwSlowdown",
@@ -18,29 +27,28 @@ THROTTLE_REASONS = {
     "software power cap": "nvmlClocksEventReasonSwPowerCap",
 }
 
-# NVML's field ids. Older releases of nvidia-ml-py have no names for some.
+# NVML's return codes and field ids are numbers here, since older releases of nvidia-ml-py have no names for some.
+HARDWARE_ERRORS = {8: "Insufficient External Power", 11: "Interrupt Request Issue", 14: "Corrupted infoROM"}
+_ERRORS = HARDWARE_ERRORS | {10: "Timeout", 999: "Unknown Error"}
+# Success, and the ways to say that this GPU, driver or user has no such value: an invalid argument, not supported,
+# no permission, not found, no such function, no data, no ECC in a vGPU, another version, deprecated, not ready.
+_NO_ERROR = (0, 2, 3, 4, 6, 13, 21, 22, 25, 26, 27)
 _RECOVERY_ACTION = 230
-_RECOVERY_ACTIONS = {1: "a GPU reset", 2: "a reboot", 3: "draining peer-to-peer traffic", 4: "draining and a reset"}
+IMEX_RECOVERY = "a recovery of the IMEX domain"
+_RECOVERY_ACTIONS = {
+    1: "a GPU reset",
+    2: "a reboot",
+    3: "draining peer-to-peer traffic",
+    4: "draining and a reset",
+    5: IMEX_RECOVERY,
+    6: "a bus reset",
+    7: "a reboot of the system",
+}
 # Each generation counts in fields of its own, and reads zero or nothing in the others'. Ampere's are totals.
 _NVLINK_TOTALS = {38: "CRC", 45: "CRC", 52: "replay", 59: "recovery"}
 _NVLINK_BY_LINK = {161: "replay", 162: "recovery", 163: "CRC", 215: "recovery", 219: "CRC"}
-# Each takes two bits of the fabric's health mask, in which 1 means yes.
-_FABRIC_FAULTS = ("degraded bandwidth", "a route in recovery", "an unhealthy route", "a recovery from a timeout")
 _BUSY_PERCENT = 50
 _NUMBERS = {1: "uiVal", 2: "ulVal", 3: "ullVal", 4: "sllVal"}
-
-
-class _FabricInfo(ctypes.Structure):
-    """NVML's nvmlGpuFabricInfo_v2_t. nvidia-ml-py 12.550 has it wrong, with 80 bytes for the UUID."""
-
-    _fields_ = (
-        ("version", ctypes.c_uint),
-        ("cluster_uuid", ctypes.c_uint8 * 16),
-        ("status", ctypes.c_uint),
-        ("clique", ctypes.c_uint),
-        ("state", ctypes.c_uint8),
-        ("health_mask", ctypes.c_uint),
-    )
 
 
 class Nvml:
@@ -53,6 +61,7 @@ class Nvml:
             raise Unreadable("nvidia-ml-py is not installed on the node") from None
         self._api: Any = pynvml
         self._saw_a_loss = False
+        self._errors: dict[str, str] = {}
         self._known: list[GpuHealth] | None = None
         try:
             self._api.nvmlInit()
@@ -66,11 +75,24 @@ class Nvml:
         try:
             return function(*arguments)
         except self._api.NVMLError as error:
-            self._note(error.value)
+            self._note(error.value, function.__name__)
             return None
 
-    def _note(self, status: int) -> None:
-        self._saw_a_loss |= status in (self._api.NVML_ERROR_GPU_IS_LOST, self._api.NVML_ERROR_RESET_REQUIRED)
+    def _fill(self, name: str, gpu: object, layout: type[Struct]) -> Struct | None:
+        """Calls the library itself, since the driver may be newer than nvidia-ml-py."""
+        struct = layout(layout.tag())
+        function = self._ask(self._api._nvmlGetFunctionPointer, name)
+        if function is None:
+            return None
+        status = function(gpu, ctypes.byref(struct))
+        self._note(status, name)
+        return struct if status == self._api.NVML_SUCCESS else None
+
+    def _note(self, status: int, call: str) -> None:
+        if status in (self._api.NVML_ERROR_GPU_IS_LOST, self._api.NVML_ERROR_RESET_REQUIRED):
+            self._saw_a_loss = True
+        elif status not in _NO_ERROR:
+            self._errors.setdefault(_ERRORS.get(status, f"error {status}"), call)
 
     def gpus(self) -> list[GpuHealth]:
         """In PCI order."""
@@ -78,22 +100,18 @@ class Nvml:
 
     def _gpu(self, index: int) -> GpuHealth:
         """Any one call may be the only one to say that the GPU is lost or needs a reset."""
-        self._saw_a_loss = False
-        return self._read(index).model_copy(update={"lost": self._saw_a_loss})
+        self._saw_a_loss, self._errors = False, {}
+        return self._read(index).model_copy(update={"lost": self._saw_a_loss, "nvml_errors": dict(self._errors)})
 
     def _read(self, index: int) -> GpuHealth:
         api, ask = self._api, self._ask
-        try:
-            gpu = api.nvmlDeviceGetHandleByIndex(index)
-            uuid = api.nvmlDeviceGetUUID(gpu)
-            api.nvmlDeviceGetMemoryInfo(gpu)  # Names are cached; this call reaches the device.
-        except api.NVMLError as error:
-            self._note(error.value)
-            # MIG and unified memory refuse that call alone. After any other error, no field can be trusted.
-            refused = error.value in (api.NVML_ERROR_NO_PERMISSION, api.NVML_ERROR_NOT_SUPPORTED)
-            gpu = ask(api.nvmlDeviceGetHandleByIndex, index) if refused else None
-            if gpu is None or (uuid := ask(api.nvmlDeviceGetUUID, gpu)) is None:
-                return GpuHealth(index=index)
+        gpu = ask(api.nvmlDeviceGetHandleByIndex, index)
+        if gpu is None or (uuid := ask(api.nvmlDeviceGetUUID, gpu)) is None:
+            return GpuHealth(index=index)
+        # Names are cached; this call reaches the device. If it ends in an error, no field can be trusted.
+        ask(api.nvmlDeviceGetMemoryInfo, gpu)
+        if self._saw_a_loss or self._errors:
+            return GpuHealth(index=index)
         pci = ask(api.nvmlDeviceGetPciInfo, gpu)
         temperature, power, clock = self._sensors(gpu)
         action = self._fields(gpu, [(_RECOVERY_ACTION, 0)]).get(_RECOVERY_ACTION)
@@ -109,6 +127,7 @@ class Nvml:
             temperature_c=temperature,
             power_w=power,
             power_limit_w=self._watts(api.nvmlDeviceGetPowerManagementLimit, gpu),
+            enforced_power_limit_w=self._watts(api.nvmlDeviceGetEnforcedPowerLimit, gpu),
             default_power_limit_w=self._watts(api.nvmlDeviceGetPowerManagementDefaultLimit, gpu),
             sm_clock_mhz=clock,
             pcie_width=ask(api.nvmlDeviceGetCurrPcieLinkWidth, gpu),
@@ -124,7 +143,7 @@ class Nvml:
         """Takes fields with their scopes, and gives the sum over its scopes of each field that has a value."""
         sums: Counter[int] = Counter()
         for field in self._ask(self._api.nvmlDeviceGetFieldValues, gpu, wanted) or ():
-            self._note(field.nvmlReturn)
+            self._note(field.nvmlReturn, f"field {field.fieldId}")
             if field.nvmlReturn == self._api.NVML_SUCCESS:
                 sums[field.fieldId] += int(getattr(field.value, _NUMBERS.get(field.valueType, "uiVal")))
         return sums
@@ -134,6 +153,8 @@ class Nvml:
         remap, mode = ask(api.nvmlDeviceGetRemappedRows, gpu), ask(api.nvmlDeviceGetEccMode, gpu)
         sram = api.c_nvmlEccSramErrorStatus_v1_t()
         has_sram = ask(api.nvmlDeviceGetSramEccErrorStatus, gpu, ctypes.byref(sram)) is not None
+        repair = self._fill("nvmlDeviceGetRepairStatus", gpu, RepairStatus)
+        unrepairable = self._fill("nvmlDeviceGetUnrepairableMemoryFlag_v1", gpu, UnrepairableMemory)
 
         def ecc(kind: int) -> Any:
             return ask(api.nvmlDeviceGetTotalEccErrors, gpu, kind, api.NVML_VOLATILE_ECC)
@@ -143,6 +164,8 @@ class Nvml:
             "ecc_uncorrected": ecc(api.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
             "ecc_corrected": ecc(api.NVML_MEMORY_ERROR_TYPE_CORRECTED),
             "sram_threshold_exceeded": bool(sram.bThresholdExceeded) if has_sram else None,
+            "memory_unrepairable": unrepairable.is_set if unrepairable else None,
+            "repairs_pending": repair.pending if repair else [],
             "remapped_rows": remap[0] + remap[1] if remap else None,
             "remap_pending": bool(remap[2]) if remap else None,
             "remap_failed": bool(remap[3]) if remap else None,
@@ -174,21 +197,11 @@ class Nvml:
         return None if None in peers else len(peers)
 
     def _fabric(self, gpu: object) -> dict[str, Any]:
-        """NCCL joins two GPUs if their fabric is complete and their cluster UUID and clique match (its mnnvl.cc)."""
-        api = self._api
-        fabric = _FabricInfo(version=api.nvmlGpuFabricInfo_v2)
-        if self._ask(api.nvmlDeviceGetGpuFabricInfoV, gpu, ctypes.byref(fabric)) is None or not fabric.state:
-            return {}
-        if fabric.state != api.NVML_GPU_FABRIC_STATE_COMPLETED:
-            return {"fabric_is_ready": False}
-        faults = [fault for place, fault in enumerate(_FABRIC_FAULTS) if fabric.health_mask >> 2 * place & 3 == 1]
-        faults += ["an incorrect configuration"] * (fabric.health_mask >> 8 & 0xF > 1)
-        faults += [f"a registration that failed with NVML's error {fabric.status}"] * bool(fabric.status)
-        # A prefix would not do for a short name, since two UUIDs may differ in only one byte.
-        name = f"nvlink-{hashlib.sha256(bytes(fabric.cluster_uuid)).hexdigest()[:8]}-{fabric.clique}"
-        # An HGX board also completes its fabric, which ends at the board and has a UUID of zeros.
-        domain = name if any(fabric.cluster_uuid) else None
-        return {"fabric_is_ready": True, "fabric_faults": faults, "nvlink_domain": domain}
+        """Older drivers refuse the third version of the structure."""
+        for layout in (FabricInfoV3, FabricInfoV2):
+            if fabric := self._fill("nvmlDeviceGetGpuFabricInfoV", gpu, layout):
+                return fabric_state(fabric)
+        return {}
 
     def _mig_slices(self, gpu: object) -> list[str] | None:
         api, ask = self._api, self._ask

@@ -31,7 +31,8 @@ class Health(Workload):
         if health.not_checked.keys() >= SOURCES.keys() - {"host"} and not rank.has_rules:
             raise NotApplicable("not checked: " + "; ".join(health.not_checked.values()))
         if rank.local_rank == 0:
-            rank.health = health
+            # The agent follows the log from the start of the run, so only its snapshots tell what was lost.
+            rank.health = health.model_copy(update={"kernel_records": []})
         metrics: dict[str, float] = {}
         gpu = next((gpu for gpu in health.gpus if gpu.uuid and gpu.uuid == rank.info.uuid), None)
         for name in _GPU_METRICS:
@@ -40,7 +41,7 @@ class Health(Workload):
             elif (value := getattr(gpu, name, None)) is not None:
                 metrics[name] = value
         if "kernel_log" not in health.not_checked:
-            metrics["xid_errors"] = sum(error.count for error in health.kernel_errors)
+            metrics["xid_errors"] = sum(error.count for error in health.kernel_errors if error.is_xid)
         if "infiniband" not in health.not_checked:
             metrics["active_ports"] = sum(port.active for port in health.ports)
         return metrics

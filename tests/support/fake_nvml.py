@@ -15,9 +15,13 @@ HEALTHY = {
     "GetRemappedRows": (0, 0, 0, 0),
     "GetEccMode": (1, 1),
     "GetSramEccErrorStatus": False,  # Whether the threshold is exceeded.
+    "GetRepairStatus": (0, 0),  # Of a channel, and of a TPC.
+    "GetUnrepairableMemoryFlag": False,
+    "RegisterEvents": True,
     "GetMigMode": (0, 0),
     "GetFieldValues": {230: 0, 161: 0, 162: 0, 163: 0},  # By field id, the value in each scope.
     "GetPowerManagementLimit": 700_000,
+    "GetEnforcedPowerLimit": 700_000,
     "GetPowerManagementDefaultLimit": 700_000,
     "GetTemperature": 41,
     "GetPowerUsage": 120_500,
@@ -30,7 +34,8 @@ HEALTHY = {
     "GetPcieReplayCounter": 0,
     "GetNvLinkState": [1] * 18,
     "GetCurrentClocksEventReasons": 0,
-    "GetGpuFabricInfoV": (0, 0, pynvml.NVML_GPU_FABRIC_STATE_COMPLETED),  # UUID, clique, state; mask, status.
+    # UUID, clique and state; then optionally mask, status and summary.
+    "GetGpuFabricInfoV": (0, 0, pynvml.NVML_GPU_FABRIC_STATE_COMPLETED),
     "processes": 0,
     "slices": 0,
 }
@@ -43,12 +48,19 @@ def gpu(**changes):
     """A value of None is a field that the GPU does not support, and an NVMLError is the call's answer.
 
     Optional keys are `pci`, its address; `pci_id`, like "10de:2330"; and `nvlink_ends`, which has for each link
-    "switch" or a GPU's address.
+    "switch" or a GPU's address. `xids` is a list, from which an event set takes what was added after it registered.
     """
     return HEALTHY | changes
 
 
-def install(monkeypatch, gpus):
+def install(monkeypatch, gpus, old_driver=False):
+    """An old driver lacks the functions about repairs, and the third version of the fabric's structure."""
+
+    def find(name):
+        if old_driver and "repair" in name.lower():
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+        return lambda *arguments: call(name, *arguments)
+
     def call(name, *arguments):
         targets = [getattr(argument, "_obj", argument) for argument in arguments]
         name = name.removeprefix("nvml").removeprefix("Device").partition("_v")[0]
@@ -63,13 +75,26 @@ def install(monkeypatch, gpus):
             if gpus[index]["lost"]:
                 return pynvml.NVML_ERROR_GPU_IS_LOST
             ctypes.c_void_p.from_address(ctypes.addressof(targets[1])).value = index + 1
-        elif name != "InitWithFlags":
+        elif name == "EventSetWait":
+            return _next_event(gpus, targets[1])
+        elif name == "GetGpuFabricInfoV" and old_driver and targets[1].version >> 24 > 2:
+            return pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH
+        elif name not in ("InitWithFlags", "EventSetCreate"):
             index = ctypes.cast(targets[0], ctypes.c_void_p).value - 1
             return _answer(name, index, gpus[index % _SLICES], targets[1:])
         return pynvml.NVML_SUCCESS
 
     monkeypatch.setattr(pynvml, "_LoadNvmlLibrary", lambda: None)
-    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", lambda name: lambda *arguments: call(name, *arguments))
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", find)
+
+
+def _next_event(gpus, event):
+    for index, state in enumerate(gpus):
+        if state.get("xids"):
+            ctypes.c_void_p.from_address(ctypes.addressof(event)).value = index + 1
+            event.eventType, event.eventData = pynvml.nvmlEventTypeXidCriticalError, state["xids"].pop(0)
+            return pynvml.NVML_SUCCESS
+    return pynvml.NVML_ERROR_TIMEOUT
 
 
 def _answer(name, index, state, targets):
@@ -106,6 +131,14 @@ def _answer(name, index, state, targets):
             return value.value
         if name == "GetSramEccErrorStatus":
             targets[0].bThresholdExceeded = value
+        elif name == "RegisterEvents":
+            state.get("xids", []).clear()
+        elif name == "GetRepairStatus":
+            if struct.unpack_from("I", targets[0]) != (0x100000C,):
+                return pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH
+            struct.pack_into("II", targets[0], 4, *value)
+        elif name == "GetUnrepairableMemoryFlag":
+            struct.pack_into("I", targets[0], state.get("flag_offset", 0), value)
         elif name == "GetUtilizationRates":
             targets[0].gpu = value
         elif name == "GetFieldValues":
@@ -132,11 +165,12 @@ def _fill_address(target, address):
     target.domain, target.bus, target.device = (int(part, 16) for part in address.partition(".")[0].split(":"))
 
 
-def _fill_fabric_info(target, cluster, clique, state, mask=0, status=pynvml.NVML_SUCCESS):
+def _fill_fabric_info(target, cluster, clique, state, mask=0, status=pynvml.NVML_SUCCESS, summary=0):
     """By bytes, as the C library does, whichever structure the caller declared."""
-    layout = struct.Struct("I16sIIBI")
-    version = pynvml.nvmlGpuFabricInfo_v2
-    if ctypes.sizeof(target) != layout.size or layout.unpack_from(target)[0] != version:
+    (version,) = struct.unpack_from("I", target)
+    if (version, ctypes.sizeof(target)) not in ((pynvml.nvmlGpuFabricInfo_v2, 36), (0x3000028, 40)):
         return pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH
-    layout.pack_into(target, 0, version, cluster.to_bytes(16, "big"), status, clique, state, mask)
+    struct.pack_into("I16sIIBI", target, 0, version, cluster.to_bytes(16, "big"), status, clique, state, mask)
+    if version != pynvml.nvmlGpuFabricInfo_v2:
+        struct.pack_into("B", target, 36, summary)
     return pynvml.NVML_SUCCESS

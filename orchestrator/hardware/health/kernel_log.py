@@ -1,31 +1,26 @@
-"""Xid and SXid errors in the kernel's log."""
+"""The errors in the kernel's log, and the Xids that NVML delivers without it."""
 
-import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.health import Health, KernelError
+from orchestrator.core.health import Health, KernelError, KernelErrorKind
+from orchestrator.core.machine import PciDevice
+from orchestrator.core.severity import Severity
 from orchestrator.core.text import plural
-from orchestrator.hardware import Unreadable
+from orchestrator.hardware.health import pci_links
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source
+from orchestrator.hardware.kernel_errors import says_fatal
+from orchestrator.hardware.kmsg import read
 
 # docs/health.md gives the sources for these.
 FATAL_XIDS = {46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158}
-_NVLINK_XIDS, _RECOVERY_XID, _OFF_THE_BUS_XID = range(144, 151), 154, 79
-_ADDRESS = r"([0-9a-fA-F]+):([0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.\d)?"
-_ERROR = re.compile(rf"\b(S?Xid) \((?:PCI:)?{_ADDRESS}\): (\d+),")
-_GPU = re.compile(rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{_ADDRESS}")
 
 
 @dataclass(frozen=True, kw_only=True)
-class LoggedError(HardwareFault):
-    """An Xid of a GPU, an SXid of an NVSwitch, or a GPU that has left the bus. `part` is its PCI address."""
+class _Logged(HardwareFault):
+    """An error in the log. `part` is the PCI address that it names, and `code` its number or else its gist."""
 
-    kind = "xid"
     error: KernelError
     is_new: bool
 
@@ -33,114 +28,192 @@ class LoggedError(HardwareFault):
     def is_left_over(self) -> bool:
         return not self.is_new
 
+    @property
+    def when(self) -> str:
+        return "during the run" if self.is_new else "before the run"
+
     def describe(self) -> str:
-        when = "during" if self.is_new else "before"
+        return f"{self.in_short()}{f' at {self.part}' if self.part else ''} {self.when}: {self.error.last_line}"
+
+    def in_short(self) -> str:
+        return str(self.code)
+
+
+class LoggedError(_Logged):
+    """An Xid of a GPU, an SXid of an NVSwitch, or a GPU that has left the bus."""
+
+    kind = "xid"
+
+    def describe(self) -> str:
         if self.error.kind == "off_bus":
-            return f"the GPU at {self.part} fell off the bus {when} the run"
-        return f"{self.error.kind} {self.code} at {self.part} {when} the run: {self.error.last_line}"
+            return f"the GPU at {self.part} fell off the bus {self.when}"
+        return f"{self.error.kind} {self.code} at {self.part} {self.when}: {self.error.last_line}"
 
     def in_short(self) -> str:
         if self.error.kind == "off_bus":
             return "fell off the bus"
-        is_off_the_bus = (self.error.kind, self.code) == ("Xid", _OFF_THE_BUS_XID)
-        return f"{self.error.kind} {self.code}" + ", fell off the bus" * is_off_the_bus
+        return f"{self.error.kind} {self.code}" + ", fell off the bus" * self.error.is_off_the_bus
+
+
+class GpuStopped(_Logged):
+    """A GPU did not start, hung, or was reset by its driver."""
+
+    kind = "gpu_lost"
+    remedy = "Power-cycle the node and test it again. If it happens again, have the GPU replaced."
+
+
+class GpuMemoryError(_Logged):
+    """An AMD GPU had an error that it could not correct, or has retired too many pages."""
+
+    kind = "ecc"
+    remedy = "Have the GPU checked or replaced."
+
+
+class NicFirmwareHung(_Logged):
+    """A NIC's firmware stopped answering its driver. Its ports may still read as active."""
+
+    kind = "infiniband"
+    slows = ("network",)
+    remedy = "Power-cycle the node and test it again. If it happens again, have the NIC replaced."
+
+
+class HostError(_Logged):
+    """The host's memory or a CPU had an error that was not corrected."""
+
+    kind = "host_memory"
+    remedy = "Find the memory module or CPU in the BMC's event log, and have it replaced."
+
+
+class PcieError(_Logged):
+    """An uncorrectable PCIe error, on a link whose AER counters do not show it."""
+
+    kind = "pcie"
+    remedy = "Have the card reseated, and its slot, riser and cables checked."
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordsLost(HardwareFault):
+    """The kernel overwrote records before they were read. `code` is the number of the last one read before them."""
+
+    kind = "not_checked"
+    remedy = "Find what floods the log, or boot with a larger log_buf_len. Then test the node again."
+    count: int
+    when: str
+
+    def describe(self) -> str:
+        return f"the kernel log wrapped {self.when}: {self.count:,} of its records were lost, with any errors in them"
+
+    def in_short(self) -> str:
+        return "the kernel log wrapped"
+
+
+_FAULTS: dict[KernelErrorKind, tuple[type[_Logged], str]] = {
+    "gpu_start": (GpuStopped, "the driver could not start the GPU"),
+    "gpu_reset": (GpuStopped, "the driver reset the GPU"),
+    "gpu_hang": (GpuStopped, "the GPU hung"),
+    "gpu_uncorrectable": (GpuMemoryError, "an uncorrectable error in the GPU"),
+    "gpu_bad_pages": (GpuMemoryError, "too many bad pages in the GPU"),
+    "nic_firmware": (NicFirmwareHung, "the firmware hung in the NIC"),
+    "host_memory": (HostError, "an uncorrected memory error"),
+    "machine_check": (HostError, "an uncorrected machine check"),
+    "pcie": (PcieError, "an uncorrectable PCIe error"),
+}
 
 
 class KernelLogSource(Source):
-    """What NVIDIA's drivers have written to the kernel's log since the machine started."""
+    """What the kernel and the drivers of GPUs and NICs have logged since the machine started."""
 
     def read(self, root: Path) -> Health:
-        return Health(kernel_errors=read(str(root / "dev/kmsg")))
+        return read(str(root / "dev/kmsg"))
 
     def judge(self, checkup: Checkup) -> Iterator[HardwareFault]:
-        """Only a fatal error that came during the run fails the node. An older one may have been mended."""
-        if checkup.on_cpu:
-            return
-        before = checkup.first_since_boot
-        old = {(error.pci, error.last_line) for error in before.kernel_errors}
-        for error in checkup.now.kernel_errors:
-            is_new = (error.pci, error.last_line) not in old and "kernel_log" not in before.not_checked
-            is_ours = error.kind == "SXid" or checkup.is_tested(error.pci)
-            yield LoggedError(
-                severity="fail" if is_new and is_ours and _is_fatal(error) else "warning",
-                device=checkup.tested_addresses.get(error.pci),
-                part=error.pci,
-                code=error.code,
-                error=error,
-                is_new=is_new,
-            )
+        for error, is_new in _errors(checkup):
+            fault, gist = _FAULTS.get(error.kind, (LoggedError, None))
+            # CPUs are often those of a shared machine, whose GPUs and past are not the run's business.
+            if checkup.on_cpu and not (is_new and fault in (NicFirmwareHung, HostError, PcieError)):
+                continue
+            if not _is_counted_in_sysfs(error, checkup.now):
+                yield fault(
+                    severity="fail" if _fails(error, is_new, checkup) else "warning",
+                    device=checkup.tested_addresses.get(error.pci),
+                    part=error.pci or None,
+                    code=gist or error.code,
+                    adapters=tuple(name for nic in _nics_at(error.pci, checkup) for name in nic.names),
+                    error=error,
+                    is_new=is_new,
+                )
+        severity: Severity = "warning" if checkup.on_cpu else "inconclusive"
+        yield from _lost_records(checkup.first_since_resume, checkup.now, severity, "during the run")
+        if checkup.before_pause and checkup.before_pause.boot_id == checkup.now.boot_id:
+            yield from _lost_records(checkup.before_pause, checkup.now, "warning", "before the run was resumed")
 
     def display(self, first: Health, last: Health) -> Display:
         return Display(
-            summary=plural(sum(error.count for error in last.kernel_errors), "Xid or SXid line"),
-            log=[f"{error.count} x {error.last_line}" for error in last.kernel_errors],
+            summary=plural(sum(error.count for error in last.kernel_errors if error.is_xid), "Xid or SXid line"),
+            log=[f"{error.count} x {error.last_line}" for error in (*last.kernel_errors, *last.xid_events)],
         )
 
-    def gaps(self, node: NodeInfo, snapshot: Health) -> Mapping[str, str]:
-        return {"kernel_log": "only the errors of NVIDIA's drivers are read"} if node.has_amd_gpus else {}
+
+def _errors(checkup: Checkup) -> Iterator[tuple[KernelError, bool]]:
+    """Each with whether it came during the run, as all NVML's events do. The log's line of an Xid says more."""
+    before = checkup.first_since_boot
+    old = {(error.pci, error.last_line) for error in before.kernel_errors}
+    new_xids = set()
+    for error in checkup.now.kernel_errors:
+        is_new = (error.pci, error.last_line) not in old and "kernel_log" not in before.not_checked
+        if is_new and error.is_xid:
+            new_xids.add((error.pci, error.code))
+        yield error, is_new
+    yield from ((event, True) for event in checkup.now.xid_events if (event.pci, event.code) not in new_xids)
+
+
+def _fails(error: KernelError, is_new: bool, checkup: Checkup) -> bool:
+    """An older error may have been mended by a reset. A memory module cannot be, while the machine runs."""
+    if error.kind == "host_memory":
+        return True
+    if not is_new:
+        return False
+    if error.kind == "machine_check":
+        return True
+    if error.kind == "nic_firmware":
+        return any(nic in _in_use(checkup) for nic in _nics_at(error.pci, checkup))
+    if error.kind == "pcie":
+        return any(link.address == error.pci for device in _in_use(checkup) for link in device.links)
+    return (error.kind == "SXid" or checkup.is_tested(error.pci)) and _is_fatal(error)
 
 
 def _is_fatal(error: KernelError) -> bool:
     """The line is read again, since older records mark only SXids."""
-    by_code = error.kind == "off_bus" or (error.kind == "Xid" and error.code in FATAL_XIDS)
-    return by_code or error.marked_fatal or _says_fatal(error.kind, error.code, error.last_line)
+    by_code = error.kind not in ("Xid", "SXid") or (error.kind == "Xid" and error.code in FATAL_XIDS)
+    return by_code or error.marked_fatal or says_fatal(error.kind, error.code, error.last_line)
 
 
-def _says_fatal(kind: str, code: int, line: str) -> bool:
-    if kind == "Xid" and code == _RECOVERY_XID:
-        return bool(re.search(r" to 0x\w+ \([^)]*(Reset|Reboot)", line))
-    return (kind == "SXid" or code in _NVLINK_XIDS) and bool(re.search(r"[ ,]Fatal\b", line))
+def _is_counted_in_sysfs(error: KernelError, now: Health) -> bool:
+    """The host's audit then gives the finding."""
+    if now.host and error.kind == "host_memory":
+        return bool(now.host.memory_errors.get("uncorrected"))
+    if now.host and error.kind == "pcie" and (link := now.host.links.get(error.pci)):
+        return bool(link.errors.get("nonfatal") or link.errors.get("fatal"))
+    return False
 
 
-def parse(lines: Iterable[str]) -> list[KernelError]:
-    """A code's fatal lines are kept apart from its others, so that neither hides the other's age."""
-    found: dict[tuple[str, int, str, bool], KernelError] = {}
-    for kind, code, pci, line in _errors(lines):
-        key = kind, code, pci, _says_fatal(kind, code, line)
-        count = found[key].count + 1 if key in found else 1
-        last_line = line.strip()[:400]
-        found[key] = KernelError(kind=kind, code=code, pci=pci, marked_fatal=key[3], count=count, last_line=last_line)
-    return list(found.values())
+def _in_use(checkup: Checkup) -> list[PciDevice]:
+    """As at the start, since a NIC that has hung may lose its names."""
+    audit = checkup.first_since_boot.host
+    return pci_links.in_use(checkup, audit) if audit else []
 
 
-def _errors(lines: Iterable[str]) -> Iterator[tuple[Literal["Xid", "SXid", "off_bus"], int, str, str]]:
-    """The driver names a GPU that has left the bus on that line, or two lines earlier."""
-    gpu = None
-    for line in lines:
-        if match := _ERROR.search(line):
-            yield "Xid" if match[1] == "Xid" else "SXid", int(match[4]), _address(match[2], match[3]), line
-            continue
-        gpu = _GPU.search(line) or gpu
-        if gpu and "NVRM" in line and "fallen off the bus" in line:
-            yield "off_bus", _OFF_THE_BUS_XID, _address(gpu[1], gpu[2]), line
+def _nics_at(address: str, checkup: Checkup) -> list[PciDevice]:
+    """Every function of the card, since they share its firmware."""
+    audit, card = checkup.first_since_boot.host, address.partition(".")[0]
+    devices = audit.devices if audit else []
+    return [device for device in devices if device.role == "NIC" and device.address.partition(".")[0] == card]
 
 
-def _address(domain: str, device: str) -> str:
-    return f"{int(domain, 16):04x}:{device.lower()}.0"
-
-
-def read(path: str) -> list[KernelError]:
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            lines = b"".join(_records(descriptor)).decode(errors="replace").splitlines()
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        raise Unreadable(f"{path}: {error.strerror}") from None
-    if not lines:
-        raise Unreadable(f"{path} is empty, as it is in some containers")
-    return parse(lines)
-
-
-def _records(descriptor: int) -> Iterator[bytes]:
-    while True:
-        try:
-            record = os.read(descriptor, 8192)
-        except BrokenPipeError:
-            continue  # The ring buffer overtook us; the next read starts at its oldest record.
-        except BlockingIOError:
-            return
-        if not record:
-            return
-        yield record
+def _lost_records(before: Health, now: Health, severity: Severity, when: str) -> Iterator[HardwareFault]:
+    if not (before.kernel_records and now.kernel_records):
+        return
+    start, end = before.kernel_records[-1][1], now.kernel_records[-1][1]
+    seen = sum(last - max(first - 1, start) for first, last in now.kernel_records if last > start)
+    if (lost := end - start - seen) > 0:
+        yield RecordsLost(severity=severity, code=start, count=lost, when=when)

@@ -1,4 +1,4 @@
-"""The GPUs' own state: presence, memory errors and power. `gpu_links` judges their links."""
+"""NVIDIA's GPUs, as NVML reports them. `gpu_presence`, `gpu_memory` and `gpu_links` hold most of the rules."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,109 +7,14 @@ from pathlib import Path
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.health import GpuHealth, Health
 from orchestrator.core.plan import Cluster
-from orchestrator.hardware.health import gpu_links
+from orchestrator.hardware.health import gpu_links, gpu_memory, gpu_presence
+from orchestrator.hardware.health.gpu_presence import GpuLost, NvmlWentSilent
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source
-from orchestrator.hardware.nvml import Nvml
+from orchestrator.hardware.nvidia_driver import unlisted_gpus
+from orchestrator.hardware.nvml import IMEX_RECOVERY, Nvml
+from orchestrator.hardware.nvml_events import XidEvents
 
 _SHOWN = [name for name in GpuHealth.model_fields if name not in ("index", "name", "uuid", "serial")]
-_MANY_CORRECTED, _MOST_REMAPPED_ROWS = 1000, 10
-
-
-class GpuLost(HardwareFault):
-    """NVML says that a GPU has fallen off the bus or needs a reset. `code` is NVML's index for it."""
-
-    kind = "gpu_lost"
-
-    def describe(self) -> str:
-        return f"the GPU with index {self.code} in nvidia-smi is lost, or needs a reset"
-
-
-@dataclass(frozen=True, kw_only=True)
-class NvmlWentSilent(HardwareFault):
-    """NVML answered at the start of the run, and no longer does: for one GPU, or with an error for all."""
-
-    kind = "gpu_lost"
-    remedy = "Look at nvidia-smi and the kernel log, then test the node again."
-    error: str | None = None
-
-    def describe(self) -> str:
-        return f"NVML no longer answers: {self.error}" if self.error else "NVML no longer answers for this GPU"
-
-
-class UncorrectedEcc(HardwareFault):
-    """Memory errors that could not be corrected, since the driver was loaded."""
-
-    kind = "ecc"
-
-    def describe(self) -> str:
-        return f"uncorrected ECC errors: {self.value}"
-
-
-class RemapFailed(HardwareFault):
-    """The GPU could not replace a bad row of its memory."""
-
-    kind = "row_remap"
-    remedy = "Have the GPU replaced."
-
-    def describe(self) -> str:
-        return "the GPU could not replace a bad row of its memory (row remapping failed)"
-
-    def in_short(self) -> str:
-        return "row remapping failed"
-
-
-class RemapPending(HardwareFault):
-    """A bad row of memory stays in use until the next reset."""
-
-    kind = "row_remap"
-    remedy = "Reset the GPU, then test it again."
-
-    def describe(self) -> str:
-        return "a bad row of GPU memory stays in use until a reset (row remapping is pending)"
-
-    def in_short(self) -> str:
-        return "row remapping is pending"
-
-
-class SramWornOut(HardwareFault):
-    """The GPU has counted more errors in its caches and registers than NVIDIA allows over its life."""
-
-    kind = "ecc"
-    remedy = "Have the GPU replaced."
-
-    def describe(self) -> str:
-        return "the GPU's SRAM has exceeded NVIDIA's threshold of errors"
-
-
-@dataclass(frozen=True, kw_only=True)
-class CorrectedEcc(HardwareFault):
-    """Memory errors were corrected: some during the run, or very many before it."""
-
-    kind = "ecc"
-    remedy = "Watch this GPU. Corrected errors do no harm, but many of them often come before uncorrected ones."
-    rise: int
-
-    def describe(self) -> str:
-        return f"corrected ECC errors: {self.value:,} since the driver was loaded, {self.rise:,} of them during the run"
-
-
-class EccOff(HardwareFault):
-    """The GPU has ECC, and does not use it."""
-
-    kind = "ecc"
-    remedy = "Switch it on with `nvidia-smi -e 1`, and reset the GPU."
-
-    def describe(self) -> str:
-        return "ECC is switched off, so memory errors are neither corrected nor counted"
-
-
-class ManyRemappedRows(HardwareFault):
-    """The GPU has replaced many rows of its memory."""
-
-    kind = "row_remap"
-
-    def describe(self) -> str:
-        return f"{self.value} bad rows of GPU memory have been replaced"
 
 
 class RecoveryAsked(HardwareFault):
@@ -122,79 +27,102 @@ class RecoveryAsked(HardwareFault):
         return f"the driver asks for {self.code}"
 
 
+class ImexRecoveryAsked(HardwareFault):
+    """The nodes that share memory over NVLink must recover together, which any one of them may have caused."""
+
+    kind = "nvlink"
+    slows = ("nvlink",)
+    remedy = "Check nvidia-imex on every node of the NVLink domain. This GPU need not be at fault."
+
+    def describe(self) -> str:
+        return f"the driver asks for {IMEX_RECOVERY}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class PowerLimited(HardwareFault):
-    """Someone has lowered the GPU's power limit."""
+    """Someone has lowered the GPU's power limit: with nvidia-smi, or from outside the driver."""
 
     kind = "power_limit"
     slows = ("compute",)
-    remedy = "Unless that was agreed, restore it with `nvidia-smi --power-limit`."
+    remedy = "Unless that was agreed, restore it with `nvidia-smi --power-limit`, or in the BMC if it was set there."
     watts: float
     default: float
+    is_external: bool
 
     def describe(self) -> str:
-        return f"the power limit is {self.watts:g} W, under the default of {self.default:g} W"
+        origin = ", and was set outside the driver, as by the BMC" * self.is_external
+        return f"the power limit is {self.watts:g} W, under the default of {self.default:g} W{origin}"
 
 
 class NvmlSource(Source):
-    """Reads every GPU of the machine, and judges those that the run tests."""
+    """Reads every NVIDIA GPU of the machine, and judges those that the run tests."""
 
     expectations = ("nvlinks_per_gpu", "gpu_catalogue")
 
+    def __init__(self) -> None:
+        self._events: dict[Path, XidEvents] = {}
+
     def read(self, root: Path) -> Health:
         nvml = Nvml()
-        return Health(driver=nvml.driver, gpus=nvml.gpus())
+        gpus = nvml.gpus()
+        events = self._events.setdefault(root, XidEvents()).read(gpus)
+        unlisted = unlisted_gpus(root, {gpu.pci for gpu in gpus})
+        return events.model_copy(update={"driver": nvml.driver, "gpus": gpus, "unlisted_gpus": unlisted})
 
     def judge(self, checkup: Checkup) -> Iterator[HardwareFault]:
-        if checkup.on_cpu:
+        if checkup.on_cpu or checkup.node.has_amd_gpus:
             return
-        tested, earlier = checkup.tested_gpus, {gpu.index: gpu for gpu in checkup.first_since_boot.gpus}
+        gpus, earlier = _nvidia(checkup.now), {gpu.index: gpu for gpu in _nvidia(checkup.first_since_boot)}
+        tested = checkup.tested_gpus
         # A container may not be allowed to list the slices, and then any GPU that has some may be the parent.
         has_orphans = not all(any(gpu.serves(one.uuid) for gpu in earlier.values()) for one in checkup.node.devices)
         by_uuid = {gpu.uuid: gpu for gpu in earlier.values() if gpu.uuid}
-        if 0 < len(checkup.now.gpus) < len(earlier):
-            gone = by_uuid.keys() - {gpu.uuid for gpu in checkup.now.gpus}
+        if 0 < len(gpus) < len(earlier):
+            gone = by_uuid.keys() - {gpu.uuid for gpu in gpus}
             for index in sorted(by_uuid[uuid].index for uuid in gone if by_uuid[uuid].index in tested):
                 yield GpuLost(severity="fail", device=tested[index], code=index)
-        for gpu in checkup.now.gpus:
+        for gpu in gpus:
             # NVML renumbers the rest when it drops a GPU from its list.
             first = by_uuid.get(gpu.uuid or "") or earlier.get(gpu.index, gpu)
             device = tested.get(first.index)
-            if gpu.lost:
-                is_ours = device is not None or _tests_every_gpu(checkup)
-                yield GpuLost(severity="fail" if is_ours else "warning", device=device, code=gpu.index)
-            elif device is not None and not gpu.uuid:
-                yield NvmlWentSilent(severity="inconclusive", device=device)
-            elif device is not None or (has_orphans and gpu.mig_slices == []):
-                yield from _memory(first, gpu, device)
+            is_tested = device is not None or (has_orphans and gpu.mig_slices == [])
+            yield from _answers(gpu, device, is_ours=is_tested or _tests_every_gpu(checkup))
+            if is_tested and gpu.uuid and not gpu.lost:
+                yield from gpu_memory.judge(first, gpu, device)
                 yield from _state(gpu, device)
                 yield from gpu_links.judge(first, gpu, device, checkup)
-        if checkup.is_last and checkup.first.gpus and (error := checkup.now.not_checked.get("nvml")):
+        yield from gpu_presence.missing_from_nvml(checkup, gpus)
+        if checkup.is_last and _nvidia(checkup.first) and (error := checkup.now.not_checked.get("nvml")):
             yield NvmlWentSilent(severity="inconclusive", error=error)
 
     def display(self, first: Health, last: Health) -> Display:
         """A column for each GPU, since there are more fields than a page is wide."""
-        rows = [[field.replace("_", " "), *(_cell(getattr(gpu, field)) for gpu in last.gpus)] for field in _SHOWN]
+        gpus = _nvidia(last)
+        rows = [[field.replace("_", " "), *(_cell(getattr(gpu, field)) for gpu in gpus)] for field in _SHOWN]
         known = [row for row in rows if any(cell is not None for cell in row[1:])]
-        return Display(headers=["NVML's index", *(str(gpu.index) for gpu in last.gpus)], rows=known)
+        return Display(headers=["NVML's index", *(str(gpu.index) for gpu in gpus)], rows=known)
 
     def typical(self, like: Sequence[tuple[NodeInfo, Health]], cluster: Cluster) -> Mapping[str, gpu_links.Usual]:
-        return gpu_links.usual_by_model(gpu for _, snapshot in like for gpu in snapshot.gpus)
+        return gpu_links.usual_by_model(gpu for _, snapshot in like for gpu in _nvidia(snapshot))
 
     def is_required_by(self, cluster: Cluster) -> bool:
         return bool(cluster.nvlinks_per_gpu)
 
     def gaps(self, node: NodeInfo, snapshot: Health) -> Mapping[str, str]:
-        if node.has_amd_gpus:
-            return {"amd_gpus": "no source reads the health of AMD's GPUs"}
-        gaps = {}
-        silent = (gpu for gpu in snapshot.gpus if gpu.uuid and gpu.nvlinks_up is None)
+        gaps, gpus = {}, _nvidia(snapshot)
+        silent = (gpu for gpu in gpus if gpu.uuid and gpu.nvlinks_up is None)
         if any(gpu.serves(one.uuid) and one.links.nvlinks for gpu in silent for one in node.devices):
             gaps["nvml.nvlink"] = "it says nothing of the NVLinks that this model has"
-        if node.gpus is not None and not all(gpu.uuid or gpu.lost for gpu in snapshot.gpus):
+        if node.gpus is not None and snapshot.xid_events_error and "kernel_log" in snapshot.not_checked:
+            gaps["nvml.xids"] = f"neither the kernel log nor NVML's events give Xids: {snapshot.xid_events_error}"
+        if node.gpus is not None and not all(gpu.uuid or gpu.lost for gpu in gpus):
             unseen = [one.index for one in node.devices if not any(gpu.serves(one.uuid) for gpu in snapshot.gpus)]
             gaps |= {"nvml": f"it says nothing of device {unseen[0]}"} if unseen else {}
         return gaps
+
+
+def _nvidia(snapshot: Health) -> list[GpuHealth]:
+    return [gpu for gpu in snapshot.gpus if gpu.amd is None]
 
 
 def _cell(value: object) -> object:
@@ -204,33 +132,26 @@ def _cell(value: object) -> object:
 
 
 def _tests_every_gpu(checkup: Checkup) -> bool:
-    """A GPU that was lost before the run has no UUID. It is the node's fault unless others share the machine."""
-    node, lost_before = checkup.node, sum(gpu.lost and not gpu.uuid for gpu in checkup.first_since_boot.gpus)
-    return not node.devices or len(checkup.now.gpus) <= (node.gpus or 0) + lost_before
+    """A GPU that was lost or sick before the run has no UUID. It is the node's fault unless others share the node."""
+    before = sum(bool(gpu.lost or gpu.nvml_errors) and not gpu.uuid for gpu in _nvidia(checkup.first_since_boot))
+    return not checkup.node.devices or len(_nvidia(checkup.now)) <= (checkup.node.gpus or 0) + before
 
 
-def _memory(first: GpuHealth, gpu: GpuHealth, device: int | None) -> Iterator[HardwareFault]:
-    if gpu.ecc_uncorrected:
-        yield UncorrectedEcc(severity="fail", device=device, value=gpu.ecc_uncorrected, limit=0)
-    if gpu.sram_threshold_exceeded:
-        yield SramWornOut(severity="fail", device=device)
-    if gpu.remap_failed:
-        yield RemapFailed(severity="fail", device=device)
-    elif gpu.remap_pending:
-        yield RemapPending(severity="fail", device=device)
-    elif (gpu.remapped_rows or 0) > _MOST_REMAPPED_ROWS:
-        yield ManyRemappedRows(severity="warning", device=device, value=gpu.remapped_rows)
-    corrected = gpu.ecc_corrected or 0
-    rise = 0 if first.ecc_corrected is None else max(0, corrected - first.ecc_corrected)
-    if rise or corrected >= _MANY_CORRECTED:
-        yield CorrectedEcc(severity="warning", device=device, value=corrected, rise=rise)
-    if gpu.ecc_enabled is False:
-        yield EccOff(severity="warning", device=device)
+def _answers(gpu: GpuHealth, device: int | None, is_ours: bool) -> Iterator[HardwareFault]:
+    if gpu.lost:
+        yield GpuLost(severity="fail" if is_ours else "warning", device=device, code=gpu.index)
+    elif gpu.nvml_errors and is_ours:
+        yield gpu_presence.errors_of(gpu, device)
+    elif device is not None and not gpu.uuid:
+        yield NvmlWentSilent(severity="inconclusive", device=device)
 
 
 def _state(gpu: GpuHealth, device: int | None) -> Iterator[HardwareFault]:
-    if gpu.recovery_action:
+    if gpu.recovery_action == IMEX_RECOVERY:
+        yield ImexRecoveryAsked(severity="warning", device=device)
+    elif gpu.recovery_action:
         yield RecoveryAsked(severity="fail", device=device, code=gpu.recovery_action)
-    watts, default = gpu.power_limit_w, gpu.default_power_limit_w
-    if watts and default and watts < default:
-        yield PowerLimited(severity="warning", device=device, watts=watts, default=default)
+    watts = min(filter(None, (gpu.power_limit_w, gpu.enforced_power_limit_w)), default=None)
+    if watts and (default := gpu.default_power_limit_w) and watts < default:
+        is_external = watts < (gpu.power_limit_w or 0)
+        yield PowerLimited(severity="warning", device=device, watts=watts, default=default, is_external=is_external)
