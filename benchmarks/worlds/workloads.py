@@ -66,6 +66,8 @@ def memory(fleet, slots, params, env):
 
 
 def collective(fleet, slots, params, env):
+    if len(slots) == 1:
+        return [{"status": "not_applicable", "message": "simulated: one rank"}]
     nodes, rails = _nodes_and_rails(slots)
     busbw = fleet.busbw(params["op"], nodes, rails, env)
     algorithm, bus = bandwidths(params["op"], 1, 1, len(slots))
@@ -75,6 +77,9 @@ def collective(fleet, slots, params, env):
 
 def gpu_pairs(fleet, slots, params, env):
     """A pair goes at the pace of its slower GPU. A hiccup slows all of a node's pairs."""
+    if len(slots) == 1:
+        yield {"status": "not_applicable", "message": "simulated: one rank"}
+        return
     name = slots[0].node
     figures = FIGURES[fleet.model[name]]
     own = [(figures.nvlink_pair or figures.nvlink_other) * share for share in fleet.born["nvlink"][name]]
@@ -111,7 +116,7 @@ def train(fleet, slots, params, env):
     own = [
         work / (_SHARE_OF_MATMUL * fleet.tflops(slot) * fleet.draws.trial(fleet.random, "compute")) for slot in slots
     ]
-    reduce = 2 * 2 * _WEIGHTS / 1e9 / fleet.busbw("all_reduce", nodes, rails, env)
+    reduce = 2 * 2 * _WEIGHTS / 1e9 / fleet.busbw("all_reduce", nodes, rails, env) if len(slots) > 1 else 0
     step = (max(own) + reduce) / fleet.luck("nvlink", nodes)
     for slot, seconds in zip(slots, own, strict=True):
         yield _ok(
