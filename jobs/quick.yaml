@@ -12,7 +12,7 @@ jobs:
   - name: gemm
     workload: matmul
     timeout: 2m
-    params: {size: 8192, dtype: bf16, duration: 10s}
+    params: {size: 8192, dtype: half, duration: 10s}
     accept:
       # Healthy GPUs of one node differ by 5% or more, so `peers` allows 10%.
       tflops: {of_peak: 60%, or_of_healthy: 70%, peers: 10%, source: *unconfirmed}

@@ -97,6 +97,6 @@ def two_nodes():
     sizes = ["1KiB", "16MiB"]
     jobs = [
         _job("pair", "collective", "pair", OVER_THE_NETWORK, op="all_reduce", sizes=sizes),
-        _job("rail", "collective", "rail", OVER_THE_NETWORK, op="send_recv", sizes=sizes),
+        _job("rail", "collective", "rail", OVER_THE_NETWORK, op="all_reduce", sizes=sizes),
     ]
     return _suite("two-nodes", jobs)

@@ -78,6 +78,10 @@ class Device:
         if dtype in ("tf32", "fp8"):
             raise NotApplicable(f"a CPU has no {dtype} units")
 
+    def half_precision(self) -> str:
+        """The 16-bit type that training would use on this device."""
+        return "bf16"
+
     def dtype(self, name: str) -> torch.dtype:
         """torch's type for it on this device. Raises NotApplicable where the device has none."""
         self.require(name)
@@ -168,6 +172,9 @@ class Cuda(Device):
             raise NotApplicable("int8 is only measured on NVIDIA GPUs")
         if dtype == "fp8" and not self._fp8_type():
             raise NotApplicable(f"torch {torch.__version__} has no fp8 on {torch.cuda.get_device_name(self.torch)}")
+
+    def half_precision(self) -> str:
+        return "bf16" if torch.cuda.get_device_capability(self.torch) >= _LEAST_CAPABILITY["bf16"] else "fp16"
 
     def dtype(self, name: str) -> torch.dtype:
         usual = super().dtype(name)

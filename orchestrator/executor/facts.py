@@ -99,6 +99,8 @@ class Answer(NamedTuple):
     result: str
     """A `RankResult`, as JSON."""
     files: dict[str, bytes]
+    is_spent: bool = False
+    """Its process could not join another group."""
 
 
 class Silence(NamedTuple):

@@ -12,7 +12,7 @@ from orchestrator.core.health import GpuLoad
 from orchestrator.core.plan import Job
 from orchestrator.executor.actors import first_line
 from orchestrator.executor.agent import Agent
-from orchestrator.executor.facts import Heard, Order, Silence
+from orchestrator.executor.facts import Answer, Heard, Order, Silence
 from orchestrator.executor.group import Group
 from orchestrator.executor.node import Node, Obstacle, RanksFailed
 from orchestrator.rank.assignment import positions
@@ -104,6 +104,7 @@ class Launch:
                     self._emit(TrialSaved(trial=self._trial.id, stretches=parsed, load=self.load.get(node.name, {})))
                 for slot, (group, _) in seats.items():
                     if outcome := news.ended.get(slot.device):
+                        node.is_spent |= isinstance(outcome, Answer) and outcome.is_spent
                         group.hear_end(slot, outcome)
                     elif slot.device in news.stalled ^ heard.stalled:
                         group.hear_stall(slot, is_stalled=slot.device in news.stalled)

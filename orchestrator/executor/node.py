@@ -67,6 +67,9 @@ class Node:
         self.is_claimed = False
         self.visible_gpus: list[str] = []
         """What the ranks get as CUDA_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES."""
+        self.nics_per_gpu = 0
+        self.is_spent = False
+        """Its ranks have ended a trial well, but could not begin another."""
         self.workers: list[Actor[Worker]] = []
         self.processes: list[ProcessId] = []
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -76,7 +79,8 @@ class Node:
         self._store_ports: dict[int, int] = {}
         self._is_adopted = False
         self._pinned = NodeAffinitySchedulingStrategy(ray_id, soft=False)
-        self._env: dict[str, str] | None = None
+        self._started_with: tuple[dict[str, str], dict[str, str]] | None = None
+        """The ranks' env, and our defaults under it."""
         self._loaded: set[str] = set()
         self._holds_context = False
 
@@ -218,13 +222,17 @@ class Node:
 
     async def ready(self, job: Job, uses_device: bool, fresh: bool) -> None:
         """Makes the ranks fit for a job: its env, its imports, and their GPUs to themselves."""
+        # A rail should test one NIC, but a GPU that has several of its own needs them all to reach its floor.
+        is_rail = job.layout.per_device and job.layout.span != "one"
+        defaults = default_settings(self.info, self.kind, one_nic_each=is_rail and self.nics_per_gpu == 1)
         for last_try in (False, True):
             try:
-                stale = fresh or self._env != job.env or (self._holds_context and not uses_device)
+                stale = fresh or self.is_spent or self._started_with != (job.env, defaults)
+                stale |= self._holds_context and not uses_device
                 if self.processes and (stale or await self._shares_a_gpu()):
                     await self.retire()
                 if not self.processes:
-                    await self.start(job.env)
+                    await self.start(job.env, defaults)
                 if job.workload not in self._loaded:
                     problems = await self.ask_ranks(
                         Worker.load, dict.fromkeys(range(len(self.workers)), (job.workload,))
@@ -248,7 +256,7 @@ class Node:
         """Whether a GPU has more processes on it than our own rank accounts for."""
         return bool(self.uuids) and max(await self.ask(Agent.processes, self.uuids)) > self._holds_context
 
-    async def start(self, env: dict[str, str]) -> None:
+    async def start(self, env: dict[str, str], defaults: dict[str, str]) -> None:
         # Looked at while we hold no context, since in a container NVML's process ids are not ours.
         deadline = time.monotonic() + self._patience
         while self.uuids and any(counts := await self.ask(Agent.processes, self.uuids)):
@@ -263,13 +271,13 @@ class Node:
             device.index: (
                 f"{self.facts.scratch}/rank{device.index}",
                 {"OMP_NUM_THREADS": str(device.threads)} | late | self._visible_devices(),
-                default_settings(self.info, self.kind),
+                defaults,
                 [int(cpu) for cpu in hosts.expand(f"[{device.cpus}]")] if device.cpus else None,
             )
             for device in self.info.devices
         }
         self.processes = await self.ask_ranks(Worker.start, starts)
-        self._env = env
+        self._started_with = env, defaults
 
     def _visible_devices(self) -> dict[str, str]:
         """Every rank sees all the node's GPUs, or NCCL could not go peer to peer."""
@@ -281,7 +289,7 @@ class Node:
         """A process that saw any failure is unfit for the next rendezvous."""
         workers, processes = self.workers, self.processes
         self.workers, self.processes, self._loaded, self._holds_context = [], [], set(), False
-        self._store_ports, self._is_adopted = {}, False
+        self._store_ports, self._is_adopted, self.is_spent = {}, False, False
         try:
             if processes:
                 await self.ask(Agent.end, processes)  # Ray cannot kill a frozen process.

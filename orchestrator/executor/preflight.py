@@ -25,12 +25,16 @@ from orchestrator.executor.matching import as_found, by_address, in_pci_order, m
 from orchestrator.executor.node import Node, Obstacle, RanksFailed
 from orchestrator.executor.pacing import Turnstile
 from orchestrator.executor.selection import RayNode, Selection, count, place_labels
+from orchestrator.executor.settings import default_settings
 from orchestrator.executor.target import default_cpu_ranks
 from orchestrator.executor.worker import Worker
 from orchestrator.hardware.catalogue import identify
+from orchestrator.hardware.health.gpu_links import are_still_training
+from orchestrator.hardware.machine import Machine
 
 LOST_EARLY = "stopped answering before any job ran. Check its power and network."
 _PROBERS = 3
+_LOOK_AT_LINKS_SECONDS = 2
 _MOST_THREADS_PER_GPU = 8
 
 
@@ -149,7 +153,7 @@ class Preflight:
         node.spawn(ranks, self._env)  # Their interpreters start while the agent's does.
         await node.claim()
         self._watch(node)
-        health = self.health[node.name] = await node.read_health()
+        health = self.health[node.name] = await self._read_when_trained(node)
         if on_gpu:
             # Named at once: a node that is in use never starts a rank.
             devices = [identify(gpu, self._plan.cluster) for gpu in await self._gpus(node, health, ranks)]
@@ -173,8 +177,19 @@ class Preflight:
             devices=devices,
             versions={part: version for part, version in versions.items() if version},
             nvlink_domain=shared_domain(devices, health.gpus),
-            rdma_ports=[port.name for port in health.ports if port.active],
+            rdma_ports=[port.name for port in health.ports if port.active and not port.is_management],
         )
+        node.nics_per_gpu = Machine(node.info, health, self._plan.cluster).nics_per_gpu
+
+    async def _read_when_trained(self, node: Node) -> Health:
+        """NVLinks come up a while after a boot. Until then CUDA may not start, and the node shows no domain."""
+        cluster = self._plan.cluster
+        deadline = time.monotonic() + cluster.resource_wait
+        while True:
+            health = await node.read_health()
+            if node.kind != "cuda" or not are_still_training(health, cluster) or time.monotonic() > deadline:
+                return health
+            await asyncio.sleep(_LOOK_AT_LINKS_SECONDS)
 
     async def _gpus(self, node: Node, health: Health, ranks: int) -> list[DeviceInfo]:
         if any(gpu.amd for gpu in health.gpus):
@@ -202,7 +217,7 @@ class Preflight:
         ]
 
     async def _start_ranks(self, node: Node) -> None:
-        await node.start(self._env)
+        await node.start(self._env, default_settings(node.info, node.kind))
         seen = await node.ask_ranks(Worker.describe, {n: (node.kind, n) for n in range(len(node.workers))})
         devices = []
         for device, found in zip(node.info.devices, seen, strict=True):

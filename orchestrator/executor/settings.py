@@ -12,9 +12,12 @@ from orchestrator.core.plan import DeviceKind
 
 NCCL_SYSTEM_FILE = Path("/etc/nccl.conf")
 NCCL_LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET", "NCCL_DEBUG_FILE": ""}
+# The first and last NCCL in which NCCL_NETDEVS_POLICY exists and gives each GPU another NIC (its src/graph/topo.cc).
+_NETDEVS_POLICY_WORKS = (2, 28, 0), (2, 30, 4)
 
 
-def default_settings(node: NodeInfo, kind: DeviceKind) -> dict[str, str]:
+def default_settings(node: NodeInfo, kind: DeviceKind, one_nic_each: bool = False) -> dict[str, str]:
+    """With `one_nic_each`, a GPU keeps to its own NIC where others are just as near."""
     # Gloo would use whatever the host name resolves to, which is often loopback.
     defaults = {"GLOO_SOCKET_IFNAME": node.interface} if node.interface else {}
     if kind == "cuda":
@@ -23,7 +26,12 @@ def default_settings(node: NodeInfo, kind: DeviceKind) -> dict[str, str]:
             **NCCL_LOGGING,
             "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0",
             "TORCH_NCCL_ENABLE_MONITORING": "0",
+            # NCCL 2.28.3 to 2.29.7 would unload a network plugin after a trial, and use sockets in the next.
+            "NCCL_NET_PLUGIN_REF_COUNT": "1",
         }
+        nccl = tuple(map(int, re.findall(r"\d+", node.versions.get("nccl", ""))))
+        if one_nic_each and _NETDEVS_POLICY_WORKS[0] <= nccl <= _NETDEVS_POLICY_WORKS[1]:
+            defaults["NCCL_NETDEVS_POLICY"] = "MAX:1"
         # NCCL could pick a management link or a container's bridge. Without the `=`, eth1 would also match eth10.
         if interface := "lo" if node.is_on_loopback else node.interface:
             defaults["NCCL_SOCKET_IFNAME"] = f"={interface}"

@@ -144,6 +144,7 @@ class Worker:
 
         patience = assignment.backend_timeout
         result, files = run_rank(assignment, store, self._progress)
-        answer = Answer(result.status in ("ok", "not_applicable"), result.model_dump_json(exclude_defaults=True), files)
+        is_fine, is_spent = result.status in ("ok", "not_applicable"), self._progress.has_spent_its_plugin
+        answer = Answer(is_fine, result.model_dump_json(exclude_defaults=True), files, is_spent)
         self._last = assignment.trial, answer
         return answer

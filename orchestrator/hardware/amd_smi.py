@@ -69,7 +69,7 @@ class Amdsmi:
             "default_power_limit_w": caps.get("default_power_cap", 0) / 1e6 or None,
             "reports_throttling": self.throttling(address) is not None,
         }
-        return _known(state | self._memory(address) | self._pcie(address) | self._xgmi(address))
+        return dict(_known(state | self._memory(address) | self._pcie(address) | self._xgmi(address)))
 
     def _memory(self, address: str) -> dict[str, Any]:
         """Its totals leave out each block that it cannot read, so a total of zero proves nothing."""

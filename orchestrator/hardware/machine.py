@@ -18,6 +18,7 @@ from orchestrator.hardware.pci import gb_per_sec
 
 OLDEST_GENERATION = 3
 """No GPU server is built with slower PCIe. A slot that offers less has been set so, or has failed to train."""
+_MOST_WITHOUT_NVSWITCH = 4
 
 
 class Speed(NamedTuple):
@@ -64,7 +65,9 @@ class Machine:
             alike = [nic for nic in nics if nic.is_up and nic.is_ethernet == nearest[0].is_ethernet]
             if sum(port.active for nic in alike for port in nic.whole_ports) == stated.active_ports:
                 return alike
-        return nearest
+        # Ethernet ports must not stand in for InfiniBand ports that are down, if those are what the file counts.
+        infiniband = [nic for nic in nics if not nic.is_ethernet]
+        return infiniband if _port_count(infiniband) == stated.active_ports != _port_count(nearest) else nearest
 
     def _serve_every_gpu(self, nics: list[Nic]) -> bool:
         divides = nics and (len(nics) % self.gpu_count == 0 or self.gpu_count % len(nics) == 0)
@@ -111,7 +114,12 @@ class Machine:
     @property
     def nvlink_peers(self) -> int:
         """On a board without a switch, how many other GPUs each one's NVLinks are divided among."""
-        return max((gpu.nvlink_peers or 0 for gpu in self._snapshot.gpus), default=0)
+        gpus, models = self._snapshot.gpus, [device.links for device in self._node.devices]
+        is_wired = any(model.nvlinks and not model.nvlinks_optional for model in models)
+        is_untrained = all(gpu.nvlinks_up == 0 and gpu.fabric_is_ready is None for gpu in gpus)
+        if is_wired and is_untrained and 0 < len(gpus) <= _MOST_WITHOUT_NVSWITCH:
+            return len(gpus) - 1  # A link shows its far end only once it is up.
+        return max((gpu.nvlink_peers or 0 for gpu in gpus), default=0)
 
     def gpu_of(self, device: DeviceInfo) -> GpuHealth | None:
         return next((gpu for gpu in self._snapshot.gpus if gpu.serves(device.uuid)), None)
@@ -187,6 +195,10 @@ class Machine:
         built = [nic.device and self._built(nic.device.links[0], is_bridge=False) for nic in self.compute_nics]
         known = [speed.gb_per_sec for speed in built if speed]
         return min(known) * len(known) / self.gpu_count if known and len(known) == len(built) else None
+
+
+def _port_count(nics: list[Nic]) -> int:
+    return sum(len(nic.whole_ports) for nic in nics)
 
 
 def _least(*values: int | None) -> int | None:

@@ -37,7 +37,7 @@ def _lacking(evidence: Evidence, peaks: Peaks, job: Job, node: NodeInfo) -> Iter
     if not floors or not _applies(evidence, job, node):
         return
     # A partner like the node itself stands in for those that it will get.
-    group = [node.name] * (1 if job.layout.span == "one" else 2)
+    group = [node.name] * (1 if _is_alone(evidence, job) else 2)
     found = peaks.of(job, group, node.devices[0].index if job.layout.per_device else None, evidence.site).of
     for metric in floors:
         peak = found.get(metric, NoPeak(metric))
@@ -46,8 +46,12 @@ def _lacking(evidence: Evidence, peaks: Peaks, job: Job, node: NodeInfo) -> Iter
             yield peak
 
 
+def _is_alone(evidence: Evidence, job: Job) -> bool:
+    return job.layout.span == "one" or (job.layout.span == "all" and len(evidence.nodes) == 1)
+
+
 def _applies(evidence: Evidence, job: Job, node: NodeInfo) -> bool:
-    if job.layout.span != "one":
+    if not _is_alone(evidence, job):
         return len(evidence.nodes) > 1 and (job.group != "nvlink-domain" or bool(node.nvlink_domain))
     if job.is_loopback and not node.rdma_ports:
         return False

@@ -201,7 +201,7 @@ def _missed_the_nics(
     if on_gpus and not _asks_for_sockets(job):
         if not any(result.used_sockets for result in results):
             return "setup", Reason.LOOPBACK_NAMED_NO_NIC
-        if node.rdma_ports or any(snapshot.ports for snapshot in snapshots):
+        if node.rdma_ports or any(not port.is_management for snapshot in snapshots for port in snapshot.ports):
             return "setup", Reason.LOOPBACK_OVER_SOCKETS
     return "not_applicable", Reason.NO_NICS_TO_LOOP_THROUGH
 

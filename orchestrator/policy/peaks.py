@@ -242,6 +242,8 @@ def _model_of(device: DeviceInfo) -> str:
 
 def _of_model(device: DeviceInfo, figure: str, metric: str = "") -> Peak | NoPeak:
     """What the model reaches in this very metric goes before what it reaches in the peak's own."""
+    if figure == "half":
+        figure = "fp16" if "fp16" in device.peaks and "bf16" not in device.peaks else "bf16"
     if not (value := device.peaks.get(figure)):
         return NoPeak(figure, device.name)
     reached = device.reached.get(metric) or device.reached.get(figure)

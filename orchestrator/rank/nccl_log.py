@@ -1,4 +1,4 @@
-"""Reads in NCCL's log which NICs a rank used."""
+"""Reads in NCCL's log which NICs a rank used, and through which plugin."""
 
 import re
 from typing import NamedTuple
@@ -7,6 +7,8 @@ _OFFERED = re.compile(r"NCCL INFO NET/(\w+) : Using (.*)")
 _MERGED = re.compile(r"NCCL INFO NET/\w+ : Made virtual device \[(\d+)\] name=(\S+)")
 # The number in brackets is the rank that forwards to the NIC, where that is another.
 _CONNECTED = re.compile(r"\[(?:send|receive)\] via NET/([^/\n]+)/(\d+)(?:\(\d+\))?(/GDRDMA)?")
+_OFI_PLUGIN = re.compile(r"NET/OFI Initializing aws-ofi-nccl (?:v?(\d+)\.(\d+))?")
+_FIRST_RESTARTABLE_OFI_PLUGIN = 1, 19
 
 WATCHDOG = re.compile("failure detected by watchdog|Watchdog caught collective operation timeout")
 
@@ -27,6 +29,7 @@ class NcclLog:
         # By whether the transport is sockets, and the NIC's number. Plugins number their NICs as verbs do.
         self._names: dict[tuple[bool, int], str] = {}
         self._connections: set[tuple[str, int, bool]] = set()
+        self._ofi_version: tuple[int, int] | None = None
 
     def begin_trial(self) -> None:
         self._connections.clear()
@@ -37,7 +40,18 @@ class NcclLog:
             for number, name in re.findall(r"\[(\d+)\]([\w.+-]+)", offered):
                 self._names[module == "Socket", int(number)] = name
         self._names.update(((False, int(number)), name) for number, name in _MERGED.findall(text))
+        if plugin := _OFI_PLUGIN.search(text):
+            self._ofi_version = int(plugin[1] or 0), int(plugin[2] or 0)
         self._connections.update((how, int(nic), bool(direct)) for how, nic, direct in _CONNECTED.findall(text))
+
+    def has_spent_its_plugin(self, maps: bytes) -> bool:
+        """aws-ofi-nccl before 1.19 fails when NCCL starts it a second time in one process.
+
+        Where the site has silenced NCCL, only the process's memory `maps` show the plugin, and not its version.
+        """
+        if self._ofi_version:
+            return self._ofi_version < _FIRST_RESTARTABLE_OFI_PLUGIN
+        return b"libnccl-net" in maps and b"libfabric" in maps
 
     @property
     def route(self) -> Route | None:

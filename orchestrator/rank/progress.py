@@ -148,6 +148,11 @@ class ProgressFiles(Progress):
             self._nccl.read(self.log(FULL_LOG_BYTES))
             return self._nccl.route
 
+    @property
+    def has_spent_its_plugin(self) -> bool:
+        """As of the last `nccl_route`."""
+        return self._nccl.has_spent_its_plugin(Path("/proc/self/maps").read_bytes())
+
     def _trim(self) -> None:
         with self._trimming:
             if (size := os.fstat(self._log).st_size) > _MAX_LOG_BYTES:

@@ -12,7 +12,9 @@ class MatmulParams(TimedParams):
     """The parameters of `matmul`."""
 
     size: Count = Field(1024, description="Side of the square matrices.")
-    dtype: Literal["fp32", "tf32", "bf16", "fp16", "fp8"] = "fp32"
+    dtype: Literal["fp32", "tf32", "bf16", "fp16", "half", "fp8"] = Field(
+        "fp32", description="`half` is bf16, or fp16 on a GPU that has no bf16 units."
+    )
 
     @model_validator(mode="after")
     def _fits_fp8_tiles(self) -> "MatmulParams":
@@ -39,7 +41,10 @@ class Matmul(Workload):
     def run(self, rank: FullRank) -> dict[str, float]:
         from orchestrator.compute.products import Products
 
-        products = Products(self.params.size, self.params.dtype, self.params.seed, rank.hardware)
+        dtype: str = self.params.dtype
+        if dtype == "half":
+            dtype = rank.details["dtype"] = rank.hardware.half_precision()
+        products = Products(self.params.size, dtype, self.params.seed, rank.hardware)
         with products.precision():
             timing = rank.time(products.multiply, check=Check(products.verify, products.tally), **self.params.length())
         products.verify_entries()

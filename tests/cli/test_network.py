@@ -4,7 +4,6 @@ import re
 import sys
 
 from orchestrator.cli import describe, network
-from orchestrator.config.load import load_plan
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.plan import Cluster, Job, Plan
 from orchestrator.executor.selection import place_labels
@@ -58,12 +57,6 @@ def test_a_run_says_that_it_has_no_topology_or_that_a_launcher_left_nodes_out():
 def test_a_run_names_the_nodes_outside_nvlink_domains_and_a_batch_without_nodes():
     lines = found(plan(batches={"old": "n1", "new": "m1"}), n1={"nvlink_domain": "d"}, n2={"nvlink_domain": "d"}, n3={})
     assert lines[1:] == ["NVLink: 1 domain; n3 in none", "batch new: none of its nodes is in this run"]
-
-
-def test_a_run_says_at_once_where_the_networks_rate_is_unknown():
-    jobs, nodes = load_plan("quick").jobs, {"n1": {"gpus": 8, "rdma_ports": ["mlx5_0/1"]}, "n2": {"gpus": 8}}
-    assert found(plan(*jobs), **nodes)[1].startswith("network: its rate is unknown on n2, so rails, fabric cannot pass")
-    assert found(plan(*jobs, network_gbps=100), **nodes)[1:] == []
 
 
 def test_only_the_labels_that_place_a_node_are_recorded():

@@ -33,7 +33,7 @@ class Local:
         outer, answer = dict(os.environ), Future()
         os.environ.update(self.env)
         try:
-            answer.set_result(getattr(self._instance, method.__name__)(*arguments))
+            answer.set_result(method(self._instance, *arguments))
         finally:
             self.env = dict(os.environ)
             os.environ.clear()

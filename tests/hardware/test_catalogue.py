@@ -1,5 +1,7 @@
 import csv
 
+import pytest
+
 from benchmarks.simulator import H100
 from orchestrator.core.fleet import DeviceInfo
 from orchestrator.core.plan import Cluster
@@ -8,10 +10,16 @@ from tests.support.commands import shared_data
 
 
 def test_the_catalogue_matches_names_exactly_and_can_be_extended():
-    for name in ("NVIDIA A10", "NVIDIA GH200", "NVIDIA L4", "NVIDIA H20", "NVIDIA H100"):
+    for name in ("NVIDIA A10G", "NVIDIA GH200", "NVIDIA L40", "NVIDIA H20", "NVIDIA H100"):
         assert identify(DeviceInfo(index=0, name=name)).peaks == {}
-    cluster = Cluster(gpu_catalogue={"l4": {"names": ["NVIDIA L4"], "bf16": 121}})
-    assert identify(DeviceInfo(index=0, name="NVIDIA L4"), cluster).peaks == {"bf16": 121}
+    cluster = Cluster(gpu_catalogue={"l40": {"names": ["NVIDIA L40"], "bf16": 181}})
+    assert identify(DeviceInfo(index=0, name="NVIDIA L40"), cluster).peaks == {"bf16": 181}
+
+
+@pytest.mark.parametrize("key", ["l4", "our-l4"])
+def test_a_files_own_entry_goes_before_a_model_that_was_bundled_later(key):
+    cluster = Cluster(gpu_catalogue={key: {"names": ["NVIDIA L4"], "bf16": 120}})
+    assert identify(DeviceInfo(index=0, name="NVIDIA L4"), cluster).peaks["bf16"] == 120
 
 
 def test_real_device_names():
@@ -20,7 +28,7 @@ def test_real_device_names():
             (row["family"], identify(DeviceInfo(index=0, name=row["name"])).model)
             for row in csv.DictReader(file, delimiter="\t")
         }
-    assert len({model for _, model in found} - {None}) == 16
+    assert len({model for _, model in found} - {None}) == 19
     assert all(model.startswith(family.split()[0].lower()) for family, model in found if model and model != "gb300")
 
 

@@ -13,7 +13,9 @@ from tests.support.fleets import N2, node_after, with_health
 def test_real_infiniband_trees():
     folder = shared_data("infiniband")
     for name, expected in json.loads((folder / "expected.json").read_text()).items():
-        assert {port.name: (port.active, port.rate_gbps, port.counters) for port in rdma.read_ports(folder / name)} == {
+        ports = rdma.read_ports(folder / name)
+        standard = {port.name: {k: v for k, v in port.counters.items() if k in rdma.TOP_OF} for port in ports}
+        assert {port.name: (port.active, port.rate_gbps, standard[port.name]) for port in ports} == {
             port: (
                 facts["state"].endswith("ACTIVE"),
                 facts["rate_gbps"],
@@ -198,7 +200,8 @@ def test_where_all_infiniband_ports_are_down_the_file_tells_whether_they_are_the
     for expected, verdict in (
         ({"active_ports": 1}, "fail"),
         ({"active_ports": 2}, "pass"),
-        ({"active_ports": 1, "rate_gbps": 200}, "pass"),
+        ({"active_ports": 1, "rate_gbps": 200}, "fail"),
+        ({"ports": ["mlx5_8"]}, "pass"),
     ):
         assert node_after(Health(ports=found), Health(ports=found), infiniband=expected).verdict == verdict
 

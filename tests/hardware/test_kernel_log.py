@@ -226,5 +226,5 @@ def test_a_health_job_counts_only_xids_and_says_nothing_of_lost_records(monkeypa
     snapshot = Health(kernel_errors=parse([f"{XID}13, x", BAD_PAGE]), kernel_records=[(50, 60)])
     monkeypatch.setattr(health, "read_health", lambda: snapshot)
     rank = types.SimpleNamespace(has_rules=False, local_rank=0, node_gpus=2)
-    assert HealthJob().run(rank)["xid_errors"] == 1
+    assert HealthJob(HealthJob.Params()).run(rank)["xid_errors"] == 1
     assert (rank.health.kernel_errors, rank.health.kernel_records) == (snapshot.kernel_errors, [])

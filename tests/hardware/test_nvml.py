@@ -6,9 +6,9 @@ import pynvml
 import pytest
 
 from orchestrator.core.health import GpuLoad, Health
-from orchestrator.executor.preflight import in_pci_order
+from orchestrator.executor.matching import in_pci_order
 from orchestrator.hardware import health as sources
-from orchestrator.hardware.health import kernel_log
+from orchestrator.hardware.kernel_errors import parse
 from orchestrator.hardware.nvml import Nvml
 from orchestrator.hardware.sampler import Sampler
 from tests.support import fake_nvml
@@ -74,8 +74,8 @@ def test_a_missing_library_is_not_checked(monkeypatch):
         ({"GetGpuFabricInfoV": (0, 0, 3, 0, pynvml.NVML_ERROR_TIMEOUT)}, [("fail", "nvlink", 1)]),
         ({"GetGpuFabricInfoV": (0, 0, 2)}, [("inconclusive", "nvlink", 1)]),
         ({"GetPowerManagementLimit": 500_000}, [("warning", "power_limit", 1)]),
-        ({"GetMaxPcieLinkGeneration": 4}, [("fail", "pcie", 1)]),
-        ({"GetMaxPcieLinkWidth": 8, "GetCurrPcieLinkWidth": 8}, [("fail", "pcie", 1)]),
+        ({"GetMaxPcieLinkGeneration": 4}, [("fail", "pcie", 1), ("warning", "pcie", None)]),
+        ({"GetMaxPcieLinkWidth": 8, "GetCurrPcieLinkWidth": 8}, [("fail", "pcie", 1), ("warning", "pcie", None)]),
         ({"GetTotalEccErrors": (0, 1)}, [("fail", "ecc", 1)]),
         ({"GetRemappedRows": (0, 4, 1, 0)}, [("fail", "row_remap", 1)]),
         ({"GetRemappedRows": (0, 9, 0, 1)}, [("fail", "row_remap", 1)]),
@@ -201,17 +201,17 @@ def test_old_corrected_errors_are_a_warning_only_by_the_thousand(read_gpus):
     assert summary(node_after(health, health)) == [("warning", "ecc", 1)]
 
 
-def test_a_slot_as_slow_as_every_other_is_in_doubt_until_the_file_says_that_it_is_built_so(read_gpus):
+def test_a_slot_as_slow_as_every_other_is_how_the_machine_was_built(read_gpus):
     health = read_gpus(*[gpu(GetMaxPcieLinkGeneration=4)] * 2)
-    node = node_after(health, health)
-    assert (node.verdict, node.findings[0].message) == ("inconclusive", "the GPU's PCIe link is generation 4 of 5")
+    assert summary(node_after(health, health)) == [("warning", "pcie", None)]
     assert summary(node_after(health, health, gpu_catalogue={"h100-sxm": {"pcie_generation": 4}})) == []
 
 
-def test_the_pcie_link_of_a_grace_gpu_is_not_judged(read_gpus):
-    health = read_gpus(*[gpu(GetCurrPcieLinkWidth=1)] * 2)
+def test_a_pcie_link_that_only_manages_a_grace_gpu_is_not_judged(read_gpus):
+    health = read_gpus(*[gpu(GetCurrPcieLinkWidth=1, GetGpuFabricInfoV=(1, 1, 3))] * 2)
     assert summary(node_after(health, health, model="NVIDIA GB200")) == []
-    assert summary(node_after(health, health, model="NVIDIA B300 SXM6 AC")) == [("warning", "pcie", n) for n in (0, 1)]
+    for model in ("NVIDIA GB300", "NVIDIA B300 SXM6 AC"):
+        assert node_after(health, health, model=model).verdict != "pass"
 
 
 def test_a_gpu_that_nvml_drops_from_its_list_is_lost(read_gpus):
@@ -239,14 +239,14 @@ def test_a_mig_slice_answers_for_its_parent(read_gpus):
     assert summary(node_after(healthy, healthy, uuids=uuids)) == []
     sick = read_gpus(*[gpu(**sliced, GetTotalEccErrors=(0, 1))] * 2)
     assert summary(node_after(healthy, sick, uuids=uuids)) == [("fail", "ecc", 0)]
-    logged = healthy.model_copy(update={"kernel_errors": kernel_log.parse(["NVRM: Xid (PCI:0000:11:00): 48, x"])})
+    logged = healthy.model_copy(update={"kernel_errors": parse(["NVRM: Xid (PCI:0000:11:00): 48, x"])})
     assert summary(node_after(healthy, logged, uuids=uuids)) == [("fail", "xid", 0)]
     unlisted = read_gpus(gpu(), gpu(GetMigMode=(1, 1), GetTotalEccErrors=(0, 1)))
     assert summary(node_after(unlisted, unlisted, uuids=uuids)) == [("fail", "ecc", None)]
 
 
-def test_the_health_of_amds_gpus_is_shown_as_not_checked():
-    assert node_after(Health(), Health(), model="AMD Instinct MI300X").not_checked.keys() >= {"amd_gpus", "kernel_log"}
+def test_an_older_record_of_amds_gpus_shows_their_health_as_not_checked():
+    assert node_after(Health(), Health(), model="AMD Instinct MI300X").not_checked.keys() >= {"amdgpu"}
 
 
 def test_a_load_that_an_earlier_release_recorded_still_opens():

@@ -13,7 +13,7 @@ from tests.support.commands import ROOT
 
 ARCHITECTURE = (ROOT / "docs" / "architecture.md").read_text()
 # A row gives a name and, where older versions lack it, the first version that has it.
-PRIVATE = re.findall(r"^\| `((?:ray|torch)\.[\w.]+)`(?:, from ([\d.]+))? \|", ARCHITECTURE, re.M)
+PRIVATE = re.findall(r"^\| `((?:ray|torch|pynvml)\.[\w.]+)`(?:, from ([\d.]+))? \|", ARCHITECTURE, re.M)
 
 
 def admitted(package):
@@ -39,7 +39,7 @@ def test_make_compat_tests_the_oldest_that_is_admitted(package):
 
 @pytest.mark.parametrize(("name", "since"), PRIVATE)
 def test_each_private_interface_is_still_there(name, since):
-    if Version(metadata.version(name.partition(".")[0])).release < Version(since or "0").release:
+    if since and Version(metadata.version(name.partition(".")[0])).release < Version(since).release:
         pytest.skip(f"it came with {since}")
     assert pkgutil.resolve_name(name) is not None
 
@@ -54,7 +54,7 @@ def private_names_in(source):
 
 
 def test_the_architecture_page_lists_every_private_interface_in_use():
-    listed = set(re.findall(r"\w+", "".join(re.findall(r"^\| `(?:ray|torch)\..*", ARCHITECTURE, re.M))))
+    listed = set(re.findall(r"\w+", "".join(re.findall(r"^\| `(?:ray|torch|pynvml)\..*", ARCHITECTURE, re.M))))
     used = {name for path in (ROOT / "orchestrator").rglob("*.py") for name in private_names_in(path.read_text())}
     assert {"_scaled_mm", "GcsClient"} <= used
     of_the_standard_library = {"_asdict", "_fields", "_replace", "_exit", "_split", "_current_frames"}

@@ -163,7 +163,7 @@ def _xgmi(
         return
     # amdsmi gives only as many letters as it sees GPUs, and one of them may be the unused link's.
     designed = max(up + state.xgmi_links.count("D"), min(links.mesh_links or 0, len(state.xgmi_links) - 1))
-    if up < (before := first.nvlinks_up or 0):
+    if up < (before := (_state(first).xgmi_links or "")[: len(state.xgmi_links)].count("U")):
         yield faults.XgmiLinksDown(severity="fail", device=device, value=up, limit=before)
     elif up < designed and checkup.is_last:
         # In a guest that has a part of a board, a link may lead to another's GPU.

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from orchestrator.core.fleet import DeviceInfo
-from orchestrator.core.health import GpuHealth
+from orchestrator.core.health import GpuHealth, Health
+from orchestrator.core.plan import Cluster
 from orchestrator.core.severity import Severity
+from orchestrator.hardware.catalogue import identify
 from orchestrator.hardware.health.pci_links import shortfall
 from orchestrator.hardware.health.source import Checkup, HardwareFault, most_common
 from orchestrator.hardware.machine import Machine
@@ -150,11 +152,20 @@ def judge(first: GpuHealth, gpu: GpuHealth, index: int | None, checkup: Checkup)
         yield PcieReplays(severity="warning", device=index, count=gpu.pcie_replays - first.pcie_replays)
 
 
-def _designed_nvlinks(gpu: GpuHealth, device: DeviceInfo, checkup: Checkup) -> int:
+def are_still_training(snapshot: Health, cluster: Cluster) -> bool:
+    """Whether NVLinks that should be up are not, or their fabric has not registered them yet."""
+    for gpu in (gpu for gpu in snapshot.gpus if gpu.nvlinks_up is not None and not gpu.amd):
+        device = identify(DeviceInfo(index=gpu.index, name=gpu.name or "", pci_id=gpu.pci_id), cluster)
+        designed = _designed_nvlinks(gpu, device, snapshot.gpus, cluster)
+        if designed and ((gpu.nvlinks_up or 0) < designed or gpu.fabric_is_ready is False):
+            return True
+    return False
+
+
+def _designed_nvlinks(gpu: GpuHealth, device: DeviceInfo, gpus: list[GpuHealth], cluster: Cluster) -> int:
     """A lone GPU has nothing to link to, and MIG may switch the links off."""
-    gpus, stated = checkup.now.gpus, checkup.cluster.nvlinks_per_gpu
-    if stated is not None:
-        return stated
+    if cluster.nvlinks_per_gpu is not None:
+        return cluster.nvlinks_per_gpu
     is_unconnected = device.links.nvlinks_optional and not any(one.nvlinks_up for one in gpus)
     return 0 if len(gpus) < 2 or gpu.mig_slices is not None or is_unconnected else device.links.nvlinks or 0
 
@@ -164,7 +175,7 @@ def _nvlink_count(
 ) -> Iterator[HardwareFault]:
     """A link that has gone down is a fault at once. One that was never up is judged by the last snapshot alone."""
     stated, up, were_up = checkup.cluster.nvlinks_per_gpu, gpu.nvlinks_up, first.nvlinks_up or 0
-    expected = max(_designed_nvlinks(gpu, device, checkup), were_up)
+    expected = max(_designed_nvlinks(gpu, device, checkup.now.gpus, checkup.cluster), were_up)
     usual = checkup.typical.get((str(gpu.name), None), Usual()).nvlinks
     if up is None:
         if were_up or (stated and checkup.is_last):

@@ -102,7 +102,7 @@ class NvmlSource(Source):
         known = [row for row in rows if any(cell is not None for cell in row[1:])]
         return Display(headers=["NVML's index", *(str(gpu.index) for gpu in gpus)], rows=known)
 
-    def typical(self, like: Sequence[tuple[NodeInfo, Health]], cluster: Cluster) -> Mapping[str, gpu_links.Usual]:
+    def typical(self, like: Sequence[tuple[NodeInfo, Health]], cluster: Cluster) -> gpu_links.UsualByModel:
         return gpu_links.usual_by_model(gpu for _, snapshot in like for gpu in _nvidia(snapshot))
 
     def is_required_by(self, cluster: Cluster) -> bool:

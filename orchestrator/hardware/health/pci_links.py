@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from orchestrator.core.machine import HostAudit, PciDevice, PciLink
@@ -130,7 +131,7 @@ def built_narrow(checkup: Checkup) -> Iterator[HardwareFault]:
     for device in () if checkup.on_cpu else checkup.node.devices:
         model, link = device.links, machine.gpu_link(device) if device.links.c2c else machine.host_link(device)
         if link and model.pcie_generation and model.pcie_width:
-            could = min(gb_per_sec(model.pcie_generation, model.pcie_width), device.peaks["host_gb_per_sec"])
+            could = min(gb_per_sec(model.pcie_generation, model.pcie_width), device.peaks.get("host_gb_per_sec", inf))
             if link.gb_per_sec < could:
                 yield BuiltNarrow(severity="warning", code=str(link), value=link.gb_per_sec, limit=could)
 

@@ -86,7 +86,8 @@ def _faults(
 
 def _expected_sources(evidence: Evidence, name: str) -> dict[HealthSource, Source]:
     """Those for the node's hardware, and any other that the cluster file names."""
-    own, named = sources_for(evidence.nodes[name]), evidence.plan.cluster.require_health
+    own = sources_for(evidence.nodes.get(name) or NodeInfo(name=name))
+    named = evidence.plan.cluster.require_health
     return {key: source for key, source in SOURCES.items() if key in own or key in named}
 
 

@@ -139,9 +139,12 @@ def test_a_gpu_that_was_only_taken_out_is_not_replaced():
     assert standing(first, ran(fleet(3), [job(accept=FLOOR)], found=fewer)) == {2: "fail wrong"}
 
 
-def with_ports(size, down=(), unread=()):
+def with_ports(size, lacking=(), unread=()):
+    """A port that has gone, unlike one that is down, shows only beside other nodes or a cluster file."""
+
     def health(node):
-        ports = [Port(name=f"mlx5_{n}/1", active=not (n and node in down), state="DOWN", rate_gbps=400) for n in (0, 1)]
+        numbers = [0] if node in lacking else [0, 1]
+        ports = [Port(name=f"mlx5_{n}/1", active=True, state="ACTIVE", rate_gbps=400) for n in numbers]
         return Health(not_checked={"infiniband": "no access"}) if node in unread else Health(ports=ports)
 
     machines = fleet(size)

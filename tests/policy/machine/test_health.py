@@ -4,8 +4,8 @@ import pytest
 
 from orchestrator.core.health import GpuHealth, Health, HealthSource, KernelError
 from orchestrator.core.machine import Port
-from orchestrator.hardware import Unreadable
-from orchestrator.hardware.health import SOURCES, infiniband, kernel_log, read_health
+from orchestrator.hardware import Unreadable, kmsg, rdma
+from orchestrator.hardware.health import SOURCES, read_health
 from orchestrator.hardware.health.source import Display, HardwareFault, Source
 from orchestrator.report import node_page
 from orchestrator.report.view import View
@@ -14,7 +14,7 @@ from tests.support.scenarios import blamed, run, verdicts
 
 
 def test_an_unreadable_source_is_never_clean_and_can_be_required(tmp_path):
-    for read in (lambda: infiniband.read(tmp_path), lambda: kernel_log.read(str(tmp_path / "kmsg"))):
+    for read in (lambda: rdma.read_ports(tmp_path), lambda: kmsg.read(str(tmp_path / "kmsg"))):
         with pytest.raises(Unreadable):
             read()
     blind = Health(not_checked={"kernel_log": "no permission"})
