@@ -78,7 +78,7 @@ def main():
     ((_, gpus),) = embedded_nodes(1)
     if not gpus:
         why = read_health().not_checked.get("nvml", "NVML lists none, or CUDA_VISIBLE_DEVICES hides them")
-        sys.exit(f"gpu-check: no NVIDIA GPU here ({why}); nothing was checked.")
+        sys.exit(f"gpu-check: no GPU here ({why}); nothing was checked.")
     options.out.mkdir(parents=True)
     bench = Bench(options.out.resolve(), gpus, is_real=not options.rehearse)
     sys.exit(not check({name: STEPS[name] for name in options.steps or STEPS}, bench))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import yaml
 
+from orchestrator.core.fleet import VISIBLE_DEVICES
 from orchestrator.executor.reaping import end_tree
 
 _ROOT = Path(__file__).resolve().parents[2]
@@ -59,7 +60,7 @@ class Bench:
 
     def _call(self, argv, gpus, seconds, capture):
         path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(_ROOT)]))
-        env = os.environ | {"CUDA_VISIBLE_DEVICES": ",".join(gpus), "PYTHONPATH": path}
+        env = os.environ | dict.fromkeys(VISIBLE_DEVICES, ",".join(gpus)) | {"PYTHONPATH": path}
         streams = {"stdout": capture or sys.stderr, "stderr": capture}
         with subprocess.Popen([sys.executable, "-m", *map(str, argv)], env=env, text=True, **streams) as process:
             try:

@@ -9,6 +9,8 @@ from orchestrator.hardware.health import read_health
 
 # For each of eight H100s, compiled (pytorch/torchtitan, docs/performance.md).
 _TORCHTITAN_TOKENS_PER_SEC = 6667
+# One machine has no peers, and its GPU may not be in the catalogue. Neither is a fault of the CUDA path.
+_OF_A_LONE_MACHINE = "few_peers", "unknown_peak"
 
 
 class Row(NamedTuple):
@@ -50,12 +52,15 @@ def workloads(bench):
     yield Row("ranks that get a changed env", f"{seen:g}", str(len(bench.gpus)), seen == len(bench.gpus))
     health, used = read_health(), {device["uuid"] for device in node["inventory"]["devices"]}
     matched = bool(used) and used <= {gpu.uuid for gpu in health.gpus}
-    yield Row("NVML", f"{len(health.gpus)} GPUs, driver {health.driver}", "matches the ranks", matched)
+    yield Row("NVML or amdsmi", f"{len(health.gpus)} GPUs, driver {health.driver}", "matches the ranks", matched)
 
 
 def quick(bench):
-    # One machine has no peers, and its GPU may not be in the catalogue. Neither is a fault of the CUDA path.
-    yield _jobs_row("the bundled quick", bench.run(bench.write("quick")), excused=("few_peers", "unknown_peak"))
+    yield _jobs_row("the bundled quick", bench.run(bench.write("quick")), _OF_A_LONE_MACHINE)
+
+
+def acceptance(bench):
+    yield _jobs_row("acceptance, shortened", bench.run(bench.write(suites.acceptance())), _OF_A_LONE_MACHINE)
 
 
 def store(bench):
@@ -122,4 +127,4 @@ def speed(bench):
         yield Row(check, "not checked", "needs eight GPUs", None)
 
 
-STEPS = {step.__name__: step for step in (workloads, quick, store, pairs, speed)}
+STEPS = {step.__name__: step for step in (workloads, quick, acceptance, store, pairs, speed)}

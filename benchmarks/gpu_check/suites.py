@@ -2,7 +2,10 @@
 
 from typing import get_args
 
+import yaml
+
 from orchestrator.compute.bandwidth import Op
+from orchestrator.config.extension import bundled_suites
 from orchestrator.config.load import load_plan
 from orchestrator.executor.settings import NCCL_LOGGING
 
@@ -91,6 +94,17 @@ def workloads(gpus):
         _job("command", "command", argv=["python", "-c", uses_its_gpu]),
     ]
     return _suite("workloads", jobs)
+
+
+def acceptance():
+    """At its own sizes and floors, with each job run once and for seconds."""
+    suite = yaml.safe_load(bundled_suites()["acceptance"].read_text())
+    jobs = []
+    for job in suite["jobs"]:
+        params = job.get("params", {})
+        job = {key: value for key, value in job.items() if key not in ("repeats", "rounds", "retest_duration")}
+        jobs.append(job | ({"params": params | {"duration": "10s"}} if "duration" in params else {}))
+    return _suite("acceptance", jobs)
 
 
 def two_nodes():

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from orchestrator.core.errors import CannotRun
+from orchestrator.core.fleet import VISIBLE_DEVICES
 from orchestrator.executor.target import embedded_nodes
 
 ORDER_LABEL = "orchestrator-order"
@@ -81,7 +82,7 @@ def serve() -> None:
         cluster = Cluster(shutdown_at_exit=False)
         for index, (cpus, gpus) in enumerate(embedded_nodes(count)):
             if gpus:
-                os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+                os.environ.update(dict.fromkeys(VISIBLE_DEVICES, ",".join(gpus)))
             cluster.add_node(
                 wait=False,
                 num_cpus=cpus,

@@ -11,8 +11,7 @@ from urllib.parse import urlsplit
 from orchestrator.core.errors import bad_input
 from orchestrator.core.plan import Cluster
 from orchestrator.core.text import plural
-from orchestrator.hardware import Unreadable
-from orchestrator.hardware.nvml import Nvml
+from orchestrator.hardware.visible import visible_gpus
 
 _CONNECT_SECONDS = 5
 
@@ -41,12 +40,7 @@ def default_cpu_ranks(cpus: float) -> int:
 def embedded_nodes(count: int) -> list[tuple[int, list[str]]]:
     """Each node's CPUs and GPUs. Nodes share cores where there are too few, but never a GPU."""
     cores = len(os.sched_getaffinity(0))
-    try:
-        gpus = [str(index) for index in range(Nvml().count)]
-    except Unreadable:
-        gpus = []
-    if gpus and (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        gpus = [gpu for gpu in visible.split(",") if gpu and not gpu.startswith("-")]
+    gpus = visible_gpus()
     each = len(gpus) // count
     if gpus and len(gpus) % count:
         remedy = "Use a divisor, or test on CPUs with an empty CUDA_VISIBLE_DEVICES."

@@ -42,6 +42,12 @@ class Amdgpu:
             return version
         return next(filter(None, (library.driver(folder.name) for folder in self._folders)), None)
 
+    @property
+    def usable(self) -> int:
+        """How many devices ROCm gives this process. KFD hides other containers', and lists each partition."""
+        ids = self._root.glob("sys/class/kfd/kfd/topology/nodes/*/gpu_id")
+        return sum(bool(amd_sysfs.number(path)) for path in ids)
+
     def gpus(self) -> list[GpuHealth]:
         """In PCI order."""
         return [self._gpu(index, folder) for index, folder in enumerate(self._folders)]

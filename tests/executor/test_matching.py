@@ -1,4 +1,4 @@
-"""Preflight on an AMD node. The node, its agent and its ranks are the real classes, called without Ray between them."""
+"""Preflight on a GPU node. The node, its agent and its ranks are the real classes, called without Ray between them."""
 
 import asyncio
 import os
@@ -7,8 +7,9 @@ from concurrent.futures import Future
 
 import pytest
 
-from benchmarks.simulator import Fleet, job
+from benchmarks.simulator import H100, Fleet, job
 from orchestrator.core.fleet import DeviceInfo, NodeInfo
+from orchestrator.core.health import GpuHealth, Health
 from orchestrator.executor.agent import Agent
 from orchestrator.executor.facts import MachineFacts, ProcessId, RankFacts
 from orchestrator.executor.matching import mismatch
@@ -170,3 +171,20 @@ def test_a_command_sees_its_own_gpu_by_both_names_and_slurms_choice_stays(monkey
     )
     env = process.environment(assignment, for_the_node=False)
     assert [env[name] for name in given] == ["2", "2", "4,5,6"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "patience", "dark_readings", "links_up"), [("cuda", 600, 3, 18), ("cuda", 0, 3, 0), ("cpu", 600, 3, 0)]
+)
+def test_preflight_waits_for_nvlinks_to_train_as_long_as_it_may(monkeypatch, kind, patience, dark_readings, links_up):
+    readings = iter([0] * dark_readings + [18])
+
+    async def read():
+        up = next(readings)
+        return Health(gpus=[GpuHealth(index=n, name=H100, nvlinks_up=up) for n in (0, 1)])
+
+    monkeypatch.setattr("orchestrator.executor.preflight._LOOK_AT_LINKS_SECONDS", 0)
+    checks = Preflight.__new__(Preflight)
+    checks._plan = Fleet(1).plan([job()], resource_wait=patience or 1e-9)
+    health = asyncio.run(checks._read_when_trained(types.SimpleNamespace(kind=kind, read_health=read)))
+    assert health.gpus[0].nvlinks_up == links_up

@@ -25,3 +25,12 @@ def test_nccls_files_are_read_as_nccl_reads_them(tmp_path, monkeypatch):
     for own, interface in (("own", "=ib0"), ("missing", "^docker0")):
         found = settings.nccl_file_settings({"NCCL_CONF_FILE": str(tmp_path / own)})
         assert found == {"NCCL_SOCKET_IFNAME": interface, "NCCL_IB_HCA": "mlx5"}
+
+
+@pytest.mark.parametrize(
+    ("nccl", "policy"), [("2.27.5", None), ("2.28.3", "MAX:1"), ("2.29.7", "MAX:1"), ("2.30.7", None), ("", None)]
+)
+def test_a_rail_is_kept_to_one_nic_only_by_an_nccl_that_then_gives_each_gpu_its_own(nccl, policy):
+    node = NodeInfo(name="n1", versions={"nccl": nccl})
+    assert settings.default_settings(node, "cuda", one_nic_each=True).get("NCCL_NETDEVS_POLICY") == policy
+    assert "NCCL_NETDEVS_POLICY" not in settings.default_settings(node, "cuda")

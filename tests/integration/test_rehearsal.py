@@ -1,6 +1,7 @@
 """That the rehearsal on stand-in GPUs can fail, and `make gpu-check` on them. `make gpu-rehearsal` runs the suites."""
 
 import json
+import re
 import sys
 from importlib import metadata
 
@@ -62,18 +63,36 @@ def test_a_rehearsal_says_what_went_wrong_and_exits_1(tmp_path):
     }
 
 
+@pytest.mark.parametrize(("plugin", "is_reused"), [("1.18.0", False), ("1.19.0", True)])
+def test_a_network_plugin_survives_from_trial_to_trial_and_a_rail_keeps_to_one_nic(tmp_path, plugin, is_reused):
+    """The stand-in has the faults of NCCL 2.29.7 and of aws-ofi-nccl, as their source shows them."""
+    jobs = [
+        {"name": "first", "workload": "collective", "scope": "pair"},
+        {"name": "again", "workload": "collective", "scope": "pair"},
+        {"name": "rails", "workload": "collective", "scope": "rail"},
+    ]
+    suite = write_yaml(tmp_path / "mine.yaml", device="cuda", jobs=jobs)
+    options = suite, "--nodes", 2, "--machine", "DGX H100", "--out", tmp_path / "out"
+    cli(*options, program=[sys.executable, "-m", "tests.rehearsal"], env={"STAND_IN_OFI_PLUGIN": plugin}).expect(0)
+    folder = tmp_path / "out" / "mine on DGX H100" / "run"
+    log = next((folder / "logs").glob("*-1.ranks.log")).read_text()
+    trials = re.findall(r"'(\w+)', device 0: ok\nstand-in:(\d+)(.*?)(?=^---|\Z)", log, re.S | re.M)
+    assert [(job, "MAX:1" in said) for job, _, said in trials] == [("first", False), ("again", False), ("rails", True)]
+    assert (trials[0][1] == trials[1][1]) == is_reused
+
+
 @pytest.mark.parametrize(
     ("steps", "checks"),
     [
         (
-            [step for step in STEPS if step not in ("quick", "workloads")],
+            [step for step in STEPS if step not in ("quick", "acceptance", "workloads")],
             {"pair and rail", "all-reduce after the TCP store", "NICs in NCCL's log", "the timed jobs"},
         ),
         pytest.param(["workloads"], {"every workload", "ranks that get a changed env"}, marks=pytest.mark.long),
     ],
 )
 def test_gpu_check_runs_on_stand_ins_with_a_ray_that_has_no_extras(tmp_path, steps, checks):
-    """The step `quick` is left out, since `make gpu-rehearsal` runs that suite."""
+    """The steps `quick` and `acceptance` are left out, since `make gpu-rehearsal` runs those suites."""
     needs = [need.name for need in map(Requirement, metadata.requires("orchestrator")) if not need.marker]
     python = python_with(needs, tmp_path / "python")
     result = cli(

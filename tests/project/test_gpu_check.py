@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from benchmarks.gpu_check import suites
 from benchmarks.gpu_check.__main__ import check
 from benchmarks.gpu_check.bench import Bench
 from benchmarks.gpu_check.steps import STEPS, Row
@@ -30,9 +31,20 @@ def test_scaling_down_changes_only_amounts_of_work_and_limits_on_speed(suite, tm
         assert scaled.accept.get("devices_used_pct") == full.accept.get("devices_used_pct")
 
 
+def test_gpu_checks_acceptance_keeps_every_size_and_floor(tmp_path):
+    short = load_plan(str(write_yaml(tmp_path / "short.yaml", **suites.acceptance())))
+    for full, job in zip(load_plan("acceptance").jobs, short.jobs, strict=True):
+        assert (job.accept, job.env, job.params | {"duration": 0}) == (
+            full.accept,
+            full.env,
+            full.params | {"duration": 0},
+        )
+        assert job.duration <= 10
+
+
 @pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="this machine has a GPU")
 def test_gpu_check_without_a_gpu_checks_nothing_and_says_so():
-    assert "no NVIDIA GPU" in cli(program=[sys.executable, "-m", "benchmarks.gpu_check"]).expect(1).err
+    assert "no GPU here" in cli(program=[sys.executable, "-m", "benchmarks.gpu_check"]).expect(1).err
 
 
 def test_gpu_check_tells_of_a_driver_that_is_too_old(tmp_path, monkeypatch):

@@ -67,3 +67,19 @@ def test_each_trial_has_its_own_nics_however_long_its_log(tmp_path):
     logs = VERBS + via("NET/IB/0"), via("NET/IB/2"), ""
     subprocess.run([sys.executable, "-c", TALKATIVE_RANK, tmp_path, *logs], check=True)
     assert (tmp_path / "routes").read_text() == repr(["IB (mlx5_0)", "IB (mlx5_4)", None])
+
+
+@pytest.mark.parametrize(
+    ("version", "maps", "is_spent"),
+    [
+        ("1.18.0", b"", True),
+        ("git-6e504db", b"", True),
+        ("1.19.0", b"libnccl-net.so libfabric.so.1", False),
+        (None, b"libnccl-net.so libfabric.so.1", True),
+        (None, b"libnccl-net.so libsharp.so", False),
+    ],
+)
+def test_only_an_aws_plugin_that_is_known_to_be_new_is_started_twice(version, maps, is_spent):
+    log = NcclLog()
+    log.read(f"n1:7:7 [0] NCCL INFO NET/OFI Initializing aws-ofi-nccl {version}\n" if version else "")
+    assert log.has_spent_its_plugin(maps) == is_spent

@@ -11,9 +11,9 @@ from torch import distributed as dist
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
 from tests.rehearsal import clocks, machine
-from tests.rehearsal.nccl import Group
+from tests.rehearsal.nccl import VERSION, Group
 from tests.rehearsal.tensors import CAPACITY, NAME, BrokenRule, gpu, run_operator
-from tests.support import fake_nvml
+from tests.support import fake_amdsmi
 
 # torch drops a library's kernels when the library is collected.
 _kernels = torch.library.Library("_", "IMPL")
@@ -41,7 +41,7 @@ def install():
 
 
 def _uuid(index):
-    visible = os.environ["CUDA_VISIBLE_DEVICES"].split(",")[index]
+    visible = os.environ["HIP_VISIBLE_DEVICES" if machine.is_amd() else "CUDA_VISIBLE_DEVICES"].split(",")[index]
     return visible if visible.startswith("GPU-") else f"GPU-{visible}"
 
 
@@ -80,10 +80,17 @@ def _register_device():
 
 def _replace_torch_cuda():
     """Only what the package uses, so that a new call fails here until someone has looked at it."""
-    name = fake_nvml.HEALTHY["GetName"].decode()
+    name = machine.gpus[0]["name"] if machine.is_amd() else machine.gpus[0]["GetName"].decode()
+    if machine.is_amd():
+        torch.version.hip = "7.0.1"
 
     def properties(device):
-        return types.SimpleNamespace(name=name, uuid=_uuid(device.index).removeprefix("GPU-"), total_memory=CAPACITY)
+        own = _uuid(device.index).removeprefix("GPU-")
+        if not machine.is_amd():
+            return types.SimpleNamespace(name=name, uuid=own, total_memory=CAPACITY)
+        found = fake_amdsmi.torch_properties(machine.gpus[-1 - int(own)])  # ROCm's order is not that of PCI.
+        found.total_memory = CAPACITY
+        return found
 
     vars(torch.cuda).update(
         init=lambda: None,
@@ -99,7 +106,7 @@ def _replace_torch_cuda():
         get_device_name=lambda _: name,
         get_device_properties=properties,
     )
-    torch.cuda.nccl.version = lambda: (0, 0, 0)
+    torch.cuda.nccl.version = lambda: VERSION
 
 
 def _do_without_pinning_and_resizing():

@@ -9,7 +9,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tests.rehearsal.tensors import NAME, as_host_tensor, gpu
 
+VERSION = 2, 29, 7
 _NICS = "[0]mlx5_0:1/IB [1]mlx5_1:1/IB"
+_OFI_PLUGIN = os.environ.get("STAND_IN_OFI_PLUGIN")
+"""The version of aws-ofi-nccl, if that is the network."""
 
 
 def _log(line):
@@ -28,7 +31,7 @@ def _through_gloo(name):
 
 
 class Group(dist.ProcessGroup):
-    _has_listed_nics = False
+    _starts, _network = 0, "IB"
 
     def __init__(self, store, rank, size, timeout):
         super().__init__(rank, size)
@@ -38,10 +41,25 @@ class Group(dist.ProcessGroup):
         nodes = [store.get(f"node{other}") for other in range(size)]
         has_only_nics = os.environ.get("NCCL_P2P_DISABLE") == os.environ.get("NCCL_SHM_DISABLE") == "1"
         self._unconnected = [n for n in range(size) if n != rank and (has_only_nics or nodes[n] != nodes[rank])]
-        if not Group._has_listed_nics:
-            Group._has_listed_nics = True
+        if size > 1 and not dist.is_initialized():
+            Group._start_network()
+        _log(f"Using network {Group._network}")
+
+    @classmethod
+    def _start_network(cls):
+        """NCCL does so whenever a process that has no communicator makes one."""
+        cls._starts += 1
+        if policy := os.environ.get("NCCL_NETDEVS_POLICY"):
+            _log(f"NCCL_NETDEVS_POLICY set by environment to {policy}")
+        if not _OFI_PLUGIN:
             _log(f"NET/IB : Using {_NICS} [RO]; OOB lo:127.0.0.1<0>")
-        _log("Using network IB")
+        elif cls._starts > 1 and os.environ.get("NCCL_NET_PLUGIN_REF_COUNT") != "1":
+            cls._network = "Socket"
+        elif cls._starts > 1 and _OFI_PLUGIN.startswith("1.18."):
+            raise RuntimeError("NCCL error: aws-ofi-nccl was started a second time")
+        else:
+            cls._network = "Libfabric"
+            _log(f"NET/OFI Initializing aws-ofi-nccl {_OFI_PLUGIN}")
 
     def _begin(self, args):
         if any(leaf.device.type != NAME for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)):
@@ -49,7 +67,7 @@ class Group(dist.ProcessGroup):
         direct = "" if os.environ.get("NCCL_NET_GDR_LEVEL") == "LOC" else "/GDRDMA"
         while self._unconnected:
             peers = f"{self.rank()}[{gpu.index}] -> {self._unconnected.pop()}[0]"
-            _log(f"Channel 00/0 : {peers} [send] via NET/IB/{gpu.index}{direct}")
+            _log(f"Channel 00/0 : {peers} [send] via NET/{Group._network}/{gpu.index}{direct}")
         gpu.enqueue()
         return tree_map_only(torch.Tensor, as_host_tensor, args)
 
