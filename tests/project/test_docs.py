@@ -12,6 +12,7 @@ from orchestrator.core.plan import Cluster
 from orchestrator.core.scope import LAYOUTS
 from orchestrator.hardware.health import SOURCES
 from orchestrator.policy.causes import Kind
+from tests.machines.table import MACHINES
 from tests.support.commands import ROOT, cli
 from tests.support.manual import PAGES, blocks, starts_ray, try_out
 
@@ -35,6 +36,11 @@ def test_the_manual_names_every_key_scope_and_model():
     keys = (*Cluster.model_fields, *JobEntry.model_fields, *LAYOUTS, *SOURCES)
     assert [key for key in keys if f"`{key}`" not in text_of("suites")] == []
     assert [name for name, size in MODELS.items() if f"{size.parameters:,}" not in text_of("workloads")] == []
+
+
+def test_the_machines_page_has_a_row_for_each_machine_that_is_tested_and_for_no_other():
+    table = text_of("machines").partition("| Machine |")[2].partition("\n\n")[0]
+    assert {name for cell in re.findall(r"^\| (.*?) \|", table, re.M) for name in cell.split(", ")} == set(MACHINES)
 
 
 def test_the_troubleshooting_page_has_a_row_for_each_kind_of_finding_and_for_no_other():

@@ -20,7 +20,9 @@ PROGRAM = [sys.executable, "-m", "orchestrator"]
 def shared_data(name):
     folder = ROOT.parent / "shared" / "data" / name
     if not folder.is_dir():
-        pytest.skip(f"real machines' output is not at ../shared/data/{name}")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"real machines' output is not at ../shared/data/{name}"
+        )
     return folder
 
 
