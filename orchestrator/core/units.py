@@ -85,6 +85,12 @@ def _hosts(value: object) -> list[str]:
     return names
 
 
+def _pci_id(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{4}:[0-9a-f]{4}", text.lower()):
+        raise ValueError(f"{text} is no PCI id. Write the vendor and the device as `lspci -nn` does, like 1002:74a1.")
+    return text.lower()
+
+
 def _settable(name: str) -> str:
     if name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):
         raise ValueError("the driver gives each rank its GPU. To test fewer, set this where Ray starts.")
@@ -108,4 +114,5 @@ Duration = Annotated[float, Field(gt=0, le=10**8), BeforeValidator(parse_duratio
 Size = Annotated[int, Field(gt=0), BeforeValidator(parse_bytes), _schema("string", "integer")]
 Ratio = Annotated[float, Field(ge=1, le=1000), BeforeValidator(_ratio), _schema("string", "number")]
 Hosts = Annotated[list[str], BeforeValidator(_hosts), _schema("string", "array")]
+PciId = Annotated[Text, AfterValidator(_pci_id)]
 Env = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_settable)], Text]

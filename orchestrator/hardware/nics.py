@@ -87,7 +87,8 @@ def nearest_nics(nics: Sequence[Nic], gpus: Sequence[PciDevice | None], on_the_b
     def rank(nic: Nic) -> tuple[float, float, bool]:
         return usual[nic][0], nic.port_gbps or usual[nic][0], nic.is_up
 
-    sharers = Counter(_nearest(gpu, sorted(fabric, key=rank, reverse=True)) for gpu in gpus)
+    ranked = sorted(fabric, key=rank, reverse=True)
+    sharers = Counter(_nearest(gpu, ranked) for gpu in gpus)
     fastest = {near: sum(rank(nic)[:2] == rank(near[0])[:2] for nic in near) for near in sharers}
     for_each_gpu = max(1, statistics.median_low(fastest[near] // count for near, count in sharers.items()))
     chosen: set[Nic] = set()

@@ -47,3 +47,10 @@ def test_what_a_model_reaches_has_a_source_and_lies_below_its_peak():
         device = identify(DeviceInfo(index=0, name=model.names[0]))
         assert (device.model, device.reached) == (key, model.reached.rates)
         assert "cluster file" not in model.source + model.reached.source
+
+
+def test_a_pci_id_may_have_capitals_and_must_be_one():
+    cluster = Cluster(gpu_catalogue={"mine": {"names": ["Mine"], "pci_ids": ["1002:74AF"], "bf16": 9}})
+    assert identify(DeviceInfo(index=0, name="AMD Radeon Graphics", pci_id="1002:74af"), cluster).model == "mine"
+    with pytest.raises(ValueError, match="0x233010DE is no PCI id"):
+        Cluster(gpu_catalogue={"mine": {"names": ["Mine"], "pci_ids": ["0x233010DE"]}})

@@ -20,9 +20,7 @@ PROGRAM = [sys.executable, "-m", "orchestrator"]
 def shared_data(name):
     folder = ROOT.parent / "shared" / "data" / name
     if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            f"real machines' output is not at ../shared/data/{name}"
-        )
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"real machines' output is not at ../shared/data/{name}")
     return folder
 
 

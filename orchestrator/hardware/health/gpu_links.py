@@ -12,7 +12,6 @@ from orchestrator.core.severity import Severity
 from orchestrator.hardware.catalogue import identify
 from orchestrator.hardware.health.pci_links import shortfall
 from orchestrator.hardware.health.source import Checkup, HardwareFault, most_common
-from orchestrator.hardware.machine import Machine
 
 # A link takes a moment to speed up when work comes.
 _FEWEST_SAMPLES = 10
@@ -208,7 +207,7 @@ def _generation_under_load(gpu: GpuHealth, device: DeviceInfo, checkup: Checkup)
 
 def _pcie(gpu: GpuHealth, index: int | None, device: DeviceInfo, checkup: Checkup) -> Iterator[HardwareFault]:
     """A link should run as both its ends can, and as on like nodes, up to what its model and platform should have."""
-    machine, model = Machine(checkup.node, checkup.now, checkup.cluster), device.links
+    machine, model = checkup.machine(checkup.now), device.links
     # The GPUs of one baseboard are wired alike, and the slots of cards need not be.
     usual = checkup.typical.get((str(gpu.name), None if model.nvlinks else gpu.index), Usual())
     if not (built := machine.gpu_link(device)):

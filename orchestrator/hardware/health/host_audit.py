@@ -15,7 +15,6 @@ from orchestrator.core.units import GIB
 from orchestrator.hardware import host
 from orchestrator.hardware.health import pci_links
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source, most_common
-from orchestrator.hardware.machine import Machine
 
 # Firmware keeps a little memory for itself, and not the same on every node. One module of 32 is 3%.
 _SAME_MEMORY = 0.02
@@ -211,7 +210,7 @@ def _settings(checkup: Checkup, audit: HostAudit) -> Iterator[HardwareFault]:
             yield IommuTranslates(severity="warning")
     memlock = audit.memlock_bytes
     is_low = memlock is not None and memlock < _ENOUGH_MEMLOCK
-    if is_low and Machine(checkup.node, checkup.now, checkup.cluster).ports_in_use:
+    if is_low and checkup.machine(checkup.now).ports_in_use:
         yield LowMemlock(severity="warning", code=text.size(memlock or 0))
     if audit.governor not in (None, "performance"):
         yield GovernorSavesPower(severity="warning", code=audit.governor)

@@ -125,7 +125,7 @@ class InfinibandSource(Source):
         why_not = now.not_checked.get("infiniband")
         if why_not and not why_not.startswith(rdma.NO_PORTS):
             return
-        machine, faults = Machine(checkup.node, now, checkup.cluster), [*_against_the_start(checkup)]
+        machine, faults = checkup.machine(now), [*_against_the_start(checkup)]
         if not why_not:
             faults += _against_the_file(checkup, machine)
         if now is checkup.first or (now is checkup.first_since_resume and not why_not):
@@ -191,7 +191,7 @@ def _down(name: str, port: Port | None) -> PortDown:
 
 def _against_the_start(checkup: Checkup) -> Iterator[HardwareFault]:
     now, named = {port.name: port for port in checkup.now.ports}, (checkup.cluster.infiniband or Infiniband()).ports
-    for was in Machine(checkup.node, checkup.first_since_resume, checkup.cluster).ports_in_use:
+    for was in checkup.machine(checkup.first_since_resume).ports_in_use:
         port = now.get(was.name)
         if not port or not port.active:
             yield _down(was.adapter if was.adapter in named else was.name, port)

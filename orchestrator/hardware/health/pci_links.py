@@ -9,7 +9,6 @@ from typing import Any
 from orchestrator.core.machine import HostAudit, PciDevice, PciLink
 from orchestrator.core.severity import Severity
 from orchestrator.hardware.health.source import Checkup, HardwareFault, most_common
-from orchestrator.hardware.machine import Machine
 from orchestrator.hardware.pci import gb_per_sec
 
 
@@ -92,7 +91,7 @@ def usual_links(audits: Iterable[HostAudit]) -> dict[str, tuple[int, int]]:
 
 def in_use(checkup: Checkup, audit: HostAudit) -> list[PciDevice]:
     """The tested GPUs, and the compute ports' NICs. Where the run uses no such port, the NIC of the node's address."""
-    ports = Machine(checkup.node, checkup.first_since_boot, checkup.cluster).ports_in_use
+    ports = checkup.machine(checkup.first_since_boot).ports_in_use
     names = {port.adapter for port in ports} | ({checkup.node.interface} if checkup.on_cpu or not ports else set())
     return [
         device
@@ -107,9 +106,10 @@ def judge(checkup: Checkup, audit: HostAudit, usual: Mapping[str, tuple[int, int
     for device in audit.devices:
         for link in device.links:
             below[link.address].append(device)
+    used_ids = set(map(id, used))  # Comparing devices field by field is slow.
     known_to_nvml = {gpu.pci for gpu in checkup.now.gpus if gpu.pcie_width}
     for link in audit.links.values():
-        users = [device for device in below[link.address] if device in used]
+        users = [device for device in below[link.address] if id(device) in used_ids]
         about = _about(link, users or below[link.address], checkup.tested_addresses)
         severity: Severity = "fail" if users else "warning"
         if link.address not in known_to_nvml:
@@ -127,7 +127,7 @@ def judge(checkup: Checkup, audit: HostAudit, usual: Mapping[str, tuple[int, int
 
 
 def built_narrow(checkup: Checkup) -> Iterator[HardwareFault]:
-    machine = Machine(checkup.node, checkup.now, checkup.cluster)
+    machine = checkup.machine(checkup.now)
     for device in () if checkup.on_cpu else checkup.node.devices:
         model, link = device.links, machine.gpu_link(device) if device.links.c2c else machine.host_link(device)
         if link and model.pcie_generation and model.pcie_width:

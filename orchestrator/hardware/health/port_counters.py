@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from orchestrator.core.health import Health
 from orchestrator.hardware.health.source import Checkup, HardwareFault
-from orchestrator.hardware.machine import Machine
 from orchestrator.hardware.rdma import FLAPS, TOP_OF
 
 FATAL_COUNTERS = ("link_downed", "local_link_integrity_errors", "excessive_buffer_overrun_errors")
@@ -53,7 +52,7 @@ def _rises(before: Health, checkup: Checkup, *, while_paused: bool) -> Iterator[
     # A shorter run gets a whole hour's allowance, or one error in a few seconds would be a high rate.
     hours = max(1, ((now.uptime or 0) - (before.uptime or 0)) / 3600)
     allowed = dict.fromkeys((*FATAL_COUNTERS, FLAPS), 0.0) | {"symbol_error": _SYMBOL_ERRORS_AN_HOUR * hours}
-    machine = Machine(checkup.node, before, checkup.cluster)
+    machine = checkup.machine(before)
     for port in now.ports:
         for counter, count in port.counters.items():
             if (rise := count - earlier.get(port.name, {}).get(counter, count)) > 0:

@@ -12,6 +12,7 @@ from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.health import GpuLoad, Health, HealthKind, HealthSource
 from orchestrator.core.plan import Cluster
 from orchestrator.core.severity import Severity
+from orchestrator.hardware.machine import Machine
 
 T = TypeVar("T")
 Resource = Literal["compute", "pcie", "nvlink", "network"]
@@ -82,6 +83,14 @@ class Checkup:
     """What the source's `typical` made of like nodes."""
     loads: Mapping[str, Sequence[GpuLoad]]
     """Each device's samples in the run's trials, by its UUID."""
+    machines: dict[int, Machine]
+    """Those that `machine` has built, by their snapshot's `id`. A node's checkups share it."""
+
+    def machine(self, snapshot: Health) -> Machine:
+        """The node as one of its snapshots shows it."""
+        if id(snapshot) not in self.machines:
+            self.machines[id(snapshot)] = Machine(self.node, snapshot, self.cluster)
+        return self.machines[id(snapshot)]
 
     @cached_property
     def tested_gpus(self) -> dict[int, int]:

@@ -9,6 +9,7 @@ from orchestrator.core.health import GpuLoad, Health, HealthSource
 from orchestrator.core.plan import Cluster
 from orchestrator.hardware.health import SOURCES, sources_for
 from orchestrator.hardware.health.source import Checkup, HardwareFault, Source
+from orchestrator.hardware.machine import Machine
 from orchestrator.policy.causes import Detail, Reason, SourceNotChecked
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
@@ -61,6 +62,7 @@ def _faults(
     snapshots = evidence.health.get(name, [])
     since_boot: dict[str | None, Health] = {}
     since_resume: dict[str | None, Health] = {}
+    machines: dict[int, Machine] = {}
     for index, now in enumerate(snapshots):
         if resumed := index in evidence.pauses.get(name, ()):
             since_resume = {}
@@ -79,6 +81,7 @@ def _faults(
                     before_pause=snapshots[index - 1] if resumed else None,
                     typical=typical[source],
                     loads=loads,
+                    machines=machines,
                 )
             )
             yield from ((source, fault) for fault in faults)
