@@ -44,6 +44,8 @@ class DeviceInfo(Fact):
     """What a healthy one reaches, where that is published."""
     reached_source: str | None = None
     links: GpuLinks = Field(default_factory=GpuLinks)
+    narrower_link: str | None = None
+    """Its link to the CPU, where that is built narrower than another GPU's of its node."""
     threads: int | None = None
     numa_node: int | None = None
     cpus: str | None = None

@@ -76,6 +76,8 @@ class PciLink(Fact):
 
     address: str
     """That of its lower end: the device itself, or a switch above it."""
+    slot_address: str | None = None
+    """That of its upper end."""
     generation: int | None = None
     width: int | None = None
     max_generation: int | None = None
@@ -87,6 +89,9 @@ class PciLink(Fact):
     """AER's counts at both ends, by severity."""
     redirects: bool | None = None
     """Whether ACS at its upper end sends traffic between devices up to the CPU."""
+
+    def ends_at(self, address: str) -> bool:
+        return address in (self.address, self.slot_address)
 
 
 class PciDevice(Fact):

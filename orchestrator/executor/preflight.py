@@ -17,7 +17,7 @@ from orchestrator.core import hosts
 from orchestrator.core.errors import InputError
 from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.health import GpuHealth, Health
-from orchestrator.core.plan import DeviceKind, Plan
+from orchestrator.core.plan import Cluster, DeviceKind, Plan
 from orchestrator.executor import open_files
 from orchestrator.executor.actors import trouble_of
 from orchestrator.executor.agent import Agent
@@ -176,9 +176,8 @@ class Preflight:
             interface=node.facts.interface,
             devices=devices,
             versions={part: version for part, version in versions.items() if version},
-            nvlink_domain=shared_domain(devices, health.gpus),
-            rdma_ports=[port.name for port in health.ports if port.active and not port.is_management],
         )
+        node.info = as_built(node.info, health, self._plan.cluster)
         node.nics_per_gpu = Machine(node.info, health, self._plan.cluster).nics_per_gpu
 
     async def _read_when_trained(self, node: Node) -> Health:
@@ -271,6 +270,17 @@ def free_nodes(nodes: Mapping[str, RayNode], kind: DeviceKind) -> set[str]:
     return {
         name for name, node in nodes.items() if free.get(node["NodeID"], {}).get(resource, 0) >= count(node, resource)
     }
+
+
+def as_built(node: NodeInfo, health: Health, cluster: Cluster) -> NodeInfo:
+    """With what a snapshot shows of the links around its devices."""
+    machine = Machine(node, health, cluster)
+    links = {
+        "devices": [one.model_copy(update={"narrower_link": machine.narrower_link(one)}) for one in node.devices],
+        "nvlink_domain": shared_domain(node.devices, health.gpus),
+        "rdma_ports": [port.name for port in health.ports if port.active and not port.is_management],
+    }
+    return NodeInfo(**dict(node) | links)
 
 
 def shared_domain(tested: Sequence[DeviceInfo], known: Sequence[GpuHealth]) -> str | None:

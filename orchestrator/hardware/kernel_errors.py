@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from orchestrator.core.health import OFF_THE_BUS_XID, KernelError, KernelErrorKind
 
 _NVLINK_XIDS, _RECOVERY_XID = range(144, 151), 154
+TOLD_BY_THEIR_LINE = (*_NVLINK_XIDS, _RECOVERY_XID)
 _ADDRESS = r"(?P<domain>[0-9a-fA-F]+):(?P<device>[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.(?P<function>\d))?"
 # Under MIG the address is followed by the instance, like ` GPU-I:05`.
 _XID = re.compile(rf"\b(?P<kind>S?Xid) \((?:PCI:)?{_ADDRESS}(?: [^)]*)?\): (?P<code>\d+),")
@@ -16,7 +17,7 @@ _LINES: dict[KernelErrorKind, str] = {
     # The driver also lists each die's total, which may be old or zero.
     "gpu_uncorrectable": _AMDGPU
     + r"([1-9]\d* (new )?uncorrectable hardware errors detected in (?!total)|[Uu]ncorrectable hardware error ?\()",
-    "gpu_bad_pages": _AMDGPU + r"bad pages.* reaches threshold",
+    "gpu_bad_pages": _AMDGPU + r"(bad pages.* reaches threshold|RAS records: ?\d+ exceed threshold)",
     "gpu_reset": _AMDGPU + "GPU reset begin",
     "gpu_hang": _AMDGPU + r"GPU [Hh]ang\b",
     "nic_firmware": rf"\bmlx5_core {_ADDRESS}: .*(health compromised|unrecoverable hardware error"

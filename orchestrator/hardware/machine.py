@@ -13,7 +13,7 @@ from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.health import GpuHealth, Health
 from orchestrator.core.machine import HostAudit, PciDevice, PciLink, Platform, Port
 from orchestrator.core.plan import Cluster, Infiniband
-from orchestrator.hardware.nics import Nic, nearest_nics, nearness, nics_of
+from orchestrator.hardware.nics import Nic, nearest_nics, nearness, nics_of, without_an_adapter
 from orchestrator.hardware.pci import gb_per_sec
 
 OLDEST_GENERATION = 3
@@ -40,26 +40,60 @@ class Machine:
 
     def __init__(self, node: NodeInfo, snapshot: Health, cluster: Cluster) -> None:
         self._node, self._snapshot = node, snapshot
-        self._stated = cluster.infiniband or Infiniband()
+        self._stated, self._stated_gbps = cluster.infiniband or Infiniband(), cluster.network_gbps or 0
         self._host = snapshot.host or HostAudit()
         self._by_address = {device.address: device for device in self._host.devices}
         self.platform = self._host.platform or Platform()
-        self.gpu_count = max(1, len(snapshot.gpus), node.gpus or 0)
-        """Ray may have been given only some of them."""
 
     @cached_property
-    def _gpus(self) -> list[PciDevice | None]:
+    def _visible_gpus(self) -> list[PciDevice | None]:
+        """Those that the GPUs' library lists. Ray may have been given only some of them."""
         addresses = [gpu.pci for gpu in self._snapshot.gpus] or [device.pci for device in self._node.devices]
-        return [self._by_address.get(address) for address in addresses if address] or [None] * self.gpu_count
+        return [self._by_address.get(address) for address in addresses if address] or [None] * self._visible_count
+
+    @property
+    def _visible_count(self) -> int:
+        return max(1, len(self._snapshot.gpus), self._node.gpus or 0)
+
+    @cached_property
+    def _gpus_on_the_bus(self) -> list[PciDevice]:
+        return [device for device in self._by_address.values() if device.role == "GPU"]
+
+    @cached_property
+    def _nics(self) -> list[Nic]:
+        """Without those for management."""
+        nics = nics_of(self._snapshot.ports, self._host.devices)
+        nics += without_an_adapter(nics, self._host.devices)
+        return [nic for nic in nics if not any(port.is_management for port in nic.ports)]
+
+    @cached_property
+    def _others_gpus(self) -> list[PciDevice]:
+        """In a pod or a Slurm job, the machine's other GPUs, if the cluster file counts their network too."""
+        models = {gpu.pci_id for gpu in self._visible_gpus if gpu and gpu.pci_id}
+        visible = {gpu.address for gpu in self._visible_gpus if gpu}
+        others = [gpu for gpu in self._gpus_on_the_bus if gpu.pci_id in models and gpu.address not in visible]
+        own = nearest_nics(self._nics, self._visible_gpus, self._gpus_on_the_bus) if others else []
+        states_more_ports = max(self._stated.active_ports or 0, len(self._stated.ports)) > _port_count(own)
+        states_a_higher_rate = self._stated_gbps > len(own) * max((nic.gbps for nic in own), default=0)
+        return others if states_more_ports or states_a_higher_rate else []
+
+    @cached_property
+    def gpu_count(self) -> int:
+        """How many GPUs share the compute NICs."""
+        return self._visible_count + len(self._others_gpus)
+
+    @property
+    def stated_gbps(self) -> float:
+        """The visible GPUs' share of the cluster file's rate, or zero."""
+        return self._stated_gbps * self._visible_count / self.gpu_count
 
     @cached_property
     def compute_nics(self) -> list[Nic]:
         """With those that are down."""
-        stated, ports, devices = self._stated, self._snapshot.ports, self._host.devices
+        stated, nics = self._stated, self._nics
         if stated.ports:
-            return nics_of([port for port in ports if port.is_among(*stated.ports)], devices)
-        nics = nics_of([port for port in ports if not port.is_management], devices)
-        nearest = nearest_nics(nics, self._gpus, [device for device in devices if device.role == "GPU"])
+            return nics_of([port for port in self._snapshot.ports if port.is_among(*stated.ports)], self._host.devices)
+        nearest = nearest_nics(nics, [*self._visible_gpus, *self._others_gpus], self._gpus_on_the_bus)
         if stated.active_ports and self._serve_every_gpu(nearest):
             # The file's number may include the ports for storage.
             alike = [nic for nic in nics if nic.is_up and nic.is_ethernet == nearest[0].is_ethernet]
@@ -67,7 +101,8 @@ class Machine:
                 return alike
         # Ethernet ports must not stand in for InfiniBand ports that are down, if those are what the file counts.
         infiniband = [nic for nic in nics if not nic.is_ethernet]
-        return infiniband if _port_count(infiniband) == stated.active_ports != _port_count(nearest) else nearest
+        counts_infiniband = _port_count(infiniband) == stated.active_ports != _port_count(nearest)
+        return infiniband if counts_infiniband and all(nic.is_ethernet for nic in nearest) else nearest
 
     def _serve_every_gpu(self, nics: list[Nic]) -> bool:
         divides = nics and (len(nics) % self.gpu_count == 0 or self.gpu_count % len(nics) == 0)
@@ -115,11 +150,15 @@ class Machine:
     def nvlink_peers(self) -> int:
         """On a board without a switch, how many other GPUs each one's NVLinks are divided among."""
         gpus, models = self._snapshot.gpus, [device.links for device in self._node.devices]
-        is_wired = any(model.nvlinks and not model.nvlinks_optional for model in models)
-        is_untrained = all(gpu.nvlinks_up == 0 and gpu.fabric_is_ready is None for gpu in gpus)
-        if is_wired and is_untrained and 0 < len(gpus) <= _MOST_WITHOUT_NVSWITCH:
-            return len(gpus) - 1  # A link shows its far end only once it is up.
-        return max((gpu.nvlink_peers or 0 for gpu in gpus), default=0)
+        peers = [gpu.nvlink_peers for gpu in gpus if gpu.nvlink_peers is not None]
+        is_wired = any(peers) or any(model.nvlinks and not model.nvlinks_optional for model in models)
+        designed = max((model.nvlinks or 0 for model in models), default=0)
+        is_training = any(gpu.nvlinks_up is not None and gpu.nvlinks_up < designed for gpu in gpus)
+        has_a_switch = (
+            0 in peers or len(gpus) > _MOST_WITHOUT_NVSWITCH or any(g.fabric_is_ready is not None for g in gpus)
+        )
+        # A link shows its far end only once it is up.
+        return max([*peers, len(gpus) - 1 if is_wired and is_training and not has_a_switch else 0])
 
     def gpu_of(self, device: DeviceInfo) -> GpuHealth | None:
         return next((gpu for gpu in self._snapshot.gpus if gpu.serves(device.uuid)), None)
@@ -169,6 +208,11 @@ class Machine:
         if self.platform.host_pcie:
             links.append(Speed(*self.platform.host_pcie))
         return min(links, key=lambda speed: speed.gb_per_sec, default=None)
+
+    def narrower_link(self, device: DeviceInfo) -> str | None:
+        """A GPU's `host_link`, where another GPU of the node is built with a wider one."""
+        own, links = self.host_link(device), filter(None, map(self.host_link, self._node.devices))
+        return str(own) if own and any(link.gb_per_sec > own.gb_per_sec for link in links) else None
 
     def _way_to_nics(self, device: DeviceInfo) -> dict[str, Speed]:
         """The GPU's side of it. Data turns round at the first switch that is above a NIC too."""

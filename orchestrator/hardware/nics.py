@@ -59,8 +59,27 @@ def nics_of(ports: Sequence[Port], devices: Sequence[PciDevice]) -> list[Nic]:
     by_card = defaultdict(list)
     for port in ports:
         device = device_of.get(port.adapter)
-        by_card[device.address.rpartition(".")[0] if device else port.adapter].append(port)
+        by_card[_card(device) if device else port.adapter].append(port)
     return [Nic(tuple(own), device_of.get(own[0].adapter)) for own in by_card.values()]
+
+
+def without_an_adapter(nics: Sequence[Nic], devices: Sequence[PciDevice]) -> list[Nic]:
+    """Cards beside a GPU that are of the same model as these NICs and show no port, as when their firmware fails."""
+    examples = {nic.device.pci_id: (nic, nic.device.driver) for nic in nics if nic.device and nic.device.pci_id}
+    cards = {_card(nic.device) for nic in nics if nic.device}
+    beside_gpus = frozenset().union(*(device.switches for device in devices if device.role == "GPU"))
+    found = {}
+    for device in devices:
+        if device.pci_id in examples and _card(device) not in cards and device.switches & beside_gpus:
+            like, driver = examples[device.pci_id]
+            if device.driver in (None, driver):  # Under another, like vfio-pci, it is a guest's.
+                port = Port(name=device.address, active=False, state="missing", link_layer=like.ports[0].link_layer)
+                found[_card(device)] = Nic((port,), device)
+    return list(found.values())
+
+
+def _card(device: PciDevice) -> str:
+    return device.address.rpartition(".")[0]
 
 
 def nearness(gpu: PciDevice | None, nic: Nic) -> int:

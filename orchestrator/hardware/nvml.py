@@ -48,6 +48,7 @@ _RECOVERY_ACTIONS = {
 _NVLINK_TOTALS = {38: "CRC", 45: "CRC", 52: "replay", 59: "recovery"}
 _NVLINK_BY_LINK = {161: "replay", 162: "recovery", 163: "CRC", 215: "recovery", 219: "CRC"}
 _BUSY_PERCENT = 50
+_PEERS_ON_A_BOARD = 3
 _NUMBERS = {1: "uiVal", 2: "ulVal", 3: "ullVal", 4: "sllVal"}
 
 
@@ -186,7 +187,7 @@ class Nvml:
         }
 
     def _peers(self, gpu: object, links: list[int]) -> int | None:
-        """A virtual machine may hide a far end's address. That matters only where the far end is a GPU."""
+        """A virtual machine may hide a far GPU's address. The board is then taken to be the usual one, of four."""
         api, peers = self._api, set()
         for link in links:
             kind = self._ask(api.nvmlDeviceGetNvLinkRemoteDeviceType, gpu, link)
@@ -194,7 +195,7 @@ class Nvml:
                 peers.add(_address(self._ask(api.nvmlDeviceGetNvLinkRemotePciInfo, gpu, link)))
             elif kind in (None, api.NVML_NVLINK_DEVICE_TYPE_UNKNOWN):
                 return None
-        return None if None in peers else len(peers)
+        return max(len(peers), _PEERS_ON_A_BOARD) if None in peers else len(peers)
 
     def _fabric(self, gpu: object) -> dict[str, Any]:
         """Older drivers refuse the third version of the structure."""

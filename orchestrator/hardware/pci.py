@@ -74,6 +74,7 @@ def _link(lower: Path, upper: Path | None) -> PciLink:
                 errors[severity] = errors.get(severity, 0) + int(total[1])
     return PciLink(
         address=lower.name,
+        slot_address=upper.name if upper else None,
         generation=_generation(lower / "current_link_speed"),
         width=_width(lower / "current_link_width"),
         max_generation=_generation(lower / "max_link_speed"),

@@ -152,7 +152,7 @@ class Peaks:
         if (name, index) not in self._members:
             node, machine = self._nodes[name], self._machines[name]
             devices = [device for device in node.devices if index in (None, device.index)]
-            slots, gbps = node.gpus or len(node.devices) or 1, self._cluster.network_gbps
+            slots, gbps = node.gpus or len(node.devices) or 1, machine.stated_gbps
             to_nics = [machine.gb_per_sec_to_nics]
             if not gbps and not self._on_cpu and machine.compute_nics:  # gloo does not use RDMA ports.
                 whole = machine.network_gbps or self._usual_gbps.get(node.kind, 0)

@@ -87,7 +87,9 @@ class Site:
         span = job.layout.span
         if len(nodes) == 1:
             cpu = self._nodes[nodes[0]].cpu if job.subject == "host" else None
-            return _alone(self.kind(nodes[0], device), cpu)
+            gpu = self._nodes[nodes[0]].device(device) if device is not None else None
+            copies = gpu and gpu.narrower_link and any(one.peak == "host_gb_per_sec" for one in job.metrics.values())
+            return _alone(self.kind(nodes[0], device), gpu.narrower_link if gpu and copies else cpu)
         # Racks differ in size once a node has failed, and must still be each other's peers.
         hardware = _together(tuple([self.kind(node, device) for node in nodes]), is_counted=span != "group")
         if span == "all":
@@ -99,8 +101,9 @@ class Site:
 
 
 @lru_cache(maxsize=256)
-def _alone(kind: str, cpu: str | None) -> Setting:
-    return Setting(f"{kind} on {cpu}" if cpu else kind)
+def _alone(kind: str, host: str | None) -> Setting:
+    """`host` is the CPU or the link to it, for a job that depends on that."""
+    return Setting(f"{kind} on {host}" if host else kind)
 
 
 @lru_cache(maxsize=256)

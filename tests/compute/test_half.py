@@ -1,6 +1,8 @@
 import pytest
 
+from benchmarks.simulator import job
 from orchestrator.compute.device import Cuda
+from orchestrator.policy.history.work import differences
 
 
 @pytest.mark.parametrize(("capability", "dtype"), [((7, 5), "fp16"), ((8, 0), "bf16")])
@@ -10,3 +12,8 @@ def test_half_is_a_type_that_the_gpu_has_units_for(monkeypatch, capability, dtyp
     device = Cuda(0)
     assert device.half_precision() == dtype
     device.require(dtype)
+
+
+@pytest.mark.parametrize(("dtype", "differs"), [("bf16", []), ("fp32", ["dtype"])])
+def test_runs_in_half_can_be_compared_with_those_in_bf16(dtype, differs):
+    assert differences(job(params={"dtype": "half"}), job(params={"dtype": dtype})) == differs

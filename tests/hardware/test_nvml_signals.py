@@ -37,7 +37,7 @@ def test_a_gpu_has_the_address_and_id_that_sysfs_gives_it(read_gpus):
     [
         ({}, 0),
         ({"nvlink_ends": ["0000:21:00.0", "0000:22:00.0", "0001:21:00.0"] * 6}, 3),
-        ({"nvlink_ends": [fake_nvml.HIDDEN] * 18}, None),
+        ({"nvlink_ends": [fake_nvml.HIDDEN] * 18}, 3),
         ({"GetNvLinkRemoteDeviceType": None}, None),
         ({"GetNvLinkState": [0] * 18}, None),
     ],
@@ -126,7 +126,9 @@ def run_with_xids(monkeypatch, tmp_path):
     return run
 
 
-@pytest.mark.parametrize(("codes", "expected"), [([], []), ([13, 13], ["warning"]), ([119], ["fail"])])
+@pytest.mark.parametrize(
+    ("codes", "expected"), [([], []), ([13, 13], ["warning"]), ([119], ["fail"]), ([149], ["inconclusive"])]
+)
 def test_xids_come_as_events_where_the_log_cannot_be_read(run_with_xids, codes, expected):
     node = run_with_xids(codes)
     assert summary(node) == [(severity, "xid", 1) for severity in expected]

@@ -15,7 +15,7 @@ from orchestrator.core.events import TrialFinished
 from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.health import GpuLoad
 from orchestrator.core.plan import Cluster
-from orchestrator.executor.preflight import shared_domain
+from orchestrator.executor.preflight import as_built
 from orchestrator.hardware import Unreadable
 from orchestrator.hardware.amdgpu import Amdgpu
 from orchestrator.hardware.catalogue import identify
@@ -92,15 +92,8 @@ class MachineFleet(hardware.PhysicalFleet):
             )
             for index, gpu in enumerate(gpu for gpu in health.gpus if gpu.uuid and not gpu.lost)
         ]
-        return NodeInfo(
-            name=name,
-            host=name,
-            boot_id=health.boot_id,
-            gpus=len(devices),
-            devices=devices,
-            nvlink_domain=shared_domain(devices, health.gpus),
-            rdma_ports=[port.name for port in health.ports if port.active and not port.is_management],
-        )
+        node = NodeInfo(name=name, host=name, boot_id=health.boot_id, gpus=len(devices), devices=devices)
+        return as_built(node, health, self._cluster)
 
     def _results(self, trial, job, slots):
         results = super()._results(trial, job, slots)
@@ -134,6 +127,16 @@ class MachineFleet(hardware.PhysicalFleet):
             patch.setattr(hardware, "HICCUPS", 0)
             patch.setitem(FIGURES, self._make.gpu, self._make.figures)
             return View(self.run(plan, nodes=nodes))
+
+
+def gpus(indices=None, **answers):
+    """A change to the answers of some GPUs, or of all."""
+
+    def change(parts):
+        for index, gpu in enumerate(parts.gpus):
+            gpu |= answers if indices is None or index in indices else {}
+
+    return change
 
 
 def verdicts(view):

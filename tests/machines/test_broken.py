@@ -5,20 +5,12 @@ from dataclasses import replace
 import pynvml
 import pytest
 
-from tests.machines.fleet import MachineFleet, said, verdicts
+from tests.machines.fleet import MachineFleet, gpus, said, verdicts
 from tests.machines.makes import READY
 from tests.machines.parts import link_files
 from tests.machines.table import MACHINES
 
 ALL = 1, 2, 3
-
-
-def gpus(indices=None, **answers):
-    def change(parts):
-        for index, gpu in enumerate(parts.gpus):
-            gpu |= answers if indices is None or index in indices else {}
-
-    return change
 
 
 def down(*names, ports=()):
@@ -30,11 +22,12 @@ def files(changed):
 
 
 def logged(*lines):
-    """`{gpu}` and `{nic}` stand for the first one's address."""
+    """`{gpu}` and `{nic}` stand for the first one's address, and `{slot}` for the port above that GPU."""
 
     def change(parts):
         nic, gpu = next(iter(parts.adapters.values())), parts.gpus[0]["pci"]
-        records = (f"3,{n},{n},-;{line.format(gpu=gpu, xid=gpu[:-2], nic=nic)}" for n, line in enumerate(lines, 2))
+        places = {"gpu": gpu, "xid": gpu[:-2], "nic": nic, "slot": parts.functions[gpu].parent}
+        records = (f"3,{n},{n},-;{line.format(**places)}" for n, line in enumerate(lines, 2))
         parts.files["dev/kmsg"] = "\n".join(["6,1,0,-;Linux version 6.8.0", *records])
 
     return change
@@ -61,6 +54,20 @@ def not_in_nvml(parts):
     parts.files |= {f"proc/driver/nvidia/gpus/{address}/information": "Device Minor: \t 7", "dev/nvidia7": ""}
 
 
+def without_adapters(*names):
+    def change(parts):
+        for name in names:
+            card = parts.functions[parts.adapters.pop(name)]
+            card.files = {path: value for path, value in card.files.items() if not path.startswith("infiniband/")}
+
+    return change
+
+
+def off_the_bus(parts):
+    del parts.functions[parts.gpus.pop()["pci"]]
+    gpus(xgmi="XUUUDUUU")(parts)
+
+
 def error(name):
     return pynvml.NVMLError(getattr(pynvml, f"NVML_ERROR_{name}"))
 
@@ -74,6 +81,15 @@ STEADY = {
     "three of four planes": ("HGX B300", down("roce_r2", ports=(3, 6, 9)), "fail infiniband", "fail infiniband"),
     "ports with storage ports left": ("DGX H100", down("mlx5_0", "mlx5_5"), *DEAD_PORTS),
     "ports with management ports left": ("HGX B200", down("mlx5_0", "mlx5_5"), *DEAD_PORTS),
+    "NICs whose adapters are gone": ("DGX H100", without_adapters("mlx5_0", "mlx5_5"), *DEAD_PORTS),
+    "half of the adapters": ("DGX H100", without_adapters(*(f"mlx5_{n}" for n in (0, 2, 4, 6))), *DEAD_PORTS),
+    "an MI300X off the bus": ("MI300X", off_the_bus, "fail gpu_count nvlink", "fail nvlink"),
+    "an MI300X with too many bad pages": (
+        "MI300X",
+        logged("amdgpu {gpu}: amdgpu: RAS records:130 exceed threshold:128"),
+        "fail ecc",
+        "fail ecc",
+    ),
     "a port, with another unreadable": ("DGX H100", dead_and_unreadable, *DEAD_PORTS),
     "a tray outside the domain": ("GB200 NVL72", NO_FABRIC, "fail nvlink", "inconclusive nvlink"),
     "a GB300 at generation 1": ("GB300 NVL72", at_generation_1, "fail pcie", "fail pcie"),
@@ -119,6 +135,7 @@ def test_dead_ports_fail_where_the_sold_ones_are_stated(fault):
         ("DGX H100", logged("mlx5_core {nic}: poll_health:778: device's health compromised"), "fail infiniband"),
         ("DGX H100", logged("Memory failure: 0x41c2a7: recovery action for free buddy page"), "fail host_memory"),
         ("DGX H100", files({"dev/kmsg": "6,900,0,-;eth0: renamed from veth1"}), "inconclusive not_checked"),
+        ("DGX H100", logged("pcieport {slot}: PCIe Bus Error: severity=Uncorrected (Fatal), type=x"), "fail pcie"),
         ("MI300X", logged("amdgpu {gpu}: amdgpu: GPU reset begin!"), "fail gpu_lost"),
         ("MI300X", gpus([5], ecc=(1, 0, 0)), "fail ecc"),
         ("MI300X", gpus([5], activity=100, violations=("prochot_thrm",)), "fail throttle"),
@@ -153,24 +170,3 @@ def test_a_tray_in_a_clique_of_its_own_does_not_pass_unless_it_is_a_batch(suite)
     fleet = MachineFleet(MACHINES["GB200 NVL72"]).change(gpus(GetGpuFabricInfoV=(1, 7, READY)), [2])
     assert verdicts(fleet.judged(suite)) == {2: "inconclusive nvlink"}
     assert verdicts(fleet.judged(suite, batches={"alone": [fleet.names[1]]})) == {}
-
-
-@pytest.mark.parametrize("nodes", [[2], ALL], ids=["one", "all"])
-def test_nvlinks_that_were_still_training_at_the_first_reading_pass(nodes):
-    training = gpus(GetNvLinkState=[0] * 18, GetGpuFabricInfoV=(0, 0, pynvml.NVML_GPU_FABRIC_STATE_IN_PROGRESS))
-    view = MachineFleet(MACHINES["DGX H100"]).change(training, nodes, when="first").judged("acceptance")
-    assert (verdicts(view), view.report.verdict) == ({}, "pass"), said(view)
-
-
-@pytest.mark.parametrize("nodes", [[2], ALL], ids=["one", "all"])
-def test_so_do_those_of_a_board_without_a_switch(nodes):
-    fleet = MachineFleet(MACHINES["Four A100s"]).change(gpus(GetNvLinkState=[0] * 12), nodes, when="first")
-    view = fleet.judged("acceptance")
-    assert (verdicts(view), view.report.verdict) == ({}, "pass"), said(view)
-
-
-def test_one_warning_of_the_run_says_that_a_machine_is_built_narrow():
-    report = MachineFleet(MACHINES["AWS p5"]).judged().report
-    assert [(one.severity, one.kind) for one in report.findings] == [("warning", "pcie")]
-    assert "generation 4 x8" in report.findings[0].message
-    assert [node.warnings for node in report.nodes] == [[]] * 3

@@ -167,7 +167,9 @@ def _xgmi(
         yield faults.XgmiLinksDown(severity="fail", device=device, value=up, limit=before)
     elif up < designed and checkup.is_last:
         # In a guest that has a part of a board, a link may lead to another's GPU.
-        has_the_board = len(checkup.first_since_boot.gpus) > (links.mesh_links or designed)
+        count, host = len(checkup.first_since_boot.gpus), checkup.now.host
+        on_bare_metal = links.mesh_links and host and not host.is_virtual
+        has_the_board = on_bare_metal or count >= (links.mesh_links or designed + 1)
         severity: Severity = "fail" if has_the_board else "warning"
         yield faults.XgmiLinksDown(severity=severity, device=device, value=up, limit=designed)
 

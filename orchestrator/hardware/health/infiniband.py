@@ -248,8 +248,8 @@ def _unexpectedly_down(checkup: Checkup, machine: Machine) -> Iterator[HardwareF
         return
     carried = sum(port.gbps for port in machine.ports_in_use)
     is_enough = expected.active_ports or (cluster.network_gbps and cluster.network_gbps <= carried)
-    # A machine with no port up may never have been cabled, and then no job across nodes can pass by them.
-    matters = not checkup.on_cpu and not is_enough and any(port.active and not port.is_management for port in ports)
+    # With no compute port up, a machine may never have been cabled. Jobs across nodes then have no peak.
+    matters = not checkup.on_cpu and not is_enough and machine.ports_in_use
     if matters and (dead := [port.name for nic in machine.compute_nics if not nic.is_up for port in nic.whole_ports]):
         yield ComputeNicsDown(severity="inconclusive", **_about(*dead))
     elif down := [port.name for port in ports if not port.active and port.is_readable]:

@@ -10,7 +10,7 @@ from orchestrator.core.severity import Severity
 from orchestrator.core.text import plural
 from orchestrator.hardware.health import pci_links
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source
-from orchestrator.hardware.kernel_errors import says_fatal
+from orchestrator.hardware.kernel_errors import TOLD_BY_THEIR_LINE, says_fatal
 from orchestrator.hardware.kmsg import read
 
 # docs/health.md gives the sources for these.
@@ -134,7 +134,7 @@ class KernelLogSource(Source):
                 continue
             if not _is_counted_in_sysfs(error, checkup.now):
                 yield fault(
-                    severity="fail" if _fails(error, is_new, checkup) else "warning",
+                    severity=_severity(error, is_new, checkup),
                     device=checkup.tested_addresses.get(error.pci),
                     part=error.pci or None,
                     code=gist or error.code,
@@ -167,9 +167,17 @@ def _errors(checkup: Checkup) -> Iterator[tuple[KernelError, bool]]:
     yield from ((event, True) for event in checkup.now.xid_events if (event.pci, event.code) not in new_xids)
 
 
+def _severity(error: KernelError, is_new: bool, checkup: Checkup) -> Severity:
+    if _fails(error, is_new, checkup):
+        return "fail"
+    # An event has only the code, and for these it is the log's line that says whether the error is fatal.
+    is_unread = error.code in TOLD_BY_THEIR_LINE and error in checkup.now.xid_events
+    return "inconclusive" if is_unread and checkup.is_tested(error.pci) else "warning"
+
+
 def _fails(error: KernelError, is_new: bool, checkup: Checkup) -> bool:
-    """An older error may have been mended by a reset. A memory module cannot be, while the machine runs."""
-    if error.kind == "host_memory":
+    """An older error may have been mended by a reset. A memory module cannot be, nor a GPU's count of bad pages."""
+    if error.kind == "host_memory" or (error.kind == "gpu_bad_pages" and checkup.is_tested(error.pci)):
         return True
     if not is_new:
         return False
@@ -178,7 +186,7 @@ def _fails(error: KernelError, is_new: bool, checkup: Checkup) -> bool:
     if error.kind == "nic_firmware":
         return any(nic in _in_use(checkup) for nic in _nics_at(error.pci, checkup))
     if error.kind == "pcie":
-        return any(link.address == error.pci for device in _in_use(checkup) for link in device.links)
+        return any(link.ends_at(error.pci) for device in _in_use(checkup) for link in device.links)
     return (error.kind == "SXid" or checkup.is_tested(error.pci)) and _is_fatal(error)
 
 
@@ -192,8 +200,9 @@ def _is_counted_in_sysfs(error: KernelError, now: Health) -> bool:
     """The host's audit then gives the finding."""
     if now.host and error.kind == "host_memory":
         return bool(now.host.memory_errors.get("uncorrected"))
-    if now.host and error.kind == "pcie" and (link := now.host.links.get(error.pci)):
-        return bool(link.errors.get("nonfatal") or link.errors.get("fatal"))
+    if now.host and error.kind == "pcie":
+        links = (link for link in now.host.links.values() if link.ends_at(error.pci))
+        return any(link.errors.get("nonfatal") or link.errors.get("fatal") for link in links)
     return False
 
 

@@ -7,7 +7,8 @@ from orchestrator.core.plan import Job
 
 def changed_params(one: Job, other: Job) -> list[str]:
     """A parameter that only one of the jobs has came with a later release, and makes no difference."""
-    return [key for key in one.params if key in other.params and _stated(one.params[key]) != _stated(other.params[key])]
+    own, others = _work(one), _work(other)
+    return [key for key in own if key in others and _stated(own[key]) != _stated(others[key])]
 
 
 def differences(one: Job, other: Job) -> list[str]:
@@ -18,7 +19,12 @@ def differences(one: Job, other: Job) -> list[str]:
 
 def fingerprint(job: Job) -> object:
     """The same for jobs without `differences`, unless a release between them has added a parameter that is on."""
-    return job.workload, job.scope, job.group, job.env, _stated(job.params)
+    return job.workload, job.scope, job.group, job.env, _stated(_work(job))
+
+
+def _work(job: Job) -> dict[str, Any]:
+    """`half` is bf16 on every GPU on which a job in bf16 measures anything."""
+    return job.params | {"dtype": "bf16"} if job.params.get("dtype") == "half" else job.params
 
 
 def _stated(value: Any) -> Any:
