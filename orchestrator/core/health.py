@@ -1,6 +1,7 @@
 """The names and shapes that the record and `report.json` hold about hardware health."""
 
-from typing import Literal
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -108,6 +109,28 @@ class GpuLoad(Fact):
     max_power_w: float | None = None
     min_sm_clock_mhz: float | None = None
     max_pcie_generation: int | None = None
+
+    def with_sample(
+        self,
+        throttled: Iterable[str],
+        temperature: float | None,
+        power: float | None,
+        clock: float | None,
+        pcie_generation: int | None = None,
+    ) -> "GpuLoad":
+        """`throttled` has the reasons that held the GPU's clocks down at that moment."""
+        return GpuLoad(
+            samples=self.samples + 1,
+            throttled=self.throttled | {name: self.throttled.get(name, 0) + 1 for name in throttled},
+            max_temperature_c=_extreme(max, self.max_temperature_c, temperature),
+            max_power_w=_extreme(max, self.max_power_w, power),
+            min_sm_clock_mhz=_extreme(min, self.min_sm_clock_mhz, clock),
+            max_pcie_generation=_extreme(max, self.max_pcie_generation, pcie_generation),
+        )
+
+
+def _extreme(pick: Callable[..., Any], *values: float | None) -> Any:
+    return pick((value for value in values if value is not None), default=None)
 
 
 class KernelError(Fact):

@@ -144,7 +144,8 @@ class Worker:
 
         patience = assignment.backend_timeout
         result, files = run_rank(assignment, store, self._progress)
-        is_fine, is_spent = result.status in ("ok", "not_applicable"), self._progress.has_spent_its_plugin
+        is_fine = result.status in ("ok", "not_applicable")
+        is_spent = assignment.kind == "cuda" and self._progress.has_spent_its_plugin
         answer = Answer(is_fine, result.model_dump_json(exclude_defaults=True), files, is_spent)
         self._last = assignment.trial, answer
         return answer

@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrator.core.amd import BadPages
 from orchestrator.hardware import Unreadable
-from orchestrator.hardware.amd_sysfs import generation
+from orchestrator.hardware.pci import generation_at
 
 THROTTLE_REASONS = {
     "PROCHOT": "active_prochot_thrm",
@@ -88,7 +88,7 @@ class Amdsmi:
         link = self._fields("pcie_info", address).get("pcie_metric", {})
         return {
             "pcie_width": link.get("pcie_width") or None,
-            "pcie_generation": generation(link.get("pcie_speed", 0) / 1000),
+            "pcie_generation": generation_at(link.get("pcie_speed", 0) / 1000),
             "pcie_replays": link.get("pcie_replay_count"),
             "pcie_naks_sent": link.get("pcie_nak_sent_count"),
             "pcie_naks_received": link.get("pcie_nak_received_count"),

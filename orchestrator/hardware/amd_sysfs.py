@@ -3,18 +3,18 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from orchestrator.core.amd import BadPages
 from orchestrator.hardware import value_of
-from orchestrator.hardware.pci import pci_id
+from orchestrator.hardware.pci import driver_of, pci_id, read_generation, read_width
 
 # Before MI300 they have the PCI class of a display controller, so only their ids tell them from Radeons.
 _MI100_AND_MI200 = ("1002:738", "1002:740")
 _ACCELERATOR = "0x12"
 _AMD_VENDORS = ("0x1002", "0x1022")
-_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}
 # Any process that starts ROCm takes a little memory on every GPU. A count beyond any GPU's size has wrapped.
 _BYTES_OF_A_USER = range(2**28, 2**42)
 
@@ -28,11 +28,6 @@ def instinct_gpus(root: Path) -> list[Path]:
 def _is_instinct(folder: Path) -> bool:
     model, kind = pci_id(folder) or "", value_of(folder / "class") or ""
     return model.startswith(_MI100_AND_MI200) or (model.startswith("1002:") and kind.startswith(_ACCELERATOR))
-
-
-def driver_of(folder: Path) -> str | None:
-    named = re.search(r"^DRIVER=(.+)$", value_of(folder / "uevent") or "", re.M)
-    return named[1] if named else None
 
 
 def may_open(folder: Path, root: Path) -> bool:
@@ -56,10 +51,6 @@ def uuids(folders: list[Path]) -> dict[str, str]:
 def number(path: Path) -> int | None:
     text = value_of(path) or ""
     return int(text) if text.isdigit() else None
-
-
-def generation(gigatransfers: float | None) -> int | None:
-    return _GENERATIONS.get(gigatransfers or 0)
 
 
 def error_counts(folder: Path) -> dict[str, dict[str, int]]:
@@ -86,16 +77,14 @@ def pcie_link(folder: Path) -> dict[str, Any]:
     is_its_own = value_of(switch / "vendor") in _AMD_VENDORS and (switch.parent / "vendor").exists()
     ends = [folder, switch] if is_its_own else [folder]
 
-    def least(name: str) -> float | None:
-        found = (re.match(r"\d+(\.\d+)?", value_of(end / name) or "") for end in ends)
-        # The kernel writes 0, 63 or 255 for a width that it does not know.
-        return min((float(one[0]) for one in found if one and one[0] not in ("0", "63", "255")), default=None)
+    def least(read: Callable[[Path], int | None], name: str) -> int | None:
+        return min(filter(None, (read(end / name) for end in ends)), default=None)
 
     return {
-        "pcie_width": least("current_link_width"),
-        "pcie_max_width": least("max_link_width"),
-        "pcie_generation": generation(least("current_link_speed")),
-        "pcie_max_generation": generation(least("max_link_speed")),
+        "pcie_width": least(read_width, "current_link_width"),
+        "pcie_max_width": least(read_width, "max_link_width"),
+        "pcie_generation": least(read_generation, "current_link_speed"),
+        "pcie_max_generation": least(read_generation, "max_link_speed"),
         "pcie_replays": number(folder / "pcie_replay_count"),
     }
 

@@ -1,6 +1,5 @@
 """The state of AMD's Instinct GPUs: from sysfs, and from amdsmi where the node has it."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ from orchestrator.core.amd import AmdState
 from orchestrator.core.health import GpuHealth, GpuLoad
 from orchestrator.hardware import Unreadable, amd_sysfs, value_of
 from orchestrator.hardware.amd_smi import Amdsmi
-from orchestrator.hardware.pci import pci_id
+from orchestrator.hardware.pci import driver_of, pci_id
 
 PARTITION_MARK = "/"
 """A partition's UUID is its GPU's, then this, then an id of its own."""
@@ -54,7 +53,7 @@ class Amdgpu:
 
     def _gpu(self, index: int, folder: Path) -> GpuHealth:
         address, library = folder.name, self._library
-        has_driver = amd_sysfs.driver_of(folder) is not None
+        has_driver = driver_of(folder) is not None
         facts = _from_sysfs(folder) | {"uuid": self._uuids.get(address), "has_driver": has_driver}
         if library and library.lists(address):
             facts |= library.state(address)
@@ -76,14 +75,7 @@ class Amdgpu:
             return so_far
         if (active := library.throttling(address)) is None:
             return so_far
-        temperature, power, clock = library.sensors(address)
-        return GpuLoad(
-            samples=so_far.samples + 1,
-            throttled=so_far.throttled | {name: so_far.throttled.get(name, 0) + 1 for name in active},
-            max_temperature_c=_extreme(max, so_far.max_temperature_c, temperature),
-            max_power_w=_extreme(max, so_far.max_power_w, power),
-            min_sm_clock_mhz=_extreme(min, so_far.min_sm_clock_mhz, clock),
-        )
+        return so_far.with_sample(active, *library.sensors(address))
 
 
 def _from_sysfs(folder: Path) -> dict[str, Any]:
@@ -103,7 +95,3 @@ def _from_sysfs(folder: Path) -> dict[str, Any]:
         **(totals if blocks else {}),
         **amd_sysfs.pcie_link(folder),
     }
-
-
-def _extreme(pick: Callable[..., Any], *values: float | None) -> Any:
-    return pick((value for value in values if value is not None), default=None)

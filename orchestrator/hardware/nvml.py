@@ -253,20 +253,9 @@ class Nvml:
         use = self._ask(api.nvmlDeviceGetUtilizationRates, gpu)
         is_busy = use is not None and use.gpu >= _BUSY_PERCENT
         generation = self._ask(api.nvmlDeviceGetCurrPcieLinkGeneration, gpu) if is_busy else None
-        return GpuLoad(
-            samples=so_far.samples + 1,
-            throttled=so_far.throttled | {name: so_far.throttled.get(name, 0) + 1 for name in active},
-            max_temperature_c=_extreme(max, so_far.max_temperature_c, temperature),
-            max_power_w=_extreme(max, so_far.max_power_w, power),
-            min_sm_clock_mhz=_extreme(min, so_far.min_sm_clock_mhz, clock),
-            max_pcie_generation=_extreme(max, so_far.max_pcie_generation, generation),
-        )
+        return so_far.with_sample(active, temperature, power, clock, generation)
 
 
 def _address(pci: Any) -> str | None:
     """PCI has 32 devices on a bus. NVML gives all ones for an address that it cannot see."""
     return f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0" if pci and pci.device < 32 else None
-
-
-def _extreme(pick: Callable[..., Any], *values: float | None) -> Any:
-    return pick((value for value in values if value is not None), default=None)

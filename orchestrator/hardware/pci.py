@@ -38,6 +38,11 @@ def pci_id(device: Path) -> str | None:
     return f"{vendor[2:]}:{model[2:]}" if vendor and model else None
 
 
+def driver_of(device: Path) -> str | None:
+    link = device / "driver"
+    return link.readlink().name if link.is_symlink() else None
+
+
 def _role(path: Path) -> Literal["GPU", "NIC"] | None:
     kind = value_of(path / "class") or ""
     if kind.startswith(("0x02", "0x0c06")):
@@ -55,7 +60,7 @@ def _device(path: Path, role: Literal["GPU", "NIC"]) -> PciDevice:
     return PciDevice(
         role=role,
         pci_id=pci_id(path),
-        driver=(path / "driver").resolve().name if (path / "driver").is_symlink() else None,
+        driver=driver_of(path),
         names=names,
         links=[_link(lower, upper) for lower, upper in ends],
         numa_node=int(numa) if (numa := value_of(path / "numa_node") or "").isdigit() else None,
@@ -75,23 +80,27 @@ def _link(lower: Path, upper: Path | None) -> PciLink:
     return PciLink(
         address=lower.name,
         slot_address=upper.name if upper else None,
-        generation=_generation(lower / "current_link_speed"),
-        width=_width(lower / "current_link_width"),
-        max_generation=_generation(lower / "max_link_speed"),
-        max_width=_width(lower / "max_link_width"),
-        slot_generation=_generation(upper / "max_link_speed") if upper else None,
-        slot_width=_width(upper / "max_link_width") if upper else None,
+        generation=read_generation(lower / "current_link_speed"),
+        width=read_width(lower / "current_link_width"),
+        max_generation=read_generation(lower / "max_link_speed"),
+        max_width=read_width(lower / "max_link_width"),
+        slot_generation=read_generation(upper / "max_link_speed") if upper else None,
+        slot_width=read_width(upper / "max_link_width") if upper else None,
         errors=errors,
         redirects=_redirects(upper / "config") if upper else False,
     )
 
 
-def _generation(path: Path) -> int | None:
+def read_generation(path: Path) -> int | None:
     speed = re.match(r"\d+(\.\d+)?", value_of(path) or "")
-    return next((number for number, rate in _GIGATRANSFERS.items() if speed and rate == float(speed[0])), None)
+    return generation_at(float(speed[0])) if speed else None
 
 
-def _width(path: Path) -> int | None:
+def generation_at(gigatransfers: float) -> int | None:
+    return next((number for number, rate in _GIGATRANSFERS.items() if rate == gigatransfers), None)
+
+
+def read_width(path: Path) -> int | None:
     """The kernel writes 0, 63 or 255 for a width that it does not know."""
     width = value_of(path) or ""
     return int(width) if width in _WIDTHS else None

@@ -141,7 +141,6 @@ def sysfs_files(state):
         "class": "0x120000",
         "vendor": f"0x{vendor}",
         "device": f"0x{device}",
-        "uevent": (f"DRIVER={state['driver']}\n" if state["driver"] else "") + f"PCI_SLOT_NAME={state['pci']}",
         "current_link_speed": f"{speed:.1f} GT/s PCIe" if speed else "Unknown",
         "current_link_width": str(width),
         "max_link_speed": "32.0 GT/s PCIe",
@@ -192,6 +191,11 @@ def write(root, gpus):
     for path, text in files.items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(f"{text}\n")
+    for state in gpus:
+        link = root / f"sys/bus/pci/devices/{state['pci']}/driver"
+        link.unlink(missing_ok=True)
+        if state["driver"]:
+            link.symlink_to(f"../../drivers/{state['driver']}")
 
 
 def torch_properties(state):

@@ -134,16 +134,6 @@ class ManyNaks(HardwareFault):
         return f"PCIe NAKs {self.code}: {self.value:,}, where at most {self.limit} are allowed"
 
 
-class AmdPcieReplays(HardwareFault):
-    """PCIe packets had to be sent again."""
-
-    kind = "pcie"
-    slows = ("pcie",)
-
-    def describe(self) -> str:
-        return f"PCIe replays: {self.value} during the run"
-
-
 @dataclass(frozen=True, kw_only=True)
 class PowerCapLowered(HardwareFault):
     """Someone has lowered the GPU's power cap."""

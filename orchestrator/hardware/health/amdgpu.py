@@ -9,7 +9,8 @@ from orchestrator.core.health import GpuHealth, Health
 from orchestrator.core.severity import Severity
 from orchestrator.hardware.amdgpu import Amdgpu
 from orchestrator.hardware.health import amd_faults as faults
-from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source
+from orchestrator.hardware.health.gpu_links import PcieReplays
+from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source, gpu_table
 
 _MOST_NAKS = 100
 _MANY_CORRECTED = 1000
@@ -23,6 +24,7 @@ _PARTS = {
 }
 _ONLY_IN_AMDSMI = ("xgmi", "naks", "throttling")
 _NOT_SHOWN = ("index", "name", "uuid", "serial", "amd", "nvlinks_up", "has_driver", "library_error")
+_SHOWN = [name for name in (*GpuHealth.model_fields, *AmdState.model_fields) if name not in _NOT_SHOWN]
 
 
 class AmdgpuSource(Source):
@@ -50,13 +52,9 @@ class AmdgpuSource(Source):
                 yield from _judge_one(first, gpu, device, checkup)
 
     def display(self, first: Health, last: Health) -> Display:
-        """A column for each GPU, since there are more fields than a page is wide."""
-        gpus = list(_by_address(last).values())
-        columns = [gpu.model_dump() | _state(gpu).model_dump() for gpu in gpus]
-        fields = [field for field in next(iter(columns), ()) if field not in _NOT_SHOWN]
-        rows = [[field.replace("_", " "), *(_cell(column[field]) for column in columns)] for field in fields]
-        known = [row for row in rows if any(cell is not None for cell in row[1:])]
-        return Display(headers=["GPU, in PCI order", *(str(gpu.index) for gpu in gpus)], rows=known)
+        gpus = _by_address(last).values()
+        columns = {gpu.index: gpu.model_dump() | _state(gpu).model_dump() for gpu in gpus}
+        return gpu_table("GPU, in PCI order", _SHOWN, columns)
 
     def gaps(self, node: NodeInfo, snapshot: Health) -> Mapping[str, str]:
         gpus, gaps = _by_address(snapshot), {}
@@ -78,12 +76,6 @@ def _by_address(snapshot: Health) -> dict[str, GpuHealth]:
 
 def _state(gpu: GpuHealth) -> AmdState:
     return gpu.amd or AmdState()
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, dict):
-        value = [f"{name} {count}" for name, count in value.items()]
-    return ", ".join(value) or None if isinstance(value, list) else value
 
 
 def _unread(gpu: GpuHealth) -> set[str]:
@@ -188,4 +180,4 @@ def _pcie(first: GpuHealth, gpu: GpuHealth, device: int | None, links: GpuLinks)
         if naks and naks > _MOST_NAKS:
             yield faults.ManyNaks(severity="fail", device=device, code=code, value=naks, limit=_MOST_NAKS)
     if rise := _rise(first.pcie_replays, gpu.pcie_replays):
-        yield faults.AmdPcieReplays(severity="warning", device=device, value=rise)
+        yield PcieReplays(severity="warning", device=device, value=rise, count=rise)

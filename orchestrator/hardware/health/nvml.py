@@ -9,7 +9,7 @@ from orchestrator.core.health import GpuHealth, Health
 from orchestrator.core.plan import Cluster
 from orchestrator.hardware.health import gpu_links, gpu_memory, gpu_presence
 from orchestrator.hardware.health.gpu_presence import GpuLost, NvmlWentSilent
-from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source
+from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source, gpu_table
 from orchestrator.hardware.nvidia_driver import unlisted_gpus
 from orchestrator.hardware.nvml import IMEX_RECOVERY, Nvml
 from orchestrator.hardware.nvml_events import XidEvents
@@ -96,11 +96,7 @@ class NvmlSource(Source):
             yield NvmlWentSilent(severity="inconclusive", error=error)
 
     def display(self, first: Health, last: Health) -> Display:
-        """A column for each GPU, since there are more fields than a page is wide."""
-        gpus = _nvidia(last)
-        rows = [[field.replace("_", " "), *(_cell(getattr(gpu, field)) for gpu in gpus)] for field in _SHOWN]
-        known = [row for row in rows if any(cell is not None for cell in row[1:])]
-        return Display(headers=["NVML's index", *(str(gpu.index) for gpu in gpus)], rows=known)
+        return gpu_table("NVML's index", _SHOWN, {gpu.index: gpu.model_dump() for gpu in _nvidia(last)})
 
     def typical(self, like: Sequence[tuple[NodeInfo, Health]], cluster: Cluster) -> gpu_links.UsualByModel:
         return gpu_links.usual_by_model(gpu for _, snapshot in like for gpu in _nvidia(snapshot))
@@ -123,12 +119,6 @@ class NvmlSource(Source):
 
 def _nvidia(snapshot: Health) -> list[GpuHealth]:
     return [gpu for gpu in snapshot.gpus if gpu.amd is None]
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, dict):
-        value = [f"{name} {count}" for name, count in value.items()]
-    return ", ".join(value) or None if isinstance(value, list) else value
 
 
 def _tests_every_gpu(checkup: Checkup) -> bool:

@@ -121,6 +121,19 @@ class Display:
     log: Sequence[str] = ()
 
 
+def gpu_table(corner: str, fields: Sequence[str], gpus: Mapping[int, Mapping[str, object]]) -> Display:
+    """A column for each GPU, by its index, since there are more fields than a page is wide."""
+    rows = [[field.replace("_", " "), *(_cell(gpu[field]) for gpu in gpus.values())] for field in fields]
+    known = [row for row in rows if any(cell is not None for cell in row[1:])]
+    return Display(headers=[corner, *map(str, gpus)], rows=known)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, dict):
+        value = [f"{name} {count}" for name, count in value.items()]
+    return ", ".join(value) or None if isinstance(value, list) else value
+
+
 class Source(Protocol):
     """Subclass it with `read`, `judge` and `display`. Only `read` may touch the machine."""
 
