@@ -230,6 +230,7 @@ def test_schemas_accept_the_projects_files_and_refuse_a_typo():
     [
         ("versions: {drivr: 580.65.06}", "c.yaml:1: the inventory has no version of 'drivr'. Did you mean 'driver'?"),
         ("gpu_catalogue:\n  h100-sx: {pcie_generation: 4}", "c.yaml:2: 'h100-sx' has no names"),
+        ("gpu_catalogue:\n  h100-sxm: {device_to_host_gb_per_sec: 20}", "c.yaml:2: unknown key 'device_to_host"),
         ("network_gbps: 0", "c.yaml:1: network_gbps cannot be '0'"),
     ],
 )
