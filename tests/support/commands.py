@@ -14,6 +14,7 @@ import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
+FROZEN = ROOT / "tests" / "fixtures" / "frozen"
 PROGRAM = [sys.executable, "-m", "orchestrator"]
 
 
