@@ -65,6 +65,8 @@ class NodeInfo(Fact):
     address: str | None = None
     interface: str | None = None
     boot_id: str | None = None
+    machine_ids: list[str] = Field(default_factory=list)
+    """What its hardware is known by, such as its board's UUID. Nodes that share one are the same machine."""
     hosts_driver: bool = False
     cpu: str | None = None
     gpus: int | None = None

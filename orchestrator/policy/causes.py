@@ -97,6 +97,7 @@ Ruling = Literal[
     "passed_shortened",
     "too_noisy",  # Other load on the machine spoiled the retests.
     "unconfirmed",
+    "ran_nowhere_else",  # It broke for an unknown reason, and no other node has completed the same work.
     "had_failed",  # The node was spared a long retest.
     "too_often",  # Over all jobs it was slow in `count` of `out_of` readings.
     # The whole fleet did the same.

@@ -43,6 +43,9 @@ def of_grounds(grounds: Grounds | None) -> Words:
             return Words(", but other load on the machine spoiled the retests", remedy)
         case "unconfirmed":
             return Words(", and no retest has confirmed it", _RERUN)
+        case "ran_nowhere_else":
+            remedy = "Run the same job on this node and on a good one, to see whether the fault follows this node."
+            return Words(", and no other node has completed the job, so the cause may be the set-up", remedy)
         case "had_failed":
             return Words(", and was not retested, since the node had already failed")
         case "all_fail_alike":
