@@ -5,7 +5,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
 
 from orchestrator import __version__
 from orchestrator.core import events
@@ -14,7 +13,8 @@ from orchestrator.core.hosts import natural, ordered
 from orchestrator.core.plan import Cluster, Plan
 from orchestrator.hardware.catalogue import identify
 from orchestrator.importers.jobs import jobs_of
-from orchestrator.importers.measurement import ImportedValue, Trouble
+from orchestrator.importers.measurement import ImportedValue
+from orchestrator.importers.outcomes import outcomes
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.history.baseline import with_baseline
 
@@ -85,7 +85,7 @@ def _trials(
             ranks = len(nodes) * next(iter(by_device.values()))[0].ranks_per_node
             trials: dict[tuple[int, events.Caveat | None], list[events.RankResult]] = defaultdict(list)
             for device, group in by_device.items():
-                for turn, outcome in enumerate(_outcomes(group, files, some_ran)):
+                for turn, outcome in enumerate(outcomes(group, files, some_ran)):
                     own_trial = trials[turn, outcome.pop("caveat", None)]
                     own_trial += [events.RankResult(node=node, device=device, **outcome) for node in nodes]
             for (_, caveat), results in sorted(trials.items(), key=lambda item: item[0][0]):
@@ -93,60 +93,3 @@ def _trials(
                 yield events.TrialStarted(trial=events.Trial(id=number, job=name, nodes=nodes, ranks=ranks))
                 yield from (events.RankFinished(trial=number, result=result) for result in results)
                 yield events.TrialFinished(trial=number, time=now, caveat=caveat)
-
-
-def _outcomes(group: list[ImportedValue], files: Mapping[str, str], some_ran: bool) -> Iterator[dict[str, Any]]:
-    """One for each time that the test ran. The n-th values of all its metrics are one reading."""
-    if len(group) == 1 and group[0].metric and not group[0].trouble:  # The usual case, and most of a large file's work.
-        yield {"status": "ok", "metrics": {group[0].metric: group[0].value}}
-        return
-    completed, troubled = defaultdict(list), defaultdict(list)
-    for one in group:
-        if one.completed:
-            completed[one.metric].append(one)
-        elif one.trouble:
-            troubled[one.trouble.kind, one.metric].append(one)
-    for kind in dict.fromkeys(kind for kind, _ in troubled):
-        # A test that gave none of its three metrics has failed once.
-        for one in max((own for (its, _), own in troubled.items() if its == kind), key=len):
-            if one.trouble and not (kind == "skipped" and completed):
-                yield _without_a_reading(one.trouble, _place(one, files), some_ran)
-    # The other metrics do not redeem a test that never gave one of them.
-    if any(kind in ("error", "wrong") and metric not in completed for kind, metric in troubled):
-        return
-    has_repeats = len(group) > len(completed)
-    for every in itertools.zip_longest(*map(_middle_first, completed.values())):
-        reading = [one for one in every if one]
-        outcome: dict[str, Any] = {"status": "ok", "metrics": {one.metric: one.value for one in reading if one.metric}}
-        if has_repeats:
-            outcome["details"] = {"read_at": {one.metric: _place(one, files) for one in reading if one.metric}}
-        for one in reading:
-            outcome |= {"caveat": _caveat(one.trouble, _place(one, files))} if one.trouble else {}
-        yield outcome
-
-
-def _middle_first(repeats: list[ImportedValue]) -> list[ImportedValue]:
-    """A group's first reading is the one that its peers are held to, and must not depend on the order of the files."""
-    if len(repeats) == 1:
-        return repeats
-    middle = sorted(repeats, key=lambda one: one.value or 0, reverse=repeats[0].better == "lower")[len(repeats) // 2]
-    return [middle, *(one for one in repeats if one is not middle)]
-
-
-def _without_a_reading(trouble: Trouble, place: str, some_ran: bool) -> dict[str, Any]:
-    if trouble.kind in ("error", "wrong"):
-        return {"status": trouble.kind, "message": f"{trouble.message} ({place})"}
-    if trouble.kind == "skipped" and not some_ran:
-        return {"status": "not_applicable", "message": trouble.message}
-    if trouble.kind == "skipped":
-        remedy = "Find out why, and run the test again."
-        trouble = Trouble("unmeasured", f"{trouble.message}, although it ran elsewhere", remedy)
-    return {"status": "void", "message": f"{trouble.message} ({place})", "caveat": _caveat(trouble, place)}
-
-
-def _caveat(trouble: Trouble, place: str) -> events.Caveat:
-    return events.Caveat(cast(events.CaveatKind, trouble.kind), f"{trouble.message} ({place})", trouble.remedy)
-
-
-def _place(one: ImportedValue, files: Mapping[str, str]) -> str:
-    return f"{files[one.file]}:{one.line}"
