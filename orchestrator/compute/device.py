@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.profiler import ProfilerActivity
 
-from orchestrator.compute import cuda_errors, rocm
+from orchestrator.compute import rocm
+from orchestrator.core import endings
 from orchestrator.core.errors import NotApplicable, SetupError
 from orchestrator.core.plan import DeviceKind
 from orchestrator.core.units import GIB
@@ -121,7 +122,8 @@ class Cuda(Device):
         except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
             build = f"torch {torch.__version__}" + (f" for CUDA {torch.version.cuda}" if torch.version.cuda else "")
             tool = "amd-smi" if torch.version.hip else "nvidia-smi"
-            said = cuda_errors.explained(str(error)) or f'"{error}". Look at {tool} and the kernel log.'
+            ending = endings.classify(str(error))
+            said = ending.explained if ending.cause else f'"{error}". Look at {tool} and the kernel log.'
             raise SetupError(f"{build} finds no GPU: {said}") from error
         self.torch = torch.device("cuda", index)
 
@@ -168,19 +170,17 @@ class Cuda(Device):
     def require(self, dtype: str) -> None:
         if torch.cuda.get_device_capability(self.torch) < _LEAST_CAPABILITY.get(dtype, (0, 0)):
             raise NotApplicable(f"{torch.cuda.get_device_name(self.torch)} has no {dtype} units")
-        if dtype == "int8" and torch.version.hip:
-            raise NotApplicable("int8 is only measured on NVIDIA GPUs")
-        if dtype == "fp8" and not self._fp8_type():
-            raise NotApplicable(f"torch {torch.__version__} has no fp8 on {torch.cuda.get_device_name(self.torch)}")
+        if dtype == "fp8":
+            self._fp8_type()
 
     def half_precision(self) -> str:
         return "bf16" if torch.cuda.get_device_capability(self.torch) >= _LEAST_CAPABILITY["bf16"] else "fp16"
 
     def dtype(self, name: str) -> torch.dtype:
         usual = super().dtype(name)
-        return (name == "fp8" and self._fp8_type()) or usual
+        return self._fp8_type() if name == "fp8" else usual
 
-    def _fp8_type(self) -> torch.dtype | None:
+    def _fp8_type(self) -> torch.dtype:
         return rocm.fp8_type(torch.cuda.get_device_properties(self.torch)) if torch.version.hip else DTYPES["fp8"]
 
     def free_memory(self) -> int:

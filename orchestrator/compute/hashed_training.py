@@ -107,6 +107,8 @@ class HashedTraining:
 
 
 def _has(device: Device, dtype: str) -> bool:
+    if dtype == "int8" and device.is_gpu and torch.version.hip:
+        return False  # The rotation has int8 products only on NVIDIA's GPUs.
     with contextlib.suppress(NotApplicable):
         device.require(dtype)
         return True

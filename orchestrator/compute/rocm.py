@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.core.errors import SetupError
+from orchestrator.core.errors import NotApplicable, SetupError
 
 # The chips that `torch._scaled_mm` accepts, each with the ROCm that it needs and with its own kind of fp8.
 _FP8 = {
@@ -15,12 +15,24 @@ _FP8 = {
     "gfx1200": ((6, 3), torch.float8_e4m3fn),
     "gfx1201": ((6, 3), torch.float8_e4m3fn),
 }
+# Vega, the MI100 and MI200, and RDNA 1 to 3.
+_WITHOUT_FP8 = re.compile(r"gfx(90\w|1[01]\w\w)")
 
 
-def fp8_type(properties: Any) -> torch.dtype | None:
-    """None where this build of torch cannot multiply fp8 on this chip."""
-    least, dtype = _FP8.get(properties.gcnArchName.partition(":")[0], ((), None))
-    return dtype if tuple(map(int, re.findall(r"\d+", str(torch.version.hip))[:2])) >= least else None
+def fp8_type(properties: Any) -> torch.dtype:
+    """Raises NotApplicable where the chip has no fp8 units, and SetupError where only the software lacks them."""
+    chip = properties.gcnArchName.partition(":")[0]
+    if _WITHOUT_FP8.fullmatch(chip):
+        raise NotApplicable(f"{properties.name} has no fp8 units")
+    if chip not in _FP8:
+        raise SetupError(f"this release does not know the fp8 of {chip}. Upgrade orchestrator, or --skip the job.")
+    least, dtype = _FP8[chip]
+    if tuple(map(int, re.findall(r"\d+", str(torch.version.hip))[:2])) < least:
+        raise SetupError(
+            f"torch for ROCm {torch.version.hip} has no fp8 on {properties.name}. "
+            f"Install one for ROCm {least[0]}.{least[1]} or later."
+        )
+    return dtype
 
 
 def pci_address(properties: Any, index: int) -> str:

@@ -81,10 +81,11 @@ class SetupError(Exception):
 class CommandFailed(Exception):
     """A `command` job's program exited with an error, or was killed."""
 
-    def __init__(self, message: str, *, killed: bool = False, port_taken: bool = False) -> None:
+    def __init__(self, message: str, *, status: int = 1, output: str = "") -> None:
+        """`status` is negative for a signal, and `output` is the last lines that it printed."""
         super().__init__(message)
-        self.killed = killed
-        self.port_taken = port_taken
+        self.status = status
+        self.output = output
 
 
 def closest(word: object, known: Iterable[str]) -> str | None:

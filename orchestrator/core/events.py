@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, GetPydanticSchema
+from pydantic import Field, GetPydanticSchema, ValidationInfo, model_validator
 from pydantic_core import core_schema
 
 from orchestrator.core.fingerprint import Marks
@@ -131,6 +131,10 @@ class RankResult(Fact):
     device: int | None
     status: RankStatus
     message: str = ""
+    blames_hardware: bool = False
+    """The error is one that only faulty hardware gives. Any other crash or hang is of unknown cause."""
+    reported_by: str | None = None
+    """The node whose error it is, in an imported trial, which gives all its nodes the same result."""
     metrics: dict[str, float] = Field(default_factory=dict)
     not_applicable: dict[str, str] = Field(default_factory=dict)
     """Metrics that this device cannot have, with the reason."""
@@ -180,6 +184,14 @@ class RunStarted(Fact):
     time: Moment
     plan: Plan
     imported_from: list[str] | None = None
+    sorts_endings: bool = True
+    """Its results say which errors are the hardware's. A record from before that keeps the rules of its time."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_recorded(cls, given: Any, info: ValidationInfo) -> Any:
+        """A run that starts now always sorts them, so only a stored line can lack the field."""
+        return {"sorts_endings": False} | given if info.mode == "json" and isinstance(given, dict) else given
 
 
 class FleetFound(Fact):

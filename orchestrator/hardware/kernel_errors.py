@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable
 
 from orchestrator.core.health import OFF_THE_BUS_XID, KernelError, KernelErrorKind
+from orchestrator.core.xids import says_fatal
 
-_NVLINK_XIDS, _RECOVERY_XID = range(144, 151), 154
-TOLD_BY_THEIR_LINE = (*_NVLINK_XIDS, _RECOVERY_XID)
 _ADDRESS = r"(?P<domain>[0-9a-fA-F]+):(?P<device>[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.(?P<function>\d))?"
 # Under MIG the address is followed by the instance, like ` GPU-I:05`.
 _XID = re.compile(rf"\b(?P<kind>S?Xid) \((?:PCI:)?{_ADDRESS}(?: [^)]*)?\): (?P<code>\d+),")
@@ -83,13 +82,6 @@ def parse(lines: Iterable[str]) -> list[KernelError]:
     for line in lines:
         tally.add(line)
     return tally.errors
-
-
-def says_fatal(kind: str, code: int, line: str) -> bool:
-    """For the Xids and SXids whose code alone does not tell."""
-    if kind == "Xid" and code == _RECOVERY_XID:
-        return bool(re.search(r" to 0x\w+ \([^)]*(Reset|Reboot)", line))
-    return (kind == "SXid" or code in _NVLINK_XIDS) and bool(re.search(r"[ ,]Fatal\b", line))
 
 
 def _address(match: re.Match[str]) -> str:

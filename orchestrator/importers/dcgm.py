@@ -1,7 +1,4 @@
-"""What the output of `dcgmi diag -j` says of a node and of each GPU.
-
-The errors follow dcgm_errors.h and dcgm_errors.c of NVIDIA/DCGM.
-"""
+"""What the output of `dcgmi diag -j` says of a node and of each GPU."""
 
 import re
 import textwrap
@@ -11,8 +8,10 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from orchestrator.core import endings
+from orchestrator.core.ending_signs import ABORTED, OUT_OF_MEMORY
 from orchestrator.importers.dcgm_report import Error, Report, Result, Test
-from orchestrator.importers.measurement import ImportedValue, Trouble
+from orchestrator.importers.measurement import ImportedValue, Trouble, trouble_of
 from orchestrator.importers.source import Source
 
 _RUN_JOB = "dcgm-run"
@@ -31,25 +30,21 @@ _FIGURES = {
     "memory_gb_per_sec": (r"[Mm]emory [Bb]andwidth(?::| of)", "GB/s", 1),
 }
 
-# Severities are no guide: a narrow PCIe link counts as configuration, and a bad library as cause to isolate.
-_SOFTWARE_CATEGORIES = {3, 4, 6, 7, 8, 16}  # These are configuration, library, CUDA, EUD, other and internal.
-_EUD_TEST_FAILED = 95  # The EUD tests the hardware, yet this error has a category of software.
-# Older versions give only text. It also overrules the category, which is CUDA's for an ECC error in a CUDA call.
-_HARDWARE_TEXT = re.compile(
-    r"uncorrectable (ECC|NVLink|memory) error|double-bit ECC|faulty memory|memory mismatch|Detected XID|corrupt InfoROM"
-    r"|launch failure|illegal (memory access|instruction)|fallen off the bus",
-    re.IGNORECASE,
+# Only these skips are for hardware that the machine was built without: ECC, the L1 cache test, and a second GPU.
+_LACKS_THE_HARDWARE = re.compile(
+    r"ECC Memory is not turned on or is unsupported|does not support the L1 cache test|without 2 or more gpus"
 )
-_SOFTWARE_TEXT = re.compile(
-    r"Error (using|calling) \w+ API|API call \w+ failed|internal error|Could not (query field|connect)|Bad parameter"
-    r"|Cannot open library|permissions?\b|root user|CUDA context|corresponding CUDA device|busy or unavailable"
-    r"|out of memory|Enforced power limit|ECC is not enabled|Unable to (generate|add field|get field)|No valid GPUs",
-    re.IGNORECASE,
-)
-_NOT_RUN_TEXT = re.compile(r"(Couldn't|Cannot) allocate|of memory is free|aborted early")
+# DCGM lists these in every long run, and runs them only where the site has installed their programs beside it.
+_ADD_ONS = {"dcgm-eud", "dcgm-cpu-eud", "dcgm-nccl-tests"}
 
-_WORST_FIRST = ("error", "setup", "unreadable", "unmeasured", "tool_warning", "skipped")
+_WORST_FIRST = ("error", "setup", "unknown", "unreadable", "unmeasured", "tool_warning", "skipped")
+_ALLOW_IT = (
+    "DCGM skips tests that it has not enabled for a GPU model. "
+    "Enable this one with `-p TEST.is_allowed=true`, or name the tests that you want with `-r`."
+)
 _MEND_SETUP = "Mend the software or the setting that DCGM names, and run `dcgmi diag` again."
+_KEPT_FROM_RUNNING = (OUT_OF_MEMORY.cause, ABORTED.cause)
+_SET_UP = endings.Ending("setup")
 _RUN_AGAIN = "Run `dcgmi diag` again on idle GPUs, and let it finish."
 _HEED_WARNING = "Look into DCGM's warning, and run `dcgmi diag` again."
 _ASK_DCGM = "Run `dcgmi diag -v` on the node to see how the test ends."
@@ -71,12 +66,12 @@ def read(source: Source) -> list[ImportedValue] | None:
             raise source.refusal(1, "this is the table of `dcgmi diag`, not its JSON", _SAVE_AGAIN)
         return None
     line, report = _parsed(source)
-    endings = list(_endings(source, line, report))
-    if not endings:
+    results = list(_endings(source, line, report))
+    if not results:
         raise source.refusal(line, "DCGM's report holds no tests", _SAVE_AGAIN)
-    endings.append(_Ending(_RUN_JOB, None, line, _unexplained(report, [one.trouble for one in endings])))
+    results.append(_Ending(_RUN_JOB, None, line, _unexplained(report, results)))
     groups: dict[tuple[str, int | None], list[_Ending]] = defaultdict(list)
-    for ending in endings:
+    for ending in results:
         groups[ending.job, ending.device].append(ending)
     run = report.iterations[0] if report.iterations else report
     return [_among_peers(value, run) for group in groups.values() for value in _values(source, group)]
@@ -112,7 +107,9 @@ def _endings(source: Source, line: int, report: Report) -> Iterator[_Ending]:
     for run in [report, *report.iterations]:
         for error in (run.runtime_error, run.diagnostic.runtime_error):
             if error is not None:
-                trouble = Trouble("setup", _told("DCGM could not run its tests", [error]), _MEND_SETUP)
+                ending = endings.classify(error)
+                ending = _SET_UP if ending.kind == "unknown" else ending
+                trouble = trouble_of(ending, _told("DCGM could not run its tests", [error]), _MEND_SETUP)
                 yield _Ending(_RUN_JOB, None, line, trouble)
         if run.diagnostic.warning:
             trouble = Trouble("tool_warning", _told("DCGM warned", [run.diagnostic.warning]), _HEED_WARNING)
@@ -136,8 +133,12 @@ def _of_node(test: Test, line: int, tests_hardware: bool) -> Iterator[_Ending]:
 
 
 def _of_gpus(test: Test, line: int, gpus: set[int]) -> Iterator[_Ending]:
-    judged = [_trouble(test, result, True, result.entity) for result in test.all_results() if not result.gpu_ids]
-    general = [trouble for trouble in judged if trouble and trouble.kind != "skipped"]
+    whole = [
+        (result, _trouble(test, result, True, result.entity)) for result in test.all_results() if not result.gpu_ids
+    ]
+    judged = [trouble for _, trouble in whole]
+    # A skip of the whole test is told for each GPU, below.
+    general = [t for result, t in whole if t and (not result.is_skipped or t.kind in ("error", "tool_warning"))]
     yield from (_Ending(_RUN_JOB, None, line, trouble) for trouble in general)
     failed_whole = any(trouble.kind != "tool_warning" for trouble in general)
     void = Trouble("unmeasured", f"{test.title} did not pass as a whole", _RUN_AGAIN) if failed_whole else None
@@ -145,9 +146,8 @@ def _of_gpus(test: Test, line: int, gpus: set[int]) -> Iterator[_Ending]:
         trouble = _trouble(test, result, True, "") or void
         for gpu in result.gpu_ids:
             yield _Ending(test.job, gpu, line, trouble, tuple(_figures(result, gpu)))
-    if all(result.ending in ("skip", "not run") for result in test.all_results()):
-        skips = [trouble for trouble in judged if trouble and trouble.kind == "skipped"]
-        absent = skips[0] if skips else Trouble("skipped", f"{test.title} was not run")
+    if all(result.is_skipped for result in test.all_results()):
+        absent = next(filter(None, judged), None) or _skip(test, f"{test.title} was not run", [])
     else:
         absent = Trouble("unmeasured", f"{test.title} has no result for this GPU", _RUN_AGAIN)
         if not gpus:
@@ -158,50 +158,67 @@ def _of_gpus(test: Test, line: int, gpus: set[int]) -> Iterator[_Ending]:
 
 def _trouble(test: Test, result: Result, tests_hardware: bool, entity: str) -> Trouble | None:
     subject = test.title + (f" on {entity}" if entity else "")
-    if result.ending == "fail":
+    # DCGM can be told to pass over an Xid, and a live run would not.
+    if result.ending == "fail" or any(_has_a_fatal_xid(one) for one in result.warnings):
         return _failure(test, result, tests_hardware, subject)
     if result.ending not in ("pass", "warn", "skip", "not run"):
         return Trouble("unreadable", _told(f"{subject} has an unknown status", [result.status]), _ASK_DCGM)
     warnings = [one.warning for one in result.warnings]
     notes = [*warnings, *result.info, *(test.test_summary.info if test.test_summary else [])]
-    # A busy GPU must not make the test inapplicable, and a test that got no memory may pass (NVIDIA/DCGM issue 284).
-    if hindrances := list(filter(_NOT_RUN_TEXT.search, notes)):
+    found = {note: endings.classify(note) for note in notes}
+    # A test that got no memory, or was aborted, may pass (NVIDIA/DCGM issue 284).
+    if hindrances := [note for note in notes if found[note].cause in _KEPT_FROM_RUNNING]:
         return Trouble("unmeasured", _told(f"{subject} did not run", hindrances), _RUN_AGAIN)
-    if result.ending in ("skip", "not run") and not any(map(_HARDWARE_TEXT.search, warnings)):
-        return Trouble("skipped", _told(f"{subject} was skipped", notes))
+    if result.is_skipped and any(ending.kind == "hardware" for ending in found.values()):
+        return Trouble("error", _told(f"{subject} was skipped", notes))
+    if result.is_skipped:
+        return _skip(test, f"{subject} was skipped", notes)
     if result.ending == "warn" or warnings:
         return Trouble("tool_warning", _told(f"{subject} warned", warnings or notes), _HEED_WARNING)
     return None
+
+
+def _skip(test: Test, what: str, notes: list[str]) -> Trouble:
+    """A skipped test stays open, unless the machine lacks its hardware or it is no part of DCGM itself."""
+    if any(map(_LACKS_THE_HARDWARE.search, notes)):
+        return Trouble("skipped", _told(what, notes))
+    if test.job in _ADD_ONS:
+        return Trouble("skipped", _told(f"{what}, as an add-on is where it is not installed", notes))
+    is_a_setting = any(endings.classify(note).kind == "setup" for note in notes)
+    return Trouble("unmeasured", _told(what, notes), _MEND_SETUP if is_a_setting else _ALLOW_IT)
+
+
+def _has_a_fatal_xid(error: Error) -> bool:
+    return "XID" in error.warning and _sorted(error).kind == "hardware"
+
+
+def _sorted(error: Error) -> endings.Ending:
+    return endings.classify(error.warning, code=("dcgm", error.error_id))
 
 
 def _failure(test: Test, result: Result, tests_hardware: bool, subject: str) -> Trouble:
     # Some plugins fail every GPU for the error of one, so a failure without a reason takes that of the others.
     others = [(other, one) for other in test.all_results() for one in other.warnings]
     reasons = result.warnings or [one for _, one in others]
-    reasons = reasons or [Error(warning=text) for text in result.info if _SOFTWARE_TEXT.search(text)]
-    faults = [one.warning for one in reasons if _blames_hardware(one, if_unknown=tests_hardware)]
-    if faults and not result.warnings and others and all(other.entity for other, _ in others):
+    reasons = reasons or [Error(warning=text) for text in result.info if endings.classify(text).words]
+    ending = endings.gravest(map(_sorted, reasons))
+    if ending.kind == "unknown" and not tests_hardware:
+        ending = _SET_UP
+    if ending.kind != "setup" and not result.warnings and others and all(other.entity for other, _ in others):
         return Trouble("unmeasured", f"{subject} failed for an error of another device", _RUN_AGAIN)
-    if faults or (tests_hardware and not reasons):
-        return Trouble("error", _told(f"{subject} failed", faults))
-    return Trouble("setup", _told(f"{subject} failed", [one.warning for one in reasons]), _MEND_SETUP)
+    quoted = [one.warning for one in reasons if ending.kind != "hardware" or _sorted(one).kind == "hardware"]
+    return trouble_of(ending, _told(f"{subject} failed", quoted), _MEND_SETUP)
 
 
-def _blames_hardware(error: Error, if_unknown: bool) -> bool:
-    if error.error_id == _EUD_TEST_FAILED or _HARDWARE_TEXT.search(error.warning):
-        return True
-    if _SOFTWARE_TEXT.search(error.warning) or _NOT_RUN_TEXT.search(error.warning):
-        return False
-    return error.error_category not in _SOFTWARE_CATEGORIES if error.error_category else if_unknown
-
-
-def _unexplained(report: Report, troubles: list[Trouble | None]) -> Trouble | None:
-    """Keeps the run's own job from passing a node on which no test shows anything."""
+def _unexplained(report: Report, results: list[_Ending]) -> Trouble | None:
+    """Keeps the run's own job from passing a node on whose GPUs no test shows anything."""
+    troubles = [one.trouble for one in results]
     if any(trouble and trouble.kind != "skipped" for trouble in troubles):
         return None
     if report.overall.lower() != "pass":
         return Trouble("unreadable", _told("no test explains DCGM's overall result", [report.overall]), _ASK_DCGM)
-    return Trouble("unmeasured", "DCGM skipped every test", _ASK_DCGM) if all(troubles) else None
+    of_gpus = [one.trouble for one in results if one.device is not None]
+    return Trouble("unmeasured", "DCGM skipped every test of the GPUs", _ASK_DCGM) if all(of_gpus or troubles) else None
 
 
 def _figures(result: Result, gpu: int) -> Iterator[tuple[str, float]]:

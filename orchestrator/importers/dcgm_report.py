@@ -23,7 +23,6 @@ class Error(BaseModel):
 
     warning: str
     error_id: int = 0
-    error_category: int = 0
 
     @model_validator(mode="before")
     @classmethod
@@ -56,6 +55,10 @@ class Result(BaseModel):
     @property
     def ending(self) -> str:
         return self.status.lower()
+
+    @property
+    def is_skipped(self) -> bool:
+        return self.ending in ("skip", "not run")
 
     @property
     def entity(self) -> str:

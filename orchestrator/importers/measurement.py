@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from orchestrator.core.endings import Ending
 from orchestrator.core.events import CaveatKind
 from orchestrator.core.plan import Better
 
@@ -12,12 +13,25 @@ Variant = tuple[tuple[str, str], ...]
 class Trouble(NamedTuple):
     """Why a test gave no value, or what the tool itself holds against the value."""
 
-    kind: Literal["error", "wrong", "skipped", CaveatKind]
-    """An `error` or a `wrong` result counts against the hardware, and a `skipped` test does not."""
+    kind: Literal["error", "unknown", "wrong", "skipped", CaveatKind]
+    """An `error` is the hardware's, and an `unknown` one may be. A `skipped` test does not apply to the machine."""
     message: str
     """Without the file and line, and without a full stop."""
     remedy: str = ""
     """A whole sentence. Each `CaveatKind` has one."""
+    reported_by: int | None = None
+    """Where several nodes took part, the place among them of the one whose error it is."""
+
+    @property
+    def is_a_failure(self) -> bool:
+        return self.kind in ("error", "unknown", "wrong")
+
+
+def trouble_of(ending: Ending, message: str, remedy: str) -> Trouble:
+    """For a test that ended badly. `remedy` serves for a set-up error whose cause is not known more closely."""
+    if ending.kind == "setup":
+        return Trouble("setup", message, f"Likely cause: {ending.cause}" if ending.cause else remedy)
+    return Trouble("error" if ending.kind == "hardware" else "unknown", message)
 
 
 class ImportedValue(NamedTuple):

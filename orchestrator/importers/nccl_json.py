@@ -113,5 +113,6 @@ def _run(document: Any, line: int, source: Source) -> Run:
     run.failed_checks = [(line, f"{name} {one.figure:g}") for name, one in checks.items() if one and one.failed]
     if not run.finished:
         # The program closes its JSON on the way out of an error too, but only with a footer if it got that far.
-        run.take_error(line, next(filter(None, report.errors), "the run ended before its last size"))
+        for said in list(filter(None, report.errors)) or ["the run ended before its last size"]:
+            run.take_error(line, said)
     return run

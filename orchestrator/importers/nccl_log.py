@@ -1,13 +1,15 @@
 """Logs of nccl-tests and rccl-tests, of any version, with any number of runs."""
 
+import bisect
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from orchestrator.core.errors import InputError
 from orchestrator.importers import log_lines
 from orchestrator.importers.measurement import ImportedValue
-from orchestrator.importers.nccl_run import Rank, Row, Run, values_of
+from orchestrator.importers.nccl_run import Rank, Remark, Row, Run, short_name, values_of
 from orchestrator.importers.nccl_table import Table
 from orchestrator.importers.source import Source
 
@@ -20,8 +22,9 @@ _RANK = re.compile(
 _BOUNDS = re.compile(r"Out of bounds values\s*:\s*(\d+)\s+(OK|FAILED)")
 _OWN_CHECK = re.compile(r"#\s+(\w[\w ]*?)\s+:\s+(\S+)\s+FAILED")
 _AFTER_BOUNDS = re.compile("Avg bus bandwidth|Collective test concluded")
-_FAILURE = re.compile(r"Test (\w+ )?failure|Test timeout|Segmentation fault")
+_FAILURE = re.compile(r"Test (\w+ )?failure|Test timeout|Segmentation fault|Invalid number of GPUs")
 _FAILED_ON = re.compile(r"([\w.-]+): Test \w+ failure")
+_WARNING = re.compile(r"([\w-]{1,253}):\d+:\d+ \[-?\d+\] (\S+ NCCL WARN .*)")
 _FIGURES = re.compile(r"\d\.\d+\s+\d+\.\d")
 _ONE_FILE_EACH = "Give each run a file of its own. If they ran at the same time, run them again with separate logs."
 
@@ -45,7 +48,23 @@ def parse(source: Source) -> list[Run]:
             if not run.ranks and run.error and (host := _FAILED_ON.search(run.error[1])):
                 run.failed_on = host[1]
                 run.program = run.program or (next(iter(programs)) if len(programs) == 1 else None)
-    return sorted(runs, key=lambda run: run.line)
+    runs.sort(key=lambda run: run.line)
+    if not all(run.finished for run in runs):
+        _add_warnings(runs, source.text)
+    return runs
+
+
+def _add_warnings(runs: list[Run], text: str) -> None:
+    """Gives each of NCCL's warnings to the latest run on its host. Behind an "unhandled error" they have the cause."""
+    by_host: dict[str | None, list[Run]] = defaultdict(list)
+    for run in runs:
+        for host in {short_name(host) for host in run.hosts} or {short_name(run.failed_on or "")}:
+            by_host[host].append(run)
+    for number, line in enumerate(text.split("\n"), 1):
+        if "NCCL WARN" in line and (warning := _WARNING.search(line)):
+            own = runs if len(runs) == 1 else by_host[warning[1]]
+            if place := bisect.bisect(own, number, key=lambda run: run.line):
+                own[place - 1].remarks.append(Remark(number, warning[2], warning[1]))
 
 
 class _Stream:
@@ -108,7 +127,7 @@ class _Stream:
             run.finished = True
             run.wrong |= bounds[1].strip("0") != "" or bounds[2] == "FAILED"
         elif _FAILURE.search(line):
-            run.take_error(number, line)
+            run.take_error(number, line, host[1] if (host := _FAILED_ON.search(line)) else None)
         elif not run.finished and _AFTER_BOUNDS.search(line):
             run.cannot_read(number, "the line that counts the wrong values is missing")
         elif check := _OWN_CHECK.search(line):
@@ -118,6 +137,7 @@ class _Stream:
         elif re.search(r"#\s+Rank\b", line):
             run.cannot_read(number, "this rank's host cannot be read")
         elif not run.finished:
+            run.remarks.append(Remark(number, line))
             self._read_piece(run, number, line)
 
     def _read_piece(self, run: Run, number: int, line: str) -> None:

@@ -1,23 +1,23 @@
 """One run of an nccl-tests program, from a log or from JSON, and what it has measured."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
 
 from orchestrator.compute.bandwidth import Op, bandwidths
-from orchestrator.compute.cuda_errors import explained
-from orchestrator.core import text
+from orchestrator.core import endings, text
 from orchestrator.core.errors import InputError, bad_input, suggest
-from orchestrator.importers.measurement import ImportedValue, Trouble, Variant
+from orchestrator.importers.measurement import ImportedValue, Trouble, Variant, trouble_of
 from orchestrator.importers.source import Source
 
 _OTHER_SPELLINGS = {"alltoall": "all_to_all", "sendrecv": "send_recv", "allreduce": "all_reduce"}
 _COLLECTIVES = (*get_args(Op), "gather", "scatter", "hypercube", "alltoallv")
 _REDUCING = ("all_reduce", "reduce_scatter", "reduce")
 _ROOTED = ("broadcast", "reduce")
-_MEND_SETUP = "Check the driver, its version and Fabric Manager on the node that reports this, and run the test again."
+_MEND_SETUP = "Mend the software or the setting that the error names, and run the test again."
+_MOST_REMARKS = 500
 _WHOLE_LOG = "Import the whole log, as the program printed it. NCCL_DEBUG_FILE keeps NCCL's own lines out of it."
 
 
@@ -48,6 +48,14 @@ class Row(NamedTuple):
         return ("type", self.type), ("op", self.redop), ("root", f"rank{self.root}" if self.root > 0 else "")
 
 
+class Remark(NamedTuple):
+    """An error of nccl-tests, a warning of NCCL, or a line of the launcher."""
+
+    line: int
+    text: str
+    host: str | None = None
+
+
 @dataclass
 class Run:
     """One invocation, as far as it has been read."""
@@ -65,6 +73,8 @@ class Run:
     failed_checks: list[tuple[int, str]] = field(default_factory=list)
     """The line and the words of the footer's other checks that FAILED."""
     error: tuple[int, str] | None = None
+    remarks: deque[Remark] = field(default_factory=lambda: deque(maxlen=_MOST_REMARKS))
+    """The last lines that are no part of its table, which may say why it ended."""
     failed_on: str | None = None
     """The one host of a run that lists no ranks."""
     unreadable: tuple[int, Trouble] | None = None
@@ -78,8 +88,9 @@ class Run:
         """Whether it has yet to say how it ended."""
         return not self.finished and not self.error
 
-    def take_error(self, line: int, message: str) -> None:
+    def take_error(self, line: int, message: str, host: str | None = None) -> None:
         self.error = self.error or (line, message.strip()[:200])
+        self.remarks.append(Remark(line, message, host))
 
     def cannot_read(self, line: int, message: str, remedy: str = _WHOLE_LOG) -> None:
         self.unreadable = self.unreadable or (line, Trouble("unreadable", message, remedy))
@@ -196,9 +207,10 @@ def _without_a_figure(run: Run) -> tuple[int, Trouble] | None:
     """Only what the tool says, or a log that was read to its end and stops there, counts against the hardware."""
     if run.wrong or any(row.is_wrong for row in run.rows):
         return run.line, Trouble("wrong", "nccl-tests found wrong values")
+    if not run.finished and (found := _explained(run)):
+        return found
     if run.error and not run.finished:
-        line, message = run.error
-        return line, Trouble("setup", message, _MEND_SETUP) if explained(message) else Trouble("error", message)
+        return run.error[0], Trouble("unknown", run.error[1])
     if run.ranks and max(run.ranks) >= len(run.ranks):
         run.cannot_read(run.line, "some of this run's ranks are not listed")
     if run.finished and not run.rows:
@@ -208,13 +220,33 @@ def _without_a_figure(run: Run) -> tuple[int, Trouble] | None:
     if run.unreadable:
         return run.unreadable
     if not run.finished:
-        return run.line, Trouble("error", "the log is cut off")
+        return run.line, Trouble("unknown", "the log is cut off")
     if min(Counter(rank.group for rank in run.ranks.values()).values(), default=0) == 1:
         remedy = (
             "Start it with -g and the number of GPUs, or build it with MPI=1. Import that log in place of this one."
         )
         return run.line, Trouble("unmeasured", "a rank ran by itself, so it exchanged nothing", remedy)
     return None
+
+
+def _explained(run: Run) -> tuple[int, Trouble] | None:
+    """The remark that shows whose fault the ending is. The first error is often only a victim's."""
+    ending = endings.classify("\n".join(remark.text for remark in run.remarks))
+    telling = [remark for remark in run.remarks if ending.words and ending.words in remark.text]
+    if not telling:
+        return None
+    trouble = trouble_of(ending, telling[0].text.strip()[:200], _MEND_SETUP)
+    hosts = list(dict.fromkeys(rank.host for rank in run.ranks.values()))
+    reporting = {short_name(remark.host) for remark in telling if remark.host}
+    places = [place for place, host in enumerate(hosts) if short_name(host) in reporting]
+    if len(hosts) > 1 and len(places) == 1:
+        trouble = trouble._replace(reported_by=places[0])
+    return telling[0].line, trouble
+
+
+def short_name(host: str) -> str:
+    """NCCL cuts its host's name at the first dot."""
+    return host.partition(".")[0]
 
 
 def _objection(run: Run) -> tuple[int, Trouble] | None:

@@ -24,9 +24,9 @@ def outcomes(group: list[ImportedValue], files: Mapping[str, str], some_ran: boo
         # A test that gave none of its three metrics has failed once.
         for one in max((own for (its, _), own in troubled.items() if its == kind), key=len):
             if one.trouble and not (kind == "skipped" and completed):
-                yield _without_a_reading(one.trouble, _place(one, files), some_ran)
+                yield _without_a_reading(one.trouble, one.nodes, _place(one, files), some_ran)
     # The other metrics do not redeem a test that never gave one of them.
-    if any(kind in ("error", "wrong") and metric not in completed for kind, metric in troubled):
+    if any(one.trouble and one.trouble.is_a_failure and one.metric not in completed for one in group):
         return
     has_repeats = len(group) > len(completed)
     for every in itertools.zip_longest(*map(_middle_first, completed.values())):
@@ -47,9 +47,14 @@ def _middle_first(repeats: list[ImportedValue]) -> list[ImportedValue]:
     return [middle, *(one for one in repeats if one is not middle)]
 
 
-def _without_a_reading(trouble: Trouble, place: str, some_ran: bool) -> dict[str, Any]:
-    if trouble.kind in ("error", "wrong"):
-        return {"status": trouble.kind, "message": f"{trouble.message} ({place})"}
+def _without_a_reading(trouble: Trouble, nodes: tuple[str, ...], place: str, some_ran: bool) -> dict[str, Any]:
+    if trouble.is_a_failure:
+        return {
+            "status": "wrong" if trouble.kind == "wrong" else "error",
+            "message": f"{trouble.message} ({place})",
+            "blames_hardware": trouble.kind == "error",
+            "reported_by": None if trouble.reported_by is None else nodes[trouble.reported_by],
+        }
     if trouble.kind == "skipped" and not some_ran:
         return {"status": "not_applicable", "message": trouble.message}
     if trouble.kind == "skipped":

@@ -16,6 +16,7 @@ _TELLING_KEY = re.compile(r'[{,]\s*"[\w-]+(:[^"/]*)?/[^"\\]+"\s*:')
 _KEY = re.compile(r"([^/]+(?:/[a-z]+-[^/]+(?=/))?)(?:/\d+)?/(.+?)(?::(\d+))?")
 _BURNT_GPU = re.compile(r"gpu_(\d{1,4})_pass")
 _LARGEST_VALUE = 1e100
+_GRAVEST_FIRST = ("wrong", "error", "setup", "unknown", "tool_failure", "unmeasured")
 _AS_WRITTEN = "Give results-summary.jsonl as SuperBench wrote it."
 
 
@@ -188,10 +189,8 @@ def _gravest_trouble(test: str, entries: list[_Entry], spans_nodes: bool) -> Tro
                 troubles.append(trouble._replace(message=trouble.message + (", and it names no GPU" if whole else "")))
         elif _is_void(test, metric, value):
             troubles.append(Trouble("unmeasured", f"{metric} is {value:g}, so it was not measured", names.READ_THE_LOG))
-    gravest = max(
-        troubles, key=lambda one: (one.kind == "wrong", one.kind == "error", one.kind != "unmeasured"), default=None
-    )
-    if gravest and gravest.kind == "error" and spans_nodes:
+    gravest = min(troubles, key=lambda one: _GRAVEST_FIRST.index(one.kind), default=None)
+    if gravest and gravest.kind == "unknown" and spans_nodes:
         message = f"{gravest.message}, but other nodes took part, and the file does not show which is at fault"
         return Trouble("unreadable", message, names.READ_THE_LOG)
     return gravest

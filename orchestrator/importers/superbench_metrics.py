@@ -7,8 +7,9 @@ import math
 import re
 from functools import cache
 
+from orchestrator.core import endings
 from orchestrator.core.plan import Better
-from orchestrator.importers.measurement import Trouble
+from orchestrator.importers.measurement import Trouble, trouble_of
 
 # The name decides the scope, since a file of one node may show no rank. Other ranks are NICs, or work in lockstep.
 PER_GPU = re.compile(
@@ -43,20 +44,30 @@ _DIRECTIONS: dict[Better, re.Pattern[str]] = {
     ),
 }
 
-_SETUP_CODES = {
+_RETURN_CODES = {
+    1: "an argument is invalid",
+    2: "the test's type is invalid",
+    3: "its result is malformed",
+    4: "an exception",
     10: "no precision is supported",
+    13: "its distributed set-up failed",
+    14: "its distributed set-up could not be ended",
+    15: "its data could not be made",
+    16: "its data loader could not be made",
+    17: "its optimizer could not be made",
+    18: "its model could not be made",
     30: "no program is named",
     31: "its program is missing",
+    32: "its program failed",
+    33: "its output could not be parsed",
     34: "the GPU's architecture is not supported",
+    35: "it could not list the NICs or the cores",
+    36: "MPI could not be started",
     50: "no image is named",
     51: "no container is named",
     52: "its image could not be pulled",
-}
-_ERROR_CODES = {
-    4: "an exception",
-    32: "its program failed",
-    33: "its output could not be parsed",
-    35: "a device was not found",
+    53: "its container failed",
+    54: "its container's output could not be parsed",
     124: "it timed out",
 }
 READ_THE_LOG = "Read SuperBench's log of this test, mend the cause and run it again."
@@ -100,7 +111,9 @@ def trouble_in(sign: str, value: float) -> Trouble | None:
     if value == 0:
         return None
     if sign != "return_code":
-        return Trouble("error", f"SuperBench reports {sign} = {value:g}")
-    meaning = (_SETUP_CODES | _ERROR_CODES).get(int(value))
+        return Trouble(
+            "error" if sign == "gpu_uncorrected_ecc" else "unknown", f"SuperBench reports {sign} = {value:g}"
+        )
+    meaning = _RETURN_CODES.get(int(value))
     message = f"SuperBench's return code is {value:g}" + (f": {meaning}" if meaning else "")
-    return Trouble("setup", message, READ_THE_LOG) if value in _SETUP_CODES else Trouble("error", message)
+    return trouble_of(endings.classify("", code=("superbench", int(value))), message, READ_THE_LOG)

@@ -9,6 +9,7 @@ from orchestrator.policy.causes import Reason, TransportChanged
 from orchestrator.policy.evidence import Evidence, with_env
 from orchestrator.policy.findings import Assessment, BaselineLacks
 from orchestrator.policy.imported import add_imported_findings
+from orchestrator.policy.job.endings import weigh_endings
 from orchestrator.policy.job.evidence import FEWEST_PEERS, JobEvidence
 from orchestrator.policy.job.findings import of_obstacle
 from orchestrator.policy.observations import Observation
@@ -46,6 +47,8 @@ def assess(
             is_congested=any(one.is_congested for one in earlier),
         )
     result = _search(run, evidence, failed, earlier)
+    if evidence.sorts_endings:
+        weigh_endings(evidence, result)
     _add_changed_transports(evidence, result)
     if evidence.imported:
         add_imported_findings(evidence, run.caveats, result)
@@ -120,6 +123,8 @@ def evidence_of(
         is_over=run.complete,
         earlier_fleet=run.plan.earlier_fleet,
         asked_for=run.plan.retest.groups.get(job.name, ()) if run.plan.retest else (),
+        sorts_endings=run.started.sorts_endings,
+        completed_earlier=bool(run.plan.baseline.get(job.name) or (run.plan.retest and run.plan.retest.passed)),
     )
 
 

@@ -1,14 +1,12 @@
 """Recognises a full disk in a rank's error. It is the set-up's fault, and the user needs to know which disk."""
 
-import errno
 import os
-import re
 import shutil
 import tempfile
 
+from orchestrator.core.ending_signs import FULL_DISK
 from orchestrator.core.errors import CommandFailed
 
-_SAYS_SO = re.compile(f"{os.strerror(errno.ENOSPC)}|{os.strerror(errno.EDQUOT)}")
 _FULL_BYTES = 2**20
 
 
@@ -19,7 +17,7 @@ def no_room(path: object) -> str:
 def explained(error: BaseException, log: str) -> str | None:
     """torch and commands give the reason only as text, and a failed write does not name its file."""
     said = log if isinstance(error, CommandFailed) else f"{error}\n{error.__context__ or ''}"
-    if not (line := next(filter(_SAYS_SO.search, said.splitlines()), None)):
+    if not (line := next(filter(FULL_DISK.pattern.search, said.splitlines()), None)):
         return None
     named = (one.filename for one in (error, error.__context__) if isinstance(one, OSError) and one.filename)
     usual = (path for path in (tempfile.gettempdir(), os.getcwd(), "/dev/shm") if os.path.isdir(path))

@@ -3,7 +3,6 @@
 import gc
 import math
 import os
-import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -11,13 +10,12 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from orchestrator.compute import cuda_errors
-from orchestrator.core.errors import CommandFailed, NotApplicable, SetupError, WrongResult
-from orchestrator.core.events import RankResult, RankStatus
+from orchestrator.core.errors import CommandFailed, NotApplicable, SetupError
+from orchestrator.core.events import RankResult
 from orchestrator.core.secrets import Secrets
-from orchestrator.rank import full_disk
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.context import Context
+from orchestrator.rank.failures import failure_of
 from orchestrator.rank.progress import FULL_LOG_BYTES, Progress
 from orchestrator.rank.stalls import LEAST_PATIENCE
 from orchestrator.rank.timing import thinned
@@ -25,11 +23,6 @@ from orchestrator.workloads import registry
 
 MAX_MESSAGE = 600
 _FREE_TEXT = ("message", "phase", "stack", "log", "details")
-# Text never accuses a node, but it can excuse one: these come from settings and builds.
-_SET_UP = re.compile(
-    r"ncclInvalidUsage|no socket interface|/dev/shm|ibv_reg_mr.*Cannot allocate|Unable to find address for"
-)
-_COMMUNICATION = re.compile(r"gloo|nccl|Connection (reset|closed)", re.I)
 
 
 def run_rank(
@@ -42,8 +35,8 @@ def run_rank(
     try:
         _run(assignment, rank, store, progress, outcome)
     except (Exception, SystemExit) as error:
-        status, message = _classify(error, progress.log(FULL_LOG_BYTES))
-        outcome |= {"status": status, "message": message, "phase": progress.phase, "metrics": {}}
+        failure = failure_of(error, progress.log(FULL_LOG_BYTES))
+        outcome |= failure._asdict() | {"phase": progress.phase, "metrics": {}}
         if not isinstance(error, CommandFailed | NotApplicable):
             outcome["stack"] = "".join(traceback.format_exception(error))[-8000:]
     # A command's own NCCL writes to the same log, with NICs that are numbered in its own way.
@@ -153,33 +146,3 @@ def forget_meshes() -> None:
         DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache.cache_clear()
         if hasattr(torch._C, "_clear_DTensor_sharding_propagator_cache"):  # Newer torch has a second one, in C++.
             torch._C._clear_DTensor_sharding_propagator_cache()
-
-
-def _classify(error: BaseException, log: str) -> tuple[RankStatus, str]:
-    """Decides whose fault an exception is: the hardware's, the network's, the job's size or the set-up's."""
-    said = f"{type(error).__name__}: {error}"
-    if isinstance(error, WrongResult):
-        return "wrong", str(error)
-    if isinstance(error, NotApplicable):
-        return "not_applicable", str(error)
-    if isinstance(error, SetupError):
-        return "setup", ". ".join(map(str, error.args))
-    if cause := full_disk.explained(error, log):
-        return "setup", cause
-    if isinstance(error, CommandFailed):
-        return ("void" if error.port_taken else "died" if error.killed else "error"), str(error)
-    if cause := cuda_errors.explained(str(error), log):
-        return "setup", f"CUDA failed with {cause}"
-    if isinstance(error, MemoryError) or re.search(r"out of memory|can't allocate memory", str(error)):
-        return "oom", said
-    if "address already in use" in str(error).lower():
-        return "void", said
-    if _SET_UP.search(str(error)):
-        return "setup", said
-    # Hardware and drivers fail with torch's RuntimeErrors. Anything else is a bug in code or in set-up.
-    if not isinstance(error, RuntimeError) or isinstance(error, NotImplementedError | RecursionError):
-        return "setup", said
-    torch = sys.modules.get("torch")
-    if (torch and isinstance(error, torch.distributed.DistError)) or _COMMUNICATION.search(str(error)):
-        return "link_error", said
-    return "error", said

@@ -15,6 +15,8 @@ from orchestrator.hardware.numa import allowed_cpus
 from orchestrator.rank.assignment import Assignment
 
 _CHUNK = 2**16
+# Enough to get past torchrun's summary. What a program printed long before it ended does not explain its ending.
+_LAST_LINES = 60
 
 
 @contextlib.contextmanager
@@ -80,9 +82,8 @@ def run(argv: Sequence[str], env: dict[str, str], read: Callable[[str], None], l
         raise SetupError(f"cannot start '{argv[0]}': {detail}. Install it on the node, or ship it with --working-dir.")
     code, _, seconds = detail.partition(" ")
     status = int(code) if what == "exited" else -signal.SIGKILL
-    if status < 0:
-        raise CommandFailed(f"the command was killed by signal {-status}", killed=True)
     if status:
-        port_taken = b"address already in use" in tail.lower()
-        raise CommandFailed(f"the command exited with status {status}", port_taken=port_taken)
+        ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        output = "\n".join(tail.decode(errors="replace").splitlines()[-_LAST_LINES:])
+        raise CommandFailed(f"the command {ending}", status=status, output=output)
     return float(seconds)

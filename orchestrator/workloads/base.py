@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from pydantic import Field, model_validator
 
+from orchestrator.core.errors import NotApplicable, SetupError
 from orchestrator.core.plan import Metric, Subject
 from orchestrator.core.scope import Scope, every_scope
 from orchestrator.core.spec import Spec
@@ -261,3 +262,12 @@ def against_peak(metrics: dict[str, Metric], dtype: str) -> dict[str, Metric]:
     """Points the rates of arithmetic at the catalogue's peak for the job's dtype."""
     rates = (name for name in metrics if name.endswith("tflops"))
     return metrics | {name: metrics[name].model_copy(update={"peak": dtype}) for name in rates}
+
+
+def require_a_partner(rank: FullRank, need: str) -> None:
+    """Work between devices does not apply to a node that has one. On a node that has more, it was left untested."""
+    if rank.world_size > 1:
+        return
+    if rank.node_gpus and rank.node_gpus > 1:
+        raise SetupError(f"{need}, and only one of the node's {rank.node_gpus} GPUs has a rank. Raise ranks_per_node.")
+    raise NotApplicable(need)

@@ -5,11 +5,10 @@ from typing import Any
 from pydantic import Field
 
 from orchestrator.compute.bandwidth import Op, bandwidths
-from orchestrator.core.errors import NotApplicable
 from orchestrator.core.plan import Metric
 from orchestrator.core.scope import every_scope
 from orchestrator.core.units import Size
-from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, higher, lower
+from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, higher, lower, require_a_partner
 
 _LONGEST_BURST = 256
 """Calls. Each call of a burst has buffers of its own, which are checked when the burst is over."""
@@ -49,8 +48,7 @@ class Collective(Workload):
         return {name: one.model_copy(update=of_op) if one.peak else one for name, one in cls.metrics.items()}
 
     def run(self, rank: FullRank) -> dict[str, float]:
-        if rank.world_size == 1:
-            raise NotApplicable("a collective needs two ranks")
+        require_a_partner(rank, "a collective needs two ranks")
         sizes = sorted(set(self.params.sizes))
         sweep = [self._measure(rank, size, len(sizes)) for size in sizes]
         if rank.rank == 0:

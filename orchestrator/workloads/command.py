@@ -1,16 +1,21 @@
 import re
 import tempfile
+from pathlib import PurePath
 from typing import Any
 
 from pydantic import Field, field_validator
 
 from orchestrator.compute import tracked
+from orchestrator.core import endings
 from orchestrator.core.errors import SetupError
 from orchestrator.core.plan import Better, Metric, Subject
 from orchestrator.core.scope import LAYOUTS, Scope
 from orchestrator.core.spec import Spec
 from orchestrator.core.units import Text
+from orchestrator.workloads import patterns
 from orchestrator.workloads.base import FullRank, Params, Workload, higher, lower
+
+_MOST_UNSTARTED = 100
 
 
 class Pattern(Spec):
@@ -23,13 +28,8 @@ class Pattern(Spec):
 
     @field_validator("pattern")
     @classmethod
-    def _has_a_group(cls, pattern: str) -> str:
-        try:
-            groups = re.compile(pattern).groups
-        except re.error as error:
-            raise ValueError(f"not a regular expression: {error}. Correct it.") from None
-        if not groups:
-            raise ValueError("the pattern captures nothing. Put brackets round the number: speed=([0-9.]+).")
+    def _can_find_a_number(cls, pattern: str) -> str:
+        patterns.check(pattern)
         return pattern
 
 
@@ -87,36 +87,46 @@ class Command(Workload):
     def run(self, rank: FullRank) -> dict[str, float]:
         if self.params.once_per_node and rank.local_rank:
             return {}
-        patterns = {name: re.compile(given.pattern, re.M) for name, given in self.params.metrics.items()}
-        printed: dict[str, str] = {}
+        wanted, matcher = self.params.metrics, patterns.Matcher()
+        printed: dict[str, str | None] = {}
+        unstarted: dict[str, endings.Ending] = {}
 
         def read(lines: str) -> None:
-            for name, pattern in patterns.items():
-                for match in pattern.finditer(lines):
-                    printed[name] = match[1]
+            if len(unstarted) < _MOST_UNSTARTED:
+                unstarted.update(endings.missing_programs(lines))
+            for name, given in wanted.items():
+                for captured, line in matcher.find(name, given.pattern, lines, every=given.counts_errors):
+                    printed[name] = captured
                     # Tools set their counts back to zero, and may hang or exit badly after an error, so none waits.
-                    if self.params.metrics[name].counts_errors:
-                        rank.check(_number(name, match[1]) <= 0, f"{name} is {match[1]}, in '{_line_of(match)}'")
+                    if given.counts_errors:
+                        rank.check(_number(name, captured) <= 0, f"{name} is {captured}, in '{line}'")
 
-        with tempfile.NamedTemporaryFile("r", prefix="track-") as calls:
+        with matcher, tempfile.NamedTemporaryFile("r", prefix="track-") as calls:
             env = {"ORCHESTRATOR_TRACK_FILE": calls.name, "ORCHESTRATOR_SEED": str(self.params.seed)}
             seconds = rank.spawn(self.params.argv, env, read, for_the_node=self.params.once_per_node)
             script = tracked.read(calls)
+        self._require_its_programs(unstarted, is_mute=bool(wanted) and not printed and rank.rank == 0)
         metrics = script.metrics(seconds, rank.world_size, rank.info.peaks) | {"run_time_sec": seconds}
-        metrics = {name: value for name, value in metrics.items() if name not in patterns}
+        metrics = {name: value for name, value in metrics.items() if name not in wanted}
         if script.steps:
             rank.keep("step", script.step_seconds)
             rank.details["tracked"] = script.settings | {"steps": script.steps, "epochs": script.epochs}
         return metrics | {name: _number(name, captured) for name, captured in printed.items()}
 
+    def _require_its_programs(self, unstarted: dict[str, endings.Ending], *, is_mute: bool) -> None:
+        """A shell exits with 0 though a program of its pipeline is missing, and a count of errors is then 0 too.
 
-def _number(name: str, captured: str) -> float:
+        Libraries also probe for programs that they can do without. So one counts only if the suite itself names it,
+        or if the first rank printed no metric.
+        """
+        named = {PurePath(word).name for word in re.findall(r"[\w./+-]+", " ".join(self.params.argv))}
+        for program, ending in unstarted.items():
+            if is_mute or PurePath(program).name in named:
+                raise SetupError(f"the command ran only in part: {ending.explained}")
+
+
+def _number(name: str, captured: str | None) -> float:
     try:
-        return float(captured)
-    except (TypeError, ValueError):
+        return float(captured or "")
+    except ValueError:
         raise SetupError(f"the pattern of '{name}' captured {captured!r}, which is no number.") from None
-
-
-def _line_of(match: re.Match[str]) -> str:
-    """The match and the rest of its line, which often say which GPU is meant."""
-    return match[0] + match.string[match.end() :].partition("\n")[0]

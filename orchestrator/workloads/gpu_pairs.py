@@ -3,11 +3,10 @@ from typing import Any
 
 from pydantic import Field
 
-from orchestrator.core.errors import NotApplicable
 from orchestrator.core.events import PartValue
 from orchestrator.core.plan import Subject
 from orchestrator.core.units import GB, Size
-from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, higher
+from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, higher, require_a_partner
 
 _OF_A_LINK: dict[str, Any] = {"shared": True, "peak": "busbw", "collective": "send_recv"}
 _ONE_WAY, _BOTH_WAYS = "one_way_gb_per_sec", "both_ways_gb_per_sec"
@@ -37,8 +36,7 @@ class GpuPairs(Workload):
         return "any_device"
 
     def run(self, rank: FullRank) -> dict[str, float]:
-        if rank.world_size == 1:
-            raise NotApplicable("a pair needs two devices")
+        require_a_partner(rank, "a pair needs two devices")
         rank.gather(0)  # NCCL lets ranks sit a transfer out only after a call in which all took part.
         partners = _partners(rank.rank, rank.world_size)
         length = self.params.length(len(_TURNS) * len(partners))

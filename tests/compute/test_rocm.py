@@ -7,7 +7,7 @@ import torch
 from orchestrator.compute.device import Cuda
 from orchestrator.compute.gemm import Gemm
 from orchestrator.compute.hashed_training import HashedTraining
-from orchestrator.core.errors import NotApplicable
+from orchestrator.core.errors import NotApplicable, SetupError
 from tests.support import fake_amdsmi
 
 
@@ -44,10 +44,23 @@ def test_fp8_is_multiplied_in_the_chips_own_type(monkeypatch, arch, dtype):
     assert (seen, gemm.count_wrong()) == ({dtype}, 0)
 
 
-@pytest.mark.parametrize(("arch", "version"), [("gfx90a", "7.0.1"), ("gfx950", "6.4.43482")])
-def test_fp8_is_not_applicable_where_torch_would_refuse_it(monkeypatch, arch, version):
-    with pytest.raises(NotApplicable, match="has no fp8 on"):
-        Gemm(64, "fp8", 0, rocm_gpu(monkeypatch, version, arch=arch)[0])
+@pytest.mark.parametrize("arch", ["gfx908", "gfx90a", "gfx1100"])
+def test_fp8_is_not_applicable_on_a_chip_without_it(monkeypatch, arch):
+    device = rocm_gpu(monkeypatch, arch=arch)[0]
+    with pytest.raises(NotApplicable, match="has no fp8 units"):
+        Gemm(64, "fp8", 0, device)
+    assert {"fp8", "int8"}.isdisjoint(HashedTraining(64, 1, 16, 0, device).types)
+
+
+@pytest.mark.parametrize(
+    ("arch", "version", "remedy"), [("gfx950", "6.4.43482", "for ROCm 6.5 or later"), ("gfx1300", "9.0", "Upgrade")]
+)
+def test_fp8_that_only_the_software_lacks_is_a_set_up_error(monkeypatch, arch, version, remedy):
+    device = rocm_gpu(monkeypatch, version, arch=arch)[0]
+    with pytest.raises(SetupError, match=remedy):
+        Gemm(64, "fp8", 0, device)
+    with pytest.raises(SetupError, match=remedy):
+        HashedTraining(64, 1, 16, 0, device)
 
 
 def test_a_gpu_is_known_by_its_address_and_not_by_torchs_uuid(monkeypatch):

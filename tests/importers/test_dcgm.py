@@ -19,6 +19,7 @@ FAULTY = error("Found 12 faulty memory elements on GPU 1.", 52, 10)
 PERSISTENCE = error("Persistence Mode: Persistence mode for GPU 1 is disabled.", 29, 8)
 NO_MEMORY = error("Couldn't allocate at least 75.0% of GPU memory on GPU 1", 56, 8)
 BUSY = error("Error using CUDA API cuCtxCreate: 'CUDA-capable device(s) is/are busy or unavailable'", 51, 6)
+NO_ECC = error("ECC Memory is not turned on or is unsupported. Skipping test.", 60, 10)
 NARROW = error("GPU 1 is running at PCI link width 8X, which is below the minimum", 46, 13)
 
 
@@ -125,7 +126,7 @@ def test_every_layout_gives_the_same_failure(report):
 @pytest.mark.parametrize(
     ("status", "warnings", "kind"),
     [
-        ("Fail", [], "error"),
+        ("Fail", [], "unknown"),
         ("Fail", [NARROW | {"error_severity": 5}], "error"),
         ("Fail", [NARROW["warning"]], "error"),
         ("Fail", [error("EUD found a defect", 95, 7)], "error"),
@@ -139,10 +140,12 @@ def test_every_layout_gives_the_same_failure(report):
         ("Warn", [], "tool_warning"),
         ("Pass", [NARROW], "tool_warning"),
         ("Pass", [NO_MEMORY], "unmeasured"),
-        ("Skip", [error("The memory test is skipped.", 48, 3)], "skipped"),
+        ("Skip", [error("The memory test is skipped.", 48, 3)], "unmeasured"),
+        ("Skip", [error("Skipping test Memory because ECC is not enabled on GPU 1", 55, 10)], "unmeasured"),
+        ("Skip", [NO_ECC], "skipped"),
         ("Skip", [error("Test was aborted early due to user signal", 47, 8)], "unmeasured"),
-        ("Skip", [FAULTY], "tool_warning"),
-        ("Not Run", [], "skipped"),
+        ("Skip", [FAULTY], "error"),
+        ("Not Run", [], "unmeasured"),
         ("Passable", [], "unreadable"),
     ],
 )
@@ -151,7 +154,7 @@ def test_how_a_test_ended(status, warnings, kind):
     values = [one for one in read(new(plugin("pcie", on(0), on(1, status, *warnings, info=info)))) if one.device == 1]
     assert values[0].trouble.kind == kind
     assert [one.value for one in values[1:]] == ([12.5] if kind == "tool_warning" else [])
-    assert bool(values[0].trouble.remedy) == (kind not in ("error", "skipped"))
+    assert bool(values[0].trouble.remedy) == (kind not in ("error", "unknown", "skipped"))
 
 
 @pytest.mark.parametrize(
@@ -159,7 +162,8 @@ def test_how_a_test_ended(status, warnings, kind):
     [
         ("Blacklist", "Found driver on the blacklist: nouveau", "denylist", "setup"),
         ("Persistence Mode", "", "persistence-mode", "setup"),
-        ("Inforom", "", "inforom", "error"),
+        ("Inforom", "", "inforom", "unknown"),
+        ("Inforom", "A corrupt InfoROM has been detected in GPU 0.", "inforom", "error"),
         ("Inforom", "Could not query field inforom_config_valid for GPU 0", "inforom", "setup"),
         ("Page Retirement/Row Remap", "A pending retired page was detected", "page-retirement-row-remap", "error"),
     ],
@@ -191,16 +195,16 @@ def test_a_failure_may_give_its_reason_as_info():
 def test_a_failure_that_names_no_gpu_is_the_runs_and_withholds_the_figures():
     summary = burn() | {"test_summary": {"status": "Fail"}}
     switch = plugin("diagnostic", *burn()["results"], on(1, "Fail", error("Fatal errors", 15, 12), group="NvSwitch"))
-    for test in (summary, switch):
+    for test, kind in ((summary, "unknown"), (switch, "error")):
         unproven = {("dcgm-diagnostic", gpu): "unmeasured" for gpu in (0, 1)}
-        assert troubles(new(test)) == {("dcgm-run", None): "error"} | unproven
+        assert troubles(new(test)) == {("dcgm-run", None): kind} | unproven
         assert not figures(new(test))
     assert "on NvSwitch 1 failed" in messages(new(switch))[0]
 
 
 def test_a_cpu_is_not_taken_for_a_gpu():
     report = new(plugin("cpu_eud", on(0, group="CPU"), on(1, "Fail", group="CPU")))
-    assert troubles(report) == {("dcgm-cpu-eud", None): "error"}
+    assert troubles(report) == {("dcgm-cpu-eud", None): "unknown"}
 
 
 @pytest.mark.parametrize(
@@ -217,11 +221,13 @@ def test_a_cpu_is_not_taken_for_a_gpu():
     ],
 )
 def test_a_gpu_without_a_result_does_not_pass(test, kinds):
-    assert troubles(new(test)) == {("dcgm-eud", gpu): kind for gpu, kind in kinds.items()}
+    assert troubles(new(burn(), test)) == {("dcgm-eud", gpu): kind for gpu, kind in kinds.items()}
 
 
 def test_the_run_does_not_pass_by_itself():
-    assert troubles(old("PCIe", {"gpu_id": 0, "status": "Skip"}))["dcgm-run", None] == "unmeasured"
+    lacking = plugin("memory", on(0, "Skip", NO_ECC), on(1, "Skip", NO_ECC))
+    assert troubles(new(lacking))["dcgm-run", None] == "unmeasured"
+    assert ("dcgm-run", None) not in troubles(new(lacking, burn()))
     assert troubles(old("PCIe", {"status": "Pass"})) == {("dcgm-run", None): "unreadable"}
 
 
@@ -307,6 +313,32 @@ def test_a_fleet_fails_its_faulty_and_its_slow_node_only(tmp_path):
 def test_a_failure_of_no_gpu_leaves_the_other_nodes_judged(tmp_path):
     odd = new(burn() | {"test_summary": {"status": "Fail"}})
     assert verdicts(fleet(tmp_path, new(burn()), new(burn()), odd, new(burn(16000)))) == {"fail": ["n3", "n4"]}
+
+
+def test_a_test_that_declined_a_busy_gpu_fails_nobody(tmp_path):
+    in_use = error("The memory copy utilization for the GPU: 1 is greater than 10%.", 38, 10)
+    good, busy = plugin("nvbandwidth", on(0), on(1)), plugin("nvbandwidth", on(0, "Fail"), on(1, "Fail", in_use))
+    view = fleet(tmp_path, new(good), new(busy), new(good))
+    assert verdicts(view) == {"inconclusive": ["n2"]}
+    assert "idle GPUs" in view.nodes["n2"].findings[0].remedy
+
+
+@pytest.mark.parametrize("others", [[], [burn()]])
+def test_tests_that_were_skipped_everywhere_pass_nobody(tmp_path, others):
+    skipped = [plugin(name, on(0, "Skip"), on(1, "Skip")) for name in ("pcie", "memory")]
+    view = fleet(tmp_path, *[new(*skipped, *others)] * 3)
+    assert verdicts(view) == {"inconclusive": ["n1", "n2", "n3"]}
+    assert "is_allowed=true" in view.nodes["n1"].findings[0].remedy
+
+
+@pytest.mark.parametrize("nodes", [1, 3])
+def test_faulty_memory_needs_no_good_node_and_a_missed_limit_does(tmp_path, nodes):
+    weak = error("Max power of 500.0 did not reach desired power minimum target_power of 525.0 for GPU 1", 63, 14)
+    faulty, low, good = (new(plugin("x", on(0), one)) for one in (on(1, "Fail", FAULTY), on(1, "Fail", weak), on(1)))
+    names = [f"n{n + 1}" for n in range(nodes)]
+    assert verdicts(fleet(tmp_path, *[faulty] * nodes)) == {"fail": names}
+    assert verdicts(fleet(tmp_path, *[low] * nodes)) == {"inconclusive": names}
+    assert verdicts(fleet(tmp_path, *[low] * nodes, good)) == {"fail": names}
 
 
 @pytest.mark.parametrize("other", [{"device_id": "20b2"}, {"version": "4.1.0"}])

@@ -160,6 +160,56 @@ def test_a_set_up_error_in_pairs_fails_nobody_and_spares_the_partners(tmp_path):
     assert standing(view) == {"a": "inconclusive setup"} | dict.fromkeys("bcd", "warning setup")
 
 
+def broken(hosts, *lines, each=2, listed=True):
+    header = log(hosts, 40, each=each).splitlines(True)[: 4 + listed * each * len(hosts)]
+    return "".join(header) + "".join(f"{line}\n" for line in lines)
+
+
+UNHANDLED = "{}: Test NCCL failure common.cu:9 'unhandled cuda error (run with NCCL_DEBUG=INFO for details) / '".format
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        (broken("d", "d: Test CUDA failure common.cu:9 'invalid device ordinal'", listed=False), "more ranks"),
+        (broken("d", "Invalid number of GPUs: 16 requested but only 8 were found."), "more ranks"),
+        (broken("d", "d: Test CUDA failure common.cu:9 'out of memory'", " .. d pid 7: Test failure x:1"), "too large"),
+        (broken("d", "d:7:7 [0] alloc.h:228 NCCL WARN Cuda failure 2 'out of memory'", UNHANDLED("d")), "too large"),
+        (broken("d", UNHANDLED("d"), "d: Test NCCL failure common.cu:9 'invalid usage / '"), "NCCL_DEBUG"),
+        (broken("d", "all_reduce_perf: symbol lookup error: undefined symbol: ncclMemAlloc"), "a library"),
+    ],
+)
+def test_a_launch_mistake_fails_nobody(tmp_path, text, remedy):
+    files = (saved(tmp_path, own, f"{node}.log") for node, own in zip("abcd", [*GOOD, text], strict=True))
+    view = imported(*files, hosts=list("abcd"))
+    assert standing(view) == {"d": "inconclusive setup"}
+    assert remedy in view.nodes["d"].findings[0].remedy
+
+
+def test_a_warning_of_one_run_does_not_excuse_another(tmp_path):
+    warned = broken("d", "d:7:7 [0] alloc.h:228 NCCL WARN Cuda failure 2 'out of memory'", UNHANDLED("d"))
+    view = from_texts(tmp_path, *GOOD, broken("e", UNHANDLED("e")) + warned + broken("f", UNHANDLED("f")))
+    assert standing(view) == {"d": "inconclusive setup"} | dict.fromkeys("ef", "fail crash")
+
+
+def test_a_link_is_blamed_only_where_both_ends_are_good_with_others(tmp_path):
+    tries = [broken("ab", UNHANDLED("b"))] * 2 + [log("ab", 40, each=2)]
+    others = [log(pair, 40, each=2) for pair in ("ac", "cd", "de", "bd")]
+    for company in ([], others[:3]):
+        view = from_texts(tmp_path, *tries, *company)
+        assert (view.report.links, view.named("inconclusive"), view.named("fail")) == ([], ["a", "b"], [])
+    assert [link.nodes for link in from_texts(tmp_path, *tries, *others).report.links] == [["a", "b"]]
+
+
+def test_a_hardware_error_in_a_pair_fails_the_node_that_reports_it(tmp_path):
+    ecc = "{}: Test CUDA failure common.cu:9 'uncorrectable ECC error encountered'".format
+    assert standing(from_texts(tmp_path, broken("ba", UNHANDLED("b"), ecc("a")))) == {
+        "a": "fail crash",
+        "b": "inconclusive crash",
+    }
+    assert not from_texts(tmp_path, broken("ba", ecc("b"), ecc("a"))).named("fail")
+
+
 def test_a_collective_that_the_table_contradicts_is_refused(tmp_path):
     gather = log("ab", 40, program=None, kinds=["float none"])
     with pytest.raises(InputError, match="reduces nothing, so it is no all_reduce"):

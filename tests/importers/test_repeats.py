@@ -75,7 +75,8 @@ def test_prometheus_gets_the_middle_reading(tmp_path):
 
 
 def memory_test(status):
-    tests = [{"name": "GPU Memory", "results": [{"gpu_ids": "0", "status": status}]}]
+    why = ["Found 12 faulty memory elements on GPU 0"] * (status == "Fail")
+    tests = [{"name": "GPU Memory", "results": [{"gpu_ids": "0", "status": status, "warnings": why}]}]
     tests.append({"name": "PCIe", "results": [{"gpu_ids": "0", "status": "Pass"}]})
     return json.dumps({"DCGM GPU Diagnostic": {"test_categories": [{"category": "Hardware", "tests": tests}]}})
 

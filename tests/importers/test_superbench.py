@@ -117,13 +117,15 @@ def test_runs_are_repeats():
 @pytest.mark.parametrize(
     ("summary", "expected"),
     [
-        (ranked("mem-bw/return_code", 0, 1, 31, 124), {0: "unmeasured", 1: "error", 2: "setup", 3: "error"}),
+        (ranked("mem-bw/return_code", 0, 32, 31, 124), {0: "unmeasured", 1: "unknown", 2: "setup", 3: "unknown"}),
         ({"disk-benchmark/return_code": 0}, {None: "unmeasured"}),
         ({"ib-traffic/return_code": 0}, {None: "unmeasured"}),
-        (ranked("ib-loopback/return_code", 31, 0, 35), {None: "error"}),
+        (ranked("ib-loopback/return_code", 31, 0, 35), {None: "setup"}),
+        (ranked("mem-bw/return_code", 1, 33, 36, 54), dict.fromkeys(range(4), "setup")),
+        ({"gpu-burn/abort": 1, "gpu-burn/return_code": 33}, {0: "setup"}),
         ({"gpu-burn/gpu_0_pass": 1, "gpu-burn/gpu_1_pass": 0, "gpu-burn/abort": 0}, {0: None, 1: "wrong"}),
         (ranked("gpu-burn/gpu_0_pass", 1, 0), {0: None, 1: "wrong"}),
-        ({"gpu-burn/abort": 1}, {0: "error"}),
+        ({"gpu-burn/abort": 1}, {0: "unknown"}),
         (ranked("cublas-function/name_sgemm_correctness", 0, 1), {0: "wrong", 1: None}),
         ({"cpu-hpl/tests_pass": 0, "cpu-hpl/return_code": 0}, {None: "wrong"}),
         ({"gpu-hpcg/is_valid": 0}, {None: "tool_failure"}),
@@ -139,8 +141,8 @@ def test_the_tools_own_signs_are_endings_and_not_speeds(summary, expected):
 
 
 def test_a_failure_without_a_rank_holds_for_the_gpus_that_the_other_nodes_have():
-    values = read({"mem-bw/return_code": 1}, ranked("mem-bw/h2d_bw", 20, 20))
-    assert endings(values) == {0: "error", 1: "error"}
+    values = read({"mem-bw/return_code": 32}, ranked("mem-bw/h2d_bw", 20, 20))
+    assert endings(values) == {0: "unknown", 1: "unknown"}
     assert "names no GPU" in values[0].trouble.message
 
 
@@ -204,7 +206,8 @@ def test_bad_input_is_refused_with_its_line(second_line, said):
 
 def test_the_two_faults_that_superbench_finds_are_found():
     view = imported(shared_data("superbench") / "three-nodes-two-faults.jsonl")
-    assert list(view.named("fail")) == ["sb-validation-01", "sb-validation-03"]
+    # The third node's return code is 1, an invalid argument, which says nothing against its hardware.
+    assert (list(view.named("fail")), list(view.named("inconclusive"))) == (["sb-validation-01"], ["sb-validation-03"])
     assert list(view.named("pass")) == ["sb-validation-02"]
     jobs = [{finding.job for finding in view.nodes[f"sb-validation-0{n}"].findings} for n in (1, 2, 3)]
     assert jobs == [{"kernel-launch"}, set(), {"mem-bw"}]

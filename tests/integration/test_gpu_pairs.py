@@ -57,5 +57,16 @@ def test_one_wrong_bit_in_the_first_of_two_transfers_names_the_pair():
     run("gpu_pairs", 2, bit_in_one_transfer, **SMALL).fails("wrong", "from device 0 to device 1")
 
 
+def has_more_gpus(_):
+    from orchestrator.rank.context import Context
+
+    Context.node_gpus = property(lambda self: 8, lambda self, _: None)
+
+
+@pytest.mark.parametrize("workload", ["gpu_pairs", "collective"])
+def test_gpus_that_were_given_no_rank_leave_the_job_open(workload):
+    run(workload, plant=has_more_gpus).fails("setup", "Raise ranks_per_node")
+
+
 def test_one_device_has_no_pair():
     run("gpu_pairs").fails("not_applicable", "two devices")

@@ -1,9 +1,13 @@
 import os
+import re
+import sys
 import time
 
+import pytest
 import yaml
 
 from orchestrator.rank import process
+from orchestrator.workloads.patterns import check
 from tests.support.commands import ROOT, cli, write_yaml
 from tests.support.manual import blocks
 from tests.support.ranks import run
@@ -78,11 +82,96 @@ def test_the_manuals_gpu_burn_fails_for_a_faulty_gpu_and_for_a_dead_one(tmp_path
 
 
 def test_the_manuals_dcgm_tells_a_failure_of_hardware_from_one_of_a_setting(tmp_path):
-    printed = '"category" : "Deployment",\n"status": "{}"\n"category" : "Hardware",\n"status" : "{}"\n'.format
-    assert from_the_manual("dcgm", tmp_path, printed("Pass", "Pass")).metrics["failures"] == 0
-    from_the_manual("dcgm", tmp_path, printed("Pass", "Fail"), "exit 226").fails("wrong", "failures is 1")
-    from_the_manual("dcgm", tmp_path, printed("Fail", "Pass")).fails("error", "status 1")
+    def ending(status, warning, then="true"):
+        printed = f'"status" : "{status}",\n"warning" : "{warning}"\n' + '"status" : "Pass"\n' * 200
+        return from_the_manual("dcgm", tmp_path, printed, then)
+
+    assert not ending("Pass", "").failure
+    assert (
+        ending("Fail", "Found 3 faulty memory elements on GPU 1", "exit 226").fails("error", "faulty").blames_hardware
+    )
+    ending("Fail", "Persistence mode for GPU 0 is disabled.").fails("setup", "Persistence mode")
+    ending("Fail", "The memory copy utilization for the GPU: 0 is greater than 10%").fails("setup", "idle GPUs")
     from_the_manual("dcgm", tmp_path, "Error: unable to connect", "exit 255").fails("error", "status 255")
+
+
+@pytest.mark.parametrize("name", ["gpu-burn", "dcgm"])
+def test_the_manuals_tools_are_a_set_up_error_where_they_are_missing(name):
+    (suite,) = (yaml.safe_load(b) for b in blocks(ROOT / "docs/writing-a-workload.md", "yaml") if "vendor.yaml" in b)
+    params = next(job["params"] for job in suite["jobs"] if job["name"] == name)
+    hidden = [word.replace("gpu_burn", "no_gpu_burn").replace("dcgmi", "no_dcgmi") for word in params["argv"]]
+    run("command", **params | {"argv": hidden}).fails("setup", "not found")
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("no-such-program", "no-such-program"),
+        ("no-such-program 2>/dev/null", "status 127"),
+        ("bash -c no-such-program", "no-such-program"),
+        ("/etc/passwd", "Permission denied"),
+        ("sh no-such-script.sh", "no-such-script.sh"),
+        (f"{sys.executable} no_such_script.py", "no_such_script.py"),
+        (f"{sys.executable} -m no_such_module", "no_such_module"),
+        (f"{sys.executable} -c 'import no_such_module'", "no_such_module"),
+        (f"{sys.executable} -c 'import ctypes; ctypes.CDLL(\"libnone.so\")'", "libnone.so"),
+        ("echo './burn: error while loading shared libraries: libcublas.so.12: cannot open'; exit 1", "libcublas"),
+        # These exit with 0.
+        ("no-such-program | cat; echo errors=0", "only in part"),
+        ("env no-such-program | cat; echo errors=0", "only in part"),
+        ("bash -c './no-such-program | cat'; echo errors=0", "only in part"),
+        ("echo no-sucX | tr X h | sh | cat", "only in part"),
+    ],
+)
+def test_a_missing_program_is_a_set_up_error(script, words):
+    assert "--working-dir" in command(script, errors=r"errors=(\d+)").fails("setup", words).message
+
+
+def test_a_program_that_a_library_only_probes_for_is_no_error():
+    assert command("echo lsb_releasX | tr X x | sh; echo speed=3", speed=r"speed=(\d+)").metrics["speed"] == 3
+
+
+def test_what_a_command_printed_long_before_does_not_excuse_its_crash():
+    command("echo 'ModuleNotFoundError: No module named apex'; seq 100; exit 1").fails("error", "status 1")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "script"),
+    [
+        (r"^((\w+\s?)+)=", "echo aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa!; sleep 1000"),
+        # No one line takes long.
+        (r"^((\w+\s?)+)=", "while true; do echo aaaaaaaaaaaaaaaaaaa!; sleep 0.02; done"),
+    ],
+)
+def test_a_pattern_that_backtracks_is_the_suites_mistake(pattern, script):
+    assert "no repeat inside another" in command(script, speed=pattern).fails("setup", "pattern of 'speed'").message
+
+
+def test_an_ordinary_pattern_keeps_up_with_much_output():
+    assert command("seq -f 'step done: speed=%.0f' 500000", speed=r".*speed=(\d+)").metrics["speed"] == 500000
+
+
+@pytest.mark.parametrize(
+    ("pattern", "words"),
+    [
+        ("(a{99999999999999999999})", "repeats something"),
+        ("(a{1,4000000000})", "repeats something"),
+        ("((){60000}){60000}", "repeats something"),
+        ("(" * 900 + ")" * 900, "nested too deeply"),
+        ("(a)" * 10**4, "characters long"),
+        ("(?au)(a)", "not a regular expression"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_pattern_that_cannot_work_is_refused_with_its_place(tmp_path, pattern, words):
+    entry = {"name": "tool", "workload": "command", "params": {"metrics": {"speed": {"pattern": pattern}}}}
+    script = f"ulimit -v 2000000; python -m orchestrator validate {write_yaml(tmp_path / 'suite.yaml', jobs=[entry])}"
+    said = cli("-c", script, program=["bash"]).expect(2).err
+    assert re.search(rf"suite.yaml:\d+: .*{words}", " ".join(said.split()))
+
+
+def test_repeats_that_follow_each_other_are_not_multiplied():
+    check(r"\d{1000}-(\d{1000})[{]{1000}\{999999}")
 
 
 def test_how_a_command_can_go_wrong():

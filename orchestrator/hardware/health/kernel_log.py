@@ -4,17 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.core import xids
 from orchestrator.core.health import Health, KernelError, KernelErrorKind
 from orchestrator.core.machine import PciDevice
 from orchestrator.core.severity import Severity
 from orchestrator.core.text import plural
 from orchestrator.hardware.health import pci_links
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source
-from orchestrator.hardware.kernel_errors import TOLD_BY_THEIR_LINE, says_fatal
 from orchestrator.hardware.kmsg import read
-
-# docs/health.md gives the sources for these.
-FATAL_XIDS = {46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,7 +168,7 @@ def _severity(error: KernelError, is_new: bool, checkup: Checkup) -> Severity:
     if _fails(error, is_new, checkup):
         return "fail"
     # An event has only the code, and for these it is the log's line that says whether the error is fatal.
-    is_unread = error.code in TOLD_BY_THEIR_LINE and error in checkup.now.xid_events
+    is_unread = error.code in xids.TOLD_BY_THEIR_LINE and error in checkup.now.xid_events
     return "inconclusive" if is_unread and checkup.is_tested(error.pci) else "warning"
 
 
@@ -192,8 +189,9 @@ def _fails(error: KernelError, is_new: bool, checkup: Checkup) -> bool:
 
 def _is_fatal(error: KernelError) -> bool:
     """The line is read again, since older records mark only SXids."""
-    by_code = error.kind not in ("Xid", "SXid") or (error.kind == "Xid" and error.code in FATAL_XIDS)
-    return by_code or error.marked_fatal or says_fatal(error.kind, error.code, error.last_line)
+    if error.kind not in ("Xid", "SXid"):
+        return True
+    return error.marked_fatal or xids.is_fatal(error.kind, error.code, error.last_line)
 
 
 def _is_counted_in_sysfs(error: KernelError, now: Health) -> bool:

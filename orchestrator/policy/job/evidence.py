@@ -52,6 +52,10 @@ class JobEvidence:
     """Nodes that have failed elsewhere, and get no more retests or partners here."""
     is_congested: bool = False
     """An earlier job found that, so one fast group may only have been lucky."""
+    sorts_endings: bool = True
+    """False for an older record, whose crashes keep the verdicts that they had."""
+    completed_earlier: bool = False
+    """Other nodes completed this job in the baseline, or in the run that this one retests."""
     tolerated: Mapping[str, float] = field(default_factory=dict)
     """By metric, a value that never breaks a `peers` rule, and nor does any better one."""
 

@@ -241,6 +241,13 @@ class Explanation:
     def good_pairs(self, node: str) -> int:
         return sum(all(r.grade == "good" for r in readings) for readings in self.partners[node].values())
 
+    def are_good_with_others(self, pair: Pair) -> bool:
+        """Whether each end has a good reading with a third node. The pair's own cannot tell its link from its ends."""
+        return all(
+            any(r.can_clear for partner, own in self.partners[node].items() if partner not in pair for r in own)
+            for node in pair
+        )
+
     def is_trusted_partner(self, partner: str, suspect: str) -> bool:
         """Whether a bad pair of these two can only be the suspect's fault, or their link's."""
         return partner in self.cleared and self._proven.issuperset(self._switches_left((partner, suspect)))

@@ -224,11 +224,19 @@ def _add_wrong_values(rail: Explanation, result: Assessment) -> None:
 
 
 def _add_links(rail: Explanation, result: Assessment) -> None:
-    """A pair of cleared nodes that stays bad is a failed link. One that does not is congestion's, or its nodes'."""
+    """A pair that stays bad is a failed link if both its nodes are good with others.
+
+    One that does not stay bad is congestion's, or its nodes'.
+    """
     erratic = _add_erratic(rail, result)
     for pair, outcome in rail.links.items():
         readings = rail.pairs[pair]
         if erratic.intersection(pair) or _is_congestion(rail, readings):
+            continue
+        if outcome == "convicted" and rail.evidence.sorts_endings and not rail.are_good_with_others(pair):
+            for node, partner in (pair, pair[::-1]):
+                grounds = Grounds("node_or_partner", nodes=(partner,))
+                result.add(node, *findings.of_readings(rail.evidence, readings, "inconclusive", node, grounds))
             continue
         if outcome == "convicted":
             for finding in findings.of_outcome(rail.evidence, readings, outcome, None):

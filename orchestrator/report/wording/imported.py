@@ -12,6 +12,7 @@ _BY_RULING: dict[causes.Ruling, str] = {
     "passed_later": _AGAIN,
     "unconfirmed": _AGAIN,
     "too_often": _AGAIN,
+    "ran_nowhere_else": "Run the same test on a good node too, and import both results together.",
     "either_end": _WITH_PARTNERS,
     "began_here": _WITH_PARTNERS,
     "began_in_group": _WITH_PARTNERS,

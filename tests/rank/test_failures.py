@@ -4,7 +4,7 @@ import os
 import pytest
 
 from orchestrator.core.errors import CommandFailed
-from orchestrator.rank.harness import _classify
+from orchestrator.rank.failures import failure_of
 
 NCCL_FAILED = (
     "NCCL error in: NCCLUtils.cpp:93, unhandled cuda error\nncclUnhandledCudaError: Call to CUDA function failed.\n"
@@ -35,11 +35,12 @@ NO_MEMORY = "Cuda failure 2 'out of memory'"
         ("CUDA out of memory. Tried to allocate 2.00 GiB", "", "oom", "2.00 GiB"),
         ("CUDA error: uncorrectable ECC error encountered", "", "error", "ECC"),
         ("CUDA error: uncorrectable ECC error", f"transport/nvls.cc:254 NCCL WARN {NO_MEMORY}\n", "error", "ECC"),
-        (NCCL_FAILED + BAD_ECC, f"transport/nvls.cc:254 NCCL WARN {BAD_ECC}\n", "link_error", "ECC"),
+        (NCCL_FAILED + BAD_ECC, f"transport/nvls.cc:254 NCCL WARN {BAD_ECC}\n", "error", "ECC"),
+        (NCCL_FAILED + "remote process exited", "", "link_error", "remote"),
     ],
 )
 def test_errors_of_the_set_up_are_told_from_those_of_the_job_and_the_hardware(error, log, status, words):
-    found, message = _classify(RuntimeError(error), log)
+    found, message, _ = failure_of(RuntimeError(error), log)
     assert (found, words in message) == (status, True), message
 
 
@@ -49,6 +50,6 @@ def test_a_full_disk_is_a_set_up_error_with_its_path_and_a_remedy():
     in_torch.__context__ = named
     printed = "cp: error writing '/scratch/weights': No space left on device\n"
     for error, log in ((named, ""), (in_torch, ""), (CommandFailed("exited with status 1"), printed)):
-        status, message = _classify(error, log)
+        status, message, _ = failure_of(error, log)
         assert (status, "/scratch/weights" in message, "orchestrator resume" in message) == ("setup", True, True)
-    assert _classify(RuntimeError("CUDA error: uncorrectable ECC error"), printed)[0] == "error"
+    assert failure_of(RuntimeError("CUDA error: uncorrectable ECC error"), printed)[0] == "error"

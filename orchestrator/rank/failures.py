@@ -1,0 +1,67 @@
+"""From what a rank raised to the status of its result. `core/endings.py` says what the error's words mean."""
+
+import re
+import sys
+from typing import NamedTuple
+
+from orchestrator.core import endings
+from orchestrator.core.ending_signs import OUT_OF_MEMORY, PORT_TAKEN, PROGRAM_DID_NOT_START
+from orchestrator.core.errors import CommandFailed, NotApplicable, SetupError, WrongResult
+from orchestrator.core.events import RankStatus
+from orchestrator.rank import full_disk
+
+_COMMUNICATION = re.compile(r"gloo|nccl|Connection (reset|closed)", re.I)
+
+
+class Failure(NamedTuple):
+    """Fields of a `RankResult`."""
+
+    status: RankStatus
+    message: str
+    blames_hardware: bool = False
+
+
+def failure_of(error: BaseException, log: str) -> Failure:
+    if isinstance(error, WrongResult):
+        return Failure("wrong", str(error))
+    if isinstance(error, NotApplicable):
+        return Failure("not_applicable", str(error))
+    if isinstance(error, SetupError):
+        return Failure("setup", ". ".join(map(str, error.args)))
+    failure = _of_command(error, log) if isinstance(error, CommandFailed) else _of_workload(error, log)
+    if not failure.blames_hardware and (cause := full_disk.explained(error, log)):
+        return Failure("setup", cause)
+    return failure
+
+
+def _of_command(error: CommandFailed, log: str) -> Failure:
+    """A program's output is sorted just as it would be if it were imported."""
+    warnings = [line for line in log.splitlines() if "NCCL WARN" in line]  # We send these to the log.
+    ending = endings.classify("\n".join([*warnings, error.output]), code=("shell", error.status))
+    message = f"{error}: {ending.explained}" if ending.words else str(error)
+    if ending.cause == PORT_TAKEN.cause:
+        return Failure("void", message)
+    if ending.kind == "setup":
+        return Failure("setup", message if ending.words else f"{error}. Likely cause: {PROGRAM_DID_NOT_START.cause}")
+    return Failure("died" if error.status < 0 else "error", message, ending.kind == "hardware")
+
+
+def _of_workload(error: BaseException, log: str) -> Failure:
+    said = f"{type(error).__name__}: {error}"
+    ending = endings.classify(str(error), log=log)
+    if ending.kind == "hardware":
+        return Failure("error", said, blames_hardware=True)
+    # We have seen that the device was idle, so policy can tell a job that is too large from memory that is lacking.
+    if isinstance(error, MemoryError) or ending.cause == OUT_OF_MEMORY.cause:
+        return Failure("oom", said)
+    if ending.cause == PORT_TAKEN.cause:
+        return Failure("void", said)
+    if ending.kind == "setup":
+        return Failure("setup", f"{ending.explained} The error was {said}" if ending.cause else said)
+    # Hardware and drivers fail with torch's RuntimeErrors. Anything else is a bug in code or in set-up.
+    if not isinstance(error, RuntimeError) or isinstance(error, NotImplementedError | RecursionError):
+        return Failure("setup", said)
+    torch = sys.modules.get("torch")
+    if (torch and isinstance(error, torch.distributed.DistError)) or _COMMUNICATION.search(str(error)):
+        return Failure("link_error", said)
+    return Failure("error", said)
