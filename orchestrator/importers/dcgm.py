@@ -133,12 +133,11 @@ def _of_node(test: Test, line: int, tests_hardware: bool) -> Iterator[_Ending]:
 
 
 def _of_gpus(test: Test, line: int, gpus: set[int]) -> Iterator[_Ending]:
-    whole = [
-        (result, _trouble(test, result, True, result.entity)) for result in test.all_results() if not result.gpu_ids
-    ]
-    judged = [trouble for _, trouble in whole]
-    # A skip of the whole test is told for each GPU, below.
-    general = [t for result, t in whole if t and (not result.is_skipped or t.kind in ("error", "tool_warning"))]
+    general, skips = list[Trouble](), list[Trouble]()
+    for result in test.all_results():
+        if not result.gpu_ids and (trouble := _trouble(test, result, True, result.entity)):
+            # A skip of the whole test is told for each GPU, below.
+            (skips if result.is_skipped and not trouble.is_a_failure else general).append(trouble)
     yield from (_Ending(_RUN_JOB, None, line, trouble) for trouble in general)
     failed_whole = any(trouble.kind != "tool_warning" for trouble in general)
     void = Trouble("unmeasured", f"{test.title} did not pass as a whole", _RUN_AGAIN) if failed_whole else None
@@ -147,7 +146,7 @@ def _of_gpus(test: Test, line: int, gpus: set[int]) -> Iterator[_Ending]:
         for gpu in result.gpu_ids:
             yield _Ending(test.job, gpu, line, trouble, tuple(_figures(result, gpu)))
     if all(result.is_skipped for result in test.all_results()):
-        absent = next(filter(None, judged), None) or _skip(test, f"{test.title} was not run", [])
+        absent = skips[0] if skips else _skip(test, f"{test.title} was not run", [])
     else:
         absent = Trouble("unmeasured", f"{test.title} has no result for this GPU", _RUN_AGAIN)
         if not gpus:
@@ -183,7 +182,7 @@ def _skip(test: Test, what: str, notes: list[str]) -> Trouble:
     if any(map(_LACKS_THE_HARDWARE.search, notes)):
         return Trouble("skipped", _told(what, notes))
     if test.job in _ADD_ONS:
-        return Trouble("skipped", _told(f"{what}, as an add-on is where it is not installed", notes))
+        return Trouble("skipped", _told(f"{what}, being an add-on that DCGM runs only where it is installed", notes))
     is_a_setting = any(endings.classify(note).kind == "setup" for note in notes)
     return Trouble("unmeasured", _told(what, notes), _MEND_SETUP if is_a_setting else _ALLOW_IT)
 

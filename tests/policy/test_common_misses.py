@@ -147,7 +147,7 @@ def test_a_node_that_is_missing_or_has_another_fault_takes_nothing_from_the_rest
     assert all(trial.nodes == ("gpu0005",) for trial in trials_of(evidence) if "gpu0005" in trial.nodes)
 
 
-@pytest.mark.parametrize("status", ["died", "wrong"])
+@pytest.mark.parametrize("status", [{"status": "error", "blames_hardware": True}, "wrong"])
 def test_two_nodes_that_both_break_are_still_spared(status):
     assert sick(2, each(2, status)).run([job(), LATER[-1]]).observations["all"] == []
 

@@ -74,7 +74,7 @@ def test_a_job_that_breaks_alike_everywhere_points_at_the_suite(scope, status, k
 
 
 def test_two_nodes_are_too_few_to_excuse_each_other():
-    assert verdicts(2, each(2, "died"), "node") == each(2, "fail crash")
+    assert verdicts(2, each(2, "wrong"), "node") == each(2, "fail wrong")
     assert drained(run(2, {}, "node", {"min": 9000})) == [1, 2]
 
 

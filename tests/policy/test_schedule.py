@@ -147,12 +147,11 @@ def test_however_the_nodes_drift_apart_the_verdicts_are_right_and_nothing_is_lef
 
 def test_a_gpu_that_stalls_in_a_long_job_does_not_wait_for_its_neighbours():
     evidence, started = starts(sick(1, {"1:1": "hung"}), [job(accept=FLOOR, **HOUR), job("next", accept=FLOOR)])
-    assert ([time < 120 for time, _ in started], blamed(evidence)) == ([True, True], {1: "fail hang"})
-
-
-@pytest.mark.parametrize(("size", "scope"), [(9, "group"), (3, "cluster")])
-def test_a_crash_in_a_group_of_three_leaves_the_other_two_their_pair(size, scope):
-    assert blamed(sick(size, {1: "died"}, rack_size=3).run([job(scope=scope, accept=FLOOR)])) == {1: "fail crash"}
+    # Each job is tried twice. The node is not withdrawn after the first, since no other node shows that it can work.
+    assert [time < 120 for time, _ in started[:2]] == [True, True]
+    assert (len(started), started[2][0] < 240, blamed(evidence)) == (4, True, {1: "inconclusive hang"})
+    evidence, _ = starts(sick(2, {"1:1": "hung"}), [job(accept=FLOOR, **HOUR), job("next", accept=FLOOR)])
+    assert blamed(evidence) == {1: "fail hang, inconclusive hang"}
 
 
 def test_pairs_are_not_given_up_while_a_node_is_untried():

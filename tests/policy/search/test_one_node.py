@@ -143,8 +143,8 @@ def test_a_wrong_result_in_a_retest_is_what_the_node_fails_for():
     assert verdicts(4, {2: ["died", "wrong"]}, "node") == {2: "fail wrong"}
 
 
-def test_a_lone_node_fails_for_crashing_twice_but_not_for_running_out_of_memory():
-    assert verdicts(1, {1: "died"}, "node", FLOOR) == {1: "fail crash"}
+def test_a_lone_node_fails_neither_for_crashing_nor_for_running_out_of_memory():
+    assert verdicts(1, {1: "died"}, "node", FLOOR) == {1: "inconclusive crash"}
     assert verdicts(1, {1: "oom"}, "node", FLOOR) == {1: "inconclusive oom"}
 
 
