@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import hashlib
 import itertools
 import json
 import os
@@ -18,6 +17,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from orchestrator.core.errors import CannotRun, bad_input, closest
 from orchestrator.core.events import FORMAT, Event, RankFinished, RunStarted
+from orchestrator.core.files import sha256_of
 from orchestrator.core.record_checks import Checks, Damage
 
 NAME = "events.jsonl"
@@ -115,11 +115,7 @@ def is_being_written(folder: Path) -> bool:
 
 
 def sha256(folder: Path) -> str:
-    digest = hashlib.sha256()
-    with (folder / NAME).open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
+    return sha256_of(folder / NAME)
 
 
 def make_empty(folder: Path) -> None:

@@ -1,17 +1,19 @@
 """`resume` and `retest`, which take their plan and their Ray from an earlier run."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from orchestrator.cli import driver, folders, planning, publish, status
+from orchestrator.cli import driver, folders, planning, publish, several, status
 from orchestrator.core import text
 from orchestrator.core.errors import bad_input
 from orchestrator.core.plan import Plan
 from orchestrator.executor.target import Target, choose, refusal
 from orchestrator.policy.evidence import Evidence
-from orchestrator.policy.history.retest import retest_plan
+from orchestrator.policy.history.retest import plan_retest
+from orchestrator.policy.history.signoff import Signoff
 from orchestrator.report.outcome import command
 
 
@@ -24,24 +26,28 @@ def resume(run: Path, address: str | None, working_dir: Path | None) -> int:
 
 
 def retest(
-    run: Path, nodes: str | None, partners: str | None, address: str | None, out: Path | None, working_dir: Path | None
+    runs: Sequence[Path],
+    nodes: str | None,
+    partners: str | None,
+    only: Sequence[str],
+    cluster: Path | None,
+    notes: Path | None,
+    address: str | None,
+    out: Path | None,
+    working_dir: Path | None,
 ) -> int:
-    run = planning.folder_of(folders.persistent(run))
-    earlier = planning.open_run(run)
-    if earlier.is_imported:
-        raise bad_input(
-            "this run was imported", "Measure again with the same tool, and import that with --baseline.", run
-        )
-    if earlier.is_running:
-        raise bad_input("this run is still running", f"Wait for it: {command('status', [str(run)], '--watch')}", run)
-    options = ("--nodes", nodes), ("--partners", partners)
-    named = [None if given is None else planning.host_list(option, given) for option, given in options]
-    plan = retest_plan(earlier, str(run), *named)
-    if plan is None and not earlier.complete:
-        raise bad_input("this run is incomplete", f"Finish it: {command('resume', [str(run)])}", run)
-    if plan is None:
-        click.echo(text.printable(f"{run}: everything passed, so nothing is run. --nodes retests nodes that passed."))
-        return status.PASSED
+    signoff = several.open_signoff([folders.persistent(run) for run in runs], cluster, notes).signoff
+    _refuse_what_cannot_be_retested(signoff)
+    targets = None if nodes is None else planning.host_list("--nodes", nodes)
+    planned = plan_retest(
+        signoff, targets, () if partners is None else planning.host_list("--partners", partners), only
+    )
+    if planned is None:
+        return _say_that_nothing_is_due(signoff, only)
+    plan, earlier = planned.plan, planned.like.evidence
+    if planned.left:
+        jobs = ", ".join(str(check.names[0]) for check in planned.left)
+        click.echo(text.printable(f"left for another retest, since they need other ranks or files: {jobs}"), err=True)
     sent, folder = plan.submission, folders.run_folder(out, f"{plan.suite}-retest")
     shipped = working_dir or (sent.working_dir if sent else plan.working_dir)
     plan = planning.continued(plan.model_copy(update={"submission": None}), earlier, shipped)
@@ -50,6 +56,29 @@ def retest(
 
         return remote.submit(plan, place, folder)
     return driver.start(plan, _ray_of(earlier, address), folder, publish.publish)
+
+
+def _refuse_what_cannot_be_retested(signoff: Signoff) -> None:
+    if all(run.evidence.is_imported for run in signoff.runs):
+        remedy = "Measure again with the same tool, and import that with --baseline."
+        raise bad_input("this run was imported", remedy, signoff.runs[0].name)
+    for run in signoff.runs:
+        if run.evidence.is_running:
+            remedy = f"Wait for it: {command('status', [run.name], '--watch')}"
+            raise bad_input("this run is still running", remedy, run.name)
+
+
+def _say_that_nothing_is_due(signoff: Signoff, only: Sequence[str]) -> int:
+    for run in signoff.unfinished:
+        raise bad_input("this run is incomplete", f"Finish it: {command('resume', [run.name])}", run.name)
+    names = [run.name for run in signoff.runs]
+    verdict = signoff.runs[0].reported.verdict if len(names) == 1 else signoff.verdict
+    if verdict == "pass" or signoff.verdict == "pass":
+        click.echo("everything passed, so nothing is run. --nodes retests nodes that passed.")
+        return status.PASSED
+    where = f"in {', '.join(only)}" if only else "that a retest could settle"
+    click.echo(text.printable(f"nothing is open {where}, so nothing is run. See: {command('signoff', names)}"))
+    return status.OF_VERDICT[verdict]
 
 
 def _ray_of(earlier: Evidence, address: str | None) -> Target:

@@ -21,6 +21,10 @@ CLUSTER = click.option("--cluster", type=PATH, metavar="FILE", help="Who must be
 OUT = click.option("--out", type=PATH, metavar="DIR", help="The run folder. [default: results/<UTC time>-<suite>]")
 COPY = click.option("--working-dir", type=FOLDER, metavar="DIR", help="A copy of the run's own, where that is gone.")
 RUNS = click.argument("runs", nargs=-1, required=True, type=PATH, metavar="RUN...")
+SIGNED_FOR = click.option(
+    "--cluster", type=PATH, metavar="FILE", help="The nodes to sign for, and what they must have."
+)
+NOTES = click.option("--notes", type=PATH, metavar="FILE", help="The parties, repairs and waivers.")
 DASHBOARD = click.option("--address", required=True, metavar="URL", help="Ray's dashboard, like http://head:8265.")
 HEAD = click.option(
     "--address",
@@ -115,14 +119,17 @@ def resume(**options: Any) -> int:
 
 
 @commands.command()
-@click.argument("run", type=PATH)
-@click.option("--nodes", metavar="LIST", help="The nodes to test again. [default: those that did not pass]")
+@RUNS
+@click.option("--nodes", metavar="LIST", help="The nodes to test again. [default: those that have something open]")
+@click.option("--only", multiple=True, metavar="JOB", help="Run only this job; may be repeated.")
+@SIGNED_FOR
+@NOTES
 @click.option("--partners", metavar="LIST", help="Nodes that passed, for the jobs across nodes. [default: free ones]")
 @click.option("--address", metavar="ADDR", help="A Ray head's host:port, or its dashboard's URL. [default: the run's]")
 @OUT
 @COPY
 def retest(**options: Any) -> int:
-    """After a repair, run a run's own plan again on the nodes that did not pass."""
+    """After a repair, run just what the sign-off of these runs has open, in one run."""
     from orchestrator.cli import again
 
     return again.retest(**options)
@@ -187,11 +194,12 @@ def report(exit_zero: bool, **options: Any) -> int:
 
 @commands.command()
 @RUNS
-@click.option("--cluster", type=PATH, metavar="FILE", help="The nodes to sign for, and what they must have.")
+@SIGNED_FOR
+@NOTES
 @verdict_options
 @click.option("--out", type=PATH, metavar="DIR", help="Also write the document to sign, and the vendor's pages.")
 def signoff(exit_zero: bool, **options: Any) -> int:
-    """Give each node one verdict, from the latest evidence on each check in several runs."""
+    """Give each node one verdict, from all the checks of several runs."""
     from orchestrator.cli import several
 
     code = several.signoff(**options)

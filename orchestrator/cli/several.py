@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import click
 
@@ -14,11 +14,16 @@ from orchestrator import record
 from orchestrator.cli import planning, reporting, status
 from orchestrator.cli.publish import print_out
 from orchestrator.config.load import load_cluster
+from orchestrator.config.notes import NotesFile
 from orchestrator.core import text
 from orchestrator.core.errors import CannotRun, InputError, Problem
+from orchestrator.core.plan import Cluster
+from orchestrator.core.renaming import Renamer
 from orchestrator.hardware.catalogue import identify
+from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.history.belonging import Marks, strangers
 from orchestrator.policy.history.digest import Digest, digest_of
+from orchestrator.policy.history.identity import common_names
 from orchestrator.policy.history.judged import JudgedRun
 from orchestrator.policy.history.signoff import Signoff
 from orchestrator.policy.history.trends import History
@@ -31,20 +36,54 @@ _MOST_READERS = 2
 _WORTH_A_PROCESS = 2**25
 
 
-def signoff(runs: Sequence[Path], cluster: Path | None, form: str, node: str | None, out: Path | None) -> int:
-    opened = _distinct(partial(_judged, run) for run in runs)
-    judged = list(opened.values())
-    described = load_cluster(cluster) if cluster else None
+class Opened(NamedTuple):
+    """Several runs as one sign-off, with each record's SHA-256 and the options that named the other files."""
+
+    signoff: Signoff
+    digests: dict[str, str]
+    cluster: Cluster | None
+    options: list[str]
+
+
+def open_signoff(runs: Sequence[Path], cluster: Path | None = None, notes: Path | None = None) -> Opened:
+    described, noted = load_cluster(cluster) if cluster else None, NotesFile(notes) if notes else None
+    opened = _distinct(partial(_replayed, run) for run in runs)
+    renamings = common_names([evidence for _, evidence in opened.values()], (described and described.nodes) or ())
+    judged = [
+        JudgedRun(str(folder), _renamed(folder, evidence, names))
+        for (folder, evidence), names in zip(opened.values(), renamings, strict=True)
+    ]
     _refuse(strangers([Marks.of(run.name, run.evidence) for run in judged], described, str(cluster)))
+    signoff = Signoff(judged, described, noted.notes if noted else None, lambda device: identify(device, described))
+    if noted:
+        noted.check_names(signoff.known.union(signoff.names), signoff.waivable)
+    options = [word for pair in (("--cluster", cluster), ("--notes", notes)) if pair[1] for word in map(str, pair)]
+    return Opened(signoff, {str(folder): digest for digest, (folder, _) in opened.items()}, described, options)
+
+
+def _replayed(run: Path) -> tuple[tuple[Path, Evidence], str]:
+    folder = planning.folder_of(run)
+    return (folder, planning.open_run(folder)), record.sha256(folder)
+
+
+def _renamed(folder: Path, evidence: Evidence, names: dict[str, str]) -> Evidence:
+    if not names:
+        return evidence
+    renamed = Evidence.replay(map(Renamer(names), record.replay(folder)))
+    renamed.is_running = evidence.is_running
+    return renamed
+
+
+def signoff(
+    runs: Sequence[Path], cluster: Path | None, notes: Path | None, form: str, node: str | None, out: Path | None
+) -> int:
+    verdicts, digests, described, options = open_signoff(runs, cluster, notes)
     if out:
-        still = (run.name for run in judged if run.evidence.is_running)
+        still = (run.name for run in verdicts.runs if run.evidence.is_running)
         _refuse(
             Problem("this run is still running", "A record that is signed must not change: wait.", run) for run in still
         )
-    verdicts = Signoff(judged, described, lambda device: identify(device, described))
-    view = SignoffView(
-        verdicts, {run.name: digest for digest, run in opened.items()}, described.name if described else None
-    )
+    view = SignoffView(verdicts, digests, described.name if described else None, options)
     shown = reporting.narrowed(view, node)
     if out:
         record.make_empty(out)
@@ -84,14 +123,9 @@ def _size(run: Path) -> int:
     return path.stat().st_size if os.path.isfile(path) else 0
 
 
-def _judged(run: Path) -> tuple[JudgedRun, str]:
-    folder = planning.folder_of(run)
-    return JudgedRun(str(folder), planning.open_run(folder)), record.sha256(folder)
-
-
 def _digested(run: Path) -> tuple[Digest, str]:
-    judged, sha256 = _judged(run)
-    return digest_of(judged), sha256
+    (folder, evidence), sha256 = _replayed(run)
+    return digest_of(JudgedRun(str(folder), evidence)), sha256
 
 
 def _distinct(readers: Iterable[Callable[[], tuple[T, str]]]) -> dict[str, T]:

@@ -1,5 +1,6 @@
 """Reads text files however they were saved, and writes them so that a crash leaves no half of one."""
 
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -24,6 +25,14 @@ def read_text(path: Path, max_bytes: int, errors: str = "strict") -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise bad_input("this is not UTF-8 or UTF-16 text", "Save the file as UTF-8.", path, line) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -88,6 +88,10 @@ class NodeInfo(Fact):
         return f"{len(self.devices)} x {' + '.join(sorted({device.kind for device in self.devices}))}"
 
     @property
+    def uuids(self) -> set[str]:
+        return {device.uuid for device in self.devices if device.uuid}
+
+    @property
     def has_amd_gpus(self) -> bool:
         """By the PCI id, or the build of torch that opened them. An imported node has only their names."""
         by_device = any((one.pci_id or "").startswith("1002:") or one.name.startswith("AMD") for one in self.devices)

@@ -42,7 +42,7 @@ def trials_in_a_row(job: Job, nodes: int | None) -> int:
 def length_of(jobs: Iterable[Job], nodes: int | None) -> Length:
     seconds, unknown = 0.0, []
     for job in jobs:
-        duration, is_ours = job.duration, ":" not in job.workload and job.workload != "command"
+        duration, is_ours = job.duration, not job.runs_own_code
         if not (duration or is_ours) or (job.rounds == "all" and not nodes):
             unknown.append(job.name)
         work = (duration or _SECONDS_OF_STEPS) + (job.params.get("settle") or 0) if is_ours else duration

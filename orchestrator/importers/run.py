@@ -8,9 +8,10 @@ from pathlib import Path
 
 from orchestrator import __version__
 from orchestrator.core import events
+from orchestrator.core.files import sha256_of
 from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.hosts import natural, ordered
-from orchestrator.core.plan import Cluster, Plan
+from orchestrator.core.plan import Cluster, ImportedFile, Job, Plan
 from orchestrator.hardware.catalogue import identify
 from orchestrator.importers.jobs import jobs_of
 from orchestrator.importers.measurement import ImportedValue
@@ -28,7 +29,7 @@ def as_events(
     """Raises for bad input before it gives the first event. `baseline` is an earlier run, with its name."""
     jobs, now = list(jobs_of(values, peers, baseline[0].plan.jobs if baseline else ())), time.time()
     cluster = Cluster(**{key: getattr(cluster, key) for key in _KEPT})
-    plan = Plan(suite="import", jobs=[job for job, _ in jobs], cluster=cluster)
+    plan = Plan(suite="import", jobs=[job for job, _ in jobs], cluster=cluster, imported=_files_of(jobs))
     plan = with_baseline(plan, *baseline) if baseline else plan
     files = _shown(list(dict.fromkeys(one.file for one in values)))
     earlier = baseline[0].observations if baseline else {}
@@ -41,6 +42,20 @@ def as_events(
         _trials({job.name: own for job, own in jobs}, files, ran_before, now),
         (events.RunEnded(time=now, complete=True),),
     )
+
+
+def _files_of(jobs: Sequence[tuple[Job, list[ImportedValue]]]) -> list[ImportedFile]:
+    """A pipe is left out: it cannot be read again, and is as new as the import."""
+    held: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
+    for job, values in jobs:
+        for file, nodes in {(one.file, one.nodes) for one in values}:
+            held[file][0].add(job.name)
+            held[file][1].update(nodes)
+    return [
+        ImportedFile(sha256=sha256_of(path), modified=path.stat().st_mtime, jobs=sorted(names), nodes=sorted(nodes))
+        for file, (names, nodes) in sorted(held.items())
+        if (path := Path(file)).is_file()
+    ]
 
 
 def _shown(files: list[str]) -> dict[str, str]:

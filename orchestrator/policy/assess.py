@@ -107,7 +107,7 @@ def evidence_of(
 ) -> JobEvidence:
     job = with_env(job, run.plan)
     every = sorted(run.observations[job.name], key=lambda one: one.trial.id)
-    idle = run.partners if job.layout.span == "one" else set()
+    idle = run.idle_in(job)
     return JobEvidence(
         job=job,
         nodes={name: node for name, node in run.nodes.items() if name not in idle} if idle else run.nodes,

@@ -336,12 +336,12 @@ class NotRun:
     """Those that lack a result, where the node's others have one."""
 
 
-Discount = Literal["never", "skipped", "other_work", "alone", "own_peers", "new_gpu", "on_cpu", "in_parts"]
+Discount = Literal["never", "skipped", "laxer_terms", "other_hardware", "unchecked", "in_parts", "no_inventory"]
 
 
 @dataclass(frozen=True)
 class Untested:
-    """In a sign-off, no run has a result that counts for these jobs of a suite."""
+    """In a sign-off, no run has a result that counts for these checks."""
 
     kind: ClassVar[Kind] = "not_run"
     why: Discount

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from orchestrator.hardware.health.source import HardwareFault
 from orchestrator.policy.causes import Cause, Kind, MissedLimit, OtherVersion
+from orchestrator.policy.checks import is_waived
 from orchestrator.policy.counting import measured
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import FEWEST_ALIKE, Assessment, Finding
@@ -52,7 +53,8 @@ def singled_out(
     Only these are left out of later trials. The others are no worse than their peers, however small the fleet.
     """
     excused = {(name, unmet.miss) for unmet in _unmet(evidence, findings, jobs) for name in unmet.failed}
-    return {name for name, f in findings if f.severity == "fail" and (name, _miss_of(f)) not in excused}
+    failures = ((name, f) for name, f in findings if f.severity == "fail" and not is_waived(evidence, f))
+    return {name for name, f in failures if (name, _miss_of(f)) not in excused}
 
 
 def _unmet(

@@ -10,7 +10,9 @@ class Timeline:
     """The times in a record. An older one does not say when a trial began, so there it began with its nodes' last."""
 
     def __init__(self, started: float) -> None:
-        self.started = self.last_time = self._met = started
+        self.started = self.last_time = started
+        self.met = started
+        """When the latest driver found the nodes."""
         self.paused = 0.0
         """The seconds between a driver's end and each `resume`."""
         self.busy: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
@@ -19,16 +21,18 @@ class Timeline:
         """Likewise, the seconds of the longest one."""
         self.running: dict[int, tuple[events.Trial, float]] = {}
         """Each unfinished trial of the last driver, with its start."""
-        self.resumed = False
+        self.ended: dict[int, float] = {}
+        """By trial."""
+        self.resumes = 0
         self._behind = 0.0
         self._free_since: dict[str, float] = {}
 
     def resume(self, time: float | None) -> None:
-        self.resumed, self.running = True, {}
+        self.resumes, self.running = self.resumes + 1, {}
         if time:
             self._behind = max(0, self.last_time - time)
             self.paused += max(0, time - self.last_time)
-            self._met = self.advance(time)
+            self.met = self.advance(time)
 
     def advance(self, time: float) -> float:
         """A moment of the record, by the first driver's clock. Time never runs backwards."""
@@ -36,12 +40,12 @@ class Timeline:
         return time + self._behind
 
     def begin(self, event: events.TrialStarted) -> None:
-        free_since = (self._free_since.get(node, self._met) for node in event.trial.nodes)
+        free_since = (self._free_since.get(node, self.met) for node in event.trial.nodes)
         self.running[event.trial.id] = event.trial, event.time + self._behind if event.time else max(free_since)
 
     def finish(self, event: events.TrialFinished, job: Job) -> None:
         trial, began = self.running.pop(event.trial)
-        ended = self.advance(event.time)
+        ended = self.ended[trial.id] = self.advance(event.time)
         seconds = min(job.timeout, max(0, ended - began))
         for node in trial.nodes:
             self.busy[job.name][node] += seconds + trial.carried_over

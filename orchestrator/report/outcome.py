@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
 from typing import Any, TypeVar
 
-from orchestrator.core import text
+from orchestrator.core import hosts, text
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.plan import Job, Plan
 from orchestrator.policy import findings
@@ -73,7 +73,22 @@ class Outcome(ABC):
             clauses = [", ".join(parts), *state, f"no node is at fault ({passed:,} passed)"]
         else:
             clauses = [", ".join([f"{passed:,} of {text.plural(len(report.nodes), 'node')} passed", *parts]), *state]
-        return "; ".join(filter(None, [*clauses, self.partial]))
+        waivers = text.plural(len(self.waived), "waiver") if self.waived else None
+        return "; ".join(filter(None, [*clauses, self.partial, waivers]))
+
+    @property
+    def waived(self) -> list[str]:
+        """A line for each check and reason, where the waiver has made a difference."""
+        found: dict[tuple[str | None, str], list[str]] = defaultdict(list)
+        for node in self.report.nodes:
+            for check in (check for check in node.checks if check.waiver):
+                found[check.name, str(check.waiver)].append(node.name)
+        for finding in (finding for finding in self.report.findings if finding.waiver):
+            found.setdefault((finding.check, str(finding.waiver)), [])
+        return [
+            f"{name} is waived for {hosts.fold(nodes) or 'the network'}: {reason}"
+            for (name, reason), nodes in found.items()
+        ]
 
     @property
     def partial(self) -> str | None:
@@ -107,7 +122,7 @@ def worded(finding: findings.Finding, job: Job | None, node: NodeInfo | None = N
     message, remedy = wording.of_finding(finding, job)
     value, limit = finding.value_and_limit
     device = node.device(finding.device) if node else None
-    same = ("severity", "kind", "job", "metric", "device", "phase", "trial", "fleet_wide")
+    same = ("severity", "kind", "job", "metric", "device", "phase", "trial", "fleet_wide", "waiver")
     return {field: getattr(finding, field) for field in same} | {
         "message": message,
         "remedy": remedy,

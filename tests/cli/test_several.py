@@ -14,9 +14,10 @@ from benchmarks.dozen_faults import write_run
 from benchmarks.simulator import job
 from orchestrator import record
 from orchestrator.core import events
-from orchestrator.policy.history.retest import retest_plan
+from orchestrator.policy.history.judged import JudgedRun
 from tests.support.commands import FORMAT_1, cli, finish, start
 from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet
+from tests.support.runs import retest_plan
 from tests.support.scenarios import name, sick
 
 
@@ -27,7 +28,7 @@ def runs(tmp_path_factory):
     first = write_run(sick(6, {"2:1": "slow"}), machines.plan([job()]), folder / "compute", 1000)
     network = machines.plan([job("net", "pair", FLOOR, rounds="all")]).model_copy(update={"suite": "network"})
     write_run(sick(6, {3: "slow", (4, 5): "slow"}), network, folder / "network", 2000)
-    write_run(machines, retest_plan(first, "compute", None, None), folder / "repair", 3000)
+    write_run(machines, retest_plan(JudgedRun("compute", first)), folder / "repair", 3000)
     return [folder / run for run in ("repair", "compute", "network")]
 
 

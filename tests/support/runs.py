@@ -4,12 +4,12 @@ import itertools
 
 from orchestrator.core.plan import Plan
 from orchestrator.policy.history.judged import JudgedRun
-from orchestrator.policy.history.retest import retest_plan
+from orchestrator.policy.history.retest import plan_retest
 from orchestrator.policy.history.signoff import Signoff
 from orchestrator.report.signoff.view import SignoffView
 from tests.support.scenarios import name, number
 
-_CLOCK = itertools.count(1000, 1000)
+_CLOCK = itertools.count(10**6, 10**6)
 
 
 def ran(machines, plan, nodes=None, *, only=None, suite=None, found=None, **cluster):
@@ -25,18 +25,24 @@ def ran(machines, plan, nodes=None, *, only=None, suite=None, found=None, **clus
     return JudgedRun(f"run-{time}", machines.run(plan.model_copy(update=changes), nodes=found, time=time))
 
 
-def retested(machines, run, nodes=None, partners=None, found=None):
-    named = (numbers and list(map(name, numbers)) for numbers in (nodes, partners))
-    return ran(machines, retest_plan(run.evidence, run.name, *named), found=found)
+def retest_plan(runs, nodes=None, partners=(), only=(), cluster=None, notes=None):
+    """Of one run, or of a list of them."""
+    planned = plan_retest(Signoff(runs if isinstance(runs, list) else [runs], cluster, notes), nodes, partners, only)
+    return planned and planned.plan
 
 
-def signed(*runs, cluster=None):
-    return SignoffView(Signoff(runs, cluster), dict.fromkeys((run.name for run in runs), "0" * 64))
+def retested(machines, runs, nodes=None, partners=(), found=None, **options):
+    plan = retest_plan(runs, nodes and list(map(name, nodes)), list(map(name, partners)), **options)
+    return ran(machines, plan, found=found)
 
 
-def standing(*runs, cluster=None):
+def signed(*runs, cluster=None, notes=None):
+    return SignoffView(Signoff(runs, cluster, notes), dict.fromkeys((run.name for run in runs), "0" * 64))
+
+
+def standing(*runs, cluster=None, notes=None):
     """Whatever does not pass the sign-off, with the severities and kinds of its findings."""
-    report = signed(*runs, cluster=cluster).report
+    report = signed(*runs, cluster=cluster, notes=notes).report
     found = {number(n.name): ", ".join(sorted({f"{f.severity} {f.kind}" for f in n.findings})) for n in report.nodes}
     found |= {tuple(map(number, link.nodes)): f"fail {link.kind}" for link in report.links}
     found |= {rack.rack: f"fail {rack.kind}" for rack in report.racks}

@@ -17,6 +17,9 @@ from orchestrator.hardware.machine import Machine
 
 _NAME_THE_PORTS = "If that is by design, name the compute ports under infiniband.ports in the cluster file."
 
+# Mellanox's adapters, and AWS's EFA. Other makers also sell NICs without RDMA under the same vendor id.
+_RDMA_ADAPTERS = ("15b3:", "1d0f:efa")
+
 
 class PortDown(HardwareFault):
     """A port that the cluster file names, or that was in use, is not active. `code` is its state, if it is there."""
@@ -153,6 +156,12 @@ class InfinibandSource(Source):
 
     def is_required_by(self, cluster: Cluster) -> bool:
         return cluster.infiniband is not None
+
+    def has_nothing_to_read(self, snapshot: Health) -> bool:
+        """An adapter on the bus that shows no port lacks its driver, or is hidden from this container."""
+        devices = snapshot.host.devices if snapshot.host else []
+        has_adapters = any((device.pci_id or "").startswith(_RDMA_ADAPTERS) for device in devices)
+        return snapshot.not_checked.get("infiniband", "").startswith(rdma.NO_PORTS) and not has_adapters
 
     def gaps(self, node: NodeInfo, snapshot: Health) -> Mapping[str, str]:
         lacking = {

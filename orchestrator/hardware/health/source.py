@@ -160,6 +160,10 @@ class Source(Protocol):
         """Whether the cluster file expects something that only this source can confirm."""
         return False
 
+    def has_nothing_to_read(self, snapshot: Health) -> bool:
+        """Whether the machine lacks the hardware that this source is about."""
+        return False
+
     def gaps(self, node: NodeInfo, snapshot: Health) -> Mapping[str, str]:
         """What it did not check and why, by its own name or by that of a part, like `host.acs`."""
         return {}

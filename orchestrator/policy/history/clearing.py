@@ -1,201 +1,207 @@
-"""Whether a later run clears an earlier one's finding: by the same work, under the same rules."""
+"""Whether a later pass speaks to a finding: it must have put the part through what showed the fault."""
 
 import copy
 import math
-from collections import defaultdict
+import re
+from functools import cache
 from typing import Literal
 
-from orchestrator.core.length import length_of
-from orchestrator.core.plan import Cluster, Job
-from orchestrator.hardware.health import SOURCES
+from orchestrator.core.plan import Job
 from orchestrator.hardware.health.source import HardwareFault
 from orchestrator.policy.causes import MissedLimit, SlowerThanFastNodes, SlowPath, SourceNotChecked
+from orchestrator.policy.checks import PRESENCE, key_of
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
-from orchestrator.policy.history.baseline import earlier_fleet
+from orchestrator.policy.history.inventory import Inventory, is_other_machine
+from orchestrator.policy.history.job_checks import JobCheck
 from orchestrator.policy.history.judged import Carried, JudgedRun
-from orchestrator.policy.history.work import differences
+from orchestrator.policy.history.order import Moment, Order
 from orchestrator.policy.job.evidence import SMALLEST_LIKE_GROUP
 from orchestrator.policy.job.limit import Limit
-from orchestrator.policy.machine.health import health_findings, not_checked
-from orchestrator.policy.machine.inventory import inventory_findings
+from orchestrator.policy.machine.health import not_checked
 from orchestrator.policy.observations import Observation
+from orchestrator.policy.verdicts import machine_findings
 
 Objection = Literal[
-    "not_repeated",  # The later run has nothing to say for the part.
+    "not_repeated",  # The run has nothing to say for the part.
+    "older",
     "other_work",
-    "other_rules",
+    "other_hardware",
+    "laxer_terms",
+    "unchecked",
     "less_work",  # It used fewer devices, a smaller group, or other pairs.
-    "laxer_limit",  # It passed, with a reading that the earlier limit would not have let pass.
     "same_gpu",
-    "other_expectations",
+    "same_disk",
+    "same_memory",
     "not_read",
     "not_clean",
-    "no_load",  # The fault came under load, and this run had less.
+    "no_load",
 ]
-_EXPECTATIONS = {"gpu_count": ("gpus_per_node",), "gpu_model": ("gpu",), "version": ("versions",)}
-
-
-def other_terms(job: Job, run: JudgedRun, other: Job, other_run: JudgedRun) -> Objection | None:
-    """How a job of one run differs from the job of that name in another, if it does."""
-
-    def amount(of: Job, evidence: Evidence) -> object:
-        return of.rounds, of.repeats, evidence.plan.cluster.ranks_per_node
-
-    def rules(of: Job) -> object:
-        return {
-            name: (of.metrics[name].better, rule.model_dump(exclude={"source"})) for name, rule in of.accept.items()
-        }
-
-    devices = {one.evidence.fleet.device for one in (run, other_run) if one.evidence.fleet}
-    if differences(job, other) or amount(job, run.evidence) != amount(other, other_run.evidence) or len(devices) > 1:
-        return "other_work"
-    return "other_rules" if rules(job) != rules(other) else None
-
-
-def hardware_findings(evidence: Evidence) -> dict[str, list[Finding]]:
-    found = defaultdict(list)
-    for name, finding in (*inventory_findings(evidence), *health_findings(evidence)):
-        found[name].append(finding)
-    return found
+_OBJECTION_OF: dict[str, Objection] = {
+    "other_hardware": "other_hardware",
+    "laxer_terms": "laxer_terms",
+    "unchecked": "unchecked",
+}
+_LOADED = ("ok", "wrong", "crash", "hang", "oom")
+_DISK = re.compile(r"disk|drive|ssd|nvme|storage", re.IGNORECASE)
+_MEMORY = re.compile(r"memory|dimm|\bram\b|cpu|processor|board", re.IGNORECASE)
 
 
 class Clearing:
-    """Holds earlier findings against one later run."""
+    """Holds findings against the other runs of a sign-off."""
 
-    def __init__(self, later: JudgedRun) -> None:
-        self._later = later
-        self._at_rest: dict[JudgedRun, dict[str, list[Finding]]] = {}
-        self._hardware: dict[tuple[JudgedRun, bool], dict[str, list[Finding]]] = {}
+    def __init__(self, order: Order, inventory: Inventory, check_of: dict[tuple[JudgedRun, str], JobCheck]) -> None:
+        self._order = order
+        self._inventory = inventory
+        self._check_of = check_of
+        self._found_by = cache(_found_by)
 
-    def objection(self, carried: Carried) -> Objection | None:
-        """None if the finding is cleared."""
-        earlier, later = carried.run.evidence, self._later.evidence
-        # What a resumed run found at its end is newer than a run that started after it and ended before.
-        if earlier.timeline.resumed and earlier.last_time > later.last_time:
+    def objection(self, carried: Carried, later: JudgedRun) -> Objection | None:
+        """None if that run clears the finding."""
+        if later is carried.run:
             return "not_repeated"
-        objection = self._of_job(carried, carried.job) if carried.job else self._of_hardware(carried)
+        objection = self._of_job(carried, carried.job, later) if carried.job else self._of_hardware(carried, later)
         if objection or carried.place != "node":
             return objection
-        was, now = earlier.nodes.get(carried.nodes[0]), later.nodes[carried.nodes[0]]
-        if carried.suspect_gpus and carried.suspect_gpus <= {device.uuid for device in now.devices}:
-            return "same_gpu"
+        was, now = carried.run.evidence.nodes.get(carried.nodes[0]), later.evidence.nodes[carried.nodes[0]]
         return "less_work" if was and len(now.devices) < len(was.devices) else None
 
-    def _of_job(self, carried: Carried, job: Job) -> Objection | None:
-        later, finding = self._later, carried.finding
-        again = later.jobs.get(job.name)
-        if not again or not self._speaks_for(carried, job.name):
+    def _of_job(self, carried: Carried, job: Job, later: JudgedRun) -> Objection | None:
+        check, nodes = self._check_of[carried.run, job.name], carried.concerned
+        again = check.runs.get(later)
+        if not any(later.tried[again or job.name, node] for node in nodes):
             return "not_repeated"
-        if objection := other_terms(job, carried.run, again, later):
-            return objection
-        shown = carried.run.shown_in(finding)
-        nodes = carried.nodes or later.evidence.nodes
-        like = [one for node in nodes for one in later.completed[job.name, node] if _is_like(one, shown, carried)]
-        if carried.place != "node":
-            limits = later.judgement.jobs[job.name].limits
-            like = [one for one in like if all(meets(one, x, again) for x in limits if x.setting == one.setting)]
-        if not like or (carried.place == "run" and not self._is_as_wide(carried, job, shown)):
-            return "less_work"
-        if not finding.blames_link and 2 * len({one.nodes for one in like}) < carried.partners_needed:
-            return "less_work"
-        # Nodes that disagree would each agree with themselves, if they were tested one at a time.
-        if (
-            finding.kind == "checksum"
-            and finding.severity != "fail"
-            and _voters(later, job) < min(2, _voters(carried.run, job))
-        ):
-            return "less_work"
-        if finding.kind == "throttle" and not any(one.load.get(carried.nodes[0]) for one in like):
+        found = self._order.span_of(carried.run, job.name, nodes)[1]
+        read = self._order.span_of(later, again or job.name, nodes)[0]
+        if not self._order.is_after(read, found):
+            seems_later = self._order.is_after(self._order.end_of(later), found._replace(saved=None))
+            return "older" if seems_later else "not_repeated"
+        if not again:
+            return "other_work"
+        if carried.place == "node" and later not in check.passes[nodes[0]]:
+            return _OBJECTION_OF.get(check.discounted.get((nodes[0], later), ""), "not_repeated")
+        if carried.place != "node" and _is_found_again(carried, later, again):
+            return "not_repeated"
+        if carried.finding.kind == "hang" and later.jobs[again].timeout > job.timeout:
+            return "laxer_terms"
+        return _lacks_the_trial(carried, later, again) or self._keeps_the_part(carried, job, (found, read), again)
+
+    def _keeps_the_part(self, carried: Carried, job: Job, span: tuple[Moment, Moment], again: str) -> Objection | None:
+        """A part that has given a wrong result passes most of the time, so only its replacement clears it."""
+        if not carried.is_a_wrong_result:
+            return None
+        name, later = carried.nodes[0], span[1].run
+        if carried.suspect_gpus:
+            return "same_gpu" if carried.suspect_gpus <= self._inventory.gpus[name] else None
+        if job.subject != "host" or is_other_machine(carried.run.evidence.nodes[name], later.evidence.nodes[name]):
+            return None
+        was, now = _disks(carried.run, job.name, name), _disks(later, again, name)
+        if was and now and was.isdisjoint(now):
+            return None
+        is_a_disk = job.workload == "storage"
+        repaired = (repair.part for repair in self._order.repairs_between(name, *span))
+        if any(map((_DISK if is_a_disk else _MEMORY).search, repaired)):
+            return None
+        return "same_disk" if is_a_disk else "same_memory"
+
+    def _of_hardware(self, carried: Carried, later: JudgedRun) -> Objection | None:
+        finding, earlier, node = carried.finding, carried.run.evidence, next(iter(carried.nodes), "")
+        is_alike = earlier.fleet and later.evidence.fleet and earlier.fleet.device == later.evidence.fleet.device
+        is_later = self._order.is_after(self._order.start_of(later), self._order.end_of(carried.run))
+        if not (is_alike and is_later and node in later.strict.nodes and node in later.evidence.available):
+            return "not_repeated"
+        if finding.source and _is_unread(carried, later):
             return "not_read"
-        limits = _limits_missed(carried, job)
-        if finding.kind == "hang" and again.timeout > job.timeout:
-            return "laxer_limit"
-        return None if any(all(meets(one, limit, job) for limit in limits) for one in like) else "laxer_limit"
-
-    def _speaks_for(self, carried: Carried, job: str) -> bool:
-        later = self._later
-        if carried.place == "node":
-            return later.has_passed(carried.nodes[0], job)
-        result = later.judgement.jobs[job]
-        if any(finding.severity != "warning" for finding in result.of_the_run) and carried.place == "run":
-            return False
-        blamed = ((fault.rack or fault.nodes) for fault in (*result.links, *result.racks))
-        took_part = any(later.completed[job, node] for node in carried.nodes or later.evidence.nodes)
-        return took_part and (carried.rack or carried.nodes) not in blamed
-
-    def _is_as_wide(self, carried: Carried, job: Job, shown: Observation | None) -> bool:
-        """A few nodes do not show what the whole fabric does, and nor does one group what another does."""
-        earlier = carried.run
-        is_one_group = shown and job.layout.span == "group" and not shown.trial.split
-        then = (
-            shown.nodes
-            if shown and is_one_group
-            else [n for n in earlier.evidence.nodes if earlier.completed[job.name, n]]
-        )
-        return sum(bool(self._later.completed[job.name, node]) for node in then) >= SMALLEST_LIKE_GROUP * len(then)
-
-    def _of_hardware(self, carried: Carried) -> Objection | None:
-        finding, earlier, later = carried.finding, carried.run.evidence, self._later.evidence
-        node = next(iter(carried.nodes), "")
-        is_alike = earlier.fleet and later.fleet and earlier.fleet.device == later.fleet.device
-        if node not in self._later.judgement.nodes or node not in later.available or not is_alike:
-            return "not_repeated"
-        if finding.kind == "lost":
-            return None if later.complete else "not_repeated"
-        keys = SOURCES[finding.source].expectations if finding.source else _EXPECTATIONS.get(finding.kind, ())
-        if not all(_keeps(earlier.plan.cluster, later.plan.cluster, key) for key in keys):
-            return "other_expectations"
-        if finding.source:
-            unread = {part for part in not_checked(later, node) if part.partition(".")[0] == finding.source}
-            never_read = not_checked(earlier, node).keys() - {finding.source}
-            never_read -= {finding.cause.source} if isinstance(finding.cause, SourceNotChecked) else set()
-            if unread - never_read or len(later.health[node]) < 2:
-                return "not_read"
-        if any(_is_against(finding, found) for found in self._judged_again(carried)[node]):
+        if any(_is_against(finding, found) for found in later.strict.nodes[node].findings):
             return "not_clean"
-        return "no_load" if self._is_lighter(carried.run, node) and self._came_with_load(carried) else None
+        for check in self.load_of(carried):
+            if later not in check.runs or not later.completed(check.runs[later], node):
+                return "no_load"
+        return None
 
-    def _is_lighter(self, earlier: JudgedRun, node: str) -> bool:
-        then, now = ([j for j in run.jobs.values() if run.completed[j.name, node]] for run in (earlier, self._later))
-        was_across, is_across = (any(job.layout.span != "one" for job in jobs) for jobs in (then, now))
-        was, is_ = (length_of((j for j in jobs if not j.only_reads_health), None).seconds for jobs in (then, now))
-        return was_across > is_across or is_ < SMALLEST_LIKE_GROUP * was
+    def load_of(self, carried: Carried) -> list[JobCheck]:
+        """The work under which a node was lost, or a hardware fault appeared. Only the same can show it mended."""
+        run, finding, name = carried.run, carried.finding, carried.nodes[0]
+        loads = [
+            job.name
+            for job in run.jobs.values()
+            if not job.only_reads_health
+            and (job.name == finding.job or any(one.status in _LOADED for one in run.tried[job.name, name]))
+        ]
+        if finding.kind == "lost":
+            # It may have died of the job before, in the first moments of the next.
+            finished = [job for job in loads if job != finding.job]
+            loads = [job for job in loads if job == finding.job or job in finished[-1:]]
+        elif isinstance(finding.cause, HardwareFault):
+            since_clean = run.evidence.jobs_after.get((name, self._clean_snapshots(carried)), ())
+            loads = [job for job in loads if job in since_clean]
+        else:
+            return []
+        return [self._check_of[run, job] for job in loads]
 
-    def _came_with_load(self, carried: Carried) -> bool:
-        """Whether the node did not yet have the fault before its first job."""
-        if carried.run not in self._at_rest:
-            idle = copy.copy(carried.run.evidence)
-            idle.health, idle.loads = {name: snapshots[:1] for name, snapshots in idle.health.items()}, []
-            self._at_rest[carried.run] = hardware_findings(idle)
-        found = self._at_rest[carried.run][carried.nodes[0]]
-        is_old = any(one.identity == carried.finding.identity and one.severity != "warning" for one in found)
-        return isinstance(carried.finding.cause, HardwareFault) and not is_old
-
-    def _judged_again(self, carried: Carried) -> dict[str, list[Finding]]:
-        """By what the earlier fleet had. A doubt may be settled by a cluster file that says more; a failure not."""
-        run, is_failure = key = carried.run, carried.finding.severity == "fail"
-        if key not in self._hardware:
-            cluster = (run if is_failure else self._later).evidence.plan.cluster
-            fleet = earlier_fleet(run.evidence, run.judgement)
-            self._hardware[key] = hardware_findings(self._later.evidence.held_to(cluster, fleet))
-        return self._hardware[key]
-
-
-def _voters(run: JudgedRun, job: Job) -> int:
-    return sum(bool(run.completed[job.name, node]) for node in run.evidence.nodes)
+    def _clean_snapshots(self, carried: Carried) -> int:
+        """How many the node had before the first that shows the fault. One that only samples show came at the end."""
+        evidence, name = carried.run.held, carried.nodes[0]
+        snapshots = len(evidence.health.get(name, ()))
+        fault = name, carried.finding.identity
+        return next((n for n in range(snapshots) if fault in self._found_by(evidence, n + 1)), snapshots - 1)
 
 
-def _keeps(earlier: Cluster, later: Cluster, key: str) -> bool:
-    """Whether the later file states all that the earlier one did under this key."""
-    was, now = getattr(earlier, key), getattr(later, key)
-    return all(now.get(k) == value for k, value in was.items()) if isinstance(was, dict) else was in (None, now)
+def _found_by(evidence: Evidence, snapshots: int) -> set[tuple[str, object]]:
+    """The faults that each node's first so many snapshots show."""
+    then = copy.copy(evidence)
+    then.health, then.loads = {name: own[:snapshots] for name, own in evidence.health.items()}, []
+    return {(name, finding.identity) for name, finding in machine_findings(then) if finding.severity != "warning"}
+
+
+def _disks(run: JudgedRun, job: str, node: str) -> set[str]:
+    ranks = (rank for one in run.tried[job, node] for rank in one.ranks_on(node))
+    return {rank.details["disk"] for rank in ranks if rank.details.get("disk")}
+
+
+def _is_unread(carried: Carried, later: JudgedRun) -> bool:
+    """A part of the source that the earlier run could not read either is no loss, unless that is the finding."""
+    finding, node = carried.finding, carried.nodes[0]
+    unread = {part for part in not_checked(later.held, node) if part.partition(".")[0] == finding.source}
+    never_read = not_checked(carried.run.held, node).keys() - {finding.source}
+    never_read -= {finding.cause.source} if isinstance(finding.cause, SourceNotChecked) else set()
+    return bool(unread - never_read) or len(later.evidence.health[node]) < 2
 
 
 def _is_against(finding: Finding, found: Finding) -> bool:
     if found.severity != "warning":
-        return (found.source or found.kind) == (finding.source or finding.kind)
+        return key_of(found) == key_of(finding) != PRESENCE
     return isinstance(found.cause, HardwareFault) and found.cause.is_left_over and found.identity == finding.identity
+
+
+def _is_found_again(carried: Carried, later: JudgedRun, job: str) -> bool:
+    results = later.judgement.jobs[job], later.strict.jobs[job]
+    if carried.place == "run":
+        return any(finding.severity != "warning" for result in results for finding in result.of_the_run)
+    faults = (fault for result in results for fault in (*result.links, *result.racks))
+    return any((fault.rack or fault.nodes) == (carried.rack or carried.nodes) for fault in faults)
+
+
+def _lacks_the_trial(carried: Carried, later: JudgedRun, job: str) -> Objection | None:
+    finding, shown, nodes = carried.finding, carried.run.shown_in(carried.finding), carried.concerned
+    like = [one for node in nodes for one in later.completed(job, node) if _is_like(one, shown, carried)]
+    if carried.place != "node":
+        limits = later.strict.jobs[job].limits
+        like = [one for one in like if all(_meets(one, limit) for limit in limits if limit.setting == one.setting)]
+    took_part = sum(bool(later.completed(job, node)) for node in nodes)
+    if not like or (carried.place == "run" and took_part < SMALLEST_LIKE_GROUP * len(nodes)):
+        return "less_work"
+    if not finding.blames_link and 2 * len({one.nodes for one in like}) < carried.partners_needed:
+        return "less_work"
+    # Nodes that disagree would each agree with themselves, if they were tested one at a time.
+    is_a_tie = finding.kind == "checksum" and finding.severity != "fail"
+    if is_a_tie and _voters(later, job) < min(2, _voters(carried.run, str(finding.job))):
+        return "less_work"
+    return "not_read" if finding.kind == "throttle" and not any(one.load.get(nodes[0]) for one in like) else None
+
+
+def _voters(run: JudgedRun, job: str) -> int:
+    return sum(bool(run.completed(job, node)) for node in run.evidence.nodes)
 
 
 def _is_like(one: Observation, shown: Observation | None, carried: Carried) -> bool:
@@ -205,9 +211,9 @@ def _is_like(one: Observation, shown: Observation | None, carried: Carried) -> b
         return False
     if finding.blames_link and finding.partner not in (None, *one.nodes):
         return False
-    limit, is_paired = _limit_of(finding), carried.job and carried.job.layout.span == "two"
-    if carried.place == "run" and is_paired and limit and one.setting.distance != limit.setting.distance:
-        return False
+    is_of_pairs = carried.place == "run" and carried.job and carried.job.layout.span == "two"
+    if is_of_pairs and isinstance(finding.cause, MissedLimit | SlowerThanFastNodes | SlowPath):
+        return one.setting.distance == finding.cause.limit.setting.distance
 
     def sides(nodes: tuple[str, ...]) -> tuple[int, int]:
         return len(part.intersection(nodes)), len(set(nodes) - part)
@@ -216,24 +222,5 @@ def _is_like(one: Observation, shown: Observation | None, carried: Carried) -> b
     return all(now >= math.ceil(SMALLEST_LIKE_GROUP * was) for now, was in zip(sides(one.nodes), then, strict=True))
 
 
-def _limit_of(finding: Finding) -> Limit | None:
-    return finding.cause.limit if isinstance(finding.cause, MissedLimit | SlowerThanFastNodes | SlowPath) else None
-
-
-def _limits_missed(carried: Carried, job: Job) -> list[Limit]:
-    """The same rules can give a laxer limit: slow nodes that are tested alone are each other's peers.
-
-    A CPU retest has a limit of its own, and so have the pairs of a split group. Only the job's hold for another run.
-    """
-    if not (limit := _limit_of(carried.finding)):
-        return []
-    if isinstance(carried.finding.cause, MissedLimit) or job.layout.span in ("group", "all"):
-        limits = carried.run.judgement.jobs[job.name].limits
-        return [one for one in limits if (one.metric, one.setting) == (limit.metric, limit.setting)]
-    return [limit]
-
-
-def meets(one: Observation, limit: Limit, job: Job) -> bool:
-    scales = limit.rule == "peers" and limit.setting.size and job.metrics[limit.metric].grows_with_the_group
-    value = one.metrics.get(limit.metric)
-    return value is None or limit.holds(value * (limit.setting.size / len(one.nodes) if scales else 1))
+def _meets(one: Observation, limit: Limit) -> bool:
+    return limit.metric not in one.metrics or limit.holds(one.metrics[limit.metric])

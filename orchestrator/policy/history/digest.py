@@ -72,7 +72,7 @@ class Digest:
 
 
 def digest_of(run: JudgedRun) -> Digest:
-    evidence, nodes = run.evidence, run.judgement.nodes
+    evidence, nodes = run.evidence, run.reported.nodes
     values: dict[Measure, dict[Place, float]] = defaultdict(dict)
     partners: dict[tuple[str, str], set[str]] = defaultdict(set)
     followed = {job.name: job for job in run.jobs.values() if job.layout.span in ("one", "two")}

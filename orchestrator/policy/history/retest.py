@@ -1,139 +1,163 @@
-"""An earlier run's plan, for the nodes that did not pass it and the partners that they need."""
+"""One plan for all that a sign-off has open, with the partners that it needs."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from orchestrator.core import hosts
-from orchestrator.core.errors import InputError, Problem
-from orchestrator.core.plan import Job, Plan, Retest, Wish
-from orchestrator.core.topology import listed_paths
-from orchestrator.policy.assess import evidence_of
-from orchestrator.policy.evidence import Evidence
-from orchestrator.policy.findings import Finding
-from orchestrator.policy.history.baseline import with_baseline
+from orchestrator.core.errors import InputError, Problem, suggest
+from orchestrator.core.plan import Job, Origin, Plan, Retest, Wish
+from orchestrator.policy.history.baseline import followed
+from orchestrator.policy.history.due import Due, can_run, due_in, limited_to
+from orchestrator.policy.history.job_checks import JobCheck
 from orchestrator.policy.history.judged import JudgedRun
-from orchestrator.policy.search.grouping import form_groups
-from orchestrator.policy.search.rounds import STAND_IN_RACK
-from orchestrator.policy.verdicts import Judgement
-
-# With one partner, a bad pair could be the fault of either.
-_PARTNERS = 2
+from orchestrator.policy.history.partners import groups_to_repeat, possible_partners, wishes
+from orchestrator.policy.history.signoff import Signoff
+from orchestrator.policy.history.work import changed_files, ranks_of
 
 
-def retest_plan(
-    earlier: Evidence, name: str, nodes: Sequence[str] | None, partners: Sequence[str] | None
-) -> Plan | None:
-    """None where everything passed, and no nodes are named."""
-    run = JudgedRun(name, earlier)
-    judgement, before = run.judgement, earlier.plan
-    targets = hosts.ordered(nodes or _not_passed(judgement))
-    if not targets:
+class Planned(NamedTuple):
+    """A retest's plan, the run whose Ray and working folder it takes, and the checks that need another retest."""
+
+    plan: Plan
+    like: JudgedRun
+    left: list[JobCheck]
+
+
+def plan_retest(
+    signoff: Signoff, nodes: Sequence[str] | None = None, partners: Sequence[str] = (), only: Sequence[str] = ()
+) -> Planned | None:
+    """None where a run could settle nothing. A node that is named, and has nothing open, gets every job."""
+    runnable = [check for check in signoff.jobs if can_run(check)]
+    chosen = [check for check in runnable if not only or not check.spellings.isdisjoint(only)]
+    _check_names(signoff, runnable, nodes or (), only)
+    due = due_in(signoff)
+    if len(signoff.runs) == 1:
+        due = limited_to(signoff.runs[0], due, all_nodes=bool(nodes), all_jobs=bool(only))
+        chosen = [check for check in chosen if only or check.runs]
+    everything, due = due, {check: due[check].intersection(nodes or due[check]) for check in chosen if check in due}
+    for name in set(nodes or ()).difference(*due.values()):
+        due |= {check: due.get(check, set()) | {name} for check in chosen}
+    due = {check: names for check, names in due.items() if names}
+    if not due:
         return None
-    accused = {node for node, verdict in judgement.partners.items() if verdict.verdict == "fail"}
-    passed = {node for node, verdict in judgement.nodes.items() if verdict.verdict == "pass"}
-    passed = passed.union(before.retest.passed if before.retest else ()) - accused - set(targets)
-    _check_names(earlier, name, targets, partners or (), passed)
-    groups = {job.name: again for job in before.jobs if (again := _to_repeat(earlier, judgement, job, targets))}
-    wishes = [Wish(count=len(partners), among=list(partners))] if partners else []
-    wishes = wishes or list(_wishes(run, targets, passed, groups))
-    retest = Retest(
-        partners=wishes if before.crosses_nodes else [],
-        groups=groups,
-        passed=list(hosts.ordered(passed)),
-    )
-    plan = before.model_copy(update={"selected": list(targets), "excluded": [], "retest": retest})
-    plan = with_baseline(plan, earlier, name)
-    # The peers that the earlier run was held to are part of its rules.
-    inherited = {job: plan.baseline.get(job, {}) | readings for job, readings in before.baseline.items()}
-    return plan.model_copy(update={"baseline": plan.baseline | inherited})
+    like = _model_run(list(due))
+    fitting = [check for check in chosen if _can_run_like(check, like)]
+    left = [check for check in due if check not in fitting]
+    due = {check: due[check] for check in fitting if check in due}
+    skipped = [check for check in everything if check not in chosen and _can_run_like(check, like)]
+    return Planned(_plan(signoff, like, due, fitting, skipped, partners), like, left)
 
 
-def _not_passed(judgement: Judgement) -> set[str]:
-    """Where every node passed, those of the links and racks that failed, or all for a finding of the run."""
-    nodes = {name for name, node in judgement.nodes.items() if node.verdict != "pass"}
-    if nodes or not any(finding.severity != "warning" for finding in judgement.findings):
-        return nodes or {node for fault in judgement.fabric for node in fault.nodes}
-    return set(judgement.nodes)
-
-
-def known_to(earlier: Evidence) -> set[str]:
-    """The nodes that a retest of this run can take."""
-    plan = earlier.plan
-    unasked = (*(earlier.fleet.left_out if earlier.fleet else ()), *(plan.retest.passed if plan.retest else ()))
-    return earlier.names.union(earlier.seen, plan.cluster.nodes or (), plan.excluded, unasked)
-
-
-def _check_names(
-    earlier: Evidence, name: str, targets: Sequence[str], partners: Sequence[str], passed: set[str]
-) -> None:
-    problems, known = [], known_to(earlier)
-    if strangers := set(targets) - known:
+def _check_names(signoff: Signoff, checks: Sequence[JobCheck], nodes: Sequence[str], only: Sequence[str]) -> None:
+    problems = []
+    jobs = {name.job for check in checks for name in check.names}
+    for name in only:
+        if not any(name in check.spellings for check in checks):
+            problems.append(Problem(f"--only: no job '{name}'", suggest(name, jobs)))
+    known = signoff.known.union(signoff.names, *(_seen_by(run) for run in signoff.runs))
+    if strangers := set(nodes) - known:
         remedy = f"Its nodes are {hosts.fold(known)}. Test a new node with `run --nodes` and `--baseline`."
-        problems.append(Problem(f"--nodes: the run does not know {hosts.fold(strangers)}", remedy, name))
-    if unfit := set(partners) - passed:
-        remedy = f"Choose among {hosts.fold(passed)}." if passed else "No other node passed, so leave the option out."
-        message = f"--partners: {hosts.fold(unfit)} did not pass this run, or is itself being retested"
-        problems.append(Problem(message, remedy, name))
+        problems.append(Problem(f"--nodes: the run does not know {hosts.fold(strangers)}", remedy))
     if problems:
         raise InputError(*problems)
 
 
-def _bad_trials(earlier: Evidence, judgement: Judgement, job: Job, targets: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    """The nodes of each trial that a finding rests on. A node's bad pairs need no repeating, as any partner will do."""
-    result = judgement.jobs[job.name]
-    findings: list[Finding] = [fault.finding for fault in (*result.links, *result.racks)]
-    split = {one.trial.id for one in earlier.observations[job.name] if one.trial.split}
-    own = (finding for node in targets if node in judgement.nodes for finding in judgement.nodes[node].findings)
-    ids = {finding.trial for finding in own if finding.blames_link}
-    if job.layout.span != "two":
-        findings += [f for node, f in result.findings if node in targets and f.trial not in split] + result.of_the_run
-    ids |= {finding.trial for finding in findings if finding.severity != "warning"}
-    yield from dict.fromkeys(one.nodes for one in earlier.observations[job.name] if one.trial.id in ids)
+def _seen_by(run: JudgedRun) -> set[str]:
+    evidence, retest = run.evidence, run.evidence.plan.retest
+    return evidence.seen.union(evidence.fleet.left_out if evidence.fleet else (), retest.passed if retest else ())
 
 
-def _to_repeat(earlier: Evidence, judgement: Judgement, job: Job, targets: Sequence[str]) -> list[list[str]]:
-    """A pair or a large group runs again only where a few partners could not show what it did."""
-    bad = list(_bad_trials(earlier, judgement, job, targets))
-    on_a_total = any(job.metrics[name].grows_with_the_group for name in job.accept)
-    if job.layout.span == "all" and on_a_total:
-        bad = [hosts.ordered(earlier.names.union(earlier.plan.retest.passed if earlier.plan.retest else ()))]
-    elif job.layout.span == "group":
-        evidence = evidence_of(earlier, job)
-        whole = list(dict.fromkeys(o.nodes for o in evidence.observations if not o.trial.split and o.nodes in bad))
-        # What the pairs of a split have found of the network is tried again in their groups.
-        ends = {node for nodes in bad if nodes not in whole for node in nodes}
-        concerned = ends.union(targets if on_a_total else ()).difference(*whole)
-        usual = evidence.asked_for or form_groups(evidence, earlier.nodes)
-        bad = whole + [tuple(group) for group in usual if not concerned.isdisjoint(group)]
-    return [] if job.layout.span == "one" else list(map(list, bad))
+def _model_run(checks: Sequence[JobCheck]) -> JudgedRun:
+    """The last run of the newest work. Work of the user's own code goes first, since that needs a working folder."""
+    check = [one for one in checks if one.job.runs_own_code][-1:] or checks[-1:]
+    return list(check[0].asked_by)[-1]
 
 
-def _wishes(
-    run: JudgedRun, targets: Sequence[str], passed: set[str], groups: dict[str, list[list[str]]]
-) -> Iterator[Wish]:
-    """The other nodes of what is repeated, and two for each rack. From elsewhere, they might only show its uplink."""
-    if mates := passed.intersection(node for again in groups.values() for group in again for node in group):
-        yield Wish(count=len(mates), among=list(hosts.ordered(mates)))
-    earlier, count = run.evidence, dict.fromkeys(targets, _PARTNERS)
-    for one in (one for one in run.against() if one.partners_needed and one.nodes[0] in count):
-        count[one.nodes[0]] = max(count[one.nodes[0]], one.partners_needed)
-    site, in_order = earlier.site, hosts.ordered({*targets, *passed, *earlier.names})
-    place = {node: index for index, node in enumerate(in_order)}
-    listed = listed_paths(earlier.plan.cluster)
+def _can_run_like(check: JobCheck, like: JudgedRun) -> bool:
+    """One run has one kind of rank, and one working folder."""
+    if like in check.asked_by:
+        return True
+    own, other = list(check.asked_by)[-1].evidence, like.evidence
+    has_its_files = own.plan.working_dir == other.plan.working_dir and not changed_files(own.plan, other.plan)
+    return ranks_of(own) == ranks_of(other) and (has_its_files or not check.job.runs_own_code)
 
-    def whereabouts(node: str) -> tuple[object, ...]:
-        found = earlier.nodes.get(node)
-        rack = site.topology.rack(node) or next(iter(listed.get(node, ())), place[node] // STAND_IN_RACK)
-        return found and found.nvlink_domain, found and site.kind(node), rack
 
-    known = {node: whereabouts(node) for node in in_order}
-    for own, target in {known[node]: node for node in sorted(targets, key=count.__getitem__)}.items():
-        costs = {
-            node: (
-                *(its not in (None, ours) for its, ours in zip(known[node], own, strict=True)),
-                abs(place[node] - place[target]),
-            )
-            for node in in_order
-            if node in passed
-        }
-        if among := sorted(costs, key=costs.__getitem__):
-            yield Wish(count=count[target], among=among)
+def _plan(
+    signoff: Signoff,
+    like: JudgedRun,
+    due: Due,
+    fitting: Sequence[JobCheck],
+    skipped: Sequence[JobCheck],
+    partners: Sequence[str],
+) -> Plan:
+    targets = hosts.ordered(set[str]().union(*due.values()))
+    passed = possible_partners(signoff, targets, partners)
+    # Only the run itself can see that a GPU was replaced, and the node then needs every job.
+    doubted = {one.carried.nodes[0] for one in signoff.standing if one.carried.place == "node"}
+    gpus = {name: sorted(own) for name in targets if name in doubted and (own := signoff.inventory.gpus[name])}
+    checks = [check for check in fitting if check in due or gpus]
+    names = _job_names([*checks, *skipped])
+    groups = {names[check]: again for check in due if (again := groups_to_repeat(signoff, check, due[check]))}
+    wanted = [Wish(count=len(partners), among=list(partners))] if partners else []
+    wanted = wanted or list(wishes(signoff, targets, passed, groups))
+    retest = Retest(
+        partners=wanted if any(check.job.layout.span != "one" for check in checks) else [],
+        groups=groups,
+        passed=list(hosts.ordered(passed)),
+        due={names[check]: list(hosts.ordered(nodes)) for check, nodes in due.items()},
+        gpus=gpus,
+        origins={names[check]: _origin(check) for check in names},
+    )
+    runs = [run for run in signoff.runs if any(run in check.asked_by for check in names)]
+    plans = [run.evidence.plan for run in runs]
+    # The rest of each cluster file's env is in its jobs.
+    env = {k: v for k, v in like.evidence.plan.cluster.env.items() if all(p.cluster.env.get(k) == v for p in plans)}
+    jobs = {check: _job(signoff, check, name, env) for check, name in names.items()}
+    is_older = any(plan.secrets is None for plan in plans)
+    changes = {
+        "suite": "+".join(dict.fromkeys(check.names[0].suite for check in due)),
+        "jobs": [jobs[check] for check in checks],
+        "skipped": [jobs[check] for check in skipped],
+        "overrides": list(dict.fromkeys(one for plan in plans for one in plan.overrides)),
+        "cluster": signoff.terms.cluster_to_test(like).model_copy(update={"env": env}),
+        "selected": list(targets),
+        "excluded": [],
+        "baseline_run": ", ".join(run.name for run in runs),
+        "baseline": {names[check]: signoff.terms.peers[check] for check in checks if _has_peers(jobs[check])},
+        "earlier_fleet": signoff.terms.fleet,
+        "follows": followed((run.name, run.evidence) for run in signoff.runs),
+        "requires_own_health": any(run.evidence.plan.requires_own_health for run in signoff.runs),
+        "retest": retest,
+        "secrets": None if is_older else sorted({name for plan in plans for name in plan.secrets or ()}),
+    }
+    return like.evidence.plan.model_copy(update=changes)
+
+
+def _has_peers(job: Job) -> bool:
+    return any(rule.peers for rule in job.accept.values())
+
+
+def _origin(check: JobCheck) -> Origin:
+    name = check.names[0]
+    return Origin(suite=name.suite, job=name.job, turn=check.turn)
+
+
+def _job_names(checks: Sequence[JobCheck]) -> dict[JobCheck, str]:
+    """A job keeps its name, unless another has it too."""
+    uses = Counter(check.names[0].job for check in checks)
+    names, taken = {}, defaultdict[str, int](int)
+    for check in checks:
+        suite, job, _ = check.names[0]
+        name = job if uses[job] == 1 else f"{suite}/{job}"
+        taken[name] += 1
+        names[check] = name + f" #{taken[name]}" * (taken[name] > 1)
+    return names
+
+
+def _job(signoff: Signoff, check: JobCheck, name: str, common_env: dict[str, str]) -> Job:
+    """With the shortest timeout, since a longer one does not clear a hang."""
+    job = signoff.terms.jobs[check]
+    env = {key: value for key, value in job.env.items() if common_env.get(key) != value}
+    timeout = min(one.timeout for one in check.asked_by.values())
+    return job.model_copy(update={"name": name, "env": env, "timeout": timeout})

@@ -1,231 +1,180 @@
-"""One verdict for each node, from the latest evidence on each check in several runs."""
+"""One verdict for each node, from the checks of several runs."""
 
 import dataclasses
-import itertools
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from orchestrator.core.fleet import DeviceInfo, NodeInfo
+from orchestrator.core.fleet import DeviceInfo
 from orchestrator.core.hosts import ordered
+from orchestrator.core.notes import Notes
 from orchestrator.core.plan import Cluster
-from orchestrator.core.severity import Severity, Verdict, verdict_of
-from orchestrator.policy.causes import Cause, Discount, NotRun, TooFewGpus, Untested
-from orchestrator.policy.evidence import with_env
+from orchestrator.core.severity import Verdict, verdict_of
+from orchestrator.hardware.health import SOURCES
+from orchestrator.policy.causes import Discount, NotRun, Untested
+from orchestrator.policy.checks import (
+    PRESENCE,
+    Check,
+    CheckKey,
+    has_measured_anything,
+    key_of,
+    settled,
+    verdict_from,
+)
 from orchestrator.policy.findings import Finding
-from orchestrator.policy.history.checks import Check, CheckId, Company
-from orchestrator.policy.history.clearing import Clearing, Objection, hardware_findings
-from orchestrator.policy.history.gpus import Gpus, uuids_of
+from orchestrator.policy.history.clearing import Clearing
+from orchestrator.policy.history.hardware_checks import hardware_checks_over
+from orchestrator.policy.history.inventory import Inventory
+from orchestrator.policy.history.job_checks import JobCheck, job_checks
 from orchestrator.policy.history.judged import Carried, JudgedRun, as_severe
+from orchestrator.policy.history.order import Order
+from orchestrator.policy.history.standing import Findings, Standing
+from orchestrator.policy.history.terms import Terms
+from orchestrator.policy.history.waivers import Waivers
+from orchestrator.policy.machine.expectations import EXPECTATIONS
+
+_Remarks = dict[CheckKey | None, list[Carried]]
+"""By job, the warnings and gaps of the last run that had any say. Those of no job are under None."""
 
 
 @dataclass
-class Standing:
-    """A carried finding, and why the last run that seemed to clear it did not."""
+class SignedNode:
+    """One node's checks, and the findings and warnings behind them."""
 
-    carried: Carried
-    objection: tuple[JudgedRun, Objection] | None = None
-    of_a_partner: bool = False
-    first_found: JudgedRun | None = None
-    """Where an earlier run has the same finding, that run."""
+    checks: dict[CheckKey, Check]
+    findings: list[Standing]
 
     @property
-    def finding(self) -> Finding:
-        """A partner gets no verdict from a retest, so what is found against it only puts it in doubt."""
-        finding = self.carried.finding
-        return dataclasses.replace(finding, severity="inconclusive") if self.of_a_partner else finding
-
-
-class Cleared(NamedTuple):
-    """A finding that no longer stands."""
-
-    carried: Carried
-    by: JudgedRun
-    gpu_was_replaced: bool = False
+    def verdict(self) -> Verdict:
+        return verdict_from(self.checks.values())
 
 
 class Signoff:
-    """Takes in the runs in the order in which they started."""
+    """The checks are the union over all runs, at the strictest terms that any has stated."""
 
     def __init__(
         self,
         runs: Sequence[JudgedRun],
         cluster: Cluster | None = None,
+        notes: Notes | None = None,
         identify: Callable[[DeviceInfo], DeviceInfo] = lambda one: one,
+        *,
+        in_given_order: bool = False,
     ) -> None:
-        self.runs = sorted(runs, key=lambda run: run.evidence.started.time)
+        self.notes = notes or Notes()
         self.known = {name for run in runs for name in _belonging(run)}
         self.names = ordered((cluster and cluster.nodes) or self.known)
         """The nodes that get a verdict."""
-        self.checks: dict[CheckId, Check] = {}
-        self.cleared: list[Cleared] = []
-        self.inventory: dict[str, NodeInfo] = {}
-        self.last_seen: dict[str, JudgedRun] = {}
-        """By node, the last run that read its hardware and gave it a verdict."""
-        self._standing: list[Standing] = []
-        self._bad_gpus: list[tuple[Standing, frozenset[str]]] = []
-        """Each wrong result that was cleared, with those of its GPUs that have left the node."""
-        self._gpus = Gpus()
-        self._latest: dict[tuple[str, str | None, str | None], list[Carried]] = {}
-        """By node, suite and job, the warnings and gaps of the last run that had any say."""
-        domains = {name: node.nvlink_domain for run in runs for name, node in run.evidence.nodes.items()}
-        sizes = Counter(domains.values())
-        in_a_domain = {name for name, domain in domains.items() if domain and sizes[domain] > 1}
-        self._company = Company(len(self.known.union(self.names)) < 2, in_a_domain)
+        # Each run gets a judgement on this sign-off's terms, which the caller's must not.
+        order = Order([run.copy() for run in runs], self.notes.repairs, as_given=in_given_order)
+        self.runs = order.runs
+        self.jobs, self.job_names = job_checks(self.runs)
+        self.check_of = {(run, job.name): check for check in self.jobs for run, job in check.asked_by.items()}
+        self.terms = Terms(self.runs, self.jobs, cluster, len(self.known.union(self.names)), identify)
         for run in self.runs:
-            self._take(run)
-        self._standing += [*self._moved_gpus(), *self._missing_gpus()]
-        self._standing += self._against_the_file(cluster, identify) if cluster else ()
-        self.standing = _distinct(self._standing)
-        self.nodes = self._by_node()
-        """Each node's findings and warnings."""
-        self.standing += self._never_as_a_whole()
-
-    def _take(self, run: JudgedRun) -> None:
-        plan = run.evidence.plan
-        if all(check.suite != run.suite for check in self.checks):
-            jobs = (with_env(job, plan) for job in (*plan.jobs, *plan.skipped))
-            self.checks |= {CheckId(run.suite, job.name): Check(job, run) for job in jobs}
-        self._meet(run.evidence.nodes.values(), run)
-        self._clear(run)
-        for name in run.jobs:
-            if check := self.checks.get(CheckId(run.suite, name)):
-                check.take(run, self._company)
-        # A `resume` may have found other GPUs than those that the jobs ran on.
-        self._meet(run.evidence.fleet.nodes if run.evidence.fleet else (), run)
-        self._standing += [Standing(carried) for carried in run.against() if not carried.finding.is_a_gap]
-        for name, partner in run.judgement.partners.items():
-            # A doubt in a job may be the doing of the node that is retested.
-            own = (
-                f for f in partner.findings if f.severity == "fail" or (f.is_about_hardware and f.severity != "warning")
-            )
-            self._standing += [Standing(Carried(f, run, "node", (name,)), of_a_partner=True) for f in own]
-        self._keep_remarks(run)
-
-    def _clear(self, run: JudgedRun) -> None:
-        clearing, kept = Clearing(run), []
-        for one in self._standing:
-            carried, gpus = one.carried, one.carried.suspect_gpus
-            is_replaced = bool(gpus) and gpus.isdisjoint(self._gpus.held[carried.nodes[0]])
-            is_of_its_suite = not carried.job or carried.run.suite == run.suite
-            objection = None if is_replaced else clearing.objection(carried) if is_of_its_suite else "not_repeated"
-            if objection:
-                one.objection = one.objection if objection == "not_repeated" else (run, objection)
-                kept.append(one)
-                continue
-            self.cleared.append(Cleared(carried, run, is_replaced))
-            if gpus:
-                self._bad_gpus.append((one, gpus - self._gpus.held[carried.nodes[0]]))
-        self._standing = kept
-
-    def _keep_remarks(self, run: JudgedRun) -> None:
-        for name, node in run.judgement.nodes.items():
-            found = defaultdict(list)
-            for finding in node.findings:
-                if finding.severity == "warning" or finding.is_a_gap:
-                    suite = run.suite if finding.job or finding.is_a_gap else None
-                    found[name, suite, finding.job].append(Carried(finding, run, "node", (name,)))
-            keys: list[tuple[str, str | None, str | None]] = [(name, run.suite, None), *found]
-            keys += [(name, run.suite, job) for job, status in node.jobs.items() if status != "not_run"]
-            if run.evidence.health.get(name):
-                self.last_seen[name] = run
-                keys.append((name, None, None))
-            self._latest |= {key: found.get(key, []) for key in keys}
-
-    def _meet(self, nodes: Iterable[NodeInfo], run: JudgedRun) -> None:
-        """A GPU that comes or goes voids all that its node has passed."""
-        for node in nodes:
-            known = self.inventory.get(node.name)
-            if node.devices and not (known and (run.evidence.is_imported or (uuids_of(known) and not uuids_of(node)))):
-                self.inventory[node.name] = node
-            for name, check in itertools.product(self._gpus.meet(node), self.checks.values()):
-                check.void(name, "new_gpu")
-
-    def _moved_gpus(self) -> Iterator[Standing]:
-        """A GPU that gave a wrong result takes that with it to any node. One of several suspects takes a doubt."""
-        for one, gpus in self._bad_gpus:
-            for name, held in self._gpus.held.items():
-                severity: Severity = "fail" if one.carried.suspect_gpus <= held else "inconclusive"
-                for device in (device for device in self.inventory[name].devices if device.uuid in gpus & held):
-                    finding = dataclasses.replace(one.carried.finding, device=device.index, severity=severity)
-                    carried = dataclasses.replace(one.carried, finding=finding, nodes=(name,))
-                    yield Standing(carried, (self.last_seen.get(name, self.runs[-1]), "same_gpu"), one.of_a_partner)
-
-    def _missing_gpus(self) -> Iterator[Standing]:
-        """A run of one node cannot tell that it has fewer GPUs than it had."""
-        counted = {one.carried.nodes[0] for one in self._standing if one.finding.kind == "gpu_count"}
-        for name, run in self.last_seen.items():
-            now, had = run.evidence.nodes[name].gpus, self._gpus.most.get(name, 0)
-            if now is not None and now < had and name not in counted:
-                finding = Finding("inconclusive", TooFewGpus(now, had, is_stated=False))
-                yield Standing(Carried(finding, run, "node", (name,)))
-
-    def _against_the_file(self, cluster: Cluster, identify: Callable[[DeviceInfo], DeviceInfo]) -> list[Standing]:
-        """Each node's last readings are held to the file that is signed, whichever file its run had."""
-        found = []
-        for run in dict.fromkeys(self.last_seen.values()):
-            evidence = run.evidence.held_to(cluster, run.evidence.plan.earlier_fleet, identify)
-            for name, findings in hardware_findings(evidence).items():
-                if self.last_seen.get(name) is run:
-                    own = {f.identity for f in run.judgement.nodes[name].findings if f.severity != "warning"}
-                    new = (f for f in findings if f.severity != "warning" and f.identity not in own)
-                    found += [Standing(Carried(finding, run, "node", (name,))) for finding in new]
-        return found
-
-    def _by_node(self) -> dict[str, list[Standing]]:
-        nodes: dict[str, list[Standing]] = {name: [] for name in self.names}
+            run.hold_to(self.terms.held(run))
+        self.inventory = Inventory(order)
+        for check in self.jobs:
+            check.count_passes(self.inventory)
+        self.clearing = Clearing(order, self.inventory, self.check_of)
+        self._waivers = Waivers(self.runs, self.jobs, cluster, self.notes)
+        found = Findings(order, self.inventory, self.clearing)
+        self.cleared = found.cleared
+        self.standing = [self._with_waiver(one) for one in self._distinct(found.standing)]
+        against = defaultdict(list)
         for one in self.standing:
-            if one.carried.place == "node" and one.carried.nodes[0] in nodes:
-                nodes[one.carried.nodes[0]].append(one)
-        remarks: dict[str, list[Carried]] = defaultdict(list)
-        for (name, _, _), found in self._latest.items():
-            remarks[name] += found
-        for name, own in nodes.items():
-            gaps = [one for one in remarks[name] if one.finding.is_a_gap]
-            if all(one.finding.severity != "fail" for one in own):
-                own += [Standing(gap) for gap in self._gaps(name, own, gaps)]
-            said = {one.finding.identity for one in own}
-            warnings = [one for one in remarks[name] if one.finding.severity == "warning"]
-            # The last run could not have the node, and its earlier passes stand.
-            warnings += [as_severe(one, "warning") for one in gaps if one.finding.kind in ("absent", "unusable")]
-            own += [Standing(one) for one in warnings if one.finding.identity not in said]
-        return nodes
+            against[one.carried.nodes[0] if one.carried.place == "node" else None].append(one)
+        self.nodes = {name: self._node(name, against[name]) for name in self.names}
+        self.standing += map(self._with_waiver, list(self._never_as_a_whole()))
 
-    def _gaps(self, name: str, doubts: list[Standing], said: list[Carried]) -> list[Carried]:
-        """What was not measured never passes. A run's own words for the gap go first."""
-        missing = {key: check for key, check in self.checks.items() if not check.covers(name)}
-        lacking = {(key.suite, job) for key in missing for job in (key.job, None)}
-        gaps = [one for one in said if (one.run.suite, one.finding.job) in lacking]
-        explained = {(one.run.suite, one.finding.job) for one in (*gaps, *(d.carried for d in doubts if d.carried.job))}
+    def key_of(self, carried: Carried) -> CheckKey:
+        return self.check_of[carried.run, carried.job.name].key if carried.job else key_of(carried.finding)
+
+    def _with_waiver(self, one: Standing) -> Standing:
+        """A link or a rack needs one for each of its nodes, and a finding of the run for every node."""
+        key = self.key_of(one.carried)
+        reasons = [self._waivers.of(name, key) for name in one.carried.nodes or self.names]
+        return dataclasses.replace(one, waiver=reasons[0]) if reasons and all(reasons) else one
+
+    def _distinct(self, standing: Sequence[Standing]) -> list[Standing]:
+        """Of one fault that several runs found, the last failure or else the last doubt."""
+        latest: dict[object, Standing] = {}
+        for one in sorted(standing, key=lambda one: one.finding.severity == "fail"):
+            identity = dataclasses.replace(one.finding, job=None).identity
+            latest[one.carried.place, one.carried.part, self.key_of(one.carried), identity] = one
+        return list(latest.values())
+
+    def _node(self, name: str, standing: list[Standing]) -> SignedNode:
+        measured = hardware_checks_over(self.runs, name, self.terms.cluster, self.inventory)
+        measured |= {check.key: check.measured(name) for check in self.jobs}
+        own: dict[CheckKey, list[Finding]] = defaultdict(list, {key: [] for key in measured})
+        for one in standing:
+            own[self.key_of(one.carried)].append(one.finding)
+        checks = {key: settled(key, measured.get(key, "no"), own[key], self._waivers.of(name, key)) for key in own}
+        remarks, gaps = self._remarks(name), []
+        if verdict_from(checks.values()) != "fail":
+            unexplained = [key for key, check in checks.items() if check.state == "open" and not own[key]]
+            gaps = self._gaps(name, unexplained, remarks)
+        findings = [one.finding for one in standing]
+        if verdict_from(checks.values()) == "pass" and not has_measured_anything(checks.values(), findings):
+            checks[PRESENCE] = Check(PRESENCE, "open")
+            gaps = [Carried(Finding("inconclusive", NotRun("nothing_applies")), self.runs[-1], "node", (name,))]
+        said = {one.identity for one in (*findings, *(gap.finding for gap in gaps))}
+        warnings = [one for found in remarks.values() for one in found if one.finding.severity == "warning"]
+        # The last run could not have the node, and its earlier passes stand.
+        away = (one for one in remarks.get(PRESENCE, ()) if one.finding.kind in ("absent", "unusable"))
+        warnings += [as_severe(one, "warning") for one in away]
+        unsaid = (one for one in warnings if one.finding.identity not in said)
+        return SignedNode(checks, [*standing, *map(Standing, (*gaps, *unsaid))])
+
+    def _remarks(self, name: str) -> _Remarks:
+        remarks: _Remarks = {}
+        for run in self.runs:
+            if node := run.strict.nodes.get(name):
+                had_a_say = [self.check_of[run, job].key for job, status in node.jobs.items() if status != "not_run"]
+                had_a_say += [PRESENCE] * (not run.evidence.is_imported)
+                new: _Remarks = {key: [] for key in had_a_say} | ({None: []} if run.evidence.health.get(name) else {})
+                for finding in node.findings:
+                    if finding.severity == "warning" or finding.is_a_gap:
+                        carried = Carried(finding, run, "node", (name,))
+                        key = self.key_of(carried) if carried.job or finding.is_a_gap else None
+                        new.setdefault(key, []).append(carried)
+                remarks |= new
+        return remarks
+
+    def _gaps(self, name: str, unexplained: Sequence[CheckKey], remarks: _Remarks) -> list[Carried]:
+        """Why each of these checks has no reading. A run's own words go first."""
+        gaps: list[Carried] = []
         untested: dict[tuple[JudgedRun, Discount], list[str]] = defaultdict(list)
-        for key, check in missing.items():
-            if key.job not in check.defined_by.jobs and name not in check.discounted:
-                untested[check.defined_by, "skipped"].append(key.job)
-            elif key not in explained and (key.suite, None) not in explained:
-                untested[check.defined_by, check.discounted.get(name, "never")].append(key.job)
-        passed = {key: check.passed[name] for key, check in self.checks.items() if name in check.passed}
-        if not missing and name in self._gpus.held and all(run.evidence.on_cpu for run in passed.values()):
-            for key, run in passed.items():
-                untested[run, "on_cpu"].append(key.job)
-        causes: list[tuple[JudgedRun, Cause]] = [
-            (run, Untested(why, (*jobs,))) for (run, why), jobs in untested.items()
-        ]
-        causes += [] if missing or passed else [(self.runs[-1], NotRun("nothing_applies"))]
+        jobs = {check.key: check for check in self.jobs}
+        for key in unexplained:
+            check = jobs.get(key)
+            said = [one for one in remarks.get(key, ()) if one.finding.is_a_gap]
+            said = said or [one for one in remarks.get(PRESENCE, ()) if not check or one.run in check.runs]
+            if said:
+                gaps += [one for one in said if one not in gaps]
+            elif check:
+                untested[check.defined_by, _why_untested(check, name)].append(key.name)
+            elif key != PRESENCE or len(unexplained) == 1:
+                untested[self.runs[-1], "no_inventory"].append(key.name)
+        causes = ((run, Untested(why, tuple(keys))) for (run, why), keys in untested.items())
         return gaps + [Carried(Finding("inconclusive", cause), run, "node", (name,)) for run, cause in causes]
 
     def _never_as_a_whole(self) -> Iterator[Standing]:
         """Many runs of a few nodes each do not make one of the cluster."""
-        accepted = [name for name in self.names if self.verdict_of(name) == "pass"]
-        for key, check in self.checks.items():
-            if check.job.layout.span == "all" and check.runs and not check.defined_by.evidence.is_imported:
-                nodes = [name for name in accepted if name in check.passed]
-                if nodes and 2 * max(map(check.largest_group, nodes)) <= len(nodes):
-                    finding = Finding("inconclusive", Untested("in_parts", (key.job,)))
-                    yield Standing(Carried(finding, check.runs[0], "run"))
+        accepted = [name for name, node in self.nodes.items() if node.verdict == "pass"]
+        for check in self.jobs:
+            nodes = [name for name in accepted if check.passes.get(name)]
+            is_of_all = check.job.layout.span == "all" and not check.job.is_imported
+            if is_of_all and nodes and 2 * max(map(check.largest_group, nodes)) <= len(nodes):
+                run, job = next(iter(check.runs.items()))
+                finding = Finding("inconclusive", Untested("in_parts", (check.key.name,)), job)
+                yield Standing(Carried(finding, run, "run"))
 
-    def verdict_of(self, name: str) -> Verdict:
-        return verdict_of(one.finding.severity for one in self.nodes[name])
+    @property
+    def waivable(self) -> set[str]:
+        """The names that a waiver may give."""
+        return {*SOURCES, *EXPECTATIONS, *(name for check in self.jobs for name in check.spellings)}
 
     @property
     def of_the_network(self) -> list[Standing]:
@@ -235,34 +184,24 @@ class Signoff:
 
     @property
     def unfinished(self) -> list[JudgedRun]:
-        """The runs that a pass or a whole suite rests on, and that never read their nodes' health after the load."""
-        finished = {run.suite for run in self.runs if run.evidence.complete}
-        relied_on = {run for check in self.checks.values() for name, run in check.passed.items() if name in self.nodes}
-        return [
-            run for run in self.runs if not run.evidence.complete and (run in relied_on or run.suite not in finished)
-        ]
+        """The runs that a pass rests on, and that never read their nodes' health after the load."""
+        passes = (runs for check in self.jobs for name, runs in check.passes.items() if name in self.nodes)
+        relied_on = {runs[-1] for runs in passes if runs and not any(run.evidence.complete for run in runs)}
+        return [run for run in self.runs if run in relied_on]
 
     @property
     def verdict(self) -> Verdict:
         ending: Verdict = "pass" if self.names and not self.unfinished else "inconclusive"
         network = (one.finding.severity for one in self.of_the_network)
-        return verdict_of([*map(self.verdict_of, self.names), *network, ending])
+        return verdict_of([*(node.verdict for node in self.nodes.values()), *network, ending])
+
+
+def _why_untested(check: JobCheck, name: str) -> Discount:
+    discounts = [why for (node, _), why in check.discounted.items() if node == name]
+    return discounts[-1] if discounts else "never" if check.runs else "skipped"
 
 
 def _belonging(run: JudgedRun) -> set[str]:
     """A node that the cluster file names, or that was left out by name, must not drop out of sight."""
     plan = run.evidence.plan
     return run.evidence.names.union(run.evidence.partners, plan.cluster.nodes or (), plan.excluded)
-
-
-def _distinct(standing: Sequence[Standing]) -> list[Standing]:
-    """Of one fault that several runs found, the last failure or else the last doubt."""
-    latest: dict[tuple[object, ...], Standing] = {}
-    for one in sorted(standing, key=lambda one: one.finding.severity == "fail"):
-        carried = one.carried
-        suite = carried.run.suite if carried.job else None
-        key = carried.place, carried.rack or carried.nodes, suite, one.finding.identity
-        if (earlier := latest.get(key)) and earlier.finding.severity == one.finding.severity:
-            one.first_found = earlier.first_found or earlier.carried.run
-        latest[key] = one
-    return list(latest.values())

@@ -2,7 +2,11 @@
 
 from typing import Any
 
-from orchestrator.core.plan import Job
+from orchestrator.core.plan import Job, Origin, Plan
+from orchestrator.policy.evidence import Evidence
+
+IMPORTED = "imported data"
+"""The suite of every imported job."""
 
 
 def changed_params(one: Job, other: Job) -> list[str]:
@@ -32,3 +36,40 @@ def _stated(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _stated(inner) for key, inner in value.items() if inner is not None and inner is not False}
     return value
+
+
+def changed_files(earlier: Plan, later: Plan) -> list[str]:
+    """Those of the working folder that have changed or gone. A new one is most likely a job's output, or a note."""
+    return [path for path, digest in earlier.working_files.items() if later.working_files.get(path) != digest]
+
+
+def origins(plan: Plan) -> dict[str, Origin]:
+    """By job, with those that were skipped. A suite may do the same work twice, and then means it to be done twice."""
+    if plan.retest and plan.retest.origins:
+        return plan.retest.origins
+    jobs = sorted((*plan.jobs, *plan.skipped), key=lambda job: job.name)
+    found = {}
+    for place, job in enumerate(jobs):
+        turn = 0 if job.is_imported else sum(fingerprint(job) == fingerprint(other) for other in jobs[:place])
+        found[job.name] = Origin(suite=IMPORTED if job.is_imported else plan.suite, job=job.name, turn=turn)
+    return found
+
+
+def is_same_work(job: Job, run: Evidence, other: Job, other_run: Evidence) -> bool:
+    """Whether a reading of the second, which is of the later run, can count for the first. Rules play no part."""
+    if differences(job, other) or (job.rounds, job.repeats) != (other.rounds, other.repeats):
+        return False
+    if job.is_imported:
+        return job.params == other.params and (bool(job.params) or job.name.casefold() == other.name.casefold())
+    # A later release may have given the same job a new parameter. Jobs of other names must agree in all.
+    if job.name != other.name and fingerprint(job) != fingerprint(other):
+        return False
+    if job.runs_own_code and changed_files(run.plan, other_run.plan):
+        return False
+    return not (run.fleet and other_run.fleet) or ranks_of(run) == ranks_of(other_run)
+
+
+def ranks_of(run: Evidence) -> tuple[bool, int | None]:
+    """Whether they ran on CPUs, and `ranks_per_node` unless it only says what would have happened anyway."""
+    has_spare_gpus = any(0 < len(node.devices) < (node.gpus or 0) for node in run.nodes.values())
+    return run.on_cpu, run.plan.cluster.ranks_per_node if run.on_cpu or has_spare_gpus else None

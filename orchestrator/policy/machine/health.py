@@ -87,7 +87,7 @@ def _faults(
             yield from ((source, fault) for fault in faults)
 
 
-def _expected_sources(evidence: Evidence, name: str) -> dict[HealthSource, Source]:
+def expected_sources(evidence: Evidence, name: str) -> dict[HealthSource, Source]:
     """Those for the node's hardware, and any other that the cluster file names."""
     own = sources_for(evidence.nodes.get(name) or NodeInfo(name=name))
     named = evidence.plan.cluster.require_health
@@ -96,7 +96,7 @@ def _expected_sources(evidence: Evidence, name: str) -> dict[HealthSource, Sourc
 
 def not_checked(evidence: Evidence, name: str) -> dict[str, Detail]:
     """The sources, and parts of sources, that any of the node's snapshots lacks, with the reason."""
-    snapshots, sources = evidence.health.get(name), _expected_sources(evidence, name)
+    snapshots, sources = evidence.health.get(name), expected_sources(evidence, name)
     if not snapshots:
         return dict.fromkeys(sources, Reason.NEVER_READ)
     lacking: dict[str, Detail] = {}
@@ -108,17 +108,28 @@ def not_checked(evidence: Evidence, name: str) -> dict[str, Detail]:
     return lacking
 
 
+def lacks_the_hardware(evidence: Evidence, name: str, source: HealthSource) -> bool:
+    snapshots = evidence.health.get(name)
+    return bool(snapshots and all(SOURCES[source].has_nothing_to_read(snapshot) for snapshot in snapshots))
+
+
+def required_sources(evidence: Evidence, name: str) -> set[HealthSource]:
+    """Those that the cluster file names or needs and, on GPUs, all that the node's hardware has."""
+    cluster, sources = evidence.plan.cluster, expected_sources(evidence, name)
+    required = {key for key, one in sources.items() if key in cluster.require_health or one.is_required_by(cluster)}
+    if evidence.plan.requires_own_health and not evidence.on_cpu:
+        required.update(source for source in sources if not lacks_the_hardware(evidence, name, source))
+    return required
+
+
 def _required_but_not_checked(evidence: Evidence, name: str) -> Iterator[Finding]:
-    """A source that the cluster file requires must be read in full, both before and after the jobs."""
-    cluster, sources = evidence.plan.cluster, _expected_sources(evidence, name)
-    required = {
-        key for key, source in sources.items() if key in cluster.require_health or source.is_required_by(cluster)
-    }
+    """A required source must be read both before and after the jobs, and in full if the cluster file names it."""
+    required = required_sources(evidence, name)
     lacking = not_checked(evidence, name) if required else {}
-    if evidence.complete and len(evidence.health.get(name, ())) < 2:
-        lacking = dict.fromkeys(sources, Reason.NO_CLOSING_SNAPSHOT) | lacking
+    if evidence.complete and not evidence.has_closing_snapshot(name):
+        lacking = dict.fromkeys(required, Reason.NO_CLOSING_SNAPSHOT) | lacking
     for part, why in sorted(lacking.items()):
         # A source that an expectation needs reports for itself where only that part is unknown.
         source = cast(HealthSource, part.partition(".")[0])
-        if part in required or source in cluster.require_health:
+        if part in required or source in evidence.plan.cluster.require_health:
             yield Finding("inconclusive", SourceNotChecked(part, why), source=source)

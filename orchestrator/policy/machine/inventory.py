@@ -25,11 +25,11 @@ def inventory_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
     for node in nodes:
         yield from ((node.name, finding) for finding in _gpus(node, evidence.plan.cluster, usual, evidence.is_imported))
         yield from ((node.name, Finding("warning", GpuUnopened(error))) for error in node.warnings)
-    stated = _by_component(evidence.plan.cluster)
+    stated = by_component(evidence.plan.cluster)
     # A node keeps its first inventory, and may have been given other software before a `resume`.
     latest = evidence.fleet.nodes if evidence.fleet else []
     tested = (node for node in nodes + latest if node.name not in evidence.unusable)
-    yield from dict.fromkeys((node.name, finding) for node in tested for finding in _stated_versions(node, stated))
+    yield from dict.fromkeys((node.name, finding) for node in tested for finding in stated_versions(node, stated))
     yield from _odd_versions(nodes, stated.keys())
     yield from _losses(evidence)
 
@@ -59,13 +59,13 @@ def _gpus(node: NodeInfo, cluster: Cluster, usual: dict[str, int], is_imported: 
             yield Finding("fail" if device.model else "inconclusive", cause, device=device.index)
 
 
-def _by_component(cluster: Cluster) -> dict[str, str]:
+def by_component(cluster: Cluster) -> dict[str, str]:
     """By the inventory's own spelling of each component."""
     spelled = {component.lower(): component for component in COMPONENTS}
     return {spelled.get(key.lower(), key): version for key, version in cluster.versions.items()}
 
 
-def _stated_versions(node: NodeInfo, stated: Mapping[str, str]) -> Iterator[Finding]:
+def stated_versions(node: NodeInfo, stated: Mapping[str, str]) -> Iterator[Finding]:
     """As in pip, torch's 2.13.0 also stands for 2.13.0+cu128."""
     for component, expected in stated.items():
         version = node.versions.get(component)

@@ -4,19 +4,20 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from orchestrator.core import hosts, text
+from orchestrator.policy.checks import IN_THE_CLUSTER_FILE, State
 from orchestrator.policy.job.evidence import SMALLEST_LIKE_GROUP
 from orchestrator.policy.site import Site
 from orchestrator.report import markdown, summary, terminal
 from orchestrator.report.leads import lead_of, leads
-from orchestrator.report.model import NodeReport, check_name
+from orchestrator.report.model import NodeReport, NotedRepair
 from orchestrator.report.outcome import minute, sentence
 from orchestrator.report.signoff.view import SignoffView
 from orchestrator.report.tables import escaped, markdown_table, rule_text, table
 
-_CHECK_HEADERS = ("check", "passed", "failed", "open", "not applicable")
+_CHECK_HEADERS = ("check", "passed", "failed", "open", "waived", "not applicable")
 _RUN_HEADERS = ("run", "suite", "started, UTC", "nodes", "node-hours")
 
 
@@ -33,7 +34,15 @@ class Section(NamedTuple):
 def as_text(view: SignoffView, colour: bool = False) -> str:
     tables = [table(_CHECK_HEADERS, _check_rows(view)), table(_RUN_HEADERS, _run_rows(view))]
     repairs = [f"repaired: {part}: {found[0]}{_more(found)}" for part, found in _repairs(view)]
-    return terminal.framed(view, tables, repairs + _gaps(view), colour)
+    noted = [
+        f"repair noted: {_noted(one)}" for one in view.report.repairs if not view.nodes.keys().isdisjoint(one.nodes)
+    ]
+    parties = "; ".join(f"{role}: {name}" for role, name in view.report.parties if name)
+    return terminal.framed(view, tables, [*[parties] * bool(parties), *noted, *repairs, *_gaps(view)], colour)
+
+
+def _noted(repair: NotedRepair) -> str:
+    return f"{hosts.fold(repair.nodes)}: {repair.part}, {repair.at}" + f" ({repair.note})" * bool(repair.note)
 
 
 def as_markdown(view: SignoffView) -> str:
@@ -54,6 +63,8 @@ def as_html(view: SignoffView) -> str:
 
 def sections(view: SignoffView) -> Iterator[Section]:
     report = view.report
+    if parties := [(role, name) for role, name in report.parties if name]:
+        yield Section("Parties", "", ("", "name"), parties)
     for verdict, title, meaning in (
         ("fail", "Rejected nodes", "failed a check, and no later run has cleared that"),
         ("inconclusive", "Open nodes", "could be neither accepted nor rejected"),
@@ -63,7 +74,9 @@ def sections(view: SignoffView) -> Iterator[Section]:
         intro = f"{text.plural(len(nodes), 'node')} {meaning}." if nodes else "None."
         yield Section(title, intro, ("node", "gravest cause", "devices", "serials"), rows)
     accepted = [(n.name, *_hardware(n), text.number(n.node_hours)) for n in report.nodes if n.verdict == "pass"]
-    intro = f"{text.plural(len(accepted), 'node')} passed every check that applies." if accepted else "None."
+    intro = (
+        f"{text.plural(len(accepted), 'node')} met every check that applies and is not waived." if accepted else "None."
+    )
     yield Section("Accepted nodes", intro, ("node", "devices", "serials", "hours under load"), accepted)
     found = [(node.name, f) for node in report.nodes for f in node.findings if f.kind != "not_run"]
     found += [(f"{fault.noun} {fault.name}", fault) for fault in (*report.links, *report.racks)]
@@ -71,12 +84,16 @@ def sections(view: SignoffView) -> Iterator[Section]:
     if found:
         standing = [(who, f.severity, sentence(f), f.limit_source or "", f.run or "") for who, f in found]
         yield Section("Findings that stand", "", ("who", "severity", "finding", "limit", "run"), standing)
+    if view.waived or report.waivers:
+        yield Section("Waivers", "These checks need not be met.", ("nodes", "check", "reason"), _waiver_rows(view))
+    if noted := [(hosts.fold(one.nodes), one.part, one.at, one.note) for one in report.repairs]:
+        yield Section("Repairs", "As the notes have them.", ("nodes", "part", "when", "note"), noted)
     if repairs := [(part, one) for part, own in _repairs(view) for one in own]:
-        yield Section("Repairs", "These findings no longer stand.", ("who", "finding"), repairs)
+        yield Section("Findings that were cleared", "", ("who", "finding"), repairs)
     yield Section("What was tested", "The number of nodes, for each check.", _CHECK_HEADERS, list(_check_rows(view)))
     gaps = [*_untested(view), *_gaps(view)]
     yield Section("What was not tested", "" if gaps else "Every check ran on every node.", lines=gaps)
-    intro = "Each check as its suite's first run defines it, and the limits that its rules came to there."
+    intro = "Each job under the strictest rules of the runs, and the limits that they came to in its first run."
     yield Section("Work and limits", intro, ("check", "work", "metric", "rule", "limit"), list(_limit_rows(view)))
     runs = [(*row, run.sha256) for row, run in zip(_run_rows(view), report.runs, strict=True)]
     intro = (
@@ -84,9 +101,18 @@ def sections(view: SignoffView) -> Iterator[Section]:
         f"Each SHA-256 is that of the run's events.jsonl. Judged by orchestrator {report.version}."
     )
     yield Section("Records", intro, (*_RUN_HEADERS, "SHA-256"), runs)
-    yield Section(
-        "Signatures", "", ("for the", "name", "date", "signature"), [(p, "", "", "") for p in ("buyer", "vendor")]
-    )
+    signers = [(role, getattr(report.parties, role) or "", "", "") for role in ("buyer", "vendor")]
+    yield Section("Signatures", "", ("for the", "name", "date", "signature"), signers)
+
+
+def _waiver_rows(view: SignoffView) -> list[tuple[str, str, str]]:
+    """Those of the notes as they were written, and then those of the cluster file that have made a difference."""
+    rows = [(hosts.fold(one.nodes), one.check, one.reason) for one in view.report.waivers]
+    by_file = defaultdict(list)
+    for node in view.report.nodes:
+        for check in (check for check in node.checks if check.waiver == IN_THE_CLUSTER_FILE):
+            by_file[check.name].append(node.name)
+    return rows + [(hosts.fold(nodes), check, IN_THE_CLUSTER_FILE) for check, nodes in by_file.items()]
 
 
 def _hardware(node: NodeReport) -> tuple[str, str]:
@@ -105,10 +131,12 @@ def _more(found: Sequence[str]) -> str:
 
 
 def _check_rows(view: SignoffView) -> Iterator[tuple[str, ...]]:
-    for job in view.report.jobs:
-        count = Counter(node.jobs[job.name] for node in view.report.nodes)
-        numbers = count["pass"] + count["warning"], count["fail"], count["inconclusive"] + count["not_run"]
-        yield job.name, *(f"{number:,}" if number else "-" for number in (*numbers, count["not_applicable"]))
+    """The jobs, and then the health sources and the cluster file's expectations."""
+    counts: dict[str, Counter[str]] = {job.name: Counter() for job in view.report.jobs}
+    for check in (check for node in view.report.nodes for check in node.checks):
+        counts.setdefault(check.name, Counter())[check.state] += 1
+    for name, count in counts.items():
+        yield name, *(f"{count[state]:,}" if count[state] else "-" for state in get_args(State))
 
 
 def _run_rows(view: SignoffView) -> Iterator[tuple[str, ...]]:
@@ -122,19 +150,19 @@ def _untested(view: SignoffView) -> Iterator[str]:
         if names := [node.name for node in view.report.nodes if node.jobs[job.name] == "not_run"]:
             lacking[hosts.fold(names)].append(job.name)
     yield from (f"no result for {names}: {', '.join(checks)}" for names, checks in lacking.items())
-    for key, check in view.signoff.checks.items():
+    for key, check in view.checks.items():
         if check.job.layout.span in ("group", "all"):
-            sizes = {name: check.largest_group(name) for name in hosts.ordered(check.passed) if name in view.nodes}
+            sizes = {name: check.largest_group(name) for name in view.nodes if check.passes.get(name)}
             usual = statistics.median_low(sizes.values()) if sizes else 0
             for size in sorted({size for size in sizes.values() if size < SMALLEST_LIKE_GROUP * usual}):
                 few = hosts.fold(name for name in sizes if sizes[name] == size)
-                yield f"{check_name(*key)} passed on {few} only in a group of {text.plural(size, 'node')}"
+                yield f"{key} passed on {few} only in a group of {text.plural(size, 'node')}"
         elif check.job.layout.span == "two" and len(fleet := view.signoff.names) > 1:
-            tried = {one.nodes for run in check.runs for n in fleet for one in run.completed[key.job, n]}
-            yield f"{check_name(*key)} tried {len(tried):,} of {text.plural(math.comb(len(fleet), 2), 'link')}"
-            site = Site(check.defined_by.evidence.plan.cluster, view.signoff.inventory)
-            if idle := set(site.uplinks([*view.signoff.inventory])).difference(*map(site.uplinks, tried)):
-                yield f"{check_name(*key)} did not cross the uplinks of {hosts.fold(idle)}"
+            tried = {one.nodes for run, job in check.runs.items() for n in fleet for one in run.completed(job, n)}
+            yield f"{key} tried {len(tried):,} of {text.plural(math.comb(len(fleet), 2), 'link')}"
+            site = Site(check.defined_by.evidence.plan.cluster, view.signoff.inventory.nodes)
+            if idle := set(site.uplinks([*view.signoff.inventory.nodes])).difference(*map(site.uplinks, tried)):
+                yield f"{key} did not cross the uplinks of {hosts.fold(idle)}"
 
 
 def _gaps(view: SignoffView) -> list[str]:
@@ -142,13 +170,13 @@ def _gaps(view: SignoffView) -> list[str]:
 
 
 def _limit_rows(view: SignoffView) -> Iterator[tuple[str, ...]]:
-    for key, check in view.signoff.checks.items():
-        job, run = check.job, view.measured_in(key)
+    for key, check in view.checks.items():
+        job, found = view.signoff.terms.jobs[check], view.measured_in(check)
         stated = ", ".join(f"{k} {v}" for k, v in (job.params | job.env).items() if v and k != "metrics")
         times = f" x {job.rounds}" if job.layout.span == "two" else f" x {job.repeats}" * (job.repeats > 1)
-        lead = check_name(*key), f"{job.workload}, scope {job.scope}{times}" + f": {stated}" * bool(stated)
+        lead = str(key), f"{job.workload}, scope {job.scope}{times}" + f": {stated}" * bool(stated)
         for metric, rule in job.accept.items():
-            yield *lead, metric, rule_text(rule), summary.limit_text(run, job.name, metric) if run else ""
+            yield *lead, metric, rule_text(rule), summary.limit_text(*found, metric) if found else ""
             lead = "", ""
         if not job.accept:
             yield *lead, "", "its own checks", ""

@@ -1,32 +1,37 @@
 """A sign-off, as every renderer sees it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from orchestrator import __version__
 from orchestrator.core import hosts, text
 from orchestrator.core.events import FORMAT
 from orchestrator.core.severity import verdict_of
-from orchestrator.policy.history.checks import Check, CheckId
+from orchestrator.policy.causes import Untested
+from orchestrator.policy.checks import Check, JobStatus, job_status
+from orchestrator.policy.history.job_checks import JobCheck, JobName
 from orchestrator.policy.history.judged import Carried, JudgedRun
-from orchestrator.policy.history.retest import known_to
-from orchestrator.policy.history.signoff import Cleared, Signoff, Standing
+from orchestrator.policy.history.signoff import Signoff
+from orchestrator.policy.history.standing import Cleared, Standing
 from orchestrator.policy.machine.health import not_checked
-from orchestrator.policy.verdicts import JobStatus
 from orchestrator.report import wording
 from orchestrator.report.model import (
+    CheckReport,
     Finding,
     JobReport,
     LinkFinding,
+    NotedRepair,
+    NotedWaiver,
     RackFinding,
     SignedJob,
     SignedNode,
     SignedRun,
     SignoffReport,
-    check_name,
 )
-from orchestrator.report.outcome import Outcome, caveats_of, command, minute, moment, ran_on, worded
+from orchestrator.report.outcome import Outcome, caveats_of, minute, moment, ran_on, worded
+from orchestrator.report.signoff import advice
 from orchestrator.report.view import View
 from orchestrator.report.wording.gists import with_part
 
@@ -36,22 +41,32 @@ class SignoffView(Outcome):
 
     report: SignoffReport
 
-    def __init__(self, signoff: Signoff, digests: Mapping[str, str], cluster: str | None = None) -> None:
+    def __init__(
+        self, signoff: Signoff, digests: Mapping[str, str], cluster: str | None = None, options: Sequence[str] = ()
+    ) -> None:
+        """`options` name the files that the sign-off was given, for the commands that it advises."""
         self.signoff = signoff
-        self._views: dict[str, View] = {}
-        runs, network = signoff.runs, signoff.of_the_network
+        self._options = list(options)
+        self._own_view = cache(lambda run: View(run.evidence, run.name, run.judgement))
+        self._strict_view = cache(
+            lambda run: self._own_view(run) if run.strict is run.judgement else View(run.held, run.name, run.strict)
+        )
+        runs, notes = signoff.runs, signoff.notes
         self._hours = {run: _node_hours(run) for run in runs}
         self.repairs = self._repairs()
         """By node, link or rack."""
+        self.checks = {name: signoff.check_of[job] for job, name in signoff.job_names.items()}
         fleets = [run.evidence.fleet for run in runs if run.evidence.fleet]
         named = (run.evidence.plan.cluster.name for run in runs)
+        parts = [one for one in signoff.of_the_network if one.carried.nodes and not one.finding.waiver]
+        of_the_run = (one for one in (*signoff.of_the_network, *self._warnings()) if one not in parts)
         report = SignoffReport(
             format=FORMAT,
             verdict=signoff.verdict,
             complete=not signoff.unfinished,
-            suite=", ".join(dict.fromkeys(run.suite for run in runs)),
-            skipped_jobs=[check_name(*key) for key, check in signoff.checks.items() if not check.runs],
-            overrides=[one for run in self._defining for one in run.evidence.plan.overrides],
+            suite=", ".join(dict.fromkeys(name.suite for name in self.checks)),
+            skipped_jobs=[str(name) for name, check in self.checks.items() if not check.runs],
+            overrides=list(dict.fromkeys(one for run in runs for one in run.evidence.plan.overrides)),
             cluster=cluster or next(filter(None, named), None),
             device=next((fleet.device for fleet in fleets if fleet.device), None),
             started=moment(runs[0].evidence.started.time),
@@ -59,42 +74,36 @@ class SignoffView(Outcome):
             version=__version__,
             notes=[],
             nodes=[self._node(name) for name in signoff.names],
-            links=[
-                LinkFinding(**self._worded(s), nodes=[*s.carried.nodes]) for s in network if s.carried.place == "link"
-            ],
+            links=[LinkFinding(**self._worded(s), nodes=[*s.carried.nodes]) for s in parts if not s.carried.rack],
             racks=[
                 RackFinding(**self._worded(s), nodes=[*s.carried.nodes], rack=s.carried.rack)
-                for s in network
+                for s in parts
                 if s.carried.rack
             ],
-            findings=[Finding(**self._worded(s)) for s in (*network, *self._warnings()) if s.carried.place == "run"],
+            findings=[Finding(**self._worded(one)) for one in of_the_run],
             left_out=dict.fromkeys(hosts.ordered(signoff.known.difference(signoff.names)), "not in the cluster file"),
-            jobs=[self._job(key, check) for key, check in signoff.checks.items()],
+            jobs=[self._job(name, check) for name, check in self.checks.items()],
             measurements=[],
             runs=[self._run(run, digests[run.name]) for run in runs],
             node_hours=round(sum(sum(hours.values()) for hours in self._hours.values()), 3),
+            parties=notes.parties,
+            repairs=[NotedRepair(nodes=r.node, part=r.part, at=r.at.written, note=r.note) for r in notes.repairs],
+            waivers=[NotedWaiver(nodes=w.node, check=w.check, reason=w.reason) for w in notes.waivers],
         )
         super().__init__(report)
         report.notes.extend(self.caveats)
 
     def view_of(self, name: str | None) -> View:
-        run = next(run for run in self.signoff.runs if run.name == name)
-        if run.name not in self._views:
-            self._views[run.name] = View(run.evidence, run.name, run.judgement)
-        return self._views[run.name]
+        return self._own_view(next(run for run in self.signoff.runs if run.name == name))
 
     def _repairs(self) -> dict[str, list[str]]:
         """One for each job and kind of finding in a run."""
-        cleared = self.signoff.cleared
+        cleared = (one for one in self.signoff.cleared if not one.carried.is_of_stricter_terms)
         by_job = {(c.carried.part, c.carried.run, c.carried.finding.job, c.carried.finding.kind): c for c in cleared}
         found: dict[str, dict[str, None]] = defaultdict(dict)
         for one in by_job.values():
             found[one.carried.part][self._repair(one)] = None
         return {part: list(own) for part, own in found.items()}
-
-    @property
-    def _defining(self) -> list[JudgedRun]:
-        return list(dict.fromkeys(check.defined_by for check in self.signoff.checks.values()))
 
     def _warnings(self) -> Iterator[Standing]:
         """Those of each suite's widest run, and the last of equally wide ones."""
@@ -103,20 +112,23 @@ class SignoffView(Outcome):
         return (Standing(Carried(finding, run, "run")) for finding, run in found.items())
 
     def _worded(self, one: Standing) -> dict[str, Any]:
-        carried, run = one.carried, one.carried.run
+        carried, run, finding = one.carried, one.carried.run, one.finding
         node = run.evidence.nodes.get(carried.nodes[0]) if carried.place == "node" else None
         if one.objection and one.objection[1] == "same_gpu":
-            node = self.signoff.inventory[carried.nodes[0]]
-        fields = worded(one.finding, carried.job, node)
+            node = self.signoff.inventory.nodes[carried.nodes[0]]
+        fields = worded(finding, run.jobs.get(finding.job or ""), node)
         fields["run"] = run.name
-        if carried.job or one.finding.is_a_gap:
-            fields["suite"] = run.suite
-        if one.finding.is_a_gap and not carried.job:
-            fields["message"] = f"{run.suite}: {fields['message']}"
+        if name := self.signoff.job_names.get((run, finding.job or "")):
+            fields |= {"suite": name.suite, "job": name.label}
+        elif finding.is_a_gap and not isinstance(finding.cause, Untested):
+            fields |= {"suite": run.suite, "message": f"{run.suite}: {fields['message']}"}
             fields["gist"] = fields["gist"]._replace(cause=f"{run.suite}: {fields['gist'].cause}")
-            fields["topic"] += fields["message"]
+        fields["topic"] += fields["message"] if finding.is_a_gap and not finding.job else ""
+        if finding.waiver and carried.place in ("link", "rack"):
+            fields["message"] = f"{carried.part}: {fields['message']}"
         fields["message"] += "; it was only a partner in that run" * one.of_a_partner
-        if one.objection:
+        fields["message"] += "; that run had laxer terms" * carried.is_of_stricter_terms
+        if one.objection and not finding.waiver:
             later, objection = one.objection
             why = f"{later.name} does not clear this, since {wording.OBJECTIONS[objection]}"
             fields["message"] = f"{fields['message'].removesuffix('.')}. {why}"
@@ -130,35 +142,51 @@ class SignoffView(Outcome):
         return f"{what} in {carried.run.name}; {how} {one.by.name}"
 
     def _node(self, name: str) -> SignedNode:
-        signoff, checks = self.signoff, self.signoff.checks
-        found, last = [Finding(**self._worded(one)) for one in signoff.nodes[name]], signoff.last_seen.get(name)
-        unread = not_checked((last or signoff.runs[-1]).evidence, name)
-        inapplicable = {
-            key: check.not_applicable[name] for key, check in checks.items() if name in check.not_applicable
-        }
+        signoff, node = self.signoff, self.signoff.nodes[name]
+        found = [Finding(**self._worded(one)) for one in node.findings]
+        read = (run for run in reversed(signoff.runs) if name in run.judgement.nodes and run.evidence.health.get(name))
+        unread = not_checked(next(read, signoff.runs[-1]).evidence, name)
+        jobs = {str(label): (check, node.checks[check.key]) for label, check in self.checks.items()}
+        checks = [CheckReport.of(check) for check in node.checks.values() if check.key.kind != "job"]
+        checks += [CheckReport.of(own).model_copy(update={"name": label}) for label, (_, own) in jobs.items()]
         return SignedNode(
             name=name,
-            verdict=signoff.verdict_of(name),
+            verdict=node.verdict,
             warnings=[finding for finding in found if finding.severity == "warning"],
             findings=sorted((f for f in found if f.severity != "warning"), key=lambda f: f.precedence),
-            jobs={check_name(*key): _status(name, key, check, signoff.nodes[name]) for key, check in checks.items()},
-            not_applicable={check_name(*key): wording.of_detail(why) for key, why in inapplicable.items()},
+            checks=checks,
+            jobs={label: self._status(check, own, node.findings) for label, (check, own) in jobs.items()},
+            not_applicable={
+                label: wording.of_detail(check.not_applicable[name])
+                for label, (check, own) in jobs.items()
+                if own.state == "not_applicable"
+            },
             not_checked={source: wording.of_detail(why) for source, why in unread.items()},
-            inventory=signoff.inventory.get(name),
-            passed_in={check_name(*key): one.passed[name].name for key, one in checks.items() if name in one.passed},
+            inventory=signoff.inventory.nodes.get(name),
+            passed_in={label: check.passes[name][-1].name for label, (check, _) in jobs.items() if check.passes[name]},
             repairs=self.repairs.get(name, []),
             node_hours=round(sum(hours.get(name, 0) for hours in self._hours.values()), 3),
         )
 
-    def measured_in(self, key: CheckId) -> View | None:
-        """The first run that measured a check. Its limits are the check's."""
-        return next((self.view_of(run.name) for run in self.signoff.checks[key].runs), None)
+    def _status(self, job: JobCheck, check: Check, standing: list[Standing]) -> JobStatus:
+        """As in a run, a fault of the hardware shows in the jobs that read its health."""
+        of_hardware = [one.finding for one in standing if one.finding.is_about_hardware and job.job.only_reads_health]
+        if (verdict := verdict_of(finding.severity for finding in of_hardware)) != "pass":
+            return verdict
+        own = (one.finding for one in standing if self.signoff.key_of(one.carried) == job.key)
+        return job_status(check, [finding for finding in own if not finding.is_a_gap])
 
-    def _job(self, key: CheckId, check: Check) -> SignedJob:
-        job, view = check.job, self.measured_in(key)
+    def measured_in(self, check: JobCheck) -> tuple[View, str] | None:
+        """The first run that measured a check, as the sign-off judges it, and that run's name for the job."""
+        return next(((self._strict_view(run), job) for run, job in check.runs.items()), None)
+
+    def _job(self, name: JobName, check: JobCheck) -> SignedJob:
+        job = self.signoff.terms.jobs[check]
         fields: dict[str, Any] = dict.fromkeys(JobReport.model_fields) | {"limits": [], "networks": []}
-        fields |= dict(next(one for one in view.report.jobs if one.name == job.name)) if view else {}
-        fields |= {"name": check_name(*key), "workload": job.workload, "scope": job.scope, "accept": job.accept}
+        if found := self.measured_in(check):
+            view, own_name = found
+            fields |= dict(next(one for one in view.report.jobs if one.name == own_name))
+        fields |= {"name": str(name), "workload": job.workload, "scope": job.scope, "accept": job.accept}
         return SignedJob(**fields, params=job.params, defined_by=check.defined_by.name)
 
     def _run(self, run: JudgedRun, sha256: str) -> SignedRun:
@@ -170,11 +198,12 @@ class SignoffView(Outcome):
             nodes=len(run.evidence.names),
             node_hours=round(sum(self._hours[run].values()), 3),
             sha256=sha256,
+            version=run.evidence.started.version,
         )
 
     @property
     def caveats(self) -> list[str]:
-        notes = []
+        notes = self.waived
         for run in self.signoff.runs:
             evidence = run.evidence
             notes += [f"{run.name}: {caveat}" for caveat in caveats_of(evidence.plan)]
@@ -194,47 +223,12 @@ class SignoffView(Outcome):
         report = self.report
         cluster = f" of cluster {report.cluster}" if report.cluster else ""
         when = " to ".join(dict.fromkeys(minute(run.started) for run in (report.runs[0], report.runs[-1])))
-        runs = text.plural(len(report.runs), "run")
-        return f"Sign-off{cluster} from {runs} of {report.suite}, on {self.ran_on}, {when} UTC"
+        runs, judge = text.plural(len(report.runs), "run"), f"orchestrator {report.version}"
+        return f"Sign-off{cluster} from {runs} of {report.suite}, on {self.ran_on}, {when} UTC, judged by {judge}"
 
     @property
     def next_steps(self) -> list[tuple[str, str]]:
-        """A retest of each run that something still stands from, for the nodes that it concerns."""
-        signoff, steps = self.signoff, []
-        due: dict[JudgedRun, set[str]] = defaultdict(set)
-        skipped: dict[JudgedRun, dict[str, None]] = defaultdict(dict)
-        for one in (*(one for name in self.nodes for one in signoff.nodes[name]), *signoff.of_the_network):
-            if one.finding.severity != "warning" and not (one.finding.is_a_gap and one.carried.nodes):
-                run = one.first_found or one.carried.run
-                due[run].update(one.carried.nodes or signoff.names)
-        for key, check in signoff.checks.items():
-            for name in (name for name in self.nodes if not check.covers(name)):
-                if key.job in check.defined_by.jobs:
-                    due[check.defined_by].add(name)
-                else:
-                    skipped[check.defined_by][key.job] = None
-        for run in signoff.runs:
-            if run in skipped:
-                steps.append((f"run {run.suite} as {run.name} did, with {', '.join(skipped[run])}", ""))
-            if run in signoff.unfinished or (run in due and not run.evidence.complete):
-                steps.append(
-                    (f"finish {run.suite}", command("status" if run.evidence.is_running else "resume", [run.name]))
-                )
-            elif run in due:
-                steps += _to_settle(run, due[run])
-        return steps + [("then sign off again, with the new runs added", "")] * bool(steps)
-
-
-def _to_settle(run: JudgedRun, nodes: set[str]) -> Iterator[tuple[str, str]]:
-    if run.evidence.is_imported:
-        peers = next((rule.peers for job in run.jobs.values() for rule in job.accept.values()), None)
-        options = *(("--peers", f"{peers:g}%") if peers else ()), "--baseline", run.name, "--out", "DIR"
-        yield f"after a repair, measure {hosts.fold(nodes)} again", command("import", ["FILE"], *options)
-        return
-    if known := nodes & known_to(run.evidence):
-        yield "after a repair", command("retest", [run.name], "--nodes", hosts.fold(known))
-    if new := nodes - known:
-        yield f"run {run.suite} on {hosts.fold(new)} and two nodes that passed, with --baseline {run.name}", ""
+        return advice.next_steps(self.signoff, list(self.nodes), self._options)
 
 
 def _node_hours(run: JudgedRun) -> dict[str, float]:
@@ -243,18 +237,3 @@ def _node_hours(run: JudgedRun) -> dict[str, float]:
         for node, seconds in () if run.jobs[job].only_reads_health else busy.items():
             hours[node] += seconds / 3600
     return hours
-
-
-def _status(name: str, key: CheckId, check: Check, standing: list[Standing]) -> JobStatus:
-    def concerns(one: Standing) -> bool:
-        if one.carried.job:
-            return (one.carried.run.suite, one.carried.job.name) == key
-        is_a_fault = one.finding.is_about_hardware and one.finding.severity != "warning"
-        return is_a_fault and check.job.only_reads_health
-
-    severities = [one.finding.severity for one in standing if concerns(one) and not one.finding.is_a_gap]
-    if (verdict := verdict_of(severities)) != "pass":
-        return verdict
-    if name in check.passed:
-        return "warning" if severities else "pass"
-    return "not_applicable" if name in check.not_applicable else "not_run"

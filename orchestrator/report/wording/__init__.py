@@ -40,6 +40,8 @@ def of_finding(finding: Finding, job: Job | None) -> Words:
         message += "; both nodes are fine with others"
     if finding.blames_link and finding.partner:
         remedy = "Try this pair again after the node's repair."
+    if finding.waiver:
+        message, remedy = f"{message.removesuffix('.')}; waived: {finding.waiver}", None
     return Words(f"with {finding.partner}: {message}" if finding.partner else message, remedy)
 
 

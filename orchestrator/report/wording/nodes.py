@@ -9,13 +9,12 @@ from orchestrator.report.wording.words import Words, of_detail
 
 _WHY_UNTESTED = {
     "never": "",
-    "skipped": ", which the suite's first run left out",
-    "other_work": " as the suite's first run defines that; other work or other rules do not count",
-    "alone": " with a partner",
-    "own_peers": " against the fleet: a run of fewer nodes let it pass with a reading that is slow for the fleet",
-    "on_cpu": " on its GPUs",
+    "skipped": ", which every run has left out",
+    "laxer_terms": " on the strictest terms of these runs, although it passed on laxer ones",
+    "other_hardware": " since a GPU was replaced, or the machine",
+    "unchecked": " with the check of its values on",
     "in_parts": " on the cluster as a whole, since no group had over half of its nodes",
-    "new_gpu": " since a GPU was replaced",
+    "no_inventory": ", which no run has read on this machine",
 }
 
 
@@ -24,8 +23,7 @@ def of_node_cause(cause: causes.NodeCause, finding: Finding) -> Words:
         case causes.NotRun():
             return _of_not_run(cause)
         case causes.Untested():
-            remedies = {"skipped": "Run the suite with these jobs.", "on_cpu": "Run a suite on its GPUs."}
-            remedy = remedies.get(cause.why, "Test it again.")
+            remedy = "Run any suite on it with this cluster file." if cause.why == "no_inventory" else "Test it again."
             return Words(f"not tested in {', '.join(cause.jobs)}{_WHY_UNTESTED[cause.why]}", remedy)
         case causes.Absent():
             remedy = "Start Ray on it, and check that its host name or its node-name label is the expected one."
@@ -80,8 +78,11 @@ def of_node_cause(cause: causes.NodeCause, finding: Finding) -> Words:
         case causes.Throttled():
             return Words(f"throttled by {cause.reason} for {text.percent(100 * cause.share)} of the job")
         case causes.SourceNotChecked():
-            message = f"the cluster file requires {cause.source}, but it was not checked: {of_detail(cause.detail)}"
-            return Words(message, "Let Ray's workers read this source, then test the node again.")
+            remedy = (
+                "Let Ray's workers read this source, then test the node again. To do without it, "
+                f"write `waive: [{finding.source}]` in the cluster file."
+            )
+            return Words(f"{cause.source} must be read, but it was not checked: {of_detail(cause.detail)}", remedy)
 
 
 def _devices(indices: Collection[int | None]) -> str:

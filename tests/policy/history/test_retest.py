@@ -7,10 +7,9 @@ from orchestrator.core.errors import InputError
 from orchestrator.core.plan import Metric
 from orchestrator.executor.selection import lacking_partners
 from orchestrator.policy.history.baseline import with_baseline
-from orchestrator.policy.history.retest import retest_plan
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet
-from tests.support.runs import ran, retested, standing
+from tests.support.runs import ran, retest_plan, retested, standing
 from tests.support.scenarios import blamed, each, name, number, sick, trials_of
 
 GEMM, FABRIC = job(), job("fabric", "pair")
@@ -32,7 +31,7 @@ def test_partners_come_from_the_nodes_rack_join_only_jobs_across_nodes_and_get_n
 
 
 def test_a_partner_that_is_not_free_gives_way_to_the_next():
-    plan = retest_plan(ran(sick(6, {2: "slow"}), [FABRIC]).evidence, "run", None, None)
+    plan = retest_plan(ran(sick(6, {2: "slow"}), [FABRIC]))
     assert lacking_partners(plan, (), fleet(6).names) == [N1, N3]
     assert lacking_partners(plan, [N3], [N4, name(5)]) == [N4]
 
@@ -50,12 +49,12 @@ def test_nodes_that_are_all_still_slow_are_not_taken_for_a_typo():
 
 
 def test_only_known_nodes_and_partners_that_passed_may_be_named():
-    first = ran(sick(4, {2: "slow"}), [FABRIC]).evidence
+    first = ran(sick(4, {2: "slow"}), [FABRIC])
     with pytest.raises(InputError, match="--partners: gpu0002 did not pass"):
-        retest_plan(first, "run", [N1], [N2])
+        retest_plan(first, [N1], [N2])
     with pytest.raises(InputError, match="--nodes: the run does not know nobody"):
-        retest_plan(first, "run", ["nobody"], None)
-    assert retest_plan(ran(fleet(4), [GEMM]).evidence, "run", None, None) is None
+        retest_plan(first, ["nobody"])
+    assert retest_plan(ran(fleet(4), [GEMM])) is None
 
 
 @pytest.mark.parametrize("scope", ["pair", "rail", "group", "cluster"])

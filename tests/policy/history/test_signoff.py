@@ -13,12 +13,12 @@ from tests.support.runs import ran, retested, signed, standing, with_gpu
 from tests.support.scenarios import each, imported, resumed, sick
 
 GEMM, FABRIC, OTHER = job(), job("fabric", "pair"), job("other", "node", FLOOR)
-FAILS, OPEN = "fail limit", "inconclusive not_run"
+FAILS, OPEN, DOUBTED = "fail limit", "inconclusive not_run", "inconclusive limit"
 
 
 def test_two_suites_with_two_faults_and_one_repair():
     compute = ran(sick(4, {"2:1": "slow"}), [GEMM, OTHER], suite="compute")
-    network = ran(sick(4, {3: "slow"}), [FABRIC, job("one", "node", {"min": 1})], suite="network")
+    network = ran(sick(4, {3: "slow"}), [FABRIC, job("one", "node", {"min": 1}, params={"size": 1})], suite="network")
     assert standing(compute, network) == {2: FAILS, 3: FAILS}
     repair = retested(fleet(4), compute)
     partial = ran(fleet(4), network.evidence.plan, only=["one"])
@@ -37,39 +37,47 @@ def test_the_latest_evidence_counts_and_a_gap_is_none():
     assert standing(bad, ran(sick(4, {2: ["error"]}), [GEMM]))[2].startswith(FAILS)
 
 
-def test_the_first_run_defines_the_checks_with_the_jobs_that_it_skipped():
+def test_the_checks_are_those_of_all_runs_with_the_jobs_that_they_skipped():
     first = ran(fleet(3), [GEMM, OTHER], only=["gemm"])
     assert standing(first) == each(3, OPEN)
     assert standing(first, ran(fleet(3), [GEMM, OTHER], [1, 2], only=["other"])) == {3: OPEN}
-    assert standing(first, ran(fleet(3), [GEMM, job("other", "node", {"min": 1})])) == each(3, OPEN)
-    assert standing(ran(fleet(3), [GEMM]), ran(fleet(3), [GEMM, OTHER], [1])) == {}
+    assert standing(ran(fleet(3), [GEMM]), ran(fleet(3), [GEMM, OTHER], [1])) == each((2, 3), OPEN)
 
 
-def test_every_node_needs_every_suite():
-    assert standing(ran(fleet(3), [OTHER], suite="a"), ran(fleet(3), [OTHER], [1, 2], suite="b")) == {3: OPEN}
+def test_the_same_work_counts_in_another_suite_if_it_meets_that_suites_rules():
+    lax = job("named-otherwise", "node", {"min": 1})
+    assert standing(ran(fleet(3), [lax], suite="a"), ran(fleet(3), [OTHER], [1, 2], suite="b")) == {}
+    runs = ran(sick(3, {3: "slow"}), [lax], suite="a"), ran(fleet(3), [OTHER], [1, 2], suite="b")
+    assert standing(*runs) == {3: DOUBTED}
+    assert standing(*runs, retested(fleet(3), list(runs))) == {}
+    assert standing(ran(sick(3, {3: "slow"}), [OTHER], suite="b"), ran(fleet(3), [lax], suite="a")) == {}
+    longer = job("other", "node", FLOOR, params={"duration": 60})
+    assert standing(ran(fleet(3), [lax], suite="a"), ran(fleet(3), [longer], [1, 2], suite="b")) == {3: OPEN}
 
 
-@pytest.mark.parametrize(
-    ("change", "why"),
-    [
-        ({"params": {"size": 1}}, "other parameters"),
-        ({"env": {"A": "1"}}, "other parameters"),
-        ({"repeats": 1}, "other parameters"),
-        ({"accept": {"min": 1}}, "other rules"),
-    ],
-)
-def test_other_work_and_other_rules_clear_nothing(change, why):
+def test_work_that_a_suite_does_twice_must_be_done_twice():
+    twice = [job("burn-1", accept=FLOOR), job("burn-2", accept=FLOOR)]
+    first = ran(fleet(3), twice, only=["burn-1"])
+    assert standing(first, ran(fleet(3), twice, only=["burn-1"])) == each(3, OPEN)
+    assert standing(first, retested(fleet(3), first, only=["burn-2"])) == {}
+
+
+@pytest.mark.parametrize("change", [{"params": {"size": 1}}, {"env": {"A": "1"}}, {"repeats": 1}])
+def test_other_work_clears_nothing(change):
     terms = {"accept": FLOOR, "params": {"size": 2}, "repeats": 2}
     runs = ran(sick(3, {2: "slow"}), [job(**terms)]), ran(fleet(3), [job(**terms | change)])
     assert standing(*runs) == {2: FAILS}
-    assert why in signed(*runs).nodes[N2].findings[0].message
+    assert "other work" in signed(*runs).nodes[N2].findings[0].message
+    assert list(signed(*runs).nodes[N2].jobs.items()) == [("simulated/gemm", "fail"), ("simulated/gemm #2", "pass")]
 
 
-def test_a_failure_under_other_terms_stands_until_those_are_met():
-    strict = [job(accept={"min": 600})]
-    runs = ran(fleet(3), [job(accept=FLOOR)]), ran(sick(3, {2: 500}), strict), ran(fleet(3), [job(accept=FLOOR)])
+def test_a_failure_stands_until_a_reading_meets_the_strictest_rules():
+    strict, lax = [job(accept={"min": 600})], [job(accept=FLOOR)]
+    runs = ran(fleet(3), lax), ran(sick(3, {2: 500}), strict), ran(sick(3, {2: 500}), lax)
     assert standing(*runs) == {2: FAILS}
-    assert standing(*runs, retested(fleet(3), runs[1])) == {}
+    assert "laxer terms" in signed(*runs).nodes[N2].findings[0].message
+    assert standing(*runs, ran(fleet(3), lax)) == {}
+    assert retested(sick(3, {2: 500}), [runs[0], runs[1]]).judgement.verdict == "fail"
 
 
 def test_slow_nodes_that_pass_as_each_others_peers_are_not_cleared():
@@ -110,10 +118,9 @@ def test_nodes_that_compute_different_bits_are_not_cleared_one_at_a_time():
     assert standing(first, ran(sick(2, {1: {"checksum": "a"}, 2: {"checksum": "a"}}), [job(accept=FLOOR)])) == {}
 
 
-@pytest.mark.parametrize(("subject", "stands"), [("any_device", {2: "fail wrong"}), ("host", {})])
-def test_a_wrong_result_of_a_whole_node_waits_for_a_new_gpu_unless_it_is_the_hosts(subject, stands):
-    first = ran(sick(3, {"2:0": "wrong"}), [job(scope="node", accept=FLOOR, subject=subject)])
-    assert standing(first, retested(fleet(3), first)) == stands
+def test_a_wrong_result_of_a_whole_node_waits_for_a_new_gpu():
+    first = ran(sick(3, {"2:0": "wrong"}), [job(scope="node", accept=FLOOR, subject="any_device")])
+    assert standing(first, retested(fleet(3), first)) == {2: "fail wrong"}
     repaired = ran(fleet(3), first.evidence.plan, found=with_gpu(fleet(3), 2, 1, "GPU-new"))
     assert standing(first, repaired) == {}
 
@@ -155,8 +162,8 @@ def with_ports(size, lacking=(), unread=()):
 def test_a_hardware_finding_clears_only_when_its_source_is_clean_under_the_same_expectations():
     first = ran(with_ports(4, [N2]), [OTHER], infiniband={"active_ports": 2})
     down = {2: "fail infiniband"}
-    for machines in (with_ports(4, [N2]), with_ports(4)):
-        assert standing(first, ran(machines, [OTHER], [2])) == down
+    assert standing(first, ran(with_ports(4, [N2]), [OTHER], [2])) == down
+    assert standing(first, ran(with_ports(4), [OTHER], [2])) == {}
     assert standing(first, ran(with_ports(4, [N2]), [OTHER], [2], infiniband={"active_ports": 1})) == down
     assert standing(first, retested(with_ports(4, [N2]), first)) == down
     assert standing(first, retested(with_ports(4, unread=[N2]), first))[2].startswith(down[2])
@@ -278,7 +285,7 @@ def test_a_bad_link_of_a_failed_node_does_not_vanish_with_its_repair():
 def test_late_nodes_are_held_to_the_fleet_and_not_to_each_other():
     slow = sick(12, each(3, 590))
     first = ran(slow, slow.plan([GEMM], nodes=slow.names), found=slow.nodes()[3:])
-    assert standing(first, ran(slow, [GEMM], [1, 2, 3])) == each(3, OPEN)
+    assert standing(first, ran(slow, [GEMM], [1, 2, 3])) == each(3, DOUBTED)
     assert standing(first, ran(fleet(12), [GEMM], [1, 2, 3])) == {}
     assert standing(ran(fleet(4), [job(scope="node")]), ran(sick(4, {2: "slow"}), [job(scope="node")], [2])).keys() == {
         2
@@ -351,4 +358,5 @@ def test_passes_on_cpus_do_not_sign_for_gpus():
     ranks = [device.model_copy(update={"uuid": None}) for device in node.devices]
     on_cpu = fleet(1).run([OTHER], nodes=[node.model_copy(update={"devices": ranks, "gpus": None})], device="cpu")
     assert standing(JudgedRun("cpu", on_cpu)) == {}
-    assert standing(JudgedRun("cpu", on_cpu), ran(fleet(1), [OTHER])) == {1: OPEN}
+    assert standing(JudgedRun("cpu", on_cpu), ran(sick(1, {1: "setup"}), [OTHER])) == {1: "inconclusive setup"}
+    assert standing(JudgedRun("cpu", on_cpu), cluster=Cluster(gpus_per_node=2)) == {1: OPEN}

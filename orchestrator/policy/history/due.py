@@ -1,0 +1,62 @@
+"""The work that would settle what a sign-off has open."""
+
+from collections import defaultdict
+
+from orchestrator.core.length import length_of
+from orchestrator.policy.history.job_checks import JobCheck
+from orchestrator.policy.history.judged import JudgedRun
+from orchestrator.policy.history.signoff import Signoff
+from orchestrator.policy.history.work import ranks_of
+
+Due = dict[JobCheck, set[str]]
+"""By check, the nodes that must run it."""
+
+
+def can_run(check: JobCheck) -> bool:
+    return not check.job.is_imported
+
+
+def due_in(signoff: Signoff) -> Due:
+    """In the order of the checks, with those that were imported."""
+    due: Due = defaultdict(set)
+    for one in signoff.of_the_network:
+        carried = one.carried
+        if carried.job and one.finding.severity != "warning":
+            nodes = signoff.names if one.finding.is_a_gap else carried.concerned
+            due[signoff.check_of[carried.run, carried.job.name]].update(filter(signoff.nodes.__contains__, nodes))
+    for name, node in signoff.nodes.items():
+        unmet = {key for key, check in node.checks.items() if check.state in ("open", "failed")}
+        own = [check for check in signoff.jobs if check.key in unmet]
+        for one in node.findings:
+            if one.finding.severity != "warning" and not one.finding.is_a_gap and not one.carried.job:
+                own += signoff.clearing.load_of(one.carried)
+        if any(key.kind != "job" for key in unmet):
+            own += _to_read_the_hardware(signoff, own)
+        for check in own:
+            due[check].add(name)
+    return {check: due[check] for check in signoff.jobs if due.get(check)}
+
+
+def _to_read_the_hardware(signoff: Signoff, due: list[JobCheck]) -> list[JobCheck]:
+    """Every run reads its nodes' health, so any job will do. It must be on GPUs, if the cluster has any."""
+    live = [check for check in signoff.jobs if can_run(check)]
+    fitting = [check for check in live if not ranks_of(check.defined_by.evidence)[0]] or live
+    if not fitting or any(check in fitting for check in due):
+        return []
+
+    def cost(check: JobCheck) -> tuple[bool, bool, bool, float]:
+        length, job = length_of([check.job], None), check.job
+        return not any(check.passes.values()), job.layout.span != "one", bool(length.unknown), length.seconds
+
+    return [min(fitting, key=cost)]
+
+
+def limited_to(run: JudgedRun, due: Due, *, all_nodes: bool = False, all_jobs: bool = False) -> Due:
+    """What one run was asked to do. The nodes and jobs that it was told to leave out are not its to answer for."""
+    limited = {}
+    for check, nodes in due.items():
+        job = run.jobs.get(check.asked_by[run].name)
+        asked = run.evidence.names - (run.evidence.idle_in(job) if job else set())
+        if (job or all_jobs) and (own := nodes if all_nodes else nodes & asked):
+            limited[check] = own
+    return limited

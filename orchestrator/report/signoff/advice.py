@@ -1,0 +1,91 @@
+"""What to do next, so that a sign-off can pass."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from orchestrator.core import hosts
+from orchestrator.policy.history.due import Due, can_run, due_in, limited_to
+from orchestrator.policy.history.job_checks import JobName
+from orchestrator.policy.history.judged import JudgedRun
+from orchestrator.policy.history.signoff import Signoff
+from orchestrator.report.outcome import command
+
+Step = tuple[str, str]
+
+
+def next_steps(signoff: Signoff, nodes: Sequence[str], options: Sequence[str]) -> list[Step]:
+    """For these of the sign-off's nodes. `options` are its own, which a retest needs to see the same things open."""
+    is_narrowed = len(nodes) < len(signoff.names)
+    due = {check: own for check, every in due_in(signoff).items() if (own := every.intersection(nodes))}
+    steps = [*_unfinished(signoff, due), *_by_hand(signoff, nodes), *_imports(due), *_namesakes(signoff, due)]
+    if live := {check: own for check, own in due.items() if can_run(check)}:
+        runs = [run.name for run in signoff.runs]
+        steps.append(("after a repair", command("retest", runs, *options, *_scope(signoff, live, is_narrowed))))
+    elif unread := [name for name in nodes if _lacks_a_reading_of_hardware(signoff, name)]:
+        run = command("run", ["quick"], *(options[:2] if "--cluster" in options[:1] else ()))
+        steps.append((f"imported files cannot show all that {hosts.fold(unread)} must have, so test there too", run))
+    return steps + [("then sign off again, with the new runs added", "")] * bool(steps)
+
+
+def _unfinished(signoff: Signoff, due: Due) -> Iterator[Step]:
+    for run in signoff.runs:
+        is_needed = run in signoff.unfinished or any(run in check.runs for check in due)
+        if not run.evidence.complete and is_needed:
+            yield f"finish {run.suite}", command("status" if run.evidence.is_running else "resume", [run.name])
+
+
+def _by_hand(signoff: Signoff, nodes: Sequence[str]) -> Iterator[Step]:
+    """No retest clears a wrong result until its part is replaced."""
+    parts = defaultdict(list)
+    for name in nodes:
+        for carried in (one.carried for one in signoff.nodes[name].findings if one.carried.is_a_wrong_result):
+            if carried.job and carried.job.subject == "host":
+                part = "disk" if carried.job.workload == "storage" else "memory"
+                parts[f"have the {part} of {{}} replaced, and list that under `repairs` in a --notes file"].append(name)
+            elif carried.suspect_gpus:
+                parts["have the GPU of {} that gave a wrong result replaced"].append(name)
+    return ((step.format(hosts.fold(names)), "") for step, names in parts.items())
+
+
+def _imports(due: Due) -> Iterator[Step]:
+    by_run: dict[JudgedRun, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for check, nodes in due.items():
+        if not can_run(check):
+            by_run[check.defined_by][hosts.fold(nodes)].append(check.job.name)
+    for run, jobs_of in by_run.items():
+        peers = next((rule.peers for job in run.jobs.values() for rule in job.accept.values()), None)
+        options = *(("--peers", f"{peers:g}%") if peers else ()), "--baseline", run.name, "--out", "DIR"
+        what = "; ".join(f"{', '.join(jobs)} on {names}" for names, jobs in jobs_of.items())
+        yield f"after a repair, measure {what}", command("import", ["FILE"], *options)
+
+
+def _namesakes(signoff: Signoff, due: Due) -> Iterator[Step]:
+    """Every node owes the work of every run, which may not be what was meant by a trial with other parameters."""
+    runs_of: dict[JobName, list[str]] = defaultdict(list)
+    for check in signoff.jobs:
+        for name in check.names:
+            runs_of[name.plain].append(check.defined_by.name)
+    open_names = {name.plain for check in due for name in check.names}
+    alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for name, runs in runs_of.items():
+        if len(runs) > 1 and name in open_names:
+            alike[tuple(runs)].append(str(name))
+    for differing, names in alike.items():
+        yield (
+            f"{' and '.join(differing)} did different work as {', '.join(names)}; leave out a run that is not meant",
+            "",
+        )
+
+
+def _scope(signoff: Signoff, due: Due, is_narrowed: bool) -> list[str]:
+    """A retest of one run keeps to the nodes and jobs that the run was given, unless it is told otherwise."""
+    exceeds = len(signoff.runs) == 1 and limited_to(signoff.runs[0], due) != due
+    options = ["--nodes", hosts.fold(set[str]().union(*due.values()))] if exceeds or is_narrowed else []
+    if exceeds and not all(check.runs for check in due):
+        options += [word for check in due for word in ("--only", check.job.name)]
+    return options
+
+
+def _lacks_a_reading_of_hardware(signoff: Signoff, name: str) -> bool:
+    checks = signoff.nodes[name].checks.values()
+    return any(one.state == "open" and one.key.kind != "job" and one.key.name != "presence" for one in checks)

@@ -1,0 +1,40 @@
+"""The verdicts that a run's folder holds, beside those that this release gives."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from orchestrator import __version__
+from orchestrator.core import hosts
+from orchestrator.core.spec import Fact
+from orchestrator.report.view import View
+
+
+class _StoredNode(Fact):
+    name: str
+    verdict: str
+
+
+class _Stored(Fact):
+    verdict: str
+    nodes: list[_StoredNode]
+
+
+def changed_verdicts(view: View, path: Path) -> str | None:
+    """None where they agree, or where the run has yet to write its report."""
+    if view.report.running or not path.exists():
+        return None
+    try:
+        stored = _Stored.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return f"{path} cannot be read, so it is not known whether it has these verdicts"
+    changes = defaultdict(list)
+    for node in stored.nodes:
+        if (now := view.nodes.get(node.name)) and now.verdict != node.verdict:
+            changes[node.verdict, now.verdict].append(node.name)
+    said = [f"the run was {stored.verdict}, and is now {view.report.verdict}"] * (stored.verdict != view.report.verdict)
+    said += [f"{hosts.fold(names)} was {was}, and is now {now}" for (was, now), names in changes.items()]
+    if not said:
+        return None
+    return f"the verdict of orchestrator {__version__} differs from the one stored in {path}: {'; '.join(said)}"
