@@ -207,6 +207,7 @@ CODES: dict[Tool, dict[EndingKind, set[int]]] = {
             *(5, 16, 102, 105, 131),  # Corrected and contained errors, of which a live run only warns.
         },
     },
-    "superbench": {"setup": {1, 2, 3, 10, 13, 14, 15, 16, 17, 18, 30, 31, 33, 34, 35, 36, 50, 51, 52, 54}},
+    # Code 1 is left unknown. It is named for an invalid argument, but SuperBench's own results use it for any failure.
+    "superbench": {"setup": {2, 3, 10, 13, 14, 15, 16, 17, 18, 30, 31, 33, 34, 35, 36, 50, 51, 52, 54}},
     "shell": {"setup": {126, 127}},
 }

@@ -52,6 +52,8 @@ class ImportedValue(NamedTuple):
     """The tool has judged the test itself, so it passes without peers for this value."""
     has_unnamed_partners: bool = False
     """Other nodes took part, and the file does not say which. That leaves the metric unjudged too."""
+    is_unchecked: bool = False
+    """The tool was told not to check the values that it computed."""
     ranks_per_node: int = 1
     gpus: tuple[str, ...] = ()
     """The model on each of the nodes, where the file names it."""

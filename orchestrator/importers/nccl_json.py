@@ -30,6 +30,7 @@ class _Config(BaseModel):
 
     nthreads: int = Field(1, ge=1, le=_MOST_RANKS_EACH)
     ngpus: int = Field(1, ge=1, le=_MOST_RANKS_EACH)
+    validation: int | None = None
     devices: list[_Device] = []
 
 
@@ -103,6 +104,7 @@ def _run(document: Any, line: int, source: Source) -> Run:
             is_wrong = any(side.nwrong for side in sides)
             figures = sides[0].time, sides[0].alg_bw, sides[0].bus_bw
             run.rows.append(Row(result.size, result.type, result.redop, result.root, *figures, is_wrong))
+            run.is_unchecked = report.config.validation == 0 or all(side.nwrong is None for side in sides)
             run.is_in_place = result.out_of_place is None
         elif run.finished:
             run.cannot_read(

@@ -15,6 +15,7 @@ from orchestrator.importers.source import Source
 
 _NAMED = re.compile(r"# Collective test starting: (\w+)")
 _SETTINGS = re.compile(r"# +nThread")
+_NO_VALIDATION = re.compile(r"validation: 0\b")
 _RANK = re.compile(
     r"#\s+Rank\s+(\d{1,9})(?:\s+Group\s+(-?\d{1,18}))?(?:\s+Pid\s+\d+)?"
     r"\s+on\s+(\S+)\s+device\s+(\d{1,9})\s+\[[^\]]*\](.*)"
@@ -109,6 +110,7 @@ class _Stream:
             echoed = self._commands.pop() if len(self._commands) == 1 else None
             self._runs.append(Run(number, named[1] if named else echoed, lacks_its_start=stage == 3))
             self._commands = set()
+        self._runs[-1].is_unchecked |= bool(stage == 2 and _NO_VALIDATION.search(line))
         self._stage, self._table = stage, table
         return True
 

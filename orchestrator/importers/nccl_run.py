@@ -42,6 +42,7 @@ class Row(NamedTuple):
     algbw: float
     busbw: float
     is_wrong: bool
+    is_unchecked: bool = False
 
     @property
     def kind(self) -> Variant:
@@ -67,6 +68,8 @@ class Run:
     lacks_its_start: bool = False
     is_in_place: bool = False
     """It has no out-of-place figures."""
+    is_unchecked: bool = False
+    """Its header says `validation: 0`."""
     finished: bool = False
     wrong: bool = False
     """The footer counts wrong values."""
@@ -189,7 +192,8 @@ def _values(run: Run, source: Source) -> Iterator[ImportedValue]:
         own = about._replace(variant=(("size", text.size(largest).replace(" ", "")), *kind, *common))
         for row in (row for row in rows if row.size == largest):
             if math.isfinite(row.busbw):
-                yield own._replace(line=line, value=row.busbw, trouble=trouble)
+                is_unchecked = run.is_unchecked or row.is_unchecked
+                yield own._replace(line=line, value=row.busbw, trouble=trouble, is_unchecked=is_unchecked)
             else:
                 yield own._replace(trouble=Trouble("unmeasured", f"its bandwidth is {row.busbw}", "Run it again."))
 

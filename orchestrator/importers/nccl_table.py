@@ -91,6 +91,7 @@ class Table:
             algbw=float(first["algbw"]),
             busbw=float(first["busbw"]),
             is_wrong=is_wrong,
+            is_unchecked={cell for column, cell in cells if column in ("#wrong", "error")} == {"N/A"},
         )
 
 

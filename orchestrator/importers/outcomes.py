@@ -11,7 +11,8 @@ from orchestrator.importers.measurement import ImportedValue, Trouble
 
 def outcomes(group: list[ImportedValue], files: Mapping[str, str], some_ran: bool) -> Iterator[dict[str, Any]]:
     """One for each time that the test ran. The n-th values of all its metrics are one reading."""
-    if len(group) == 1 and group[0].metric and not group[0].trouble:  # The usual case, and most of a large file's work.
+    # The usual case, and most of a large file's work.
+    if len(group) == 1 and group[0].metric and not (group[0].trouble or group[0].is_unchecked):
         yield {"status": "ok", "metrics": {group[0].metric: group[0].value}}
         return
     completed, troubled = defaultdict(list), defaultdict(list)
@@ -34,6 +35,8 @@ def outcomes(group: list[ImportedValue], files: Mapping[str, str], some_ran: boo
         outcome: dict[str, Any] = {"status": "ok", "metrics": {one.metric: one.value for one in reading if one.metric}}
         if has_repeats:
             outcome["details"] = {"read_at": {one.metric: _place(one, files) for one in reading if one.metric}}
+        if any(one.is_unchecked for one in reading):
+            outcome.setdefault("details", {})["unchecked"] = True
         for one in reading:
             outcome |= {"caveat": _caveat(one.trouble, _place(one, files))} if one.trouble else {}
         yield outcome

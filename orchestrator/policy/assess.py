@@ -124,7 +124,7 @@ def evidence_of(
         earlier_fleet=run.plan.earlier_fleet,
         asked_for=run.plan.retest.groups.get(job.name, ()) if run.plan.retest else (),
         sorts_endings=run.started.sorts_endings,
-        completed_earlier=bool(run.plan.baseline.get(job.name) or (run.plan.retest and run.plan.retest.passed)),
+        completed_earlier=job.name in run.plan.earlier_fleet.completed,
     )
 
 

@@ -121,7 +121,7 @@ def test_runs_are_repeats():
         ({"disk-benchmark/return_code": 0}, {None: "unmeasured"}),
         ({"ib-traffic/return_code": 0}, {None: "unmeasured"}),
         (ranked("ib-loopback/return_code", 31, 0, 35), {None: "setup"}),
-        (ranked("mem-bw/return_code", 1, 33, 36, 54), dict.fromkeys(range(4), "setup")),
+        (ranked("mem-bw/return_code", 2, 33, 36, 54), dict.fromkeys(range(4), "setup")),
         ({"gpu-burn/abort": 1, "gpu-burn/return_code": 33}, {0: "setup"}),
         ({"gpu-burn/gpu_0_pass": 1, "gpu-burn/gpu_1_pass": 0, "gpu-burn/abort": 0}, {0: None, 1: "wrong"}),
         (ranked("gpu-burn/gpu_0_pass", 1, 0), {0: None, 1: "wrong"}),
@@ -206,8 +206,7 @@ def test_bad_input_is_refused_with_its_line(second_line, said):
 
 def test_the_two_faults_that_superbench_finds_are_found():
     view = imported(shared_data("superbench") / "three-nodes-two-faults.jsonl")
-    # The third node's return code is 1, an invalid argument, which says nothing against its hardware.
-    assert (list(view.named("fail")), list(view.named("inconclusive"))) == (["sb-validation-01"], ["sb-validation-03"])
+    assert list(view.named("fail")) == ["sb-validation-01", "sb-validation-03"]
     assert list(view.named("pass")) == ["sb-validation-02"]
     jobs = [{finding.job for finding in view.nodes[f"sb-validation-0{n}"].findings} for n in (1, 2, 3)]
     assert jobs == [{"kernel-launch"}, set(), {"mem-bw"}]

@@ -113,7 +113,7 @@ class JobCheck:
 
 
 def _checks_values(one: Observation) -> bool:
-    return not any(result.details.get("unchecked") for result in one.results)
+    return one.status in ("ok", "wrong") and not any(result.details.get("unchecked") for result in one.results)
 
 
 def _reaches(readings: Iterable[Observation], floors: dict[tuple[str, Setting], Limit]) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from orchestrator.core import hosts
 from orchestrator.core.errors import InputError, Problem, suggest
 from orchestrator.core.plan import Job, Origin, Plan, Retest, Wish
-from orchestrator.policy.history.baseline import followed
+from orchestrator.policy.history.baseline import followed, ran_elsewhere
 from orchestrator.policy.history.due import Due, can_run, due_in, limited_to
 from orchestrator.policy.history.job_checks import JobCheck
 from orchestrator.policy.history.judged import JudgedRun
@@ -114,6 +114,7 @@ def _plan(
     # The rest of each cluster file's env is in its jobs.
     env = {k: v for k, v in like.evidence.plan.cluster.env.items() if all(p.cluster.env.get(k) == v for p in plans)}
     jobs = {check: _job(signoff, check, name, env) for check, name in names.items()}
+    completed = [names[check] for check in checks if _ran_elsewhere(check, targets)]
     is_older = any(plan.secrets is None for plan in plans)
     changes = {
         "suite": "+".join(dict.fromkeys(check.names[0].suite for check in due)),
@@ -125,13 +126,19 @@ def _plan(
         "excluded": [],
         "baseline_run": ", ".join(run.name for run in runs),
         "baseline": {names[check]: signoff.terms.peers[check] for check in checks if _has_peers(jobs[check])},
-        "earlier_fleet": signoff.terms.fleet,
+        "earlier_fleet": signoff.terms.fleet.model_copy(update={"completed": completed}),
         "follows": followed((run.name, run.evidence) for run in signoff.runs),
         "requires_own_health": any(run.evidence.plan.requires_own_health for run in signoff.runs),
         "retest": retest,
         "secrets": None if is_older else sorted({name for plan in plans for name in plan.secrets or ()}),
     }
     return like.evidence.plan.model_copy(update=changes)
+
+
+def _ran_elsewhere(check: JobCheck, targets: Sequence[str]) -> bool:
+    is_inherited = any(job in run.evidence.plan.earlier_fleet.completed for run, job in check.runs.items())
+    observations = (one for run, job in check.runs.items() for one in run.evidence.observations[job])
+    return is_inherited or ran_elsewhere(observations, targets)
 
 
 def _has_peers(job: Job) -> bool:

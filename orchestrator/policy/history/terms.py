@@ -81,7 +81,8 @@ class Terms:
         # A few nodes by themselves cannot tell what hardware is usual, nor that there are others to run with.
         if not evidence.is_imported and len(evidence.nodes) < self.fleet.size:
             size = fleet.size if evidence.fleet_size > 1 else self.fleet.size
-            fleet = self.fleet.model_copy(update={"size": size, "examples": self.fleet.examples or fleet.examples})
+            usual = {"examples": self.fleet.examples or fleet.examples, "nvlink_domains": self.fleet.nvlink_domains}
+            fleet = fleet.model_copy(update={"size": size, **usual})
         changes = {"cluster": self.cluster_for(run), "jobs": jobs, "earlier_fleet": fleet}
         return evidence.held_to(plan.model_copy(update=changes), identify if self._signed else lambda one: one)
 

@@ -60,7 +60,10 @@ def is_same_work(job: Job, run: Evidence, other: Job, other_run: Evidence) -> bo
     if differences(job, other) or (job.rounds, job.repeats) != (other.rounds, other.repeats):
         return False
     if job.is_imported:
-        return job.params == other.params and (bool(job.params) or job.name.casefold() == other.name.casefold())
+        # A test that failed on every node of an import does not say what it would have measured.
+        return (
+            job.params == other.params if job.params and other.params else job.name.casefold() == other.name.casefold()
+        )
     # A later release may have given the same job a new parameter. Jobs of other names must agree in all.
     if job.name != other.name and fingerprint(job) != fingerprint(other):
         return False

@@ -9,7 +9,7 @@ from orchestrator.executor.selection import lacking_partners
 from orchestrator.policy.history.baseline import with_baseline
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet
-from tests.support.runs import ran, retest_plan, retested, standing
+from tests.support.runs import ran, retest_plan, retested, standing, with_gpu
 from tests.support.scenarios import blamed, each, name, number, sick, trials_of
 
 GEMM, FABRIC = job(), job("fabric", "pair")
@@ -110,3 +110,49 @@ def test_a_nic_that_was_slow_at_times_needs_as_many_rounds_again():
     assert standing(first) == standing(first, retested(fleet(24), first, partners=[1, 3])) == {2: "fail limit"}
     again = retested(fleet(24), first)
     assert (len(partners_of(again)), standing(first, again)) == (12, {})
+
+
+def tried(run):
+    """By job, the nodes that ran it."""
+    found = {}
+    for trial in trials_of(run.evidence):
+        found[trial.job] = sorted({*found.get(trial.job, ()), *map(number, trial.nodes)})
+    return found
+
+
+def only_in(work, faults, size=6):
+    machines = sick(size, faults)
+    planted = machines.override
+    machines.override = lambda trial, slot: planted(trial, slot) if trial.job in work else None
+    return machines
+
+
+BURNS = [job(f"burn-{n}", params={"duration": 30}) for n in (1, 2)]
+
+
+def test_one_retest_does_what_several_runs_have_open_and_no_more():
+    day = ran(only_in(["fabric"], {5: "slow"}), [GEMM, FABRIC], suite="day")
+    night = ran(only_in(["burn-2"], {2: "slow"}), BURNS, suite="night")
+    again = retested(fleet(6), [night, day])
+    assert tried(again) == {"burn-2": [2], "fabric": sorted([5, *partners_of(again)])}
+    assert [one.name for one in View(again.evidence).report.jobs] == ["fabric", "burn-2"]
+    assert (again.judgement.verdict, standing(day, night, again)) == ("pass", {})
+    assert retest_plan([day, night, again]) is None
+    assert tried(retested(fleet(6), night)) == {"burn-2": [2]}
+    assert tried(retested(fleet(6), [day, night], only=["night/burn-2"])) == {"burn-2": [2]}
+    assert tried(retested(fleet(6), night, [3])) == {"burn-1": [3], "burn-2": [3]}
+    with pytest.raises(InputError, match=r"--only: no job 'burn-3'\. Did you mean"):
+        retest_plan(night, only=["burn-3"])
+
+
+def test_a_node_that_turns_out_to_have_a_new_gpu_gets_every_suite_in_the_same_retest():
+    day, night = ran(only_in(["gemm"], {2: "slow"}), [GEMM, FABRIC], suite="day"), ran(fleet(6), BURNS, suite="night")
+    again = retested(fleet(6), [day, night], found=with_gpu(fleet(6), 2, 0, "GPU-new"))
+    assert tried(again) == {"gemm": [2], "fabric": [1, 2, 3], "burn-1": [2], "burn-2": [2]}
+    assert standing(day, night, again) == {}
+
+
+def test_jobs_of_one_name_in_two_suites_are_both_retested():
+    runs = [ran(sick(4, {2: "slow"}), [job(params={"size": size})], suite=f"s{size}") for size in (1, 2)]
+    again = retested(fleet(4), runs)
+    assert (tried(again), standing(*runs, again)) == ({"s1/gemm": [2], "s2/gemm": [2]}, {})
