@@ -36,7 +36,7 @@ def retest(
     out: Path | None,
     working_dir: Path | None,
 ) -> int:
-    signoff = several.open_signoff([folders.persistent(run) for run in runs], cluster, notes).signoff
+    signoff, _ = several.open_signoff([folders.persistent(run) for run in runs], cluster, notes)
     _refuse_what_cannot_be_retested(signoff)
     targets = None if nodes is None else planning.host_list("--nodes", nodes)
     planned = plan_retest(

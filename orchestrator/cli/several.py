@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import click
 
@@ -17,7 +17,6 @@ from orchestrator.config.load import load_cluster
 from orchestrator.config.notes import NotesFile
 from orchestrator.core import text
 from orchestrator.core.errors import CannotRun, InputError, Problem
-from orchestrator.core.plan import Cluster
 from orchestrator.core.renaming import Renamer
 from orchestrator.hardware.catalogue import identify
 from orchestrator.policy.evidence import Evidence
@@ -36,16 +35,10 @@ _MOST_READERS = 2
 _WORTH_A_PROCESS = 2**25
 
 
-class Opened(NamedTuple):
-    """Several runs as one sign-off, with each record's SHA-256 and the options that named the other files."""
-
-    signoff: Signoff
-    digests: dict[str, str]
-    cluster: Cluster | None
-    options: list[str]
-
-
-def open_signoff(runs: Sequence[Path], cluster: Path | None = None, notes: Path | None = None) -> Opened:
+def open_signoff(
+    runs: Sequence[Path], cluster: Path | None = None, notes: Path | None = None
+) -> tuple[Signoff, dict[str, str]]:
+    """With the SHA-256 of each run's record."""
     described, noted = load_cluster(cluster) if cluster else None, NotesFile(notes) if notes else None
     opened = _distinct(partial(_replayed, run) for run in runs)
     renamings = common_names([evidence for _, evidence in opened.values()], (described and described.nodes) or ())
@@ -54,11 +47,12 @@ def open_signoff(runs: Sequence[Path], cluster: Path | None = None, notes: Path 
         for (folder, evidence), names in zip(opened.values(), renamings, strict=True)
     ]
     _refuse(strangers([Marks.of(run.name, run.evidence) for run in judged], described, str(cluster)))
-    signoff = Signoff(judged, described, noted.notes if noted else None, lambda device: identify(device, described))
+    options = [word for pair in (("--cluster", cluster), ("--notes", notes)) if pair[1] for word in map(str, pair)]
+    identify_gpu = partial(identify, cluster=described)
+    signoff = Signoff(judged, described, noted.notes if noted else None, identify_gpu, options=options)
     if noted:
         noted.check_names(signoff.known.union(signoff.names), signoff.waivable)
-    options = [word for pair in (("--cluster", cluster), ("--notes", notes)) if pair[1] for word in map(str, pair)]
-    return Opened(signoff, {str(folder): digest for digest, (folder, _) in opened.items()}, described, options)
+    return signoff, {str(folder): digest for digest, (folder, _) in opened.items()}
 
 
 def _replayed(run: Path) -> tuple[tuple[Path, Evidence], str]:
@@ -77,13 +71,13 @@ def _renamed(folder: Path, evidence: Evidence, names: dict[str, str]) -> Evidenc
 def signoff(
     runs: Sequence[Path], cluster: Path | None, notes: Path | None, form: str, node: str | None, out: Path | None
 ) -> int:
-    verdicts, digests, described, options = open_signoff(runs, cluster, notes)
+    verdicts, digests = open_signoff(runs, cluster, notes)
     if out:
         still = (run.name for run in verdicts.runs if run.evidence.is_running)
         _refuse(
             Problem("this run is still running", "A record that is signed must not change: wait.", run) for run in still
         )
-    view = SignoffView(verdicts, digests, described.name if described else None, options)
+    view = SignoffView(verdicts, digests)
     shown = reporting.narrowed(view, node)
     if out:
         record.make_empty(out)

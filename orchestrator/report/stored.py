@@ -12,11 +12,15 @@ from orchestrator.report.view import View
 
 
 class _StoredNode(Fact):
+    """A node of `report.json`."""
+
     name: str
     verdict: str
 
 
 class _Stored(Fact):
+    """As much of `report.json` as is compared."""
+
     verdict: str
     nodes: list[_StoredNode]
 

@@ -111,3 +111,47 @@ def test_status_and_report_know_a_live_run_from_an_interrupted_and_a_complete_on
             writer.append(line)
     assert json.loads(finish(watching).expect(0).out.splitlines()[-1])["state"] == "complete"
     assert status() == ["complete", 3, 3, [N2]]
+
+
+NOTES = f"""
+parties: {{buyer: "<b>Labs</b>", vendor: Systems, contract: "PO 1234"}}
+repairs:
+  - {{node: {N2}, part: GPU 1, at: 2027-01-04T09:00Z, note: "ticket 123"}}
+waivers:
+  - {{node: "gpu[0003-0005]", check: network/net, reason: "=to be recabled; ticket 124"}}
+"""
+
+
+def test_notes_give_the_document_its_parties_repairs_and_waivers(runs, tmp_path):
+    (tmp_path / "notes.yaml").write_text(NOTES)
+    out = tmp_path / "signed"
+    shown = cli("signoff", *runs, "--notes", tmp_path / "notes.yaml", "--out", out).expect(0).out
+    assert "judged by orchestrator" in " ".join(shown.split()) and "waiver" in shown.splitlines()[0]
+    for text in (shown, *((out / f"signoff.{ending}").read_text() for ending in ("md", "html", "json"))):
+        assert all(words in text for words in ("Systems", "PO 1234", "ticket 123", "ticket 124", "2027-01-04T09:00Z"))
+    assert "<b>Labs" not in (out / "signoff.html").read_text()
+    assert "ticket 124" in cli("signoff", *runs, "--notes", tmp_path / "notes.yaml", "--format", "passed-nodes").err
+    assert "nothing is run" in cli("retest", *runs, "--notes", tmp_path / "notes.yaml").expect(0).out
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "told"),
+    [
+        ("network/net", "network/nett", ":6: there is no check 'network/nett'. Did you mean 'network/net'?"),
+        (f"node: {N2}", "node: gpu0020", ":4: no run and no cluster file has gpu0020"),
+        ("09:00Z", "09:00", ":4: at: '2027-01-04T09:00' is not a day, or a time with its zone"),
+        ("2027-01-04", "2027-02-30", ":4: at: '2027-02-30T09:00Z' is not a day"),
+        ("reason:", "raison:", ":6: unknown key 'raison'. Did you mean 'reason'?"),
+    ],
+)
+def test_a_mistake_in_the_notes_is_told_with_its_line(runs, tmp_path, right, wrong, told):
+    (tmp_path / "notes.yaml").write_text(NOTES.replace(right, wrong))
+    assert told in cli("signoff", *runs, "--notes", tmp_path / "notes.yaml").expect(2).err
+
+
+def test_report_says_when_its_verdict_is_not_the_stored_one(tmp_path):
+    stored = shutil.copytree(FORMAT_1, tmp_path / "run") / "report.json"
+    assert cli("report", stored.parent).expect(1).err == ""
+    stored.write_text(stored.read_text().replace('"verdict": "fail"', '"verdict": "pass"'))
+    told = cli("report", stored.parent).expect(1).err
+    assert "differs from the one stored" in told and "n3 was pass, and is now fail" in told

@@ -145,11 +145,10 @@ class Operator:
         return self.folder / name
 
     def signoff(self, runs=None, cluster=None, notes=None):
-        opened = open_signoff(runs or self.runs, cluster, notes)
-        return SignoffView(opened.signoff, opened.digests, None, opened.options)
+        return SignoffView(*open_signoff(runs or self.runs, cluster, notes))
 
     def retest(self, runs=None, cluster=None, notes=None, nodes=None, only=()):
-        signoff = open_signoff(runs or self.runs, cluster, notes).signoff
+        signoff, _ = open_signoff(runs or self.runs, cluster, notes)
         return self.run(plan_retest(signoff, nodes and hosts.expand(nodes), only=only).plan)
 
     def follow(self, command):

@@ -107,6 +107,8 @@ def _plan(
         passed=list(hosts.ordered(passed)),
         due={names[check]: list(hosts.ordered(nodes)) for check, nodes in due.items()},
         gpus=gpus,
+        runs=list(dict.fromkeys(name for run in signoff.runs for name in _with_those_before(run))),
+        signoff_options=signoff.options,
         origins={names[check]: _origin(check) for check in names},
     )
     runs = [run for run in signoff.runs if any(run in check.asked_by for check in names)]
@@ -133,6 +135,11 @@ def _plan(
         "secrets": None if is_older else sorted({name for plan in plans for name in plan.secrets or ()}),
     }
     return like.evidence.plan.model_copy(update=changes)
+
+
+def _with_those_before(run: JudgedRun) -> list[str]:
+    retest = run.evidence.plan.retest
+    return [*(retest.runs if retest else ()), run.name]
 
 
 def _ran_elsewhere(check: JobCheck, targets: Sequence[str]) -> bool:

@@ -59,8 +59,12 @@ class Signoff:
         notes: Notes | None = None,
         identify: Callable[[DeviceInfo], DeviceInfo] = lambda one: one,
         *,
+        options: Sequence[str] = (),
         in_given_order: bool = False,
     ) -> None:
+        """`options` name the cluster file and the notes, for the commands that should follow."""
+        self.options = list(options)
+        self.cluster = cluster
         self.notes = notes or Notes()
         self.known = {name for run in runs for name in _belonging(run)}
         self.names = ordered((cluster and cluster.nodes) or self.known)

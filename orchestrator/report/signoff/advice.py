@@ -13,9 +13,9 @@ from orchestrator.report.outcome import command
 Step = tuple[str, str]
 
 
-def next_steps(signoff: Signoff, nodes: Sequence[str], options: Sequence[str]) -> list[Step]:
-    """For these of the sign-off's nodes. `options` are its own, which a retest needs to see the same things open."""
-    is_narrowed = len(nodes) < len(signoff.names)
+def next_steps(signoff: Signoff, nodes: Sequence[str]) -> list[Step]:
+    """For these of the sign-off's nodes."""
+    options, is_narrowed = signoff.options, len(nodes) < len(signoff.names)
     due = {check: own for check, every in due_in(signoff).items() if (own := every.intersection(nodes))}
     steps = [*_unfinished(signoff, due), *_by_hand(signoff, nodes), *_imports(due), *_namesakes(signoff, due)]
     if live := {check: own for check, own in due.items() if can_run(check)}:

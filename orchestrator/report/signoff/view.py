@@ -1,7 +1,7 @@
 """A sign-off, as every renderer sees it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -41,12 +41,8 @@ class SignoffView(Outcome):
 
     report: SignoffReport
 
-    def __init__(
-        self, signoff: Signoff, digests: Mapping[str, str], cluster: str | None = None, options: Sequence[str] = ()
-    ) -> None:
-        """`options` name the files that the sign-off was given, for the commands that it advises."""
+    def __init__(self, signoff: Signoff, digests: Mapping[str, str]) -> None:
         self.signoff = signoff
-        self._options = list(options)
         self._own_view = cache(lambda run: View(run.evidence, run.name, run.judgement))
         self._strict_view = cache(
             lambda run: self._own_view(run) if run.strict is run.judgement else View(run.held, run.name, run.strict)
@@ -67,7 +63,7 @@ class SignoffView(Outcome):
             suite=", ".join(dict.fromkeys(name.suite for name in self.checks)),
             skipped_jobs=[str(name) for name, check in self.checks.items() if not check.runs],
             overrides=list(dict.fromkeys(one for run in runs for one in run.evidence.plan.overrides)),
-            cluster=cluster or next(filter(None, named), None),
+            cluster=(signoff.cluster and signoff.cluster.name) or next(filter(None, named), None),
             device=next((fleet.device for fleet in fleets if fleet.device), None),
             started=moment(runs[0].evidence.started.time),
             seconds=round(max(run.evidence.last_time for run in runs) - runs[0].evidence.started.time, 1),
@@ -228,7 +224,7 @@ class SignoffView(Outcome):
 
     @property
     def next_steps(self) -> list[tuple[str, str]]:
-        return advice.next_steps(self.signoff, list(self.nodes), self._options)
+        return advice.next_steps(self.signoff, list(self.nodes))
 
 
 def _node_hours(run: JudgedRun) -> dict[str, float]:
