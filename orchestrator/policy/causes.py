@@ -276,6 +276,15 @@ class Unmeasured:
 
 
 @dataclass(frozen=True)
+class ImpossibleValue:
+    """A metric came with a value that it cannot have, such as a time of zero."""
+
+    kind: ClassVar[Kind] = "unmeasured"
+    metric: str
+    value: float
+
+
+@dataclass(frozen=True)
 class MetricNotApplicable:
     """The workload says that this device cannot have a rule's metric."""
 
@@ -319,6 +328,7 @@ JobCause = (
     | LowInEverything
     | UnknownPeak
     | Unmeasured
+    | ImpossibleValue
     | MetricNotApplicable
     | ToolCaveat
     | RepeatsDisagree

@@ -4,12 +4,14 @@ from collections.abc import Iterable
 
 from orchestrator.core.plan import Job
 from orchestrator.policy.observations import GroupId, Observation
+from orchestrator.policy.possible import screened
 
 
 def measured(job: Job, observations: Iterable[Observation]) -> list[Observation]:
-    """Those that completed the job itself. The pieces into which a bad group is split do other work."""
+    """Those that completed the job itself, less their impossible values. A bad group's pieces do other work."""
     can_be_split = job.layout.span in ("group", "all")
-    return [one for one in observations if one.status == "ok" and not (can_be_split and one.trial.split)]
+    completed = [one for one in observations if one.status == "ok" and not (can_be_split and one.trial.split)]
+    return screened(job, completed)
 
 
 def comparable(job: Job, observations: Iterable[Observation]) -> list[Observation]:

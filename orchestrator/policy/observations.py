@@ -1,9 +1,10 @@
 """From the results of a trial's ranks to one observation for each group."""
 
 import bisect
+import math
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Literal, NamedTuple
@@ -43,6 +44,14 @@ class GroupId(NamedTuple):
     """The device index, in a scope that has a group for each."""
 
 
+class OddValue(NamedTuple):
+    """A value of zero or less, or one that is not finite. `policy/possible.py` decides whether it is a reading."""
+
+    metric: str
+    value: float
+    device: int | None
+
+
 @dataclass(slots=True)
 class Observation:
     """What one process group did in one trial, before any rule is applied."""
@@ -60,12 +69,29 @@ class Observation:
     culprits: Sequence[RankResult] = ()
     """The ranks that the failure began with, where their own state tells."""
     metrics: dict[str, float] = field(default_factory=dict)
+    impossible: tuple[OddValue, ...] = ()
+    """The values that were taken out of `metrics` and `results`, as no readings."""
+    odd_values: tuple[OddValue, ...] = field(init=False)
     nodes: tuple[str, ...] = field(init=False)
     group: GroupId = field(init=False)
 
     def __post_init__(self) -> None:
         self.nodes = self.trial.nodes
         self.group = GroupId(self.nodes, self.device)
+        self.odd_values = tuple(self._odd_values())
+
+    def _odd_values(self) -> Iterator[OddValue]:
+        """Each rank's and each inner part's too, since the group's worst, sum or mean would hide them."""
+        for result in self.results:
+            for name, value in result.metrics.items():
+                if not 0 < value < math.inf:
+                    yield OddValue(name, value, result.device)
+            for part in result.parts:
+                if not 0 < part.value < math.inf:
+                    yield OddValue(part.metric, part.value, result.device)
+        for name, value in self.metrics.items():
+            if not 0 < value < math.inf:
+                yield OddValue(name, value, self.device)
 
     @property
     def culprit_nodes(self) -> set[str]:
@@ -90,7 +116,7 @@ class Observation:
     @property
     def straggler(self) -> Straggler | None:
         """The rank whose own compute time is over 10% above the median of like devices on the group's other nodes."""
-        timed = [result for result in self.results if OWN_TIME in result.metrics]
+        timed = [result for result in self.results if result.metrics.get(OWN_TIME, 0) > 0]
         if len(timed) < 2 or self.peaks.mixes_models:
             return None
         slowest = self.worst_rank(OWN_TIME, "max")

@@ -9,6 +9,7 @@ from orchestrator.policy.direction import best, is_worse, median, slower_by, upp
 from orchestrator.policy.job.evidence import FEWEST_PEERS, SMALLEST_LIKE_GROUP, JobEvidence
 from orchestrator.policy.job.limit import Limit, NearPeers, PeerLevel
 from orchestrator.policy.observations import Observation
+from orchestrator.policy.possible import screened
 from orchestrator.policy.site import OVER_NVLINK, Setting
 
 # On real fleets a node's best pair is up to 11% above the median. A gap of this many percent is a second speed.
@@ -22,7 +23,7 @@ class Peers:
         self._evidence = evidence
         self._job = evidence.job
         self.by_setting: dict[Setting, list[Observation]] = defaultdict(list)
-        for observation in comparable(evidence.job, evidence.observations):
+        for observation in comparable(evidence.job, screened(evidence.job, evidence.observations, evidence.baseline)):
             self.by_setting[observation.setting].append(observation)
         self.levels: dict[tuple[str, Setting], PeerLevel | None] = {}
         """Those that have been asked for, by metric and setting."""

@@ -88,12 +88,22 @@ def of_job_cause(cause: causes.JobCause, finding: Finding, job: Job | None) -> W
                 "has a rule, but was not measured",
                 "`orchestrator workloads NAME` says when it is measured. mfu_pct needs a GPU that is in the catalogue.",
             )
+        case causes.ImpossibleValue():
+            return _of_impossible_value(cause, job)
         case causes.MetricNotApplicable():
             return Words(f"not applicable: {of_detail(cause.detail)}")
         case causes.ToolCaveat():
             return Words(cause.message, cause.remedy)
         case causes.RepeatsDisagree():
             return of_repeats(cause, finding)
+
+
+def _of_impossible_value(cause: causes.ImpossibleValue, job: Job | None) -> Words:
+    remedy = "Find out why the test measured nothing, and run it again."
+    if cause.value <= 0 and job and job.metrics[cause.metric].better == "lower":
+        remedy += " If this value is right, give the metric's rule a `min` at or below it"
+        remedy += ", in `report --rules`." if job.is_imported else "."
+    return Words(f"{cause.metric} is {text.number(cause.value)}, which is no reading", remedy)
 
 
 def _missed(limit: Limit, value: float) -> str:

@@ -4,6 +4,7 @@ from benchmarks.simulator import job
 from orchestrator.core.plan import Metric
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N2, N3, fleet, judged, not_passed
+from tests.support.imports import csv_of, from_texts, standing
 from tests.support.scenarios import SLOW, blamed, each, findings_of, imported, rejudged, run, sick, verdicts
 
 
@@ -107,8 +108,10 @@ def test_a_median_is_suspect_where_a_tenth_of_the_devices_beat_it_by_twice_the_t
     assert verdicts(11, {1: 850}, "device") == {}
 
 
-def test_a_median_of_zero_is_no_reference():
-    assert blamed(imported([((node,), 0.0) for node in range(1, 5)])) == each(4, "inconclusive zero_median")
+def test_a_median_of_zero_is_no_reference(tmp_path):
+    assert blamed(imported([((node,), 0.0) for node in range(1, 5)])) == each(4, "inconclusive unmeasured")
+    counts = csv_of([(node, 0) for node in "abcd"]).replace("speed", "errors")
+    assert standing(from_texts(tmp_path, counts)) == dict.fromkeys("abcd", "inconclusive zero_median")
 
 
 def test_a_batch_is_held_only_to_itself():
