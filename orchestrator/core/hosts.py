@@ -11,7 +11,8 @@ MAX_HOSTS = 100_000
 _LONGEST_NAME = 253
 
 _ITEM = re.compile(r"(?:[^\[\],\s]|\[[^\[\]]*\])+")
-_NUMBERED = re.compile(r"([\w.-]*?)(\d{1,18})([A-Za-z_.-]*)", re.ASCII)
+_FOLDABLE = re.compile(rf"(?!.*\d{{19}})[\w.-]{{1,{_LONGEST_NAME}}}", re.ASCII)
+_NUMBER = re.compile(r"(\d+)")
 
 
 _Bracket = list[tuple[int, int, int]]
@@ -42,7 +43,8 @@ def _items(text: str) -> Iterator[tuple[str, list[str], list[_Bracket]]]:
     for item in _ITEM.findall(text):
         pieces = re.split(r"\[([^\]]*)\]", item)
         words, brackets = pieces[::2], [[_span(part) for part in piece.split(",")] for piece in pieces[1::2]]
-        if brackets and sum(map(len, words)) + len(brackets) > _LONGEST_NAME:
+        digits = sum(max(width for _, _, width in bracket) for bracket in brackets)
+        if brackets and sum(map(len, words)) + digits > _LONGEST_NAME:
             raise ValueError(f"'{item[:40]}...' gives names of over {_LONGEST_NAME} characters. Check the range.")
         yield item, words, brackets
 
@@ -69,21 +71,37 @@ def ordered(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def fold(names: Iterable[str]) -> str:
-    """The inverse of `expand`."""
-    families: dict[tuple[str, str], list[str]] = defaultdict(list)
+    """The inverse of `expand`. Names with several numbers get several brackets: `rack[1-4]n[01-18]`."""
+    families: dict[tuple[str, ...], list[tuple[str, ...]]] = defaultdict(list)
     items = []
     for name in sorted(set(names), key=natural):
-        if match := _NUMBERED.fullmatch(name):
-            families[match[1], match[3]].append(match[2])
+        if _FOLDABLE.fullmatch(name):
+            pieces = _NUMBER.split(name)
+            families[tuple(pieces[::2])].append(tuple(pieces[1::2]))
         else:
             items.append(name)
-    for (prefix, suffix), numbers in families.items():
-        runs: list[list[str]] = []
-        for number in numbers:
-            if runs and number == f"{int(runs[-1][-1]) + 1:0{len(runs[-1][0])}}":
-                runs[-1].append(number)
-            else:
-                runs.append([number])
-        inside = ",".join(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
-        items.append(prefix + (inside if len(numbers) == 1 else f"[{inside}]") + suffix)
+    for words, rows in families.items():
+        for place in reversed(range(len(words) - 1)):
+            rows = _merged_at(place, rows)
+        items += ("".join(word + numbers for word, numbers in zip(words, (*row, ""), strict=True)) for row in rows)
     return ",".join(sorted(items, key=natural))
+
+
+def _merged_at(place: int, rows: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Joins the rows that differ only in the number at this place."""
+    alike = defaultdict(list)
+    for row in rows:
+        alike[row[:place], row[place + 1 :]].append(row[place])
+    return [(*before, _bracket(numbers), *after) for (before, after), numbers in alike.items()]
+
+
+def _bracket(numbers: list[str]) -> str:
+    if len(numbers) == 1:
+        return numbers[0]
+    runs: list[list[str]] = []
+    for number in sorted(numbers, key=int):
+        if runs and number == f"{int(runs[-1][-1]) + 1:0{len(runs[-1][0])}}":
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return "[" + ",".join(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs) + "]"

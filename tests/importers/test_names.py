@@ -4,6 +4,7 @@ from orchestrator.core.errors import InputError
 from orchestrator.core.plan import Cluster
 from orchestrator.importers import names
 from orchestrator.importers.measurement import ImportedValue
+from orchestrator.report import terminal
 from tests.support.commands import cli, write_yaml
 from tests.support.imports import csv_of, from_texts, saved, standing
 
@@ -97,3 +98,9 @@ def test_a_file_that_names_no_host_gets_its_node(files, hosts, expected):
 def test_a_files_node_is_never_guessed(files, hosts):
     with pytest.raises(InputError, match="it names no host"):
         nodes_of(files, hosts)
+
+
+def test_names_with_several_numbers_fit_a_screen(tmp_path):
+    nodes = " ".join(f"x{rack}c0s{slot}b{board}n0" for rack in range(8) for slot in (1, 7, 13, 19) for board in (0, 1))
+    lines = terminal.render(from_texts(tmp_path, csv_of([(nodes, 30)]))).splitlines()
+    assert len(lines) < 30 and any("x[0-7]c0s[1,7,13,19]b[0-1]n0" in line for line in lines)
