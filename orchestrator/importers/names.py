@@ -71,7 +71,7 @@ def _spellings(found: dict[str, ImportedValue], listed: Collection[str]) -> dict
 
 def hosts_of_files(files: Sequence[Path], given: Sequence[str]) -> list[Sequence[str]]:
     """Where the files are named after different ones of --hosts, each gets those of its name. Others get them all."""
-    named = [_named_in(path, given) for path in files]
+    named = [named_in(path, given) for path in files]
     return [own or given for own in named] if len(set(filter(None, named))) > 1 else [given] * len(files)
 
 
@@ -84,11 +84,11 @@ def _nodes_of_files(files: list[str], given: Sequence[str]) -> dict[str, str]:
             remedy = "Name each file after its node, or give --hosts if the files or their folders are named so."
             raise bad_input(f"it names no host, and {twice[1]} has the same name", remedy, twice[0])
         return stems
-    by_name = {file: own[0] for file in files if len(own := _named_in(Path(file), given)) == 1}
+    by_name = {file: own[0] for file in files if len(own := named_in(Path(file), given)) == 1}
     if len(by_name) == len(files):
         return by_name
-    families = {_family(name) for name in given}
-    if not by_name and (len(files) == 1 or families.isdisjoint(map(_family, stems.values()))):
+    families = {family(name) for name in given}
+    if not by_name and (len(files) == 1 or families.isdisjoint(map(family, stems.values()))):
         if len(given) == 1:
             return dict.fromkeys(files, given[0])
         # A shell lists n10 before n2, so an order that is not the numbers' own is unlikely to be that of --hosts.
@@ -99,7 +99,7 @@ def _nodes_of_files(files: list[str], given: Sequence[str]) -> dict[str, str]:
     raise InputError(*counted(lacking))
 
 
-def _family(name: str) -> str:
+def family(name: str) -> str:
     """The same for the names of nodes that differ only in their numbers."""
     return re.sub(r"\d+", "0", _short(name))
 
@@ -110,7 +110,7 @@ def _short(name: str) -> str:
     return _key(name if name.replace(".", "").isdigit() else name.partition(".")[0])
 
 
-def _named_in(path: Path, given: Sequence[str]) -> tuple[str, ...]:
+def named_in(path: Path, given: Sequence[str]) -> tuple[str, ...]:
     """The hosts that are whole words of the file's name or, failing that, of its folder's, and no part of another."""
     for part, form in itertools.product((_key(path.stem), _key(path.parent.name)), (_key, _short)):
         if found := [(name, word) for name in given if is_word_of(word := form(name), part)]:

@@ -1,17 +1,21 @@
 """Hands each file to the reader of the tool that wrote it."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from orchestrator.core.errors import InputError, Problem, counted
 from orchestrator.core.files import read_text
-from orchestrator.importers import dcgm, names, nccl_json, nccl_log, superbench, table
+from orchestrator.importers import dcgm, names, nccl_json, nccl_log, pods, superbench, table
 from orchestrator.importers.measurement import ImportedValue
+from orchestrator.importers.name_limit import NameLimit
 from orchestrator.importers.source import Source
 
 MAX_BYTES = 2**29
 
-READERS: dict[str, Callable[[Source], list[ImportedValue] | None]] = {
+Reader = Callable[[Source], list[ImportedValue] | None]
+
+READERS: dict[str, Reader] = {
     "`dcgmi diag -j`": dcgm.read,
     "nccl-tests' JSON": nccl_json.read,
     "SuperBench's results-summary.jsonl": superbench.read,
@@ -19,27 +23,42 @@ READERS: dict[str, Callable[[Source], list[ImportedValue] | None]] = {
     "a log of nccl-tests": nccl_log.read,
 }
 """They are asked in this order. Each gives None for a file that is not its tool's."""
+_NAME_HOSTS_AS_RANKS_SEE_THEM = (nccl_json.read, nccl_log.read)
 
 
 def read(files: Sequence[Path], collective: str | None, hosts: Sequence[str]) -> list[ImportedValue]:
-    values: list[ImportedValue] = []
+    by_file: dict[Path, list[ImportedValue]] = {}
+    logs: list[Path] = []
     problems: list[Problem] = []
+    limit = NameLimit()
     distinct = list({path.resolve(): path for path in files}.values())
     for path, own in zip(distinct, names.hosts_of_files(distinct, hosts), strict=True):
         try:
-            values += _read(Source(path, read_text(path, MAX_BYTES, errors="replace"), collective, own))
+            source = Source(path, read_text(path, MAX_BYTES, errors="replace"), collective, own)
+            reader, values = _read(source)
         except InputError as error:
             problems += error.problems
+            continue
+        limit.allow_for(source.text)
+        limit.add(values)
+        by_file[path] = values
+        if reader in _NAME_HOSTS_AS_RANKS_SEE_THEM:
+            logs.append(path)
     if problems:
         raise InputError(*counted(problems))
-    return values
+    by_file |= pods.on_their_nodes({path: by_file[path] for path in logs}, hosts, is_one_file=len(distinct) == 1)
+    return list(itertools.chain.from_iterable(by_file.values()))
 
 
-def _read(source: Source) -> list[ImportedValue]:
-    values = next(filter(None, (reader(source) for reader in READERS.values())), None)
-    if not values:
-        raise source.refusal(1, "it holds no measurements", f"Give one of these: {'; '.join(READERS)}.")
+def _read(source: Source) -> tuple[Reader, list[ImportedValue]]:
+    for reader in READERS.values():
+        if values := reader(source):
+            _check_names(source, values)
+            return reader, values
+    raise source.refusal(1, "it holds no measurements", f"Give one of these: {'; '.join(READERS)}.")
+
+
+def _check_names(source: Source, values: list[ImportedValue]) -> None:
     for one in values if "\ufffd" in source.text else ():
         if "\ufffd" in "".join((*one.nodes, one.job, one.metric)):
             raise source.refusal(one.line, "a name here is not UTF-8 or UTF-16 text", "Save the file as UTF-8.")
-    return values

@@ -8,13 +8,14 @@ import operator
 import re
 import sys
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from orchestrator.core import hosts
 from orchestrator.core.errors import InputError, Problem, bad_input
 from orchestrator.core.plan import Better
 from orchestrator.importers.measurement import ImportedValue, Trouble
+from orchestrator.importers.name_limit import NameLimit
 from orchestrator.importers.source import Source
 
 COLUMNS = ("nodes", "device", "job", "metric", "value", "better")
@@ -22,7 +23,8 @@ _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 50
 _BLANKS = " \t\n\xa0\u2009\u202f\u3000\u200b\ufeff\0"
 _FILL_IT_IN = "Fill it in on every row."
-_NO_VALUE = Trouble("error", "the test gave no value")
+_FAILED = Trouble("error", "the file marks the test as failed")
+_MEASURE_IT = "Measure it again. If the test failed, write `failed` as its value."
 # A range, or half of one. Other brackets are part of a name.
 _RANGE = re.compile(r"\[\d[\d,\s-]*(\]|$)|^[^\[]*\d\]")
 _THOUSANDS = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(\D|$))")
@@ -67,6 +69,7 @@ def read(source: Source) -> list[ImportedValue] | None:
     place = {column: header.index(column) for column in COLUMNS}
     rows = [(line, row) for line, row in below if any(row) and not _is_header(row, header)]
     decimal = _decimal_mark([row[place["value"]] for _, row in rows if len(row) > place["value"]], delimiter)
+    _check_ranges(((line, row[place["nodes"]]) for line, row in rows if len(row) > place["nodes"]), source)
     measurements, problems, last, pick = [], [], max(place.values()), operator.itemgetter(*place.values())
     for line, row in rows:
         try:
@@ -83,6 +86,24 @@ def read(source: Source) -> list[ImportedValue] | None:
     return measurements
 
 
+def _check_ranges(cells: Iterable[tuple[int, str]], source: Source) -> None:
+    """Counts their names before any is made."""
+    limit = NameLimit()
+    limit.allow_for(source.text)
+    for line, names in cells:
+        if "[" in names:
+            limit.count(_size_of_range(names), source.file, line)
+
+
+@lru_cache(maxsize=2**14)
+def _size_of_range(names: str) -> int:
+    """A bad range counts for nothing here. `_where` says what is wrong with it."""
+    try:
+        return hosts.count(names)
+    except ValueError:
+        return 0
+
+
 def _is_header(row: list[str], header: list[str]) -> bool:
     return _plain(row[0]) == header[0] and list(map(_plain, row)) == header
 
@@ -91,9 +112,23 @@ def _measurement(cells: tuple[str, ...], decimal: str | None, file: str, line: i
     """The cells are in the order of `COLUMNS`."""
     nodes, device = _where(cells[0], cells[1])
     job, metric, better = _what(cells[2], cells[3], cells[5])
-    if not cells[4]:
-        return ImportedValue(job, nodes, device, file, line, metric, better, trouble=_NO_VALUE)
-    return ImportedValue(job, nodes, device, file, line, metric, better, _number(cells[4], decimal))
+    value = _value(cells[4], metric, decimal)
+    if isinstance(value, Trouble):
+        return ImportedValue(job, nodes, device, file, line, metric, better, trouble=value)
+    return ImportedValue(job, nodes, device, file, line, metric, better, value)
+
+
+def _value(cell: str, metric: str, decimal: str | None) -> float | Trouble:
+    if _USUAL_NUMBER.fullmatch(cell):
+        return float(cell)
+    if not cell:
+        return Trouble("unmeasured", f"the cell for {metric} is empty", _MEASURE_IT)
+    if _plain(cell) == "failed":
+        return _FAILED
+    number = _number(cell, decimal)
+    if not math.isfinite(number):
+        return Trouble("unmeasured", f"{metric} is {number}, which is no reading", _MEASURE_IT)
+    return number
 
 
 @lru_cache(maxsize=2**14)
@@ -136,8 +171,6 @@ def _decimal_mark(values: list[str], delimiter: str) -> str | None:
 
 
 def _number(cell: str, decimal: str | None) -> float:
-    if _USUAL_NUMBER.fullmatch(cell):
-        return float(cell)
     bare = _bare(cell)
     if _EITHER.fullmatch(bare) and decimal is None:
         raise bad_input(
@@ -149,8 +182,7 @@ def _number(cell: str, decimal: str | None) -> float:
     elif _EITHER.fullmatch(bare) or _POINT_DECIMAL.fullmatch(bare):
         bare = bare.replace(",", "")
     try:
-        if math.isfinite(value := float(bare)):
-            return value
+        return float(bare)
     except ValueError:
-        pass
-    raise bad_input(f"the value '{cell}' is not a number", "Write the number alone, or nothing for a test that failed.")
+        remedy = "Write the number alone, `failed` for a test that failed, or nothing for one that did not run."
+        raise bad_input(f"the value '{cell}' is not a number", remedy) from None

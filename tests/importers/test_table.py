@@ -13,7 +13,7 @@ b,0,gemm,tflops,1701.25,higher
 b,0,gemm,tflops,702,higher
 b,0,gemm,tflops,703,higher
 c,0,gemm,tflops,500,higher
-d,0,gemm,tflops,,higher
+d,0,gemm,tflops,Failed,higher
 e,0,gemm,tflops,699,higher
 """
 
@@ -48,7 +48,6 @@ def test_csv_as_spreadsheets_save_it(tmp_path, content):
         (CSV.splitlines()[0], "no row below"),
         (CSV.replace("better", "good"), ":1: the header has no column 'better'"),
         (CSV.replace("500", "fast"), ":6: the value 'fast' is not a number"),
-        (CSV.replace("500", "nan"), ":6: the value 'nan' is not a number"),
         (CSV.replace("700.5", "700,5"), ":2: the row has 7 cells"),
         (CSV.replace("500,higher", "500,lower"), ":6: lower is better"),
         (CSV.replace("c,0", "c,x"), ":6: device cannot be 'x'"),
@@ -62,6 +61,13 @@ def test_csv_as_spreadsheets_save_it(tmp_path, content):
 def test_bad_csv_names_line_and_cause(tmp_path, content, words):
     with pytest.raises(InputError, match=words):
         imported(saved(tmp_path, content))
+
+
+@pytest.mark.parametrize(("cell", "words"), [("", "the cell for tflops is empty"), ("NaN", "tflops is nan")])
+def test_a_cell_without_a_reading_leaves_its_node_open(tmp_path, cell, words):
+    node = imported(saved(tmp_path, CSV.replace("Failed", cell))).nodes["d"]
+    (finding,) = node.findings
+    assert node.verdict == "inconclusive" and words in finding.message and "(file:7)" in finding.message
 
 
 def test_like_errors_are_counted_and_hide_no_other(tmp_path):
