@@ -4,9 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from orchestrator.config.source import Origin, Place, Source
+from orchestrator.config.source import Expanded, Origin, Place, Source
 from orchestrator.config.suite import keys_under
 from orchestrator.core.errors import InputError, Problem, bad_input, suggest
+
+MAX_CHAIN = 20
 
 
 def bundled_suites() -> dict[str, Path]:
@@ -24,9 +26,9 @@ def find_suite(name: str, folder: Path = Path()) -> Path:
     return path
 
 
-def read_extended(path: Path, extending: tuple[Path, ...] = ()) -> Source:
+def read_extended(path: Path, extending: tuple[Path, ...] = (), expanded: Expanded | None = None) -> Source:
     """The suite in this file, with all that it inherits. It has no `name` but its own."""
-    own, chain = Source(path), (*extending, path.resolve())
+    own, chain = Source(path, expanded), (*extending, path.resolve())
     if "extends" not in own.data:
         return own
     name = own.data.pop("extends")
@@ -42,8 +44,10 @@ def read_extended(path: Path, extending: tuple[Path, ...] = ()) -> Source:
         raise refusal(f"'{name}': {error.problems[0].message}", error.problems[0].remedy) from None
     if found.resolve() in chain:
         raise refusal(f"'{name}' leads back to this file", "Break the circle.")
+    if len(chain) >= MAX_CHAIN:
+        raise refusal(f"more than {MAX_CHAIN} suites extend each other", "Merge some of them into one file.")
     try:
-        base = read_extended(found, chain)
+        base = read_extended(found, chain, own.expanded)
     except InputError as error:
         raise InputError(*own.problems, *error.problems) from None
     base.path, base.problems = path, own.problems + base.problems

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from orchestrator.config.extension import job_names, note_origins
-from orchestrator.config.source import OptionValue, Origin, Source
+from orchestrator.config.source import MAX_DEPTH, OptionValue, Origin, Source
 from orchestrator.config.suite import has_use_for, keys_under
 from orchestrator.core.errors import InputError, bad_input, suggest
+from orchestrator.core.text import shortened
 
 _EXAMPLE = "Write it like burn.params.duration=5m."
 
@@ -16,7 +17,7 @@ def apply_overrides(source: Source, overrides: Iterable[str]) -> None:
     """Their mistakes are added to the source's."""
     for override in overrides:
         try:
-            _apply(source, override, f"--set {override}")
+            _apply(source, override, f"--set {shortened(override, 200)}")
         except InputError as error:
             source.problems += error.problems
 
@@ -29,7 +30,8 @@ def _apply(source: Source, override: str, option: str) -> None:
         raise bad_input("the value is empty", "Write null to remove the key, or '' for empty text.", option)
     names = job_names(source)
     job, keys = _split(path.strip(), names, option)
-    value, entries = OptionValue(option, written).value, source.data["jobs"]
+    given = OptionValue(option, written)
+    value, entries = given.value, source.data["jobs"]
     chosen = [names[job]] if job in names else sorted(names.values())
     if value is None:
         chosen = [index for index in chosen if keys[-1] in _holder(entries[index], keys)]
@@ -43,6 +45,12 @@ def _apply(source: Source, override: str, option: str) -> None:
             known = set[str]().union(*(keys_under(entries[index], keys[0]) for index in names.values()))
             remedy = suggest(keys[1], known) if keys[1:] and known else "Name one job in place of *."
             raise bad_input(f"no job has a use for {'.'.join(keys[:2])}", remedy, option)
+    if len(keys) > MAX_DEPTH:
+        raise bad_input(f"the path has more than {MAX_DEPTH} keys", _EXAMPLE, option)
+    values, characters = given.expanded.values + len(keys), given.expanded.characters + len(path)
+    if not source.expanded.has_room_for(len(chosen) * values, len(chosen) * characters):
+        raise bad_input("it makes the suite too large", "Give a smaller value, or set it for fewer jobs.", option)
+    source.expanded.add(len(chosen) * values, len(chosen) * characters, option, None)
     for index in chosen:
         _set(source, index, keys, value, Origin(option, None))
 

@@ -2,20 +2,18 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from graphlib import TopologicalSorter
 from pathlib import Path
 
 from orchestrator.config.host_limit import Tally
-from orchestrator.config.switches import flaws
+from orchestrator.config.switches import MOST_FLAWS, Flaw, Network
 from orchestrator.core import hosts
 from orchestrator.core.errors import InputError, Problem, bad_input, suggest
 from orchestrator.core.files import read_text
 from orchestrator.core.plan import Switch
 
 MAX_BYTES = 2**24
-_MOST_PROBLEMS = 20
 
 # The keys that each kind of line may have after its first. Level, BlockIndex and BlockSize are scontrol's.
 _KEYS = {
@@ -42,29 +40,38 @@ class _Entry:
     children: list[str]
 
 
-def read_switches(path: Path) -> dict[str, Switch]:
-    return parse_switches(read_text(path, MAX_BYTES), str(path))
+def read_switches(path: Path, tested: Collection[str] | None = None) -> dict[str, Switch]:
+    return parse_switches(read_text(path, MAX_BYTES), str(path), tested)
 
 
-def parse_switches(text: str, file: str) -> dict[str, Switch]:
+def parse_switches(text: str, file: str, tested: Collection[str] | None = None) -> dict[str, Switch]:
+    """Leaves out a flaw that touches none of the `tested` nodes. A line that cannot be read may touch any."""
     if re.search(r"^\s*-\s+topology\s*:", text, re.M):
         raise bad_input("this is Slurm's topology.yaml, and only topology.conf is read", _SHOWN, file)
     _check_ranges(text, file)
     entries = _entries(text, file)
-    children = {name: entry.children for name, entry in entries.items()}
-    found = flaws({name: entry.nodes for name, entry in entries.items()}, children)
-    if problems := [Problem(message, remedy, file, entries[name].line) for name, message, remedy in found]:
-        raise InputError(*problems[:_MOST_PROBLEMS])
-    # Slurm allows a switch or block that has no node yet.
-    switches: dict[str, Switch] = {}
-    for name in TopologicalSorter(children).static_order():
-        if entries[name].nodes:
-            switches[name] = Switch(nodes=entries[name].nodes)
-        elif in_use := [child for child in children[name] if child in switches]:
-            switches[name] = Switch(switches=in_use)
-    if not switches:
+    if not any(entry.nodes for entry in entries):
         raise bad_input("no switch or block has a node", _SHAPE, file)
-    return switches
+    nodes: dict[str, list[str]] = {}
+    children: dict[str, list[str]] = {}
+    for entry in entries:
+        nodes.setdefault(entry.name, []).extend(entry.nodes)
+        children.setdefault(entry.name, []).extend(entry.children)
+    network = Network(nodes, children, tested, list(_flaws(entries)))
+    lines = {entry.name: entry.line for entry in entries}
+    if problems := [Problem(flaw.message, flaw.remedy, file, lines[flaw.switch]) for flaw in network.flaws]:
+        raise InputError(*problems)
+    return network.switches
+
+
+def _flaws(entries: list[_Entry]) -> Iterator[Flaw]:
+    first: dict[str, _Entry] = {}
+    for entry in entries:
+        name = entry.name
+        if first.setdefault(name, entry) is not entry:
+            yield Flaw(name, f"{name} is already on line {first[name].line}", "Keep one, or rename one.")
+        if entry.nodes and entry.children:
+            yield Flaw(name, f"{name} has both Nodes and Switches", "Give its nodes a leaf switch of their own.")
 
 
 def _check_ranges(text: str, file: str) -> None:
@@ -76,18 +83,18 @@ def _check_ranges(text: str, file: str) -> None:
                 tally.add(kind, hostlist, file, number)
 
 
-def _entries(text: str, file: str) -> dict[str, _Entry]:
-    entries: dict[str, _Entry] = {}
+def _entries(text: str, file: str) -> list[_Entry]:
+    entries: list[_Entry] = []
     problems: list[Problem] = []
     for number, line in _statements(text):
         try:
             if entry := _entry(_pairs(line), number):
                 _check_against(entries, entry)
-                entries[entry.name] = entry
+                entries.append(entry)
         except ValueError as error:
             message, _, remedy = str(error).rpartition(". ")
             problems.append(Problem(message, remedy, file, number))
-        if len(problems) == _MOST_PROBLEMS:
+        if len(problems) == MOST_FLAWS:
             break
     if problems:
         raise InputError(*problems)
@@ -131,8 +138,6 @@ def _entry(pairs: dict[str, str], line: int) -> _Entry | None:
     if kind not in _PLACES:
         return None
     nodes, children = map(_names, _below(pairs))
-    if nodes and children:
-        raise ValueError(f"{pairs[kind]} has both Nodes and Switches. Give its nodes a leaf switch of their own.")
     return _Entry(kind, pairs[kind], line, nodes, children)
 
 
@@ -150,8 +155,6 @@ def _names(hostlist: str) -> list[str]:
     return list(dict.fromkeys(hosts.expand(hostlist)))
 
 
-def _check_against(earlier: dict[str, _Entry], entry: _Entry) -> None:
-    if entry.name in earlier:
-        raise ValueError(f"{entry.name} is already on line {earlier[entry.name].line}. Keep one, or rename one.")
-    if entry.kind != next(iter(earlier.values()), entry).kind:
+def _check_against(earlier: list[_Entry], entry: _Entry) -> None:
+    if earlier and entry.kind != earlier[0].kind:
         raise ValueError("the file has both switches and blocks. Keep the form that Slurm's TopologyPlugin names.")

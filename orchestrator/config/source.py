@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from orchestrator.core.units import WrittenFloat
 MAX_BYTES = 2**20
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
+MAX_CHARACTERS = 2**23
 
 Place = tuple[str | int, ...]
 
@@ -32,11 +34,33 @@ class Origin(NamedTuple):
     line: int | None
 
 
+@dataclass
+class Expanded:
+    """How much a file comes to with its aliases written out. A suite shares one with all it extends, and with --set."""
+
+    values: int = 0
+    characters: int = 0
+
+    def has_room_for(self, values: int, characters: int) -> bool:
+        return self.values + values <= MAX_VALUES and self.characters + characters <= MAX_CHARACTERS
+
+    def add(self, values: int, characters: int, file: str, line: int | None) -> None:
+        self.values += values
+        self.characters += characters
+        if self.values > MAX_VALUES:
+            message = f"the file expands to more than {MAX_VALUES:,} values"
+            raise bad_input(message, "Use fewer aliases of aliases.", file, line)
+        if self.characters > MAX_CHARACTERS:
+            message = f"the file expands to more than {MAX_CHARACTERS:,} characters"
+            raise bad_input(message, "Use fewer aliases of long text.", file, line)
+
+
 class Source:
     """Keys and values, where each was written, and the problems found in them so far."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, expanded: Expanded | None = None) -> None:
         self.path = path
+        self.expanded = expanded or Expanded()
         root = self._read(read_text(path, MAX_BYTES), str(path))
         if root is None or root.value == "":
             raise bad_input("the file is empty", "See docs/suites.md for what it should hold.", self.path, 1)
@@ -67,7 +91,6 @@ class Source:
         self._name = name
         self.problems: list[Problem] = []
         self._origins: dict[Place, Origin] = {}
-        self._values = 0
         self._as_text: set[int] = set()
         try:
             self._screen(text)
@@ -105,14 +128,11 @@ class Source:
         return [Problem("the file holds a control character", "Save it as plain text.", file, line)]
 
     def _visit(self, node: yaml.Node, depth: int) -> None:
-        self._values += 1
         line = node.start_mark.line + 1
         if depth > MAX_DEPTH:
             message = f"aliases nest more than {MAX_DEPTH} deep, or refer to themselves"
             raise bad_input(message, "Write the values out.", self._name, line)
-        if self._values > MAX_VALUES:
-            message = f"the file expands to more than {MAX_VALUES:,} values"
-            raise bad_input(message, "Use fewer aliases of aliases.", self._name, line)
+        self.expanded.add(1, len(node.value) if isinstance(node, yaml.ScalarNode) else 0, self._name, line)
 
     def _build(self, node: yaml.Node, place: Place) -> Any:
         self._visit(node, len(place))
@@ -135,7 +155,7 @@ class Source:
 
     def _entries(self, node: yaml.MappingNode, depth: int) -> dict[str, tuple[int, yaml.Node]]:
         own: dict[str, tuple[int, yaml.Node]] = {}
-        merged: dict[str, tuple[int, yaml.Node]] = {}
+        merged: list[dict[str, tuple[int, yaml.Node]]] = []
         for key, value in node.value:
             self._visit(key, depth)
             line = key.start_mark.line + 1
@@ -145,7 +165,7 @@ class Source:
                 for parent in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     self._visit(parent, depth)
                     if isinstance(parent, yaml.MappingNode):
-                        merged = self._entries(parent, depth + 1) | merged
+                        merged.append(self._entries(parent, depth + 1))
                     else:
                         self._complain_at(line, "`<<` can only merge a mapping", "Point it at one.")
             elif key.value in own:
@@ -153,13 +173,14 @@ class Source:
                 self._complain_at(line, message, "Keep one of them.")
             else:
                 own[key.value] = line, value
-        return merged | own
+        return {name: entry for entries in (*reversed(merged), own) for name, entry in entries.items()}
 
 
 class OptionValue(Source):
     """The YAML that an option gives, read as it would be in a file. Its problems have no line."""
 
     def __init__(self, option: str, text: str) -> None:
+        self.expanded = Expanded()
         try:
             root = self._read(text, option)
             self.value = self._build(root, ()) if root else text

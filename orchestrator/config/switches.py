@@ -1,41 +1,162 @@
 """What a description of the network must keep to, whichever file it came from."""
 
+import contextlib
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 from orchestrator.core import hosts
 from orchestrator.core.errors import Problem, suggest
 from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.plan import Cluster
-from orchestrator.core.topology import listed_paths
+from orchestrator.core.plan import Cluster, Switch
+from orchestrator.core.topology import listed_paths, switched_paths
+
+MOST_FLAWS = 20
+MOST_LEVELS = 32
+WHEN_UNTESTED = "If it concerns no tested node, say which are tested, in `nodes` or with --nodes."
 
 Below = Mapping[str, Sequence[str]]
 """What is plugged into each switch."""
 
 
-def flaws(nodes: Below, children: Below) -> Iterator[tuple[str, str, str]]:
-    """The switch at fault, what is wrong, and the remedy. Both mappings have every switch."""
-    leaf_of: dict[str, str] = {}
-    for switch in nodes:
-        if not re.fullmatch(r"[^\[\],\s]+", switch):
-            yield switch, f"'{switch}' is not the name of one switch", "Leave out spaces, commas and brackets."
+class Flaw(NamedTuple):
+    """A mistake in what a file says of one switch."""
+
+    switch: str
+    message: str
+    remedy: str
+
+
+class Network:
+    """A file's switches. It may describe a whole site, so a flaw matters only where it touches a tested node."""
+
+    def __init__(
+        self, nodes: Below, children: Below, tested: Collection[str] | None, known: Sequence[Flaw] = ()
+    ) -> None:
+        """Both mappings have every switch. Without `tested`, every node is. `known` are flaws that a reader found."""
+        self._nodes, self._children = nodes, children
+        self._tested = None if tested is None else set(tested)
+        self._in_use = set(nodes) if self._tested is None else self._above(self._tested)
+        self._miswritten = [*known, *self._bad_names()]
+        self._twice = self._under_two_leaves()
+        self._levels = _levels_of(children)
+        self.switches = self._sound_part()
+        """Without what has a flaw, and without switches that have no node yet, which Slurm allows."""
+
+    @property
+    def flaws(self) -> list[Flaw]:
+        """The first few of those that matter."""
+        miswritten = (flaw for flaw in self._miswritten if flaw.switch in self._in_use)
+        every = itertools.chain(miswritten, self._shared_nodes(), self._unknown_children(), self._loops())
+        found = list(itertools.islice(every, MOST_FLAWS))
+        if self._tested is None:
+            return [flaw._replace(remedy=f"{flaw.remedy} {WHEN_UNTESTED}") for flaw in found]
+        return found
+
+    def _above(self, tested: Set[str]) -> set[str]:
+        parents = _parents(self._children)
+        waiting = [switch for switch, nodes in self._nodes.items() if not tested.isdisjoint(nodes)]
+        found = set(waiting)
+        while waiting:
+            new = set(parents[waiting.pop()]) - found
+            found |= new
+            waiting += new
+        return found
+
+    def _bad_names(self) -> Iterator[Flaw]:
+        for switch in self._nodes:
+            if not re.fullmatch(r"[^\[\],\s]+", switch):
+                yield Flaw(
+                    switch, f"'{switch}' is not the name of one switch", "Leave out spaces, commas and brackets."
+                )
+
+    def _under_two_leaves(self) -> dict[tuple[str, str], list[str]]:
+        leaf_of: dict[str, str] = {}
         twice = defaultdict(list)
-        for node in nodes[switch]:
-            if leaf_of.setdefault(node, switch) != switch:
-                twice[leaf_of[node]].append(node)
-        for other, shared in twice.items():
-            remedy = "Keep each node under one. Where each rail has a leaf of its own, list only one rail's."
-            yield switch, f"{hosts.fold(shared)} is under both {other} and {switch}", remedy
-        if unknown := [child for child in children[switch] if child not in children]:
-            remedy = suggest(unknown[0], children.keys() - {switch, *children[switch]})
-            yield switch, f"{switch} has the unknown switch {hosts.fold(unknown)} below it", remedy
-    try:
-        TopologicalSorter(children).prepare()
-    except CycleError as error:
-        loop = error.args[1][::-1]
-        yield loop[0], f"the switches form a loop, {' > '.join(loop)}", "List under each only those below it."
+        for switch, nodes in self._nodes.items():
+            for node in nodes:
+                if leaf_of.setdefault(node, switch) != switch:
+                    twice[leaf_of[node], switch].append(node)
+        return twice
+
+    def _sound_part(self) -> dict[str, Switch]:
+        miswritten = {flaw.switch for flaw in self._miswritten}
+        unplaced = {node for shared in self._twice.values() for node in shared}
+        switches: dict[str, Switch] = {}
+        for name, level in self._levels.items():
+            if name in miswritten or level > MOST_LEVELS:
+                continue
+            if nodes := [node for node in self._nodes[name] if node not in unplaced]:
+                switches[name] = Switch(nodes=nodes)
+            elif children := [child for child in self._children[name] if child in switches]:
+                switches[name] = Switch(switches=children)
+        return switches
+
+    def _shared_nodes(self) -> Iterator[Flaw]:
+        remedy = "Keep each node under one. Where each rail has a leaf of its own, list only one rail's."
+        for (first, second), shared in self._twice.items():
+            if touched := among(shared, self._tested):
+                yield Flaw(second, f"{hosts.fold(touched)} is under both {first} and {second}", remedy)
+
+    def _unknown_children(self) -> Iterator[Flaw]:
+        """One may be a misspelling of a switch above tested nodes, unless all of those are joined without it."""
+        if self._tested is not None:
+            paths = switched_paths(self.switches)
+            if len({paths[node][-1] for node in self._tested if node in paths}) < 2:
+                return
+        for switch, children in self._children.items():
+            if switch in self._in_use and (unknown := [child for child in children if child not in self._children]):
+                remedy = suggest(unknown[0], self._children.keys() - {switch, *children})
+                yield Flaw(switch, f"{switch} has the unknown switch {hosts.fold(unknown)} below it", remedy)
+
+    def _loops(self) -> Iterator[Flaw]:
+        remedy = "List under each only those below it."
+        try:
+            TopologicalSorter({name: own for name, own in self._children.items() if name in self._in_use}).prepare()
+        except CycleError as error:
+            loop = error.args[1][::-1]
+            yield Flaw(loop[0], f"the switches form a loop, {' > '.join(loop)}", remedy)
+        for switch, level in self._levels.items():
+            if level == MOST_LEVELS + 1 and switch in self._in_use:
+                yield Flaw(switch, f"{switch} is more than {MOST_LEVELS} levels above its nodes", remedy)
+
+
+def _levels_of(children: Below) -> dict[str, int]:
+    """Lowest first, and without the switches that are in a loop."""
+    stuck = children.keys() - set(_bottom_up(children))
+    # From above, the same walk reaches the switches that only have a loop below them.
+    looping = stuck.difference(_bottom_up(_parents({switch: children[switch] for switch in stuck})))
+    sound = {switch: own for switch, own in children.items() if switch not in looping}
+    levels: dict[str, int] = {}
+    for switch in filter(sound.__contains__, _bottom_up(sound)):
+        levels[switch] = 1 + max((levels.get(child, 0) for child in sound[switch]), default=0)
+    return levels
+
+
+def _bottom_up(children: Below) -> Iterator[str]:
+    """Each switch after those below it, as far as no loop is in the way."""
+    sorter = TopologicalSorter(children)
+    with contextlib.suppress(CycleError):
+        sorter.prepare()
+    while ready := sorter.get_ready():
+        yield from ready
+        sorter.done(*ready)
+
+
+def _parents(children: Below) -> dict[str, list[str]]:
+    parents = defaultdict(list)
+    for switch, own in children.items():
+        for child in own:
+            parents[child].append(switch)
+    return parents
+
+
+def among(nodes: Iterable[str], tested: Set[str] | None) -> list[str]:
+    """Those that are tested. Where nothing says which are, all."""
+    return [node for node in nodes if tested is None or node in tested]
 
 
 def left_out(cluster: Cluster, tested: Sequence[NodeInfo]) -> list[Problem]:

@@ -13,6 +13,8 @@ from orchestrator.core.spec import choices
 
 M = TypeVar("M", bound=BaseModel)
 
+# Each takes a copy of the data, and aliases can make thousands.
+_MOST_ERRORS = 100
 _EXPECTED = {
     "dict_type": "keys and values, like {key: value}",
     "model_type": "keys and values, like {key: value}",
@@ -38,7 +40,7 @@ def validate(model: type[M], data: object, source: Source, place: Place) -> M | 
             return model.model_validate(data)
         except ValidationError as invalid:
             errors, before = invalid.errors(), data
-        for error in errors:
+        for error in errors[:_MOST_ERRORS]:
             path = error["loc"]
             if guess := next((one for one in guessed if path[: len(one)] == one), None):
                 guessed.remove(guess)
@@ -51,7 +53,7 @@ def validate(model: type[M], data: object, source: Source, place: Place) -> M | 
                 meant = closest(path[-1], _owner(model, path).model_fields.keys() - _at(data, path[:-1]).keys())
                 guessed |= {(*path[:-1], meant)} if meant else set()
                 data = _renamed(data, path, meant)
-        if data == before:
+        if data == before or len(errors) > _MOST_ERRORS:
             return None
 
 
@@ -64,8 +66,11 @@ def _at(data: Any, path: Place) -> Any:
 
 def _renamed(data: Any, path: Place, name: str | None) -> Any:
     """A copy in which the key at the path has another name or, without one, is gone."""
-    data = copy.deepcopy(data)
-    owner = _at(data, path[:-1])
+    owner = data = copy.copy(data)
+    for step in path[:-1]:
+        if isinstance(owner, list) or step in owner:
+            owner[step] = copy.copy(owner[step])
+            owner = owner[step]
     if path[-1] in owner:
         value = owner.pop(path[-1])
         owner |= {name: value} if name else {}

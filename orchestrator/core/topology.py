@@ -1,6 +1,7 @@
 """Which switches are above each node, whichever way the network was described."""
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from graphlib import TopologicalSorter
@@ -10,6 +11,9 @@ from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.plan import Cluster, Switch
 
 Paths = Mapping[str, tuple[str, ...]]
+
+# Slurm needs a switch for every node, so Soperator and Topograph make one up for those whose place they do not know.
+_CATCH_ALL = re.compile(r"(.*[._-])?unknown|no-topology", re.I)
 
 
 class Topology:
@@ -41,10 +45,16 @@ def topology_of(cluster: Cluster, nodes: Mapping[str, NodeInfo]) -> Topology:
 
 
 def listed_paths(cluster: Cluster) -> Paths:
-    """The path of each node that `racks` or `topology.switches` names."""
-    if cluster.topology and cluster.topology.switches:
-        return switched_paths(cluster.topology.switches)
-    return {node: (rack,) for rack, members in cluster.racks.items() for node in members}
+    """The path of each node that `racks` or `topology.switches` names. It is empty for those of a catch-all."""
+    if cluster.topology and (switches := cluster.topology.switches):
+        named = {node: () for switch in switches.values() for node in switch.nodes or ()}
+        return {**named, **switched_paths(switches)}
+    return {node: () if is_catch_all(rack) else (rack,) for rack, members in cluster.racks.items() for node in members}
+
+
+def is_catch_all(switch: str) -> bool:
+    """Whether this name says only that its nodes' place is not known."""
+    return bool(_CATCH_ALL.fullmatch(switch))
 
 
 def topology_labels(cluster: Cluster, carried: Collection[str]) -> list[str]:
@@ -63,7 +73,7 @@ def _labelled_paths(cluster: Cluster, nodes: Mapping[str, NodeInfo]) -> Paths:
     values = {}
     for name, node in nodes.items():
         labels = topology_labels(cluster, node.labels)
-        if all(label in node.labels for label in labels):
+        if labels and all(label in node.labels for label in labels) and not is_catch_all(node.labels[labels[0]]):
             values[name] = tuple(node.labels[label] for label in labels)
     # A switch is its value together with all that is above it, since each pod may have a leaf called 1.
     switches = {path[level:] for path in values.values() for level in range(len(path))}
@@ -94,7 +104,7 @@ def switched_paths(switches: Mapping[str, Switch]) -> Paths:
             for name in parallel:
                 counts_as[name] = merged
                 parent.update(dict.fromkeys(joins[name], merged))
-    above = {name: tuple(upwards(name)) for name, switch in switches.items() if switch.nodes}
+    above = {name: tuple(upwards(name)) for name, switch in switches.items() if switch.nodes and not is_catch_all(name)}
     return {node: path for name, path in above.items() for node in switches[name].nodes or ()}
 
 

@@ -74,8 +74,11 @@ class Site:
         if not self.topology:
             return ()
         if (key := tuple(nodes)) not in self._uplinks:
-            below = Counter(switch for node in nodes for switch in self.topology.above(node))
-            self._uplinks[key] = [switch for switch, count in below.items() if count < len(nodes)]
+            paths = list(filter(None, map(self.topology.above, nodes)))
+            below = Counter(switch for path in paths for switch in path)
+            # A node without a place is in none of the racks, but may be below any switch above them.
+            racks = {path[0] for path in paths} if len(paths) < len(nodes) else set()
+            self._uplinks[key] = [switch for switch, count in below.items() if count < len(paths) or switch in racks]
         return self._uplinks[key]
 
     def share_nvlink(self, job: Job, nodes: Sequence[str]) -> bool:
@@ -96,6 +99,8 @@ class Site:
             return Setting(hardware)
         left = set(self.uplinks(nodes))
         climbed = max(len(left.intersection(self.topology.above(node))) for node in nodes) if left else 0
+        if not climbed and self.topology and not self.topology.rack(nodes[0]):
+            climbed = 1  # Nothing says that nodes without a place share a rack.
         distance = OVER_NVLINK if self.share_nvlink(job, nodes) else climbed
         return Setting(hardware, device, distance, len(nodes) if span == "group" else 0)
 
