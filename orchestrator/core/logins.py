@@ -8,6 +8,12 @@ _SCHEME_END = re.compile(r":(?://|\\/\\/)")
 _WORD = re.compile(r"\S*")
 _USER = re.compile(r"""[^:/?#\\"<>\[\],]*""")
 _PORT = re.compile(r"""(\d{1,5}|\$\w+|\$?\{\w+\})[/?#\\"',;)]""")
+_USUAL_PORT = re.compile(r"22|80|443|[3-9]000|8\d{3}|9\d{3}|3128")
+_ACCOUNT = re.compile(r"|user.*|admin|root|me|u", re.I)
+_SERVER = re.compile(r".*host.*|.*\..*\..*|.*\.(com|org|net|io|ai|dev|edu|gov|local|internal|svc|example)|\$.*", re.I)
+# Before the @, the end of a quoted URL, a query's key, or a path like /@scope.
+_NO_PASSWORD = re.compile(r"""["'][,:;)}\]]|\\n|[?&]\w{1,99}=|/\Z""")
+_NO_HOST = re.compile(r"|v?\d+(\.\d+){0,2}|v\d.*|\dx\.\w+|sha256|latest|main|master|HEAD")
 _UNQUOTED = re.compile(r"""[^"'<>]*""")
 _HOST = re.compile(r"[A-Za-z0-9.-]{0,253}")
 _STAND_IN = re.compile(r"\$[A-Z_][A-Z0-9_]*|\$?\{\w+\}|\*+|<secret:[\w:]+>")
@@ -50,7 +56,7 @@ def parts(login: str) -> dict[str, str]:
 def _login_length(rest: str, is_web: bool) -> int:
     user = _start_of(_USER, rest)
     after = rest[len(user) :]
-    if after.startswith(":") and "@" in after and not _PORT.match(after, 1):
+    if after.startswith(":") and "@" in after and not _is_a_port(user, after[1:]):
         password, _, beyond = after[1:].partition("@")
         if _STAND_IN.fullmatch(password):
             return len(user) + 1 + len(password) if _TOKEN.match(user) and not _STAND_IN.fullmatch(user) else 0
@@ -59,6 +65,22 @@ def _login_length(rest: str, is_web: bool) -> int:
             return len(rest) - len(beyond) + _start_of(_UNQUOTED, beyond).rfind("@")
     token = user.rpartition("@")[0]
     return len(token) if (is_web or _TOKEN.match(token)) and not _STAND_IN.fullmatch(token) else 0
+
+
+def _is_a_port(name: str, after: str) -> bool:
+    """Whether `name:8080/a@b` is a server and a path. It could as well be a login, so the words around it decide."""
+    if not (port := _PORT.match(after)):
+        return False
+    before, _, beyond = after.partition("@")
+    if not port[1].isdigit() or _NO_PASSWORD.search(before):
+        return True
+    if _ACCOUNT.fullmatch(name):
+        return False
+    host = _start_of(_HOST, beyond)
+    is_a_server = "@" not in name and _SERVER.fullmatch(name[-253:])
+    if is_a_server or (_NO_HOST.fullmatch(host) and not beyond.startswith("[")):
+        return True
+    return bool(_USUAL_PORT.fullmatch(port[1])) and port[0].endswith("/") and "." not in host
 
 
 def _start_of(pattern: re.Pattern[str], text: str) -> str:

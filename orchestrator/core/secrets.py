@@ -17,7 +17,13 @@ _ONLY_POINTS_AT_ONE = re.compile(r"_(PATH|FILE|DIR|SOCK|MODE)$|^(OLD)?PWD$", re.
 _PLACEHOLDER = re.compile(r"<secret:(\w+)(?::([\w:]+))?>")
 _LOGIN = "URL_CREDENTIALS_"
 # A shorter value would match ordinary text, and hiding it there would give it away.
-_SHORTEST = 6
+_SHORTEST = 4
+_LONG = 6
+# What these name or say is a setting, such as KEY_SIZE=4096 or USE_AUTH=true. Short ones are in any text.
+_NAMES_A_SETTING = re.compile(r"_(SIZE|LEN|LENGTH|BITS|LIMIT|COUNT|TYPE|TTL|TIMEOUT|PORT)$", re.I)
+_SWITCH = re.compile(r"true|false|none|null|auto|unset|empty|basic", re.I)
+# A word also starts after an escape, a colour code, or a short option as in `mysql -pword`.
+_WORD_START = r"(?:(?<![^\W_])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2})|(?<=[\[;\d]\dm)|(?<=\[m)|(?<=(?<![\w-])-[A-Za-z]))"
 
 
 def _json(text: str) -> str:
@@ -69,11 +75,27 @@ def _parts(name: str, value: str) -> Iterator[tuple[str, str]]:
             yield f"{label}{number}_decoded", unquote(part)
 
 
+def _is_searched_for(name: str, label: str, part: str) -> bool:
+    if len(part) >= _LONG:
+        return True
+    is_ordinary = label.startswith("line") or _SWITCH.fullmatch(part) or _NAMES_A_SETTING.search(name)
+    return len(part.strip()) >= _SHORTEST and not is_ordinary
+
+
+def _pattern(secret: str) -> str:
+    """A short word or number counts only where it stands alone, so that `test` leaves `latest` as it is."""
+    if len(secret) < _LONG and secret.isdigit():
+        return rf"{_WORD_START}(?<!\d\.){secret}(?![^\W_]|\.\d)"
+    if len(secret) < _LONG and secret.isalpha():
+        return rf"{_WORD_START}{secret}(?![^\W_])"
+    return re.escape(secret)
+
+
 def _forms(name: str, value: str) -> dict[str, str]:
     """Each text that would give a secret away, with the label that says how it is made from the value."""
     forms: dict[str, str] = {}
     for label, part in _parts(name, value):
-        if len(part) >= _SHORTEST and part not in forms:
+        if _is_searched_for(name, label, part) and part not in forms:
             for spelling, spell in _SPELLINGS.items():
                 forms.setdefault(spell(part), ":".join(filter(None, (label, spelling))))
     return forms
@@ -136,7 +158,7 @@ class Secrets:
             return text
         # One pass, which steps over our own placeholders: text is hidden on the node and again by the driver.
         ours = {f"<secret:{name}>" for name, _, _ in self._known.values()}
-        pattern = "|".join(map(re.escape, sorted((*present, *ours), key=len, reverse=True)))
+        pattern = "|".join(map(_pattern, sorted((*present, *ours), key=len, reverse=True)))
         return re.sub(pattern, lambda m: m[0] if m[0] in ours else self._placeholder(*self._known[m[0]]), text)
 
     def hide(self, text: str) -> str:
