@@ -66,9 +66,10 @@ def _at(data: Any, path: Place) -> Any:
 
 def _renamed(data: Any, path: Place, name: str | None) -> Any:
     """A copy in which the key at the path has another name or, without one, is gone."""
-    owner = data = copy.copy(data)
+    data = copy.copy(data)
+    owner: Any = data
     for step in path[:-1]:
-        if isinstance(owner, list) or step in owner:
+        if isinstance(step, int) or step in owner:
             owner[step] = copy.copy(owner[step])
             owner = owner[step]
     if path[-1] in owner:

@@ -10,6 +10,7 @@ from orchestrator.report.markdown import bullets, joined
 from orchestrator.report.model import LinkFinding, RackFinding
 from orchestrator.report.node_page import described, how_to_repeat
 from orchestrator.report.outcome import Outcome
+from orchestrator.report.shortfalls import MISSES, shortfalls
 from orchestrator.report.tables import escaped, markdown_table
 from orchestrator.report.view import View
 
@@ -67,5 +68,8 @@ def _trials(view: View, fault: LinkFinding) -> Iterator[str]:
 
 def _row(view: View, one: Observation, metric: str) -> tuple[str, ...]:
     value = text.number(one.metrics[metric]) if metric in one.metrics else "-"
-    status = "misses the limit" if metric in one.metrics and view.misses(one, metric) else one.status
+    found = shortfalls(view)
+    status = found.of(one) or one.status
+    if metric in one.metrics and view.misses(one, metric) and not found.is_void(one):
+        status = MISSES if status in (MISSES, one.status) else f"{MISSES}: {status}"
     return str(one.trial.id), one.trial.purpose, hosts.fold(one.nodes), status, value

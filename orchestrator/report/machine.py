@@ -15,9 +15,12 @@ from xml.etree import ElementTree
 from orchestrator.core import hosts
 from orchestrator.core.spec import Fact
 from orchestrator.core.text import printable
+from orchestrator.report import lists
 from orchestrator.report.leads import lead_of
 from orchestrator.report.model import Finding, NodeReport
 from orchestrator.report.outcome import Outcome, sentence
+from orchestrator.report.shortfalls import PASSING, job_status, shortfalls
+from orchestrator.report.view import View
 
 
 class _Row(NamedTuple):
@@ -52,11 +55,12 @@ def failed_nodes(view: Outcome) -> str:
 
 
 def passed_nodes(view: Outcome) -> str:
-    return "".join(f"{printable(name)}\n" for name in view.named("pass"))
+    held = lists.held_back(view)
+    return "".join(f"{printable(name)}\n" for name in view.named("pass") if name not in held)
 
 
 def drain(view: Outcome) -> str:
-    return "".join(f"{printable(node.name)}\t{lead_of(node).reason}\n" for node in view.report.nodes if node.findings)
+    return "".join(f"{printable(node.name)}\t{lead_of(node).reason}\n" for node in lists.with_evidence(view))
 
 
 def spared_nodes(view: Outcome) -> list[str]:
@@ -70,18 +74,30 @@ def _no_formula(cell: str) -> str:
 
 
 def _rows(view: Outcome, node: NodeReport) -> Iterator[_Row]:
+    """A row about a missed limit, in a job that the node passes, has the reason as its `job_status`."""
+
+    def status_in(job: str | None) -> str | None:
+        status = node.jobs.get(job or "")
+        return job_status(view, node.name, job) if job and status == "pass" else status
+
     for f in (*node.findings, *node.warnings):
-        yield _Row(
-            f.check, node.jobs.get(f.check or ""), f.device, None, None, None, f.severity, f.metric, f.value, f.message
-        )
+        yield _Row(f.check, status_in(f.check), f.device, None, None, None, f.severity, f.metric, f.value, f.message)
     for f in view.fabric[node.name]:
         others = " ".join(name for name in f.nodes if name != node.name)
-        yield _Row(f.check, node.jobs.get(f.check or ""), partner=others, status="fabric", message=f.message)
-    if not view.attempts[node.name]:
-        yield from (_Row(job, status) for job, status in node.jobs.items())
-    for one, _ in view.attempts[node.name]:
+        yield _Row(f.check, status_in(f.check), partner=others, status="fabric", message=f.message)
+    if isinstance(view, View) and view.attempts[node.name]:
+        yield from _attempt_rows(view, node)
+    else:
+        yield from (_Row(job, status_in(job)) for job in node.jobs)
+
+
+def _attempt_rows(view: View, node: NodeReport) -> Iterator[_Row]:
+    found = shortfalls(view)
+    for one, observation in view.attempts[node.name]:
         partner = one.nodes[1 - one.nodes.index(node.name)] if len(one.nodes) == 2 else None
-        about = one.job, node.jobs[one.job], one.device, len(one.nodes), partner, one.attempt, one.status
+        why = found.of(observation) if node.jobs[one.job] in PASSING else None
+        status = why or node.jobs[one.job]
+        about = one.job, status, one.device, len(one.nodes), partner, one.attempt, one.status
         yield from [_Row(*about, *metric, one.message) for metric in one.metrics.items()] or [
             _Row(*about, message=one.message)
         ]

@@ -1,14 +1,15 @@
 """`report.html`: one file that works offline."""
 
-import itertools
 from collections import defaultdict
 from dataclasses import dataclass
 
 from orchestrator.policy.counting import comparable, first_of_each
 from orchestrator.policy.direction import median
+from orchestrator.policy.observations import Observation
 from orchestrator.report import html, summary
 from orchestrator.report.charts import charts_of
 from orchestrator.report.model import NodeReport
+from orchestrator.report.shortfalls import PASSING, job_status, shortfalls
 from orchestrator.report.view import View
 
 # Percent worse than the median at which a cell gets darker.
@@ -22,6 +23,8 @@ class Cell:
 
     job: str
     status: str
+    """A job's status, or `slowed` where the node passes and the values that are shown miss a limit."""
+    words: str
     metric: str
     values: list[float]
     off_median: float | None
@@ -32,19 +35,37 @@ def _sign(view: View, job: str) -> int:
     return 1 if view.jobs[job].metrics[view.main_metrics(job)[0]].better == "higher" else -1
 
 
-def _values(view: View, node: str) -> dict[str, list[float]]:
-    """By job, each device's reading with its best partner, so that a slow partner does not show as this node's."""
-    readings: dict[str, dict[int | None, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for job, attempts in itertools.groupby((one for _, one in view.attempts[node]), lambda one: one.trial.job):
+def _best_readings(view: View) -> dict[str, dict[str, list[Observation]]]:
+    """By node and job, each device's reading with its best partner, so that a slow partner does not show as its own."""
+    found: dict[str, dict[str, list[Observation]]] = defaultdict(lambda: defaultdict(list))
+    for job, observations in view.observations.items():
         metric = next(iter(view.main_metrics(job)), "")
-        for one in first_of_each(comparable(view.jobs[job], attempts)):
-            if metric in one.metrics:
-                readings[job][one.device].append(one.metrics[metric])
-    return {job: list(map(max if _sign(view, job) > 0 else min, by.values())) for job, by in readings.items()}
+        firsts = [one for one in first_of_each(comparable(view.jobs[job], observations)) if metric in one.metrics]
+        sign = _sign(view, job) if firsts else 0
+        best: dict[tuple[str, int | None], Observation] = {}
+        for one in firsts:
+            for node in one.nodes:
+                if sign * one.metrics[metric] > sign * best.setdefault((node, one.device), one).metrics[metric]:
+                    best[node, one.device] = one
+        for (node, _), one in best.items():
+            found[node][job].append(one)
+    return found
+
+
+def _status(view: View, node: NodeReport, job: str, shown: list[Observation]) -> str:
+    is_behind_a_fault = any(fault.job == job for fault in view.fabric[node.name])
+    if node.jobs[job] in PASSING and is_behind_a_fault:
+        return "slowed"
+    return "slowed" if node.jobs[job] == "pass" and any(map(shortfalls(view).of, shown)) else node.jobs[job]
 
 
 def _heat_map(view: View) -> list[tuple[NodeReport, list[Cell]]]:
-    values = {name: _values(view, name) for name in view.evidence.names | view.evidence.partners}
+    readings = _best_readings(view)
+    main = {job: next(iter(view.main_metrics(job)), "") for job in view.jobs}
+    values = {
+        name: {job: [one.metrics[main[job]] for one in own] for job, own in readings[name].items()}
+        for name in view.evidence.names | view.evidence.partners
+    }
     fleet = {job: [value for own in values.values() for value in own.get(job, ())] for job in view.jobs}
     medians = {job: median(found) for job, found in fleet.items() if found}
 
@@ -55,9 +76,12 @@ def _heat_map(view: View) -> list[tuple[NodeReport, list[Cell]]]:
             off = 100 * (((min if sign > 0 else max)(own) - medians[job]) / abs(medians[job]))
             off = max(-_FURTHEST, min(_FURTHEST, off))
             shade = sum(-sign * off > step for step in _SHADES)
-        return Cell(job, node.jobs[job], next(iter(view.main_metrics(job)), ""), own, off, shade)
+        status = _status(view, node, job, readings[node.name].get(job, []))
+        return Cell(job, status, job_status(view, node.name, job), main[job], own, off, shade)
 
-    nodes = sorted(view.report.nodes, key=lambda node: (node.verdict == "pass", node.verdict))
+    nodes = sorted(
+        view.report.nodes, key=lambda node: (node.verdict == "pass", node.verdict, not view.fabric[node.name])
+    )
     return [(node, [cell(node, job) for job in node.jobs]) for node in nodes]
 
 
@@ -70,6 +94,8 @@ def render(view: View) -> str:
         nodes=_heat_map(view),
         spreads=spreads,
         charts={job: charts_of(view, job) for job in view.jobs},
+        verdict_shown=summary.verdict_shown,
+        shortfall=shortfalls(view).of,
         limit_text=summary.limit_text,
         catches_text=summary.catches_text,
     )

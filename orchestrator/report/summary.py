@@ -9,6 +9,7 @@ from orchestrator.core import hosts, text
 from orchestrator.policy.site import Setting
 from orchestrator.report.model import Finding, JobReport, NodeReport
 from orchestrator.report.outcome import Outcome, sentence, subject
+from orchestrator.report.shortfalls import PASSING, failed_parts, shortfalls
 from orchestrator.report.view import View
 
 MOST_ROWS = 16
@@ -81,30 +82,37 @@ def _merged(what: str, group: list[tuple[str, Finding]], same: bool) -> Entry:
     return Entry(finding.severity, who, sentence(finding) if same else example, finding, len(group))
 
 
-def _standing(node: NodeReport) -> tuple[str, str, str, str]:
+def _standing(view: Outcome, node: NodeReport) -> tuple[str, str, str, str]:
+    """A job in which one of the node's links or racks failed is not passed, although the node is not to blame."""
     applies = {job: status for job, status in node.jobs.items() if status != "not_applicable"}
-    missed = [job for job, status in applies.items() if status not in ("pass", "warning")]
-    passed = f"{len(applies) - len(missed)} of {len(applies)}"
+    missed = [job for job, status in applies.items() if status not in PASSING]
+    faults = view.fabric[node.name]
+    behind = [job for job, status in applies.items() if status in PASSING and any(f.check == job for f in faults)]
+    passed = f"{len(applies) - len(missed) - len(behind)} of {len(applies)}"
     labels = [job for job in missed if applies[job] != "not_run"]
     not_run = [f"{job} (not run)" for job in missed if applies[job] == "not_run"]
     labels += not_run if len(not_run) < _MOST_ALIKE else [f"{len(not_run)} not run"]
     other = dict.fromkeys(f.kind.replace("_", " ") for f in node.findings if f.check not in missed)
+    labels = [*other, *(labels if len(missed) < len(applies) or not other else [])]
+    if behind:
+        labels.append(f"{', '.join(behind)} ({failed_parts(view, node.name)})")
     devices = node.inventory.kind if node.inventory and node.inventory.devices else "-"
-    return (
-        node.verdict,
-        devices,
-        passed,
-        ", ".join([*other, *(labels if len(missed) < len(applies) or not other else [])]),
-    )
+    return verdict_shown(view, node), devices, passed, ", ".join(labels)
+
+
+def verdict_shown(view: Outcome, node: NodeReport) -> str:
+    """A node that passed behind a failed rack or link gets that in place of its verdict."""
+    faults = view.fabric[node.name]
+    return f"bad {faults[-1].noun}" if faults and node.verdict == "pass" else node.verdict
 
 
 def node_rows(view: Outcome) -> list[tuple[str, ...]]:
-    nodes = sorted(view.report.nodes, key=lambda node: _ORDER[node.verdict])
+    nodes = sorted(view.report.nodes, key=lambda node: (_ORDER[node.verdict], not view.fabric[node.name]))
     if len(nodes) <= MOST_ROWS:
-        return [(node.name, *_standing(node)) for node in nodes]
+        return [(node.name, *_standing(view, node)) for node in nodes]
     alike = defaultdict(list)
     for node in nodes:
-        alike[_standing(node)].append(node.name)
+        alike[_standing(view, node)].append(node.name)
     return [(hosts.fold(names), f"{verdict} ({len(names)})", *rest) for (verdict, *rest), names in alike.items()]
 
 
@@ -160,6 +168,9 @@ def remarks(view: View) -> list[str]:
             uplinks = f"the uplinks of {hosts.fold(job.uplinks)}" if job.uplinks else "no uplink"
             by_reach[f"crossed {hosts.fold(job.switches)}, and {uplinks}{idle if job.uplinks else ''}"].append(job.name)
     lines += [f"{', '.join(jobs)}: {reach}" for reach, jobs in by_reach.items()]
+    for (name, metric), void in shortfalls(view).impossible.items():
+        nodes = hosts.fold(node for one in void for node in one.nodes)
+        lines.append(f"{name}: left out {text.plural(len(void), 'impossible value')} of {metric} ({nodes})")
     return lines + gaps_of(view, {name for name, snapshots in view.evidence.health.items() if snapshots})
 
 

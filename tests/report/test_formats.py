@@ -69,7 +69,7 @@ def test_the_terminal_report_gives_value_limit_and_device(small):
         "    GPU: GPU-gpu0003-1" in text
     )
     assert "FAIL link gpu0001 - gpu0002" in text
-    assert len(re.findall(r"^gpu000\d +(pass|fail) ", text, re.M)) == 5
+    assert len(re.findall(r"^gpu000\d +(pass|fail|bad link) ", text, re.M)) == 5
     assert "\x1b" not in text
     assert re.sub(r"\x1b\[\d+m", "", coloured := terminal.render(small, colour=True)) == text != coloured
 

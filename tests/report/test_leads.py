@@ -5,7 +5,7 @@ import pytest
 from benchmarks.dozen_faults import SickFleet
 from benchmarks.simulator import job
 from orchestrator.policy.history.compare import compare
-from orchestrator.report import comparison, fabric_page, formats, node_page
+from orchestrator.report import comparison, fabric_page, formats, lists, node_page
 from orchestrator.report.tables import table
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N2, fleet
@@ -29,11 +29,12 @@ def test_each_node_that_did_not_pass_has_one_line_at_the_top_with_the_gravest_fi
     assert [sum(name in line for line in lines) for kind, name in faults.items() if kind != "droop"] == [1] * 11
     reasons = dict(line.split("\t") for line in formats.renderer("drain")(view).splitlines())
     assert reasons[faults["port"]] == "fail: NIC mlx5_4: mlx5_4/1 is DOWN"
-    assert sorted([*reasons, *formats.renderer("passed-nodes")(view).split()]) == list(view.nodes)
+    left_off = [faults["absent"], *lists.held_back(view)]
+    assert sorted([*reasons, *formats.renderer("passed-nodes")(view).split(), *left_off]) == list(view.nodes)
 
 
 def test_a_reason_to_drain_has_at_most_80_characters():
-    evidence = run(3, {2: {"status": "setup", "message": "a\tlong\n" * 40}}, "node", FLOOR)
+    evidence = sick(3, {2: "slow"}).run([job("a\tlong\n" * 20, "node", FLOOR)])
     name, reason = formats.renderer("drain")(View(evidence)).removesuffix("\n").split("\t")
     assert (name, len(reason)) == (N2, 80)
 

@@ -1,0 +1,90 @@
+"""Which nodes a scheduler may use and which it should drain, and what it is told of those that are left off."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Set
+from typing import get_args
+
+from orchestrator.core import hosts
+from orchestrator.core.health import HealthKind
+from orchestrator.report.model import Finding, LinkFinding, NodeReport, RackFinding
+from orchestrator.report.outcome import Outcome
+
+_BAD_RESULTS = ("wrong", "checksum")
+_BAD_TRIALS = ("limit", "crash", "hang", "tool_failure", "repeats_disagree")
+_BAD_HARDWARE = set(get_args(HealthKind)) - {"not_checked"}
+
+
+def held_back(view: Outcome) -> dict[str, LinkFinding]:
+    """The nodes that passed and yet cannot train with the others, each with the failed part that is the reason."""
+    # A view of one node has no verdict for the other end of its link, which then counts as passed.
+    usable = {name for name in view.fabric if name not in view.nodes or view.nodes[name].verdict == "pass"}
+    held: dict[str, LinkFinding] = {}
+    for name in usable:
+        if rack := next((fault for fault in view.fabric[name] if isinstance(fault, RackFinding)), None):
+            held[name] = rack
+    held |= _one_end_of_each_link(view, usable - held.keys())
+    return {name: held[name] for name in view.nodes if name in held}
+
+
+def _one_end_of_each_link(view: Outcome, usable: Set[str]) -> dict[str, LinkFinding]:
+    """Takes the node with the most failed links, or the last by name of several, until no link is left."""
+    links = {
+        name: {end: link for link in view.fabric[name] for end in link.nodes if end != name and end in usable}
+        for name in hosts.ordered(usable)[::-1]
+    }
+    held = {}
+    while links := {name: ends for name, ends in links.items() if ends}:
+        name = max(links, key=lambda one: len(links[one]))
+        held[name] = next(iter(links[name].values()))
+        for end in links.pop(name):
+            del links[end][name]
+    return held
+
+
+def with_evidence(view: Outcome) -> list[NodeReport]:
+    """The nodes that something speaks against, each with only the findings that do."""
+    passed = {job for node in view.report.nodes for job, status in node.jobs.items() if status in ("pass", "warning")}
+    holders = Counter(sort for node in view.report.nodes for sort in set(map(_sort, node.findings)))
+    seen = sum(node.inventory is not None for node in view.report.nodes)
+
+    def is_evidence(node: NodeReport, finding: Finding) -> bool:
+        if finding.fleet_wide:
+            return False
+        if finding.severity == "fail" or finding.kind in _BAD_RESULTS:
+            return True
+        if finding.kind in _BAD_TRIALS:
+            is_behind_a_fault = any(fault.check == finding.check for fault in view.fabric[node.name])
+            # Where no node has passed the job, the limit or the set-up is as likely at fault.
+            is_alone_and_slow = finding.kind == "limit" and holders[_sort(finding)] == 1
+            return not is_behind_a_fault and (finding.check in passed or is_alone_and_slow)
+        lacks_gpus = finding.kind == "gpu_count" and finding.value is not None and view.report.device is not None
+        return (lacks_gpus or finding.kind in _BAD_HARDWARE) and holders[_sort(finding)] < max(2, seen)
+
+    found = ((node, [f for f in node.findings if is_evidence(node, f)]) for node in view.report.nodes)
+    return [node.model_copy(update={"findings": own}) for node, own in found if own]
+
+
+def _sort(finding: Finding) -> tuple[object, ...]:
+    return finding.check, finding.kind, finding.metric, finding.topic
+
+
+def notes(view: Outcome, form: str) -> Iterator[str]:
+    """For stderr, since a list has no room for them: who is not on it, and why."""
+    left_off: dict[str, list[str]] = defaultdict(list)
+    if form == "passed-nodes":
+        for name, fault in held_back(view).items():
+            left_off[f"passed, but held back, since {fault.noun} {fault.name} failed"].append(name)
+    elif form in ("drain", "failed-nodes"):
+        listed = {node.name for node in with_evidence(view)} if form == "drain" else set(view.to_drain)
+        for node in view.report.nodes:
+            if node.name not in listed and (node.verdict == "fail" or (node.findings and form == "drain")):
+                left_off[f"not listed, since {_why_not_drained(node)}"].append(node.name)
+    return (f"{hosts.fold(names)}: {why}" for why, names in left_off.items())
+
+
+def _why_not_drained(node: NodeReport) -> str:
+    gravest = min(node.findings, key=lambda finding: finding.precedence)
+    if gravest.fleet_wide:
+        return "every tested node fails in the same way; suspect the set-up or the limit first"
+    where = f" in {gravest.check}" if gravest.check else ""
+    return f"nothing shows a fault of the node's own (inconclusive: {gravest.kind.replace('_', ' ')}{where})"

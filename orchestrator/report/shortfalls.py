@@ -1,0 +1,136 @@
+"""Why a reading misses its limit although its node passes the job. No row with such a reading says "pass"."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from orchestrator.core import hosts, text
+from orchestrator.policy.counting import measured
+from orchestrator.policy.observations import GroupId, Observation
+from orchestrator.policy.possible import screened
+from orchestrator.report.model import LinkFinding
+from orchestrator.report.outcome import Outcome
+from orchestrator.report.view import View
+
+PASSING = ("pass", "warning")
+MISSES = "misses the limit"
+_MOST_NAMED = 3
+
+_Attempt = tuple[int, int | None]
+"""A trial, and the device of one of its groups."""
+
+
+class Shortfalls:
+    """The readings of a run that miss a limit, each with what slowed it, and the values that are no readings."""
+
+    def __init__(self, view: View) -> None:
+        self.impossible: dict[tuple[str, str], list[Observation]] = defaultdict(list)
+        """By job and metric."""
+        self._void: dict[_Attempt, str] = {}
+        self._slow: dict[_Attempt, str] = {}
+        self._by_node: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        for job in view.jobs:
+            self._add_impossible(view, job)
+            self._add_slow(view, job)
+
+    def _add_impossible(self, view: View, job: str) -> None:
+        for one in screened(view.jobs[job], view.observations[job], view.evidence.plan.baseline.get(job)):
+            for odd in one.impossible:
+                self.impossible[job, odd.metric].append(one)
+                self._void[one.trial.id, one.device] = f"no reading: {odd.metric} is {text.number(odd.value)}"
+
+    def _add_slow(self, view: View, job: str) -> None:
+        rules = view.jobs[job].accept
+        slow: list[Observation] = []
+        good: list[Observation] = []
+        for one in measured(view.jobs[job], view.observations[job]) if rules else ():
+            if self.is_void(one):
+                continue
+            if any(metric in one.metrics and view.misses(one, metric) for metric in rules):
+                slow.append(one)
+            else:
+                good.append(one)
+        if not slow:
+            return
+        good_groups = {one.group for one in good}
+        good_ends = {(node, one.device) for one in good for node in one.nodes}
+        for one in slow:
+            never_good = [node for node in one.nodes if (node, one.device) not in good_ends]
+            why = self._slow[one.trial.id, one.device] = _why_slow(view, one, never_good, good_groups)
+            for node in one.nodes:
+                self._by_node[node, job][why] = None
+
+    def of(self, one: Observation, status: str = "pass") -> str | None:
+        """For the row of one attempt, on the page of a node with this status in the job. None if it met its limits."""
+        why = self._slow.get((one.trial.id, one.device))
+        return self._void.get((one.trial.id, one.device)) or (why if status in PASSING else why and MISSES)
+
+    def is_void(self, one: Observation) -> bool:
+        return (one.trial.id, one.device) in self._void
+
+    def in_job(self, node: str, job: str) -> list[str]:
+        return list(self._by_node.get((node, job), ()))
+
+
+def _why_slow(view: View, one: Observation, never_good: Sequence[str], good_groups: set[GroupId]) -> str:
+    """The explanations are in order of how well the job's own readings support them."""
+    faults = _faults_on_the_way(view, one)
+    found_here = [fault for fault in faults if fault.job == one.trial.job and fault.device in (None, one.device)]
+    failed = view.spared.intersection(one.nodes) if len(one.nodes) > 1 else set()
+    if found_here and not (failed and set(found_here[0].nodes).issuperset(one.nodes)):
+        return f"slowed by {part_of(found_here[0])}"
+    if one.group in good_groups:
+        return "slow once; most repeats met the limit" if view.evidence.is_imported else "cleared by a retest"
+    if failed:
+        return f"slowed by {hosts.fold(failed)}"
+    if faults:
+        return f"slowed by {part_of(faults[0])}"
+    if len(one.nodes) == 1:
+        # A CPU retest is held to its reference, and may be good although it misses this limit too.
+        return "cleared by a retest" if view.evidence.on_cpu else MISSES
+    if len(never_good) == len(one.nodes):
+        return "slowed by the network"
+    return f"slowed by {hosts.fold(never_good)}" if never_good else "slow in this group only"
+
+
+def _faults_on_the_way(view: View, one: Observation) -> list[LinkFinding]:
+    if len(one.nodes) == 1 and not view.jobs[one.trial.job].is_loopback:
+        return []
+    members = set(one.nodes)
+    return [f for node in one.nodes for f in view.fabric[node] if f.noun != "link" or members.issuperset(f.nodes)]
+
+
+_OF_VIEW: WeakKeyDictionary[View, Shortfalls] = WeakKeyDictionary()
+
+
+def shortfalls(view: View) -> Shortfalls:
+    """Worked out once, for all the pages of a run."""
+    if view not in _OF_VIEW:
+        _OF_VIEW[view] = Shortfalls(view)
+    return _OF_VIEW[view]
+
+
+def part_of(fault: LinkFinding) -> str:
+    return f"{fault.noun} {fault.name}"
+
+
+def failed_parts(view: Outcome, node: str, job: str | None = None) -> str:
+    """The node's failed links and racks, or those that one job found."""
+    return _listed([part_of(fault) for fault in view.fabric[node] if job in (None, fault.check)])
+
+
+def job_status(view: Outcome, node: str, job: str) -> str:
+    """How a node stands in a job, for a row that shows all its readings."""
+    status = view.nodes[node].jobs[job]
+    if status not in PASSING:
+        return status.replace("_", " ")
+    reasons = shortfalls(view).in_job(node, job) if isinstance(view, View) else []
+    faults = [fault for fault in view.fabric[node] if fault.check == job]
+    reasons += [f"{'slowed' if fault.kind == 'limit' else 'stopped'} by {part_of(fault)}" for fault in faults]
+    return _listed(reasons) or status
+
+
+def _listed(items: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(items))
+    more = len(distinct) - _MOST_NAMED
+    return ", ".join(distinct[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
