@@ -31,6 +31,7 @@ _THOUSANDS = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(\D|$))")
 _COMMA_DECIMAL = re.compile(r"[-+]?(\d*|\d{1,3}(\.\d{3})+),\d+(e[-+]?\d+)?|[-+]?\d{1,3}(\.\d{3}){2,}", re.I)
 _POINT_DECIMAL = re.compile(r"[-+]?(\d*|\d{1,3}(,\d{3})+)\.\d+(e[-+]?\d+)?|[-+]?\d{1,3}(,\d{3}){2,}", re.I)
 _USUAL_NUMBER = re.compile(r"[0-9]{1,99}(?:\.(?![0-9]{3}$)[0-9]+)?")
+_DEVICE = re.compile(r"\d{1,4}([.,]\d+)?(e\+?\d\d?)?")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -140,12 +141,19 @@ def _where(names: str, device: str) -> tuple[tuple[str, ...], int | None]:
         raise bad_input(f"nodes: {message}", remedy) from None
     if not nodes:
         raise bad_input("'nodes' is empty", _FILL_IT_IN)
-    index = re.fullmatch(r"(\d{1,4})(?:[.,]0+)?", _plain(device))
-    if device and not index:
-        raise bad_input(f"device cannot be '{device}'", "Write a GPU's index, or nothing.")
-    if index and len(nodes) > 2:
+    index = _index(device) if device else None
+    if device and len(nodes) > 2:
         raise bad_input(f"a device is given for {len(nodes)} nodes", "Leave it empty for more than two.")
-    return nodes, int(index[1]) if index else None
+    return nodes, index
+
+
+def _index(device: str) -> int:
+    """A spreadsheet may format it like any number: 3.00, or 3.00E+00."""
+    if _DEVICE.fullmatch(plain := _plain(device)):
+        number = float(plain.replace(",", "."))
+        if number.is_integer() and number < 10_000:
+            return int(number)
+    raise bad_input(f"device cannot be '{device}'", "Write a GPU's index, or nothing.")
 
 
 @lru_cache(maxsize=2**14)

@@ -5,9 +5,9 @@ import math
 from collections.abc import Mapping, Sequence
 
 from orchestrator.core.events import RankResult
+from orchestrator.core.metric_names import quantity_of
 from orchestrator.core.plan import Job
 from orchestrator.policy.direction import median
-from orchestrator.policy.metric_names import quantity_of
 from orchestrator.policy.observations import Observation, OddValue
 
 Baseline = Mapping[str, Mapping[str, Sequence[float]]]

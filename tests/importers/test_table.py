@@ -26,6 +26,7 @@ e,0,gemm,tflops,699,higher
         "\ufeff" + CSV.replace("\n", "\r\n"),
         CSV.replace(",", ";").replace(".", ","),
         CSV.replace(",", "\t"),
+        CSV.replace("b,0,", "b,0.00E+00,"),
         CSV.replace("b,0,gemm,tflops,702", "B,0,GEMM,TFLOPS,702"),
         CSV.replace("1701.25", '"1,701.25"'),
         "Burn-in of hall A,,,,,\n\n" + CSV.replace("\nc", "\n,,,,,\n\nc"),

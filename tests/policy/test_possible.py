@@ -6,12 +6,12 @@ import pytest
 
 from benchmarks.simulator import job
 from orchestrator.core.events import PartValue
+from orchestrator.core.metric_names import quantity_of
 from orchestrator.core.plan import Metric
 from orchestrator.policy.history.baseline import with_baseline
 from orchestrator.policy.history.compare import compare
 from orchestrator.policy.history.digest import digest_of
 from orchestrator.policy.history.judged import JudgedRun
-from orchestrator.policy.metric_names import quantity_of
 from orchestrator.report.view import View
 from tests.support.imports import from_texts, standing
 from tests.support.scenarios import blamed, each, findings_of, name, rejudged, run, sick, verdicts
