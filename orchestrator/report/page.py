@@ -56,7 +56,9 @@ def _status(view: View, node: NodeReport, job: str, shown: list[Observation]) ->
     is_behind_a_fault = any(fault.job == job for fault in view.fabric[node.name])
     if node.jobs[job] in PASSING and is_behind_a_fault:
         return "slowed"
-    return "slowed" if node.jobs[job] == "pass" and any(map(shortfalls(view).of, shown)) else node.jobs[job]
+    found = shortfalls(view)
+    is_slowed = node.jobs[job] == "pass" and found.in_job(node.name, job) and any(map(found.of, shown))
+    return "slowed" if is_slowed else node.jobs[job]
 
 
 def _heat_map(view: View) -> list[tuple[NodeReport, list[Cell]]]:

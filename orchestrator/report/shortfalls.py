@@ -40,14 +40,18 @@ class Shortfalls:
                 self._void[one.trial.id, one.device] = f"no reading: {odd.metric} is {text.number(odd.value)}"
 
     def _add_slow(self, view: View, job: str) -> None:
-        rules = view.jobs[job].accept
+        limits = defaultdict(list)
+        for limit in view.limits[job]:
+            limits[limit.setting].append(limit)
         slow: list[Observation] = []
         good: list[Observation] = []
-        for one in measured(view.jobs[job], view.observations[job]) if rules else ():
-            if self.is_void(one):
+        for one in measured(view.jobs[job], view.observations[job]) if limits else ():
+            if self._void and self.is_void(one):
                 continue
-            if any(metric in one.metrics and view.misses(one, metric) for metric in rules):
-                slow.append(one)
+            for limit in limits[one.setting]:
+                if limit.metric in one.metrics and not limit.holds(one.metrics[limit.metric]):
+                    slow.append(one)
+                    break
             else:
                 good.append(one)
         if not slow:
