@@ -39,8 +39,10 @@ def open_signoff(
     runs: Sequence[Path], cluster: Path | None = None, notes: Path | None = None
 ) -> tuple[Signoff, dict[str, str]]:
     """With the SHA-256 of each run's record."""
-    described, noted = load_cluster(cluster) if cluster else None, NotesFile(notes) if notes else None
     opened = _distinct(partial(_replayed, run) for run in runs)
+    seen = {name for _, evidence in opened.values() for name in evidence.names}
+    described = load_cluster(cluster, seen=seen) if cluster else None
+    noted = NotesFile(notes) if notes else None
     renamings = common_names([evidence for _, evidence in opened.values()], (described and described.nodes) or ())
     judged = [
         JudgedRun(str(folder), _renamed(folder, evidence, names))

@@ -1,10 +1,12 @@
 """For clusters/slurm.sbatch: reads `scontrol show topology`, and prints each node's name and its Ray labels."""
 
 import hashlib
+import os
 import re
 import sys
 
 from orchestrator.config.slurm_topology import parse_switches
+from orchestrator.core import hosts
 from orchestrator.core.errors import InputError
 from orchestrator.core.topology import level_label, switched_paths
 
@@ -20,8 +22,9 @@ def main() -> None:
     if not (shown := sys.stdin.read()).strip():
         print("Slurm gives no topology. If the network has one, state it in a cluster file.", file=sys.stderr)
         return
+    allocated = hosts.expand(os.environ.get("SLURM_JOB_NODELIST", "")) or None
     try:
-        paths = switched_paths(parse_switches(shown, "scontrol show topology"))
+        paths = switched_paths(parse_switches(shown, "scontrol show topology", allocated))
     except InputError as error:
         print(f"warning: Slurm's topology is not used. State one in a cluster file.\n{error}", file=sys.stderr)
         return

@@ -14,6 +14,7 @@ from orchestrator.policy.job.evidence import FEWEST_PEERS, JobEvidence
 from orchestrator.policy.job.findings import of_obstacle
 from orchestrator.policy.observations import Observation
 from orchestrator.policy.over_jobs import Weighed
+from orchestrator.policy.possible import screened
 from orchestrator.policy.search.groups import Membership, assess_groups
 from orchestrator.policy.search.loopback import allow_for_the_network
 from orchestrator.policy.search.one_node import assess_one_node
@@ -106,7 +107,8 @@ def evidence_of(
     run: Evidence, job: Job, pending: Sequence[Trial] = (), withdrawn: Set[str] = frozenset()
 ) -> JobEvidence:
     job = with_env(job, run.plan)
-    every = sorted(run.observations[job.name], key=lambda one: one.trial.id)
+    possible = screened(job, run.observations[job.name], run.plan.baseline.get(job.name))
+    every = sorted(possible, key=lambda one: one.trial.id)
     idle = run.idle_in(job)
     return JobEvidence(
         job=job,

@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from orchestrator.core.errors import CommandFailed, NotApplicable, SetupError
 from orchestrator.core.events import RankResult
+from orchestrator.core.metric_names import quantity_of
 from orchestrator.core.secrets import Secrets
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.context import Context
@@ -87,7 +88,9 @@ def _run(
     if undeclared := metrics.keys() - job.metrics.keys():
         raise SetupError(f"the workload returned {', '.join(sorted(undeclared))}. Declare it in `metrics`.")
     for name, value in metrics.items():
-        rank.check(math.isfinite(value), f"{name} is {value}")
+        if not math.isfinite(value) and quantity_of(name) != "signed":
+            raise SetupError(f"{name} is {value}, which is no reading.")
+        rank.check(math.isfinite(value), f"{name} is {value}")  # A loss or an error that is not finite is wrong.
     outcome |= {"metrics": metrics, "details": to_jsonable_python(rank.details)}
     del workload
     if kind.uses_device:

@@ -10,7 +10,15 @@ from orchestrator.report import summary
 from orchestrator.report.leads import leads
 from orchestrator.report.outcome import Outcome, sentence
 
-_SYMBOLS = {"pass": "✓", "warning": "!", "fail": "✗", "inconclusive": "?", "not_run": "·", "not_applicable": "–"}
+_SYMBOLS = {
+    "pass": "✓",
+    "warning": "!",
+    "fail": "✗",
+    "inconclusive": "?",
+    "not_run": "·",
+    "not_applicable": "–",
+    "waived": "~",
+}
 
 
 def filled(template: str, **values: Any) -> str:

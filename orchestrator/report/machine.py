@@ -63,11 +63,6 @@ def drain(view: Outcome) -> str:
     return "".join(f"{printable(node.name)}\t{lead_of(node).reason}\n" for node in lists.with_evidence(view))
 
 
-def spared_nodes(view: Outcome) -> list[str]:
-    """The nodes that failed only for what all like nodes have, and that are therefore not to be drained."""
-    return list(hosts.ordered(set(view.named("fail")).difference(view.to_drain)))
-
-
 @lru_cache(maxsize=4096)
 def _no_formula(cell: str) -> str:
     return ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(cell)
@@ -140,7 +135,7 @@ def as_junit(view: Outcome) -> str:
         suite = ElementTree.SubElement(root, "testsuite", name=printable(node.name))
         add(suite, "presence and hardware", [finding for finding in node.findings if finding.check not in node.jobs])
         for job, status in node.jobs.items():
-            skipped = "not run" if status == "not_run" else node.not_applicable.get(job)
+            skipped = {"not_run": "not run", "waived": "waived"}.get(status) or node.not_applicable.get(job)
             add(suite, job, [finding for finding in node.findings if finding.check == job], skipped)
     of_the_run = [finding for finding in report.findings if finding.severity != "warning"]
     if report.links or report.racks or of_the_run or view.caveats or not report.complete:

@@ -89,7 +89,7 @@ def _standing(view: Outcome, node: NodeReport) -> tuple[str, str, str, str]:
     faults = view.fabric[node.name]
     behind = [job for job, status in applies.items() if status in PASSING and any(f.check == job for f in faults)]
     passed = f"{len(applies) - len(missed) - len(behind)} of {len(applies)}"
-    labels = [job for job in missed if applies[job] != "not_run"]
+    labels = [job + " (waived)" * (applies[job] == "waived") for job in missed if applies[job] != "not_run"]
     not_run = [f"{job} (not run)" for job in missed if applies[job] == "not_run"]
     labels += not_run if len(not_run) < _MOST_ALIKE else [f"{len(not_run)} not run"]
     other = dict.fromkeys(f.kind.replace("_", " ") for f in node.findings if f.check not in missed)

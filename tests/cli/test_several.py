@@ -51,6 +51,7 @@ def test_signoff_writes_the_document_and_the_vendors_pages(runs, tmp_path):
 
 def test_signoff_has_the_lists_and_statuses_of_report(runs):
     passed = cli("signoff", *runs, "--format", "passed-nodes", "--exit-zero").expect(0).out
+    assert f"{name(5)}: passed, but held back" in cli("signoff", *runs, "--format", "passed-nodes").expect(1).err
     assert passed.split() == [name(n) for n in (1, 2, 4, 6)]
     assert (
         cli("signoff", *runs, "--format", "drain").expect(1).out == f"{N3}\tfail: network: net is 33% under its limit\n"

@@ -14,7 +14,7 @@ from orchestrator.policy.history.digest import digest_of
 from orchestrator.policy.history.judged import JudgedRun
 from orchestrator.report.view import View
 from tests.support.imports import from_texts, standing
-from tests.support.scenarios import blamed, each, findings_of, name, rejudged, run, sick, verdicts
+from tests.support.scenarios import blamed, each, findings_of, imported, name, rejudged, run, sick, verdicts
 
 OPEN = "inconclusive unmeasured"
 PEERS = {"peers": "10%"}
@@ -146,3 +146,17 @@ def test_in_an_import(tmp_path, metric, cell):
 def test_a_baseline_shows_what_an_unknown_metric_is(tmp_path):
     earlier = from_texts(tmp_path, latencies("anything", a=5, b=5, c=5))
     assert standing(from_texts(tmp_path, latencies("anything", a=0), baseline=earlier)) == {"a": OPEN}
+
+
+def test_repeats_that_read_nothing_do_not_outvote_a_slow_one():
+    speeds = [((node,), 700) for node in range(1, 5)] + [((5,), speed) for speed in (0, 400, 0)]
+    assert View(imported(speeds)).named("fail") == [name(5)]
+
+
+def test_a_retest_that_reads_nothing_forgives_nothing():
+    assert View(run(6, {(2, 3): ["slow", *[0] * 999]}, "pair", rounds="all")).report.verdict != "pass"
+    assert name(3) not in View(run(5, {3: ["slow", "slow", None, *[0] * 999]}, "node")).named("pass")
+
+
+def test_pieces_that_read_nothing_convict_nobody():
+    assert not View(run(6, {"group": "slow", (2, 3): ["slow", *[0] * 20]}, "cluster", {"min": 300})).named("fail")

@@ -36,7 +36,7 @@ def try_out(page, tmp_path):
         (tmp_path / re.match(r"# (\S+)\n", body)[1]).write_text(body)
     for body in blocks(page, "csv"):
         (tmp_path / "measurements.csv").write_text(body)
-    for path in tmp_path.glob("*.yaml"):
+    for path in (path for path in tmp_path.glob("*.yaml") if path.stem != "notes"):
         arguments = ("smoke", "--cluster", path) if path.stem.startswith("cluster") else (path,)
         cli("validate", *arguments, cwd=tmp_path).expect(0)
     for line in "".join(blocks(page, "sh")).splitlines():

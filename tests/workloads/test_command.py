@@ -179,5 +179,6 @@ def test_how_a_command_can_go_wrong():
     command("kill -9 $$").fails("died", "signal 9")
     command("echo Address already in use; exit 1").fails("void", "status 1")
     command("echo loss=nan", loss=r"loss=(\S+)").fails("wrong", "loss is nan")
+    command("echo speed=inf", speed=r"speed=(\S+)").fails("setup", "speed is inf, which is no reading")
     command("echo loss=high", loss=r"loss=(\S+)").fails("setup", "no number")
     run("command", argv=["no-such-program"]).fails("setup", "cannot start")

@@ -73,7 +73,8 @@ def _stated_bounds(evidence: JobEvidence) -> dict[str, float]:
 
 
 def completed_pairs(evidence: JobEvidence) -> list[Observation]:
-    return [one for one in evidence.observations if one.trial.split and len(one.nodes) == 2 and one.status == "ok"]
+    pairs = (one for one in evidence.observations if one.trial.split and len(one.nodes) == 2)
+    return [one for one in pairs if one.status == "ok" and not one.impossible]
 
 
 def meet_the_limits(evidence: JobEvidence, bad: list[Reading]) -> set[str]:

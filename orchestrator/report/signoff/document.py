@@ -12,6 +12,7 @@ from orchestrator.policy.job.evidence import SMALLEST_LIKE_GROUP
 from orchestrator.policy.site import Site
 from orchestrator.report import markdown, summary, terminal
 from orchestrator.report.leads import lead_of, leads
+from orchestrator.report.lists import held_back
 from orchestrator.report.model import NodeReport, NotedRepair
 from orchestrator.report.outcome import minute, sentence
 from orchestrator.report.signoff.view import SignoffView
@@ -77,6 +78,8 @@ def sections(view: SignoffView) -> Iterator[Section]:
     intro = (
         f"{text.plural(len(accepted), 'node')} met every check that applies and is not waived." if accepted else "None."
     )
+    if behind := hosts.fold(held_back(view)):
+        intro += f" {behind} cannot yet train with the others, since a link or a rack has failed."
     yield Section("Accepted nodes", intro, ("node", "devices", "serials", "hours under load"), accepted)
     found = [(node.name, f) for node in report.nodes for f in node.findings if f.kind != "not_run"]
     found += [(f"{fault.noun} {fault.name}", fault) for fault in (*report.links, *report.racks)]
