@@ -1,7 +1,8 @@
-"""Which kind of file system a folder is on."""
+"""The file system that a folder is on."""
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.hardware import value_of
 
@@ -10,12 +11,23 @@ LOCAL = IN_MEMORY | {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "ove
 """Any other may be shared with other nodes."""
 
 
-def file_system(folder: Path, root: Path = Path("/")) -> str:
-    """Its type as `mount` names it, or "unknown"."""
-    kinds = {}
+class Mount(NamedTuple):
+    """A mounted file system. Its kind is its type as `mount` names it."""
+
+    source: str
+    kind: str
+
+
+def mount_of(folder: Path, root: Path = Path("/")) -> Mount | None:
+    found = {}
     for line in (value_of(root / "proc/self/mounts") or "").splitlines():
-        _, point, kind, *_ = line.split(" ")
+        source, point, kind, *_ = line.split(" ")
         # The kernel writes a space as \040. Of two mounts at one place, the later hides the earlier.
-        kinds[Path(re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), point))] = kind
+        found[Path(re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), point))] = Mount(source, kind)
     real = folder.resolve()
-    return next((kinds[above] for above in (real, *real.parents) if above in kinds), "unknown")
+    return next((found[above] for above in (real, *real.parents) if above in found), None)
+
+
+def file_system(folder: Path, root: Path = Path("/")) -> str:
+    mount = mount_of(folder, root)
+    return mount.kind if mount else "unknown"

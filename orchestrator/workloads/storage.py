@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from orchestrator.core import text
-from orchestrator.core.errors import NotApplicable, SetupError
+from orchestrator.core.errors import SetupError
 from orchestrator.core.plan import Subject
 from orchestrator.core.units import GB, Count, Size, Text
-from orchestrator.hardware import mounts
+from orchestrator.hardware import identity, mounts
 from orchestrator.workloads.base import FullRank, TimedParams, Timing, Workload, higher
 
 if TYPE_CHECKING:
@@ -27,8 +27,6 @@ _MOST_OF_FREE_ROOM = 0.9
 _MAKE_ROOM = "Make room, lower `size`, or choose another `folder`."
 # How the block layer and file systems report a bad medium, a failed device, a bad checksum and corruption.
 _DISK_FAULTS = (errno.EIO, errno.ENODATA, errno.EREMOTEIO, errno.EILSEQ, errno.EBADMSG, errno.EUCLEAN)
-_IN_MEMORY, _NOT_DIRECT = "is in memory", "has no direct I/O"
-_UNFIT = (None, _NOT_DIRECT, _IN_MEMORY)
 
 
 class StorageParams(TimedParams):
@@ -67,26 +65,26 @@ class Storage(Workload):
         size = count * block_size
         with _telling_whose_fault(folder), tempfile.TemporaryFile(dir=folder, buffering=0) as file:
             kind = mounts.file_system(folder)
-            self._require_a_disk(rank, folder, kind, file.fileno())
+            self._require_a_disk(folder, kind, file.fileno())
             _require_room(folder, size, rank.local_world_size if kind in mounts.LOCAL else rank.world_size)
             rank.details |= {"folder": str(folder), "file_system": kind, "size": size, "block_size": block_size}
+            if disk := identity.disk_of(folder):
+                rank.details["disk"] = disk
             timings = self._time_passes(rank, Blocks(file.fileno(), count, block_size), folder)
         return {f"{name}_gb_per_sec": rank.world_size * size / timing.mean / GB for name, timing in timings.items()}
 
-    def _require_a_disk(self, rank: FullRank, folder: Path, kind: str, descriptor: int) -> None:
-        """A folder that the user chose must do. One that we chose may just not apply."""
-        unfit = None
+    def _require_a_disk(self, folder: Path, kind: str, descriptor: int) -> None:
         if kind in mounts.IN_MEMORY and (self.params.direct or not self.params.folder):
-            unfit = _IN_MEMORY
+            unfit = "is in memory"
         elif self.params.direct and not _goes_direct(descriptor):
-            unfit = _NOT_DIRECT
+            unfit = "has no direct I/O"
+        else:
+            return
         if self.params.folder:
-            if unfit:
-                remedy = "Choose another `folder`, or set `direct: false` to go through the page cache."
-                raise SetupError(f"{folder} ({kind}) {unfit}", remedy)
-        elif unfit := _UNFIT[int(max(rank.gather(_UNFIT.index(unfit))))]:
-            whose = "the node's" if rank.world_size == rank.local_world_size else "a node's"
-            raise NotApplicable(f"{whose} temporary folder {unfit}, and no `folder` is given")
+            remedy = "Choose another `folder`, or set `direct: false` to go through the page cache."
+            raise SetupError(f"{folder} ({kind}) {unfit}", remedy)
+        remedy = "Give the job a `folder` on a disk, or name the job under `waive:` in the cluster file."
+        raise SetupError(f"the node's temporary folder ({kind}) {unfit}", remedy)
 
     def _time_passes(self, rank: FullRank, blocks: Blocks, folder: Path) -> dict[str, Timing]:
         """For each pass, how long the group took to write and to read."""

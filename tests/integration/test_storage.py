@@ -18,7 +18,6 @@ import pytest
 
 from orchestrator.compute import blocks
 from orchestrator.hardware import mounts
-from orchestrator.rank.progress import Progress
 from tests.support.ranks import run
 
 BLOCK = 8192
@@ -98,8 +97,6 @@ def no_direct_io(folder, rank):
 def rank_1_is_in_memory(folder, rank):
     tempfile.tempdir = folder
     mounts.file_system = lambda _: "tmpfs" if rank else "ext4"
-    if rank:  # It holds its answer back, so that the other rank's is the one that is seen.
-        Progress.log = lambda *_: time.sleep(60) or ""
 
 
 def a_twin_is_killed_first(note, rank):
@@ -160,13 +157,13 @@ def test_a_missing_folder_is_not_made(folder):
 def test_a_folder_without_direct_io_is_used_only_when_the_job_says_so(folder):
     plant = partial(no_direct_io, folder)
     run("storage", plant=plant, folder=folder, **SMALL).fails("setup", "has no direct I/O. Choose another")
-    run("storage", plant=plant, **SMALL).fails("not_applicable", "has no direct I/O")
+    run("storage", plant=plant, **SMALL).fails("setup", "has no direct I/O. Give the job a `folder`")
     assert run("storage", plant=plant, direct=False, **SMALL).metrics["read_gb_per_sec"] > 0
 
 
-def test_one_ranks_default_folder_in_memory_makes_the_job_apply_to_none(folder):
+def test_one_ranks_default_folder_in_memory_is_a_set_up_error(folder):
     outcome = run("storage", 2, partial(rank_1_is_in_memory, folder), **SMALL)
-    assert outcome.fails("not_applicable", "is in memory").device == 0
+    assert "under `waive:`" in outcome.fails("setup", "is in memory").message
 
 
 def test_a_killed_rank_leaves_nothing(folder, tmp_path):

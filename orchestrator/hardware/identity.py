@@ -1,0 +1,95 @@
+"""The marks that tell a machine, or a disk, from every other. They survive a reboot, a new image and a new container."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from orchestrator.hardware import mounts, value_of
+
+# Only root may read these. The chassis's serial is left out, since blades share it.
+_DMI_FILES = ("product_uuid", "product_serial", "board_serial")
+# What firmware says where its maker filled in nothing.
+_PLACEHOLDER = re.compile(
+    r"o\.?e\.?m\b|default|serial|specified|applicable|available|settable|present|unknown|invalid|empty|none|null"
+    r"|^n/?a$|^0?12345|^03000200-0400-0500-0006-000700080009$|^00020003-0004-0005-0006-000700080009$",
+    re.I,
+)
+_PERMANENT = "0"
+_SET_BY_SOFTWARE = 0x02
+_DISK_FILES = ("wwid", "device/wwid", "serial", "device/serial")
+
+
+def machine_ids(root: Path = Path("/")) -> list[str]:
+    """Each is written `kind:value`. The list is empty where nothing durable can be read."""
+    marks = set()
+    for name in _DMI_FILES:
+        if value := _filled_in(root / "sys/class/dmi/id" / name):
+            marks.add(f"{name}:{value.lower()}")
+    for interface in root.glob("sys/class/net/*"):
+        if address := _permanent_address(interface):
+            marks.add(f"mac:{address}")
+    for adapter in root.glob("sys/class/infiniband/*"):
+        if _is_physical(adapter) and (guid := _filled_in(adapter / "node_guid")):
+            marks.add(f"guid:{guid}")
+    return sorted(marks)
+
+
+def _filled_in(path: Path) -> str | None:
+    value = " ".join((value_of(path) or "").split())
+    # Such as all zeros, or a row of dots.
+    is_one_character = len(set(filter(str.isalnum, value.lower()))) < 2
+    return None if is_one_character or _PLACEHOLDER.search(value) else value
+
+
+def _is_physical(adapter: Path) -> bool:
+    """A virtual function changes with each pod, and a BMC's USB link has the same address in every machine."""
+    device = adapter / "device"
+    if not os.path.exists(device) or os.path.exists(device / "physfn"):
+        return False
+    return not any(part.startswith("usb") for part in device.resolve().parts)
+
+
+def _permanent_address(interface: Path) -> str | None:
+    if not _is_physical(interface):
+        return None
+    # A bond gives its own address to its members.
+    address = _filled_in(interface / "bonding_slave/perm_hwaddr")
+    if not address and value_of(interface / "addr_assign_type") == _PERMANENT:
+        address = _filled_in(interface / "address")
+    if not address or not re.fullmatch(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}", address):
+        return None
+    # A hypervisor makes these up, often from the IP address, and gives them to the next machine too.
+    return None if int(address[:2], 16) & _SET_BY_SOFTWARE else address
+
+
+def disk_of(folder: Path, root: Path = Path("/")) -> str | None:
+    """The WWIDs or serials of the disks under a folder, through partitions, LVM and RAID. None unless all are known."""
+    disks = [disk for device in _block_devices(folder, root) for disk in _disks_under(device.resolve())]
+    marks = [next(filter(None, (_filled_in(disk / name) for name in _DISK_FILES)), None) for disk in disks]
+    if not marks or None in marks:
+        return None
+    return " + ".join(sorted(set(filter(None, marks))))
+
+
+def _block_devices(folder: Path, root: Path) -> list[Path]:
+    """In sysfs. A folder on btrfs has a number that is no device's, so there the mount's source leads to them."""
+    number = folder.stat().st_dev
+    device = root / f"sys/dev/block/{os.major(number)}:{os.minor(number)}"
+    if device.exists():
+        return [device]
+    mount = mounts.mount_of(folder, root)
+    if not mount or mount.kind != "btrfs":
+        return []
+    name = (root / mount.source.lstrip("/")).resolve().name
+    return [member for own in root.glob(f"sys/fs/btrfs/*/devices/{name}") for member in own.parent.iterdir()]
+
+
+def _disks_under(device: Path) -> Iterator[Path]:
+    if (device / "partition").exists():
+        device = device.parent
+    members = list(device.glob("slaves/*"))
+    if not members:
+        yield device
+    for member in members:
+        yield from _disks_under(member.resolve())
