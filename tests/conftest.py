@@ -1,6 +1,6 @@
 import pytest
 
-SHARED_CLUSTERS = ("four_hosts", "head")
+SHARED_CLUSTERS = ("started_hosts", "head")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -13,7 +13,7 @@ def pytest_collection_modifyitems(items):
     def order(item):
         """The longest groups go first, so that the short ones can fill the end. A test that ends nodes goes last."""
         is_slow = item.module.__name__.startswith("tests.integration")
-        return group(item) != "four_hosts", not is_slow, bool(item.get_closest_marker("ends_nodes"))
+        return group(item) != "started_hosts", not is_slow, bool(item.get_closest_marker("ends_nodes"))
 
     items.sort(key=order)
     for item in items:

@@ -19,8 +19,9 @@ from orchestrator.core import clock, events, hosts, secrets, text
 from orchestrator.core.errors import CannotRun, HeadLost, InputError, Problem, bad_input
 from orchestrator.core.length import length_of
 from orchestrator.core.plan import Plan
+from orchestrator.core.user_code import check_same_work
 from orchestrator.engine import Engine, Executor
-from orchestrator.executor.target import Target, check_reachable, job_runtime_env
+from orchestrator.executor.target import Target, check_reachable, job_has_working_dir
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
 from orchestrator.policy.forecast import unjudgeable
@@ -38,7 +39,7 @@ def start(plan: Plan, target: Target, folder: Path, publish: Publish) -> int:
     is_new = not folder.exists()
     with contextlib.closing(record.Writer(folder)) as writer:
         kept = without_secrets(plan)
-        if not plan.working_dir and (job_runtime_env() or {}).get("working_dir"):
+        if not plan.working_dir and job_has_working_dir():
             kept = kept.model_copy(update={"working_dir": os.getcwd()})  # So that `resume` knows that there was one.
         started = events.RunStarted(format=events.FORMAT, version=__version__, time=clock.now(), plan=kept)
 
@@ -63,6 +64,7 @@ def resume(folder: Path, prepare: Callable[[Evidence], tuple[Plan, Target]], pub
             console.say("this run is complete, so nothing is run")
             return publish(evidence, folder, console)
         plan, target = prepare(evidence)
+        check_same_work(evidence.plan, plan)
         check_reachable(target)
         return _Drive(plan, evidence, writer, publish, lambda: None).on(target)
 

@@ -67,6 +67,8 @@ class NodeInfo(Fact):
     boot_id: str | None = None
     machine_ids: list[str] = Field(default_factory=list)
     """What its hardware is known by, such as its board's UUID. Nodes that share one are the same machine."""
+    folder: str | None = None
+    """Where its jobs run, if no working folder is shipped."""
     hosts_driver: bool = False
     cpu: str | None = None
     gpus: int | None = None

@@ -21,7 +21,7 @@ from orchestrator.executor.facts import Heard, MachineFacts, News, Order, Probe,
 from orchestrator.executor.reaping import end_tree, find
 from orchestrator.executor.relay import Relay
 from orchestrator.executor.worker import Worker, telling_full_disk
-from orchestrator.hardware import health, host
+from orchestrator.hardware import health, host, identity
 from orchestrator.hardware.sampler import GpuLibrary, Sampler, gpu_library
 from orchestrator.rank import progress
 
@@ -60,7 +60,12 @@ class Agent:
             interface=next((name for name, own in interfaces if any(one.address == address for one in own)), None),
             scratch=str(self._scratch),
             probe=probes.await_probes(address),
+            machine_ids=identity.machine_ids(),
+            folder=os.getcwd(),
         )
+
+    def has_folder(self, folder: str) -> bool:
+        return os.path.isdir(folder) and os.access(folder, os.X_OK)
 
     def reaches(self, targets: list[Probe]) -> list[bool]:
         with futures.ThreadPoolExecutor() as pool:
@@ -130,7 +135,7 @@ class Agent:
         """What each rank was doing, by device, also if it is dead or frozen."""
         prefixes = {device: self._scratch / f"rank{device}" for device in ranks}
         last = {device: progress.read_progress(prefix) for device, prefix in prefixes.items()}
-        living = {device: process for device, identity in ranks.items() if (process := find(identity))}
+        living = {device: process for device, own in ranks.items() if (process := find(own))}
         # This comes first, because a stopped process must be woken to write its stack.
         frozen = {device for device, process in living.items() if _is_frozen(process, last[device].heartbeat)}
         for process in living.values():
@@ -154,9 +159,9 @@ class Agent:
 
     def end(self, ranks: list[ProcessId]) -> None:
         self._ranks = []
-        for identity in ranks:
-            if find(identity):
-                end_tree(identity.pid)
+        for process in ranks:
+            if find(process):
+                end_tree(process.pid)
 
     def close(self, ranks: list[ProcessId]) -> None:
         self.end(ranks)

@@ -4,7 +4,7 @@ These are plain dataclasses, and pydantic models travel as JSON, since the drive
 versions of pydantic.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 
@@ -14,6 +14,13 @@ class ProcessId(NamedTuple):
     pid: int
     started: int
     """In clock ticks since the machine booted."""
+
+
+class Folders(NamedTuple):
+    """Where ranks find the user's files when no working folder is shipped. None leaves it to Ray."""
+
+    work: str | None = None
+    imports: str | None = None
 
 
 class Probe(NamedTuple):
@@ -39,6 +46,9 @@ class MachineFacts:
     """The folder for the ranks' files."""
     probe: Probe | None
     """None if the advertised address is not one of the node's own."""
+    machine_ids: list[str] = field(default_factory=list)
+    folder: str | None = None
+    """The one that Ray gives its workers."""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from orchestrator.core.health import Health
 from orchestrator.core.plan import DeviceKind, Job
 from orchestrator.executor.actors import Actor, Arguments, Result, first_line
 from orchestrator.executor.agent import Agent
-from orchestrator.executor.facts import Heard, MachineFacts, News, Order, ProcessId, Trouble
+from orchestrator.executor.facts import Folders, Heard, MachineFacts, News, Order, ProcessId, Trouble
 from orchestrator.executor.pacing import Turnstile
 from orchestrator.executor.settings import default_settings
 from orchestrator.executor.worker import Worker
@@ -68,6 +68,7 @@ class Node:
         self.visible_gpus: list[str] = []
         """What the ranks get as CUDA_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES."""
         self.nics_per_gpu = 0
+        self.folders = Folders()
         self.is_spent = False
         """Its ranks have ended a trial well, but could not begin another."""
         self.workers: list[Actor[Worker]] = []
@@ -273,6 +274,7 @@ class Node:
                 {"OMP_NUM_THREADS": str(device.threads)} | late | self._visible_devices(),
                 defaults,
                 [int(cpu) for cpu in hosts.expand(f"[{device.cpus}]")] if device.cpus else None,
+                self.folders,
             )
             for device in self.info.devices
         }

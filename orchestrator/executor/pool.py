@@ -26,10 +26,11 @@ from orchestrator.executor.actors import Result
 from orchestrator.executor.group import Group
 from orchestrator.executor.head import HeadWatch
 from orchestrator.executor.launch import Launch
+from orchestrator.executor.marks import read_marks
 from orchestrator.executor.node import Node, Obstacle
 from orchestrator.executor.pacing import Turnstile
 from orchestrator.executor.preflight import LOST_EARLY, Preflight, free_nodes
-from orchestrator.executor.selection import lacking_partners, select_nodes
+from orchestrator.executor.selection import Selection, lacking_partners, naming_of, select_nodes
 from orchestrator.executor.target import Target
 from orchestrator.workloads import registry
 
@@ -56,6 +57,7 @@ class Pool:
         self._turnstile = Turnstile()
         self._head = HeadWatch()
         self._is_surveyed = False
+        self._marks: dict[str, list[str]] = {}
         self._tasks: set[futures.Future[None]] = set()
         self._outbox: queue.SimpleQueue[events.Event | futures.Future[None]] = queue.SimpleQueue()
         """Events, and tasks that have ended, for the caller's thread."""
@@ -89,19 +91,25 @@ class Pool:
         while task in self._tasks:
             self.wait(emit, None)
 
+    async def _select(self) -> Selection:
+        nodes = ray.nodes()
+        unread = [node for node in naming_of(nodes, self._plan).in_doubt() if node["NodeID"] not in self._marks]
+        self._marks |= await read_marks(unread)
+        return select_nodes(nodes, self._plan, self._marks)
+
     def wait_for(self, names: set[str], say: Callable[[str], None]) -> None:
         """The nodes of a restarted cluster join one by one."""
 
-        def missing() -> set[str]:
-            found = select_nodes(ray.nodes(), self._plan)
+        async def missing() -> set[str]:
+            found = await self._select()
             return names.difference(found.tested, found.spares)
 
         async def wait() -> None:
             patience = self._plan.cluster.resource_wait
             deadline = time.monotonic() + patience
-            if late := missing():
+            if late := await missing():
                 say(f"waiting up to {text.duration(patience)} for {hosts.fold(late)} to join")
-                while missing() and time.monotonic() < deadline:
+                while await missing() and time.monotonic() < deadline:
                     await asyncio.sleep(0.5)
 
         self._complete(wait(), lambda event: None)
@@ -111,7 +119,7 @@ class Pool:
 
     async def _survey(self) -> None:
         holder = f"the run in {self._folder.absolute()} (process {os.getpid()} on {socket.gethostname()})"
-        selection = select_nodes(ray.nodes(), self._plan)
+        selection = await self._select()
         unusable: dict[str, str] = {}
         health: dict[str, Health] = {}
         spares, left_out = dict(selection.spares), dict(selection.left_out)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import statistics
 import time
 import uuid
 from collections import Counter
@@ -18,15 +19,18 @@ from orchestrator.core.errors import InputError
 from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.health import GpuHealth, Health
 from orchestrator.core.plan import Cluster, DeviceKind, Plan
+from orchestrator.core.user_code import runs_user_code
 from orchestrator.executor import open_files
 from orchestrator.executor.actors import trouble_of
 from orchestrator.executor.agent import Agent
+from orchestrator.executor.facts import Folders
 from orchestrator.executor.matching import as_found, by_address, in_pci_order, mismatch
+from orchestrator.executor.naming import RayNode
 from orchestrator.executor.node import Node, Obstacle, RanksFailed
 from orchestrator.executor.pacing import Turnstile
-from orchestrator.executor.selection import RayNode, Selection, count, place_labels
+from orchestrator.executor.selection import Selection, count, place_labels
 from orchestrator.executor.settings import default_settings
-from orchestrator.executor.target import default_cpu_ranks
+from orchestrator.executor.target import default_cpu_ranks, job_has_working_dir
 from orchestrator.executor.worker import Worker
 from orchestrator.hardware.catalogue import identify
 from orchestrator.hardware.health.gpu_links import are_still_training
@@ -153,6 +157,9 @@ class Preflight:
         node.spawn(ranks, self._env)  # Their interpreters start while the agent's does.
         await node.claim()
         self._watch(node)
+        _update(node, machine_ids=node.facts.machine_ids)
+        if not self._plan.working_dir and not job_has_working_dir():
+            await self._choose_folders(node)
         health = self.health[node.name] = await self._read_when_trained(node)
         if on_gpu:
             # Named at once: a node that is in use never starts a rank.
@@ -179,6 +186,22 @@ class Preflight:
         )
         node.info = as_built(node.info, health, self._plan.cluster)
         node.nics_per_gpu = Machine(node.info, health, self._plan.cluster).nics_per_gpu
+
+    async def _choose_folders(self, node: Node) -> None:
+        """A relative path must mean what it did in the earlier run, wherever Ray and the driver were started now."""
+        provenance = self._plan.provenance
+        own = provenance.node_folders.get(node.name)
+        # A node that was absent before is likeliest to be laid out like the others.
+        earlier = own or statistics.mode(provenance.node_folders.values() or [None])
+        folder = node.facts.folder
+        is_there = await node.ask(Agent.has_folder, earlier) if earlier else False
+        if is_there:
+            folder = earlier
+        elif own and any(map(runs_user_code, self._plan.jobs)):
+            remedy = "Restore it, or name a copy of it with --working-dir."
+            raise Obstacle("setup", f"set-up error: its jobs ran in {own}, which is gone. {remedy}")
+        node.folders = Folders(work=folder, imports=provenance.started_in)
+        _update(node, folder=folder)
 
     async def _read_when_trained(self, node: Node) -> Health:
         """NVLinks come up a while after a boot. Until then CUDA may not start, and the node shows no domain."""

@@ -1,16 +1,12 @@
-"""Which of Ray's nodes are tested, under what names, and on what device."""
+"""Which of Ray's nodes are tested, and on what device."""
 
-from collections import Counter, defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from orchestrator.core.hosts import natural
 from orchestrator.core.plan import Cluster, DeviceKind, Plan
 from orchestrator.core.topology import topology_labels
-from orchestrator.executor.embedded import ORDER_LABEL
-
-RayNode = Mapping[str, Any]
+from orchestrator.executor.naming import Marks, Naming, RayNode, own_name
 
 
 @dataclass(frozen=True)
@@ -36,12 +32,20 @@ def place_labels(node: RayNode, cluster: Cluster) -> dict[str, str]:
     return {label: carried[label] for label in topology_labels(cluster, carried) if label in carried}
 
 
-def select_nodes(ray_nodes: Sequence[RayNode], plan: Plan) -> Selection:
+def _listed(plan: Plan) -> set[str]:
+    return set(plan.expected or ()).union(plan.excluded, plan.possible_partners)
+
+
+def naming_of(ray_nodes: Sequence[RayNode], plan: Plan) -> Naming:
+    return Naming([node for node in ray_nodes if node["Alive"]], _listed(plan), plan.provenance.machines)
+
+
+def select_nodes(ray_nodes: Sequence[RayNode], plan: Plan, marks: Marks) -> Selection:
     """The expected nodes are tested. Where none are named, those with GPUs are or, without any, those with CPUs."""
     cluster, expected = plan.cluster, set(plan.expected or ())
-    known = expected.union(plan.excluded, plan.possible_partners)
-    alive = _named([node for node in ray_nodes if node["Alive"]], known)
-    dead = {_own_name(node, known) for node in ray_nodes if not node["Alive"]} - alive.keys() - expected
+    listed = _listed(plan)
+    alive = naming_of(ray_nodes, plan).named(marks)
+    dead = {own_name(node, listed) for node in ray_nodes if not node["Alive"]} - alive.keys() - expected
     left_out = dict.fromkeys(dead, "Ray lists it as dead")
     any_gpus = any(count(node, "GPU") for node in alive.values())
     wants_gpus = any_gpus or cluster.gpu or cluster.gpus_per_node
@@ -66,33 +70,3 @@ def lacking_partners(plan: Plan, had: Container[str], to_be_had: Container[str])
         wanted = [name for name in wish.among if name in had or name in to_be_had][: wish.count]
         picked += [name for name in wanted if name not in had and name not in picked]
     return picked
-
-
-def _own_name(node: RayNode, expected: set[str]) -> str:
-    """The node-name label, or else the host name; its short form, if that is the one expected."""
-    name: str = node.get("Labels", {}).get("node-name") or node["NodeManagerHostname"]
-    short = name.partition(".")[0]
-    return short if short in expected and name not in expected else name
-
-
-def _named(nodes: Sequence[RayNode], expected: set[str]) -> dict[str, RayNode]:
-    """Nodes that share a name are numbered."""
-    sharing = defaultdict(list)
-    for node in nodes:
-        sharing[_own_name(node, expected)].append(node)
-    named = {name: group[0] for name, group in sharing.items() if len(group) == 1}
-    for name, group in sorted(sharing.items()):
-        # In an order that a restarted cluster is likely to repeat, for the sake of `resume`.
-        group.sort(
-            key=lambda n: (
-                n.get("Labels", {}).get(ORDER_LABEL, ""),
-                natural(n["NodeManagerAddress"]),
-                n["NodeID"],
-            )
-        )
-        number = 0
-        for node in group if len(group) > 1 else ():
-            while f"{name}-{(number := number + 1)}" in named:
-                pass
-            named[f"{name}-{number}"] = node
-    return {name: named[name] for name in sorted(named, key=natural)}

@@ -54,6 +54,11 @@ def job_runtime_env() -> dict[str, Any] | None:
     return (json.loads(config).get("runtime_env") or {}) if config else None
 
 
+def job_has_working_dir() -> bool:
+    """Whether this process runs in the working folder of a Ray job, which its ranks then get too."""
+    return bool((job_runtime_env() or {}).get("working_dir"))
+
+
 def choose(address: str | None, local_nodes: int | None) -> Target:
     """The Ray at --address, else at RAY_ADDRESS, else the one last started here, else an embedded one."""
     if local_nodes and address:

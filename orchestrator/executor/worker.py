@@ -17,7 +17,7 @@ from orchestrator.core.errors import SetupError
 from orchestrator.core.plan import DeviceKind
 from orchestrator.core.secrets import Secrets
 from orchestrator.executor.embedded import REAL_HOME
-from orchestrator.executor.facts import Answer, ProcessId, RankFacts
+from orchestrator.executor.facts import Answer, Folders, ProcessId, RankFacts
 from orchestrator.executor.probes import listen
 from orchestrator.executor.reaping import identify
 from orchestrator.executor.settings import nccl_file_settings
@@ -66,7 +66,9 @@ class Worker:
         self._site = dict(os.environ)
         self._last: tuple[int, Answer] | None = None
 
-    def start(self, prefix: str, env: dict[str, str], defaults: dict[str, str], cpus: list[int] | None) -> ProcessId:
+    def start(
+        self, prefix: str, env: dict[str, str], defaults: dict[str, str], cpus: list[int] | None, folders: Folders
+    ) -> ProcessId:
         """Before torch is imported. `defaults` give way to the site's own settings."""
         os.environ.update(defaults | nccl_file_settings(self._site | env) | self._site | env)
         if REAL_HOME in os.environ and "HOME" not in env:
@@ -75,6 +77,10 @@ class Worker:
             self._progress = ProgressFiles(Path(prefix))
         # In the agent's folder, so that what a killed rank leaves behind is removed with it.
         tempfile.tempdir = str(Path(prefix).parent)
+        if folders.work:
+            os.chdir(folders.work)
+        if folders.imports:
+            sys.path.insert(0, folders.imports)  # Ahead of the driver's present folder, which Ray has put there.
         sys.path.append(os.getcwd())
         for thread in os.listdir("/proc/self/task") if cpus else ():
             with contextlib.suppress(ProcessLookupError):

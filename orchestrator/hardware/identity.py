@@ -1,4 +1,4 @@
-"""The marks that tell a machine, or a disk, from every other. They survive a reboot, a new image and a new container."""
+"""The marks that tell a machine, or a disk, from every other, across reboots, images and containers."""
 
 import os
 import re
