@@ -50,6 +50,7 @@ jobs:
       launch_latency_us: {max: 100, peers: 50%, source: *working}
       cores: {min: 1, peers: 10%, source: *working}  # A socket that is dead, or has no memory, is not measured.
   # This tests the disk of the temporary folder. Set `folder` for another, and `scope: cluster` if nodes share it.
+  # A temporary folder in memory leaves the job open. On nodes without a disk, waive it in the cluster file.
   - name: storage
     workload: storage
     params: {size: 256MiB, duration: 15s}

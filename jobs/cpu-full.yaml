@@ -14,7 +14,8 @@ jobs:
   - {name: matmul-fp8, workload: matmul, params: {size: 128, dtype: fp8}}
   - {name: memory, workload: memory, params: {size: 32MiB, share: 0.5%, steps: 5}}
   - {name: host, workload: host, params: {size: 16MiB, warmup_steps: 1, steps: 3}}
-  - {name: storage, workload: storage, params: {size: 8MiB, steps: 2}}
+  # Many systems keep /tmp in memory, and /var/tmp on a disk.
+  - {name: storage, workload: storage, params: {folder: /var/tmp, size: 8MiB, steps: 2}}
   - {name: fingerprint, workload: fingerprint, params: {width: 64, seq_len: 32}}
   - {name: gpu-pairs, workload: gpu_pairs, params: {size: 1MiB, warmup_steps: 1, steps: 5}}
   - {name: all-reduce, workload: collective, params: {<<: *sizes, op: all_reduce}}
