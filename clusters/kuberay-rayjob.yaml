@@ -52,7 +52,7 @@ spec:
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
   rayClusterSpec:
-    rayVersion: "2.61.0"
+    rayVersion: "2.61.0"  # The image's. Tokens need 2.52 or later.
     authOptions: {mode: token}
     headGroupSpec:
       rayStartParams: {num-cpus: "0", num-gpus: "0"}

@@ -1,7 +1,7 @@
 #!/bin/bash
 # sbatch --nodelist='gpu[001-128]' --gpus-per-node=8 clusters/slurm.sbatch acceptance [options of `orchestrator run`]
 # sbatch --nodelist='gpu[001-128]' --gpus-per-node=8 clusters/slurm.sbatch resume|retest RUN [options of that command]
-# Submit it with the virtual environment active, from a folder that all the nodes share.
+# It needs Ray 2.52 or later. Submit it with the virtual environment active, from a folder that all the nodes share.
 # The time allows for burn-in with retests. For a shorter suite, `sbatch --time` gets an earlier place in the queue.
 #SBATCH --job-name=orchestrator
 #SBATCH --exclusive
@@ -13,7 +13,7 @@ set -euo pipefail
 : "${1:?name a suite, or resume or retest and a run folder}"
 
 export RAY_AUTH_MODE=token
-RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
+RAY_AUTH_TOKEN=$(python -m orchestrator.cli.slurm_token)
 export RAY_AUTH_TOKEN
 
 # This script runs on the allocation's first node, which becomes the head.

@@ -6,6 +6,8 @@ import itertools
 import json
 import os
 import re
+import shlex
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -81,13 +83,17 @@ class Writer:
             os.ftruncate(self._descriptor, end)
 
     def append(self, event: Event) -> None:
-        self._write(_line_of(event))
+        try:
+            self._write(_line_of(event))
+        except OSError as error:
+            raise cannot_write(self.path.parent, error) from None
 
     def appended(self, events: Iterator[Event]) -> Iterator[Event]:
-        """Appends events that are all known already, many at a time, and hands them on."""
-        while batch := list(itertools.islice(events, _BATCH)):
-            self._write(b"".join(map(_line_of, batch)))
-            yield from batch
+        """Appends events that are all known already, many at a time, and hands them on. It keeps all or none."""
+        with emptied_on_failure(self.path.parent, "give the command again."):
+            while batch := list(itertools.islice(events, _BATCH)):
+                self._write(b"".join(map(_line_of, batch)))
+                yield from batch
 
     def _write(self, line: bytes) -> None:
         try:
@@ -96,12 +102,44 @@ class Writer:
             if time.monotonic() - self._synced > _SYNC_EVERY:
                 os.fsync(self._descriptor)
                 self._synced = time.monotonic()
-        except OSError as error:
+        except OSError:
             self._drop_torn_line()
-            raise CannotRun.writing(self.path.parent, error) from None
+            raise
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+
+def cannot_write(folder: Path, error: OSError) -> CannotRun:
+    """For a run that `resume` can finish."""
+    resume = shlex.join(["orchestrator", "resume", f"./{folder}" if str(folder).startswith("-") else str(folder)])
+    return CannotRun(
+        f"cannot write to {folder}: {error.strerror}. What was recorded is kept. Make room, then: {resume}"
+    )
+
+
+@contextlib.contextmanager
+def emptied_on_failure(folder: Path, then: str) -> Iterator[None]:
+    """For filling a folder from `make_empty` with what can be made again, so that the same --out works next time."""
+    try:
+        yield
+    except OSError as error:
+        _empty(folder)
+        raise CannotRun(
+            f"cannot write to {folder}: {error.strerror}. Nothing was kept. Make room, then {then}"
+        ) from None
+    except KeyboardInterrupt:
+        _empty(folder)
+        raise
+
+
+def _empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # The failure that led here is the one to tell.
+        for entry in folder.iterdir():
+            if not entry.is_dir():
+                entry.unlink()
+            elif entry.name != "lost+found":
+                shutil.rmtree(entry)
 
 
 def is_being_written(folder: Path) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from orchestrator.cli import streams
 from orchestrator.core import events, hosts, text
 from orchestrator.core.plan import Job
 
@@ -22,8 +23,9 @@ class Console:
         self._retested: dict[str, set[str]] = {}
         self._running = Counter[str]()
         # Copies, which keep pointing at the user when the originals are diverted.
-        self.out = open(os.dup(1), "w", errors="backslashreplace")  # noqa: SIM115
-        self.err = open(os.dup(2), "w", errors="backslashreplace", buffering=1)  # noqa: SIM115
+        self.outlet = streams.Outlet(os.dup(1))
+        self.out = self.outlet.as_text()
+        self.err = streams.Outlet(os.dup(2)).as_text()
         self._began = time.monotonic()
         self._live: Any = None
         self._trials: dict[int, events.Trial] = {}
@@ -32,12 +34,10 @@ class Console:
     def say(self, message: str) -> None:
         minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
         line = f"[{minutes:02}:{seconds:02}] {text.printable(message)}"
-        # A closed terminal must not end a run that takes hours.
-        with contextlib.suppress(OSError):
-            if self._live:
-                self._live.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
-            else:
-                print(line, file=self.err)
+        if self._live:
+            self._live.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        else:
+            print(line, file=self.err)
 
     @contextlib.contextmanager
     def diverted(self, log: Path) -> Iterator[None]:
@@ -47,6 +47,7 @@ class Console:
             for stream in (sys.stdout, sys.stderr):
                 stream.flush()
                 os.dup2(file.fileno(), stream.fileno())
+        streams.protect()  # New outlets, so that chatter which is lost does not count as lost output.
         if not self.err.isatty():
             yield
             return

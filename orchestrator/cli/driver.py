@@ -17,11 +17,12 @@ from orchestrator.cli.interrupts import Interrupts
 from orchestrator.config.load import misfit_of
 from orchestrator.core import clock, events, hosts, secrets, text
 from orchestrator.core.errors import CannotRun, HeadLost, InputError, Problem, bad_input
+from orchestrator.core.files import is_a_full_disk
 from orchestrator.core.length import length_of
 from orchestrator.core.plan import Plan
 from orchestrator.core.user_code import check_same_work
 from orchestrator.engine import Engine, Executor
-from orchestrator.executor.target import Target, check_reachable, job_has_working_dir
+from orchestrator.executor.target import Target, check_usable, job_has_working_dir
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
 from orchestrator.policy.forecast import unjudgeable
@@ -35,7 +36,7 @@ Publish = Callable[[Evidence, Path, Console], int]
 
 
 def start(plan: Plan, target: Target, folder: Path, publish: Publish) -> int:
-    check_reachable(target)
+    check_usable(target)
     is_new = not folder.exists()
     with contextlib.closing(record.Writer(folder)) as writer:
         kept = without_secrets(plan)
@@ -65,7 +66,7 @@ def resume(folder: Path, prepare: Callable[[Evidence], tuple[Plan, Target]], pub
             return publish(evidence, folder, console)
         plan, target = prepare(evidence)
         check_same_work(evidence.plan, plan)
-        check_reachable(target)
+        check_usable(target)
         return _Drive(plan, evidence, writer, publish, lambda: None).on(target)
 
 
@@ -123,7 +124,9 @@ class _Drive:
                 self._end_early(f"error: {error}. Start Ray again, then: {command('resume', [str(self._folder)])}")
                 self._leave_without_ray()
             if isinstance(error, OSError) and error.filename and str(self._folder) in str(error.filename):
-                error = CannotRun.writing(self._folder, error)
+                error = record.cannot_write(self._folder, error)
+            elif is_a_full_disk(error):
+                error = CannotRun(f"{error}. Make room, then: {command('resume', [str(self._folder)])}")
             if not isinstance(error, CannotRun):
                 self._console.err.write(secrets.Secrets(os.environ).hide(traceback.format_exc()))
             self._end_early(f"error: {error}")
@@ -194,13 +197,14 @@ class _Drive:
         with contextlib.suppress(CannotRun):
             self._writer.append(ended)
         self._engine.evidence.add(ended)
-        self._report(self._engine.evidence)
+        self._report(self._engine.evidence, said=why)
 
-    def _report(self, evidence: Evidence) -> int:
+    def _report(self, evidence: Evidence, said: str = "") -> int:
         try:
             return self._publish(evidence, self._folder, self._console)
         except CannotRun as error:
-            self._console.say(f"error: {error}")
+            if said != f"error: {error}":  # A full disk stops both the run and its reports.
+                self._console.say(f"error: {error}")
             return status.INCONCLUSIVE
 
     def _refuse(self, error: InputError) -> None:
@@ -210,8 +214,7 @@ class _Drive:
     def _leave_without_ray(self) -> NoReturn:
         """Ray's own shutdown would wait for its head."""
         self._close_executor()
-        with contextlib.suppress(OSError):
-            self._console.out.flush()
+        self._console.out.flush()
         os._exit(status.INCONCLUSIVE)
 
     def _give_up(self, error: InputError) -> NoReturn:

@@ -1,10 +1,8 @@
-"""Ctrl-C and SIGTERM, which end a run at a point where its report can still be written."""
+"""Ctrl-C, SIGTERM and SIGHUP, which end a run at a point where its report can still be written."""
 
 import contextlib
 import signal
 from collections.abc import Iterator
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Interrupts:
@@ -12,13 +10,16 @@ class Interrupts:
 
     def __init__(self) -> None:
         self._is_held = self._is_waiting = False
+        self._signals = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+            self._signals.append(signal.SIGHUP)
 
     def allow_one(self) -> None:
-        for number in _SIGNALS:
+        for number in self._signals:
             signal.signal(number, self._interrupt)
 
     def ignore(self) -> None:
-        for number in _SIGNALS:
+        for number in self._signals:
             signal.signal(number, lambda *_: None)
 
     def _interrupt(self, *_: object) -> None:

@@ -9,8 +9,9 @@ from typing import Any
 import click
 
 from orchestrator import __version__
-from orchestrator.cli import status
+from orchestrator.cli import status, streams
 from orchestrator.core.errors import CannotRun, InputError
+from orchestrator.core.files import is_a_full_disk
 from orchestrator.core.text import printable
 from orchestrator.report.formats import FORMATS
 
@@ -302,9 +303,21 @@ def collect_garbage_rarely() -> None:
 
 
 def main() -> None:
+    stdout = streams.protect()
     collect_garbage_rarely()
+    code = _run_command()
+    sys.stdout.flush()
+    if stdout.failure:
+        # A list that was cut short must not be taken for the whole.
+        reason = stdout.failure.strerror
+        click.echo(f"error: cannot write to stdout: {reason}. Make room, or send it elsewhere.", err=True)
+        code = status.INCONCLUSIVE
+    sys.exit(code)
+
+
+def _run_command() -> int:
     try:
-        code = commands(prog_name="orchestrator", standalone_mode=False)
+        code: int = commands(prog_name="orchestrator", standalone_mode=False)
     except click.ClickException as error:
         error.show()
         code = status.BAD_INPUT
@@ -317,8 +330,11 @@ def main() -> None:
         code = status.INCONCLUSIVE
     except (click.Abort, KeyboardInterrupt):
         code = status.INTERRUPTED
-    except Exception:
+    except Exception as error:
+        if is_a_full_disk(error):
+            click.echo(f"error: {printable(str(error))}. Make room, and give the command again.", err=True)
+        else:
+            sys.excepthook(*sys.exc_info())
         # Python would exit 1, which says that a node failed.
-        sys.excepthook(*sys.exc_info())
         code = status.INCONCLUSIVE
-    sys.exit(code)
+    return code

@@ -1,17 +1,18 @@
 """The end of a run: its reports, in the folder and on stdout."""
 
-import contextlib
 import os
 import sys
 from pathlib import Path
 from typing import TextIO
 
+from orchestrator import record
 from orchestrator.cli import status
 from orchestrator.cli.console import Console
 from orchestrator.core.errors import CannotRun
 from orchestrator.policy.evidence import Evidence
 from orchestrator.report import folder as report_folder
 from orchestrator.report import terminal
+from orchestrator.report.outcome import command
 from orchestrator.report.view import View
 
 
@@ -20,20 +21,25 @@ def wants_colour(stream: TextIO) -> bool:
 
 
 def print_out(output: str) -> None:
-    """In UTF-8 whatever the locale is, and quietly where the reader has gone."""
-    with contextlib.suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
-        stdout.write(output.encode(errors="backslashreplace"))
+    """In UTF-8 whatever the locale is."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(output.encode(errors="backslashreplace"))
+    sys.stdout.buffer.flush()
 
 
 def publish(evidence: Evidence, folder: Path, console: Console) -> int:
     view = View(evidence, folder)
-    with contextlib.suppress(OSError):
-        console.out.write(terminal.render(view, colour=wants_colour(console.out)))
-        console.out.flush()
+    console.out.write(terminal.render(view, colour=wants_colour(console.out)))
+    console.out.flush()
+    show = command("report", [str(folder)])
+    if failure := console.outlet.failure:
+        console.say(f"warning: cannot write the report to stdout: {failure.strerror}. To see it: {show}")
     try:
         report_folder.write(view, folder)
     except OSError as error:
-        raise CannotRun.writing(folder, error) from None
-    with contextlib.suppress(OSError):
-        print(f"Run folder: {folder.resolve()}", file=console.err)
+        if evidence.is_imported or evidence.plan.submission:
+            remedy = f"The record is whole, so this prints them in any --format: {show}"
+            raise CannotRun(f"cannot write the reports to {folder}: {error.strerror}. {remedy}") from None
+        raise record.cannot_write(folder, error) from None
+    print(f"Run folder: {folder.resolve()}", file=console.err)
     return status.OF_VERDICT[view.report.verdict]

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import shlex
 import tempfile
 import uuid
 import zipfile
@@ -47,7 +48,7 @@ def fetch(job: str, url: str, folder: Path) -> int:
 
 
 def _fetch_command(job: str, url: str, folder: Path) -> str:
-    return f"orchestrator fetch {job} --address {url} --out {folder}"
+    return shlex.join(["orchestrator", "fetch", job, "--address", url, "--out", str(folder)])
 
 
 def _bring_back(jobs: Jobs, job: str, folder: Path, console: Console) -> int:
@@ -67,7 +68,8 @@ def _bring_back(jobs: Jobs, job: str, folder: Path, console: Console) -> int:
         ) from None
     if packed != status.PASSED:
         raise CannotRun(f"the job left no record. Its log ends: {log[-500:]} {archive_log[-300:]}")
-    _unpack(archive_log, folder)
+    with record.emptied_on_failure(folder, f"get it from the head: {_fetch_command(job, jobs.url, folder)}"):
+        _unpack(archive_log, folder)
     own = publish(open_run(folder), folder, console)
     return status.INTERRUPTED if code in (status.INTERRUPTED, None) and own != status.PASSED else own
 
@@ -80,5 +82,5 @@ def _unpack(log: str, folder: Path) -> None:
             if damaged := archive.testzip():
                 raise ValueError(f"{damaged} is damaged")
             archive.extractall(folder)
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except (EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise CannotRun(f"cannot unpack the run folder: {error}. It is still on the head.") from None

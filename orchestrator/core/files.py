@@ -1,5 +1,6 @@
 """Reads text files however they were saved, and writes them so that a crash leaves no half of one."""
 
+import errno
 import hashlib
 import json
 import os
@@ -33,6 +34,10 @@ def sha256_of(path: Path) -> str:
         while block := file.read(2**20):
             digest.update(block)
     return digest.hexdigest()
+
+
+def is_a_full_disk(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -16,8 +16,9 @@ from typing import Any, get_args
 
 import ray
 
+from orchestrator import record
 from orchestrator.core import clock, events, hosts, text
-from orchestrator.core.errors import CannotRun, HeadLost
+from orchestrator.core.errors import HeadLost
 from orchestrator.core.events import Emit, RankResult, Trial, groups_of
 from orchestrator.core.health import Health, HealthSource
 from orchestrator.core.plan import Plan
@@ -227,7 +228,7 @@ class Pool:
                 path.parent.mkdir(exist_ok=True)
                 path.write_bytes(zlib.decompress(content))
         except OSError as error:
-            raise CannotRun.writing(self._folder, error) from None
+            raise record.cannot_write(self._folder, error) from None
         return result.model_copy(update=said | ({"log": ""} if result.status == "ok" else {}))
 
     async def _ask_all(self, nodes: Sequence[Node], question: Callable[[Node], Awaitable[Result]]) -> dict[str, Result]:

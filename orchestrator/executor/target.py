@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import socket
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,6 +16,7 @@ from orchestrator.core.text import plural
 from orchestrator.hardware.visible import visible_gpus
 
 _CONNECT_SECONDS = 5
+_FIRST_WITH_TOKENS = (2, 52)
 
 
 @dataclass(frozen=True)
@@ -77,8 +80,19 @@ def choose(address: str | None, local_nodes: int | None) -> Target:
     return Target(f"an embedded Ray{stale}", local_nodes=1)
 
 
-def check_reachable(target: Target) -> None:
+def check_ray_has_tokens() -> None:
+    """Before we start a Ray. Without a token, every user of its machines could run code in our user's name."""
+    version = metadata.version("ray")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _FIRST_WITH_TOKENS:
+        raise bad_input(
+            f"Ray {version} has no token authentication, and orchestrator starts no Ray without it",
+            "Upgrade with `pip install 'ray[default]>=2.52'`, or start Ray yourself and name it with --address.",
+        )
+
+
+def check_usable(target: Target) -> None:
     if not target.address:
+        check_ray_has_tokens()
         return
     if "://" in target.address:
         remedy = "Give the head's host:port, usually port 6379; `orchestrator submit` takes the dashboard's URL."

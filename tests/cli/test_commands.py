@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.support.commands import FORMAT_1, ROOT, cli, shell_job, write_yaml
+from tests.support.heads import free_port
 
 
 @pytest.mark.parametrize(
@@ -71,6 +72,16 @@ def test_budget():
     assert budget["time_sec"] == pytest.approx(770_310_144e9 / (2 * 989e12 * 0.4))
     assert 16 * 134_994_432 / 2**30 < budget["memory_per_gpu_gib"]["ddp"] > budget["memory_per_gpu_gib"]["fsdp"]
     assert "Did you mean 'gpt-135m'?" in cli("budget", "gpt135m").expect(2).err
+
+
+def test_a_ray_without_tokens_is_never_started_and_can_still_be_named(tmp_path):
+    (old := tmp_path / "ray-2.51.1.dist-info").mkdir()
+    (old / "METADATA").write_text("Name: ray\nVersion: 2.51.1\n")
+    env, run = {"PYTHONPATH": str(tmp_path)}, ("run", "smoke", "--out", tmp_path / "run")
+    for refused in (cli(*run, env=env), cli("orchestrator.cli.slurm_token", program=[sys.executable, "-m"], env=env)):
+        assert "Ray 2.51.1 has no token authentication" in refused.expect(2).err
+    assert not (tmp_path / "run").exists()
+    assert "cannot reach" in cli(*run, "--address", f"127.0.0.1:{free_port()}", env=env).expect(2).err
 
 
 def test_an_out_that_cannot_be_written_is_told_before_ray_starts(tmp_path):

@@ -6,7 +6,7 @@ from orchestrator.cli.interrupts import Interrupts
 
 
 def test_an_interrupt_waits_until_an_event_is_whole_and_a_second_is_ignored():
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     interrupts, done = Interrupts(), []
     try:
         interrupts.allow_one()

@@ -96,6 +96,7 @@ def sbatch(folder, *arguments):
     return Result(done.returncode, (folder / "slurm.out").read_text(), "", folder / "run")
 
 
+@needs_tokens
 def test_the_slurm_script_raises_the_limit_on_open_files_passes_on_the_topology_and_resumes(tmp_path):
     if reason := hosts.why_not():
         pytest.skip(reason)

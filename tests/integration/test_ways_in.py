@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pty
 import re
 import secrets
 import shutil
@@ -33,7 +34,7 @@ from tests.support.commands import (
     write_yaml,
 )
 from tests.support.fleets import fleet
-from tests.support.heads import HAS_TOKENS, RAY, free_port, needs_tokens
+from tests.support.heads import HAS_TOKENS, RAY, free_port, needs_tokens, running_head
 
 
 def test_a_pages_command_repeats_an_odd_checksum():
@@ -69,6 +70,7 @@ def without_port_probes(traced):
             yield last_bind.pop(thread, line) if call.startswith("listen(") else line
 
 
+@needs_tokens
 def test_the_installed_wheel_runs_smoke_on_an_embedded_ray_that_stays_on_loopback(tmp_path):
     site, mark = tmp_path / "site", secrets.token_hex()
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation", "--no-index"]
@@ -94,7 +96,7 @@ def test_the_installed_wheel_runs_smoke_on_an_embedded_ray_that_stays_on_loopbac
     assert result.out == (result.folder / "report.txt").read_text()
     assert "on CPU" in result.out
     assert "using an embedded Ray" in result.err
-    assert ("has no token authentication" in result.err) == (not HAS_TOKENS)
+    assert "token authentication" not in result.err
     assert all(re.match(r"\[\d\d:\d\d\] |Run folder: ", line) for line in result.err.splitlines())
     assert [(one["job"], one["ranks"]) for one in result.report["measurements"]] == [
         ("matmul", 1),
@@ -126,14 +128,17 @@ def test_the_installed_wheel_runs_smoke_on_an_embedded_ray_that_stays_on_loopbac
 
 
 def test_cpu_full_passes(tmp_path):
-    result = cli("run", "cpu-full", "--cluster", ROOT / "clusters" / "local.yaml", "--out", tmp_path / "run").expect(0)
+    options = "--cluster", ROOT / "clusters" / "local.yaml", "--out", tmp_path / "run"
+    with contextlib.nullcontext() if HAS_TOKENS else running_head() as env:
+        result = cli("run", "cpu-full", *options, env=env).expect(0)
     (node,) = result.report["nodes"]
-    # The other two depend on the machine.
-    assert node["not_applicable"].keys() - {"health", "storage"} == {"matmul-fp8", "pairs", "rails", "nic-loopback"}
+    # `health` depends on the machine.
+    assert node["not_applicable"].keys() - {"health"} == {"matmul-fp8", "pairs", "rails", "nic-loopback"}
     assert {job["workload"] for job in result.report["jobs"]} == set(re.findall(r"^(\w+)$", cli("workloads").out, re.M))
     assert all(json.loads(path.read_text())["traceEvents"] for path in (result.folder / "traces").iterdir())
 
 
+@needs_tokens
 def test_commands_on_two_embedded_nodes_with_secrets_floods_and_env(tmp_path):
     hidden = {
         "HF_TOKEN": "hf_" + secrets.token_hex(),
@@ -186,6 +191,7 @@ fake_nvml.install(types.SimpleNamespace(setattr=setattr), gpus)
 """
 
 
+@needs_tokens
 def test_gpus_are_matched_sampled_and_never_shared_with_a_tenant(tmp_path):
     """Three nodes of one GPU each, behind a stand-in for NVML: one is sound, one throttles, one gets a tenant."""
     samples, tenant = f"{tmp_path}/samples", f"{tmp_path}/tenant"
@@ -213,6 +219,7 @@ def test_gpus_are_matched_sampled_and_never_shared_with_a_tenant(tmp_path):
     assert {one["metrics"].get("nvlinks_up") for one in result.measured("health")} == {18, None}
 
 
+@needs_tokens
 def test_a_partner_with_a_tenant_on_its_gpu_is_given_back(tmp_path):
     """Ray does not know of that tenant, so it shows only once the node is claimed. The first run is simulated."""
     (tenant := tmp_path / "tenant").touch()
@@ -242,6 +249,7 @@ def test_a_terminal_gets_a_live_clock_and_colour(head, tmp_path):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@needs_tokens
 def test_an_embedded_ray_goes_with_its_driver(tmp_path, ending):
     mark = secrets.token_hex()
     suite = write_yaml(
@@ -257,6 +265,7 @@ def test_an_embedded_ray_goes_with_its_driver(tmp_path, ending):
     )
 
 
+@needs_tokens
 def test_a_full_disk_is_told_and_the_record_stays_readable(tmp_path):
     """It needs a Ray of its own, since a shared one's ranks would not see the small disk."""
     if subprocess.run(["unshare", "--mount", "mount", "-t", "tmpfs", "none", tmp_path], capture_output=True).returncode:
@@ -276,6 +285,7 @@ def test_a_full_disk_is_told_and_the_record_stays_readable(tmp_path):
     ).expect(3)
     assert "No space left on device" in result.err
     assert "INCOMPLETE" in cli("report", tmp_path / "kept").expect(3).out
+    assert f"Make room, then: orchestrator resume {disk}/run" in result.err
 
 
 def test_an_address_that_is_not_a_ray_is_told(tmp_path):
@@ -307,6 +317,30 @@ def test_a_running_head_is_found_and_each_rank_gets_its_gpu(head, tmp_path):
     if not shutil.which("nvidia-smi"):
         assert result.expect(3).node("alpha")["jobs"] == {"node": "pass", "device": "pass", "gemm": "inconclusive"}
         assert "finds no GPU" in result.out
+
+
+def test_a_run_with_every_stream_closed_keeps_its_record_and_under_nohup_its_course(head, tmp_path):
+    hang_up = shell_job("job", f"kill -HUP $(cat {tmp_path}/pid); echo speed=1")
+    suite = write_yaml(tmp_path / "suite.yaml", device="cpu", jobs=[hang_up])
+    closed = ["sh", "-c", f"echo $$ > {tmp_path}/pid; trap '' HUP; exec \"$@\" <&- >&- 2>&-", "sh", *PROGRAM]
+    result = cli("run", suite, "--out", tmp_path / "run", program=closed, env=head).expect(0)
+    assert cli("report", result.folder).expect(0).out == (result.folder / "report.txt").read_text()
+
+
+def test_a_terminal_that_hangs_up_leaves_a_report(head, tmp_path):
+    suite = write_yaml(
+        tmp_path / "suite.yaml", device="cpu", jobs=[shell_job("waits", f"touch {tmp_path}/up; sleep 9999")]
+    )
+    terminal, its_end = pty.openpty()
+    argv = ["setsid", "--ctty", *PROGRAM, "run", suite, "--out", tmp_path / "run"]
+    with subprocess.Popen(argv, env=head | {"TERM": "xterm"}, stdin=its_end, stdout=its_end, stderr=its_end) as driver:
+        os.close(its_end)
+        while not (tmp_path / "up").exists():
+            os.read(terminal, 2**16)
+        os.close(terminal)
+    assert driver.returncode == 130
+    assert json.loads((tmp_path / "run" / "report.json").read_text())["complete"] is False
+    assert (tmp_path / "run" / "report.html").exists()
 
 
 @needs_tokens
@@ -363,6 +397,7 @@ def test_ray_job_stop_leaves_a_partial_report_and_no_process(head, tmp_path, gra
     )
 
 
+@needs_tokens
 def test_a_gpu_suite_never_passes_on_cpus(tmp_path):
     result = cli("run", "quick", "--out", tmp_path / "run", env={"CUDA_VISIBLE_DEVICES": ""}).expect(3)
     assert "Ray sees no GPU" in result.out

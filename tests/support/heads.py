@@ -16,7 +16,7 @@ from tests.support.commands import isolated_env, wait_until
 
 RAY = [str(Path(sys.executable).with_name("ray"))]
 HAS_TOKENS = Version(metadata.version("ray")) >= Version("2.52")
-needs_tokens = pytest.mark.skipif(not HAS_TOKENS, reason="Ray has token authentication from 2.52")
+needs_tokens = pytest.mark.skipif(not HAS_TOKENS, reason="tokens, and so a Ray that orchestrator starts, need Ray 2.52")
 
 
 def free_port():
