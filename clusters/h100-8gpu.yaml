@@ -8,7 +8,8 @@ nvlinks_per_gpu: 18
 infiniband: {active_ports: 8, rate_gbps: 400}
 network_gbps: 3200  # One node's compute ports together.
 # versions: {driver: "580.65.06"}
-require_health: [nvml]  # Add kernel_log where Ray may read /dev/kmsg.
+require_health: [nvml]  # In full.
+# waive: [kernel_log]  # Where Ray may not read /dev/kmsg.
 env: {NCCL_IB_HCA: mlx5}
 racks:
   a1: gpu[001-032]

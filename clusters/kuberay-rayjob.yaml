@@ -20,6 +20,7 @@ data:
     nodes: gpu[001-004]
     device: cuda
     gpus_per_node: 8
+    waive: [kernel_log]  # Only a privileged pod can read it. Xids still come from NVML.
 ---
 # These three let a worker read its node's labels, which hold the topology. Set the namespace if it is not `default`.
 # Where you may not create the last two, the job still runs, and says that it knows no topology.

@@ -45,7 +45,10 @@ class Bench:
         """Returns the report of an embedded run on as many GPUs as the nodes can share equally."""
         out = self.folder / Path(suite).stem
         gpus = self.gpus[: len(self.gpus) // nodes * nodes]
-        status, _ = self._call(["orchestrator", "run", suite, "--local-nodes", nodes, "--out", out], gpus, 900, None)
+        # A rented GPU is usually in a container, which hides these. They are no part of the CUDA path.
+        (cluster := self.folder / "cluster.yaml").write_text("waive: [kernel_log, infiniband]\n")
+        argv = ["orchestrator", "run", suite, "--cluster", cluster, "--local-nodes", nodes, "--out", out]
+        status, _ = self._call(argv, gpus, 900, None)
         if not (out / "report.json").exists():
             raise Broke(f"`orchestrator run` left no report, and exited {status}")
         return json.loads((out / "report.json").read_text())

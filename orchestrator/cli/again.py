@@ -50,7 +50,10 @@ def retest(
         click.echo(text.printable(f"left for another retest, since they need other ranks or files: {jobs}"), err=True)
     sent, folder = plan.submission, folders.run_folder(out, f"{plan.suite}-retest")
     shipped = working_dir or (sent.working_dir if sent else plan.working_dir)
-    plan = planning.continued(plan.model_copy(update={"submission": None}), earlier, shipped)
+    like = [run.evidence for run in planned.runs]
+    plan = planning.for_retest(
+        plan.model_copy(update={"submission": None}), like, shipped, [*filter(None, (cluster, notes))]
+    )
     if "://" in (place := address or (sent.dashboard if sent else "")):
         from orchestrator.cli import remote
 

@@ -17,9 +17,9 @@ from orchestrator.core.plan import Job
 class Console:
     """Tells the user how a run is going, and keeps other programs' output away from them."""
 
-    def __init__(self, jobs: Sequence[Job] = ()) -> None:
-        self._jobs = [job.name for job in jobs]
-        self._of_devices = {job.name for job in jobs if job.subject == "own_device"}
+    def __init__(self) -> None:
+        self._jobs: list[str] = []
+        self._of_devices: set[str] = set()
         self._retested: dict[str, set[str]] = {}
         self._running = Counter[str]()
         # Copies, which keep pointing at the user when the originals are diverted.
@@ -30,6 +30,11 @@ class Console:
         self._live: Any = None
         self._trials: dict[int, events.Trial] = {}
         self._troubled: set[int] = set()
+
+    def expect(self, jobs: Sequence[Job]) -> None:
+        """A retest knows its jobs only when it has seen its nodes."""
+        self._jobs = [job.name for job in jobs]
+        self._of_devices = {job.name for job in jobs if job.subject == "own_device"}
 
     def say(self, message: str) -> None:
         minutes, seconds = divmod(int(time.monotonic() - self._began), 60)

@@ -23,9 +23,10 @@ from orchestrator.core.plan import Plan
 from orchestrator.core.user_code import check_same_work
 from orchestrator.engine import Engine, Executor
 from orchestrator.executor.target import Target, check_usable, job_has_working_dir
+from orchestrator.policy.checks import is_waived
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
-from orchestrator.policy.forecast import unjudgeable
+from orchestrator.policy.forecast import unjudgeable, unreadable_sources
 from orchestrator.policy.verdicts import judge
 from orchestrator.report.outcome import command, worded
 from orchestrator.report.wording.gists import with_part
@@ -86,7 +87,7 @@ class _Drive:
         self._folder = writer.path.parent
         self._publish = publish
         self._discard = discard
-        self._console = Console(plan.jobs)
+        self._console = Console()
         self._convicted: set[tuple[str, str]] = set()
         self._interrupts = Interrupts()
         self._close_executor: Callable[[], None] = lambda: None
@@ -159,23 +160,28 @@ class _Drive:
             self._console.say(line)
         if ranks := [len(evidence.nodes[name].devices) for name in evidence.available]:
             shape = None if evidence.last_trial else len(ranks), statistics.mode(ranks)
-            misfits = (misfit_of(job, shape) for job in self._plan.jobs if not evidence.observations[job.name])
+            untried = {job.name for job in evidence.plan.jobs if not evidence.observations[job.name]}
+            misfits = (misfit_of(job, shape) for job in self._plan.jobs if job.name in untried)
             if problems := [Problem(misfit.message, misfit.remedy) for misfit in misfits if misfit]:
                 raise InputError(*problems)
 
     def _introduce(self) -> None:
         evidence, say = self._engine.evidence, self._console.say
+        self._console.expect(evidence.plan.jobs)
         if unknown := [name for name in self._plan.excluded if name not in evidence.seen]:
             say(f"--exclude names {hosts.fold(unknown)}, which is not in the Ray cluster")
         if self._plan.retest:
-            needs_partners = self._plan.crosses_nodes
+            needs_partners = evidence.plan.crosses_nodes
             none = "no node that passed is free to be a partner" if needs_partners else "its jobs need no partners"
             partners = f"partners: {hosts.fold(evidence.partners)}" if evidence.partners else none
-            say(f"retesting {hosts.fold(evidence.names)}; {partners}")
+            jobs = ", ".join(job.name for job in evidence.plan.jobs)
+            say(f"retesting {hosts.fold(evidence.names)}; {partners}; jobs: {jobs}")
+        for source, nodes in unreadable_sources(evidence).items():
+            say(f"{hosts.fold(nodes)} cannot pass, since {source} cannot be read. Make it readable, or `waive` it")
         for line in without_a_verdict(unjudgeable(evidence)):
             say(line)
         if not evidence.last_trial:
-            length = length_of(self._plan.jobs, len(evidence.available))
+            length = length_of(evidence.plan.jobs, len(evidence.available))
             say(f"expected: {length}; to follow it elsewhere: {command('status', [str(self._folder)])}")
 
     def _convict(self, node: str, finding: Finding | None) -> None:
@@ -183,6 +189,8 @@ class _Drive:
         if finding is None:
             self._convicted = {one for one in self._convicted if one[0] != node}
             self._console.say(f"{node} no longer fails, now that more has been measured")
+            return
+        if is_waived(evidence, finding):
             return
         gist = worded(finding, evidence.job(finding.job) if finding.job else None, evidence.nodes.get(node))["gist"]
         if (node, gist.part) not in self._convicted:

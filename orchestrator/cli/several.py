@@ -16,7 +16,7 @@ from orchestrator.cli.publish import print_out
 from orchestrator.config.load import load_cluster
 from orchestrator.config.notes import NotesFile
 from orchestrator.core import text
-from orchestrator.core.errors import CannotRun, InputError, Problem
+from orchestrator.core.errors import InputError, Problem
 from orchestrator.core.renaming import Renamer
 from orchestrator.hardware.catalogue import identify
 from orchestrator.policy.evidence import Evidence
@@ -83,10 +83,8 @@ def signoff(
     shown = reporting.narrowed(view, node)
     if out:
         record.make_empty(out)
-        try:
+        with record.emptied_on_failure(out, "give the command again."):
             signoff_folder.write(view, out)
-        except OSError as error:
-            raise CannotRun(f"cannot write to {out}: {error.strerror}. Make room, and empty the folder.") from None
     code = reporting.show(shown, form, node, signoff_folder.page_of, of_signoff=True)
     if out:
         click.echo(text.printable(f"To sign: {out / 'signoff.html'}"), err=True)

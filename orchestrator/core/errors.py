@@ -56,11 +56,6 @@ def counted(problems: Iterable[Problem]) -> list[Problem]:
 class CannotRun(Exception):
     """The input was sound, but the run cannot go on: a full disk, a lost connection."""
 
-    @classmethod
-    def writing(cls, folder: object, error: OSError) -> "CannotRun":
-        remedy = f"What was recorded is kept. Make room, then: orchestrator resume {folder}"
-        return cls(f"cannot write to {folder}: {error.strerror}. {remedy}")
-
 
 class HeadLost(CannotRun):
     """Ray's head has died, so no call to Ray can be trusted to return."""

@@ -53,6 +53,12 @@ def likeness(one: KnownMachine, other: KnownMachine) -> int:
     return int(one.address is not None and one.address == other.address)
 
 
+def is_other_machine(one: NodeInfo, other: NodeInfo) -> bool:
+    """Whether their marks can be compared, and all differ."""
+    can_be_compared = _kinds(one.machine_ids) & _kinds(other.machine_ids)
+    return bool(can_be_compared) and set(one.machine_ids).isdisjoint(other.machine_ids)
+
+
 def _kinds(marks: Iterable[str]) -> set[str]:
     """Which marks can be read depends on the user and on the container."""
     return {mark.partition(":")[0] for mark in marks}

@@ -58,8 +58,10 @@ class Renamer:
             due=plan.retest.due and self._values(plan.retest.due),
             gpus=self._keys(plan.retest.gpus),
         )
+        machines = [_with(machine, name=self._one(machine.name)) for machine in plan.provenance.machines]
         return _with(
             plan,
+            provenance=_with(plan.provenance, machines=machines, node_folders=self._keys(plan.provenance.node_folders)),
             cluster=self._cluster(plan.cluster),
             selected=plan.selected and self._all(plan.selected),
             excluded=self._all(plan.excluded),

@@ -1,15 +1,11 @@
-"""Which jobs run the user's own code, and whether that code has changed between two runs."""
+"""Whether the user's own code has changed between two runs."""
 
 from collections.abc import Sequence
 
 from orchestrator.core.errors import bad_input
-from orchestrator.core.plan import Job, Plan
+from orchestrator.core.plan import Plan
 
 _FILES_NAMED = 5
-
-
-def runs_user_code(job: Job) -> bool:
-    return job.workload.lower() == "command" or ":" in job.workload
 
 
 def changed_files(earlier: Plan, later: Plan) -> list[str]:
@@ -29,6 +25,6 @@ def have_changed(files: Sequence[str]) -> str:
 
 def check_same_work(recorded: Plan, now: Plan) -> None:
     """Refuses a `resume` that would put readings of two different programs into one run."""
-    if (files := changed_files(recorded, now)) and any(map(runs_user_code, now.jobs)):
+    if (files := changed_files(recorded, now)) and any(job.runs_own_code for job in now.jobs):
         remedy = "Restore the folder as it was, or name a copy of that with --working-dir. Otherwise start a new run."
         raise bad_input(f"{have_changed(files)} since the run began", remedy, now.working_dir)

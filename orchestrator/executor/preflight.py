@@ -19,7 +19,6 @@ from orchestrator.core.errors import InputError
 from orchestrator.core.fleet import DeviceInfo, NodeInfo
 from orchestrator.core.health import GpuHealth, Health
 from orchestrator.core.plan import Cluster, DeviceKind, Plan
-from orchestrator.core.user_code import runs_user_code
 from orchestrator.executor import open_files
 from orchestrator.executor.actors import trouble_of
 from orchestrator.executor.agent import Agent
@@ -197,7 +196,7 @@ class Preflight:
         is_there = await node.ask(Agent.has_folder, earlier) if earlier else False
         if is_there:
             folder = earlier
-        elif own and any(map(runs_user_code, self._plan.jobs)):
+        elif own and any(job.runs_own_code for job in self._plan.jobs):
             remedy = "Restore it, or name a copy of it with --working-dir."
             raise Obstacle("setup", f"set-up error: its jobs ran in {own}, which is gone. {remedy}")
         node.folders = Folders(work=folder, imports=provenance.started_in)

@@ -1,4 +1,4 @@
-"""Before any job has run: which floors lack a peak on the hardware that was found, and so can give no verdict."""
+"""Before any job has run: what will keep nodes from passing, such as a floor without a peak."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import NamedTuple
 from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.plan import Job
 from orchestrator.policy.evidence import Evidence, with_env
+from orchestrator.policy.machine.health import not_checked, required_sources
 from orchestrator.policy.peaks import NoPeak, Peaks
 
 _NOT_ON_EVERY_GPU = ("tf32", "bf16", "fp8")
@@ -30,6 +31,16 @@ def unjudgeable(evidence: Evidence) -> list[Unjudgeable]:
                 jobs[lacking][job.name] = None
                 nodes[lacking].add(name)
     return [Unjudgeable(lacking, list(jobs[lacking]), nodes[lacking]) for lacking in jobs]
+
+
+def unreadable_sources(evidence: Evidence) -> dict[str, list[str]]:
+    """By each health source that is required and not waived, the nodes on which the first snapshot lacks it."""
+    found = defaultdict(list)
+    for name in evidence.available:
+        for source in sorted(required_sources(evidence, name).intersection(not_checked(evidence, name))):
+            if source not in evidence.plan.cluster.waive:
+                found[str(source)].append(name)
+    return found
 
 
 def _lacking(evidence: Evidence, peaks: Peaks, job: Job, node: NodeInfo) -> Iterator[NoPeak]:

@@ -38,6 +38,8 @@ def run_rank(
     except (Exception, SystemExit) as error:
         failure = failure_of(error, progress.log(FULL_LOG_BYTES))
         outcome |= failure._asdict() | {"phase": progress.phase, "metrics": {}}
+        if disk := rank.details.get("disk"):  # A damaged block stands against this disk until it is replaced.
+            outcome["details"] = {"disk": str(disk)}
         if not isinstance(error, CommandFailed | NotApplicable):
             outcome["stack"] = "".join(traceback.format_exception(error))[-8000:]
     # A command's own NCCL writes to the same log, with NICs that are numbered in its own way.

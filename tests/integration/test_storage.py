@@ -17,7 +17,7 @@ from types import SimpleNamespace
 import pytest
 
 from orchestrator.compute import blocks
-from orchestrator.hardware import mounts
+from orchestrator.hardware import identity, mounts
 from tests.support.ranks import run
 
 BLOCK = 8192
@@ -134,6 +134,16 @@ def test_any_size_is_rounded_and_written_directly_for_a_duration_beside_gpus(fol
 @pytest.mark.parametrize("fault", [flipped, lost, also_misplaced])
 def test_one_bad_write_is_a_wrong_result(folder, fault):
     run("storage", plant=partial(one_write, fault), folder=folder, **SMALL).fails("wrong", f"1 block in {folder}")
+
+
+def a_known_disk_flips_a_bit(rank):
+    identity.disk_of = lambda _: "eui.0025"
+    one_write(flipped, rank)
+
+
+def test_a_wrong_result_names_its_disk(folder):
+    wrong = run("storage", plant=a_known_disk_flips_a_bit, folder=folder, **SMALL).fails("wrong", "1 block")
+    assert wrong.details["disk"] == "eui.0025"
 
 
 def test_what_was_written_does_not_pass_for_what_was_read(folder):

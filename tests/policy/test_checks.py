@@ -9,6 +9,7 @@ from orchestrator.core.machine import HostAudit, PciDevice, PciLink
 from orchestrator.core.notes import Notes
 from orchestrator.core.plan import Cluster
 from orchestrator.policy.evidence import Evidence
+from orchestrator.policy.forecast import unreadable_sources
 from orchestrator.report import formats, node_page
 from orchestrator.report.signoff import folder
 from orchestrator.report.view import View
@@ -45,7 +46,9 @@ def test_on_gpus_a_source_that_cannot_be_read_is_open_until_it_is_waived(source)
     view = unable_to_read(source)
     assert (view.report.verdict, states(view)[source]) == ("inconclusive", "open")
     assert f"waive: [{source}]" in view.nodes[N1].findings[0].remedy
+    assert unreadable_sources(view.evidence) == {source: [N1]}
     waived = unable_to_read(source, waive=[source])
+    assert not unreadable_sources(waived.evidence)
     assert (waived.report.verdict, states(waived)[source]) == ("pass", "waived")
     assert unable_to_read(source, device="cpu").report.verdict == "pass"
     assert unable_to_read(source, is_new=False).report.verdict == "pass"

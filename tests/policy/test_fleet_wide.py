@@ -5,9 +5,9 @@ from orchestrator.core.fleet import NodeInfo
 from orchestrator.core.health import Health
 from orchestrator.core.machine import Port
 from orchestrator.policy.history.baseline import with_baseline
-from orchestrator.report import machine
+from orchestrator.report import lists, machine
 from orchestrator.report.view import View
-from tests.support.fleets import FLOOR, N1, N2, N3, N4, SCOPES, fleet, judged, not_passed, with_health
+from tests.support.fleets import FLOOR, N1, N2, N3, SCOPES, fleet, judged, not_passed, with_health
 from tests.support.scenarios import blamed, each, findings_of, number, run, sick, trials_of, verdicts
 
 
@@ -29,7 +29,7 @@ def test_when_all_miss_one_limit_they_fail_but_are_not_drained(scope):
     assert view.named("fail") == machines.names
     assert "Suspect the set-up or the limit first" in view.report.notes[0]
     assert machine.failed_nodes(view) == f"{N3}\n"
-    assert machine.spared_nodes(view) == [N1, N2, N4]
+    assert next(lists.notes(view, "failed-nodes")).startswith("gpu[0001-0002,0004]: not listed")
 
 
 @pytest.mark.parametrize("status", ["busy", "died", "void"])

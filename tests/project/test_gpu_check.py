@@ -54,7 +54,7 @@ def test_gpu_check_tells_of_a_driver_that_is_too_old(tmp_path, monkeypatch):
         "torch.cuda.init = fail\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with pytest.raises(SystemExit, match=r"12020.*Upgrade it, or install a torch for.*Nothing was checked"):
+    with pytest.raises(SystemExit, match=r"12020.*Upgrade it, or install.*Nothing was checked"):
         check(STEPS, Bench(tmp_path, ["0"], is_real=True))
 
 

@@ -30,6 +30,7 @@ CLUSTER = {
     "nvlinks_per_gpu": 18,
     "network_gbps": 800,
     "require_health": ["nvml"],
+    "waive": ["kernel_log", "infiniband"],  # Only a whole stand-in machine has its own.
 }
 # `acceptance` runs on these too, with no cluster file. Each has its variables, and the warning that it must give.
 WHOLE_MACHINES = {

@@ -7,12 +7,13 @@ from functools import cache
 from typing import Literal
 
 from orchestrator.core.plan import Job
+from orchestrator.core.provenance import is_other_machine
 from orchestrator.hardware.health.source import HardwareFault
 from orchestrator.policy.causes import MissedLimit, SlowerThanFastNodes, SlowPath, SourceNotChecked
 from orchestrator.policy.checks import PRESENCE, key_of
 from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.findings import Finding
-from orchestrator.policy.history.inventory import Inventory, is_other_machine
+from orchestrator.policy.history.inventory import Inventory
 from orchestrator.policy.history.job_checks import JobCheck
 from orchestrator.policy.history.judged import Carried, JudgedRun
 from orchestrator.policy.history.order import Moment, Order

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from orchestrator.core.errors import bad_input
 from orchestrator.core.fleet import NodeInfo
+from orchestrator.core.provenance import KnownMachine, likeness
 from orchestrator.policy.evidence import Evidence
 
 Renaming = dict[str, str]
@@ -29,30 +30,58 @@ def _names_in(run: Evidence) -> list[str]:
 def _by_machine(runs: Sequence[Evidence]) -> dict[Evidence, Renaming]:
     """A machine has the last name that it was given. One that we numbered, for lack of a name, keeps its first."""
     shared_hosts = _shared(runs, lambda node: [node.host] if node.host else [])
-    shared_marks = _shared(runs, lambda node: [*node.machine_ids, f"address {node.address}"])
+    shared_marks = _shared(runs, lambda node: node.machine_ids)
+    shared_addresses = _shared(runs, lambda node: [node.address] if node.address else [])
 
     def is_numbered(node: NodeInfo) -> bool:
         return node.host in shared_hosts and bool(re.fullmatch(rf"{re.escape(str(node.host))}(-\d+)?", node.name))
 
+    def machine_of(node: NodeInfo) -> KnownMachine:
+        """Addresses pass from one machine to the next, so they count only where the names say even less."""
+        address = node.address if is_numbered(node) and node.address not in shared_addresses else None
+        marks = [mark for mark in node.machine_ids if mark not in shared_marks]
+        return KnownMachine(name=node.name, address=address, machine_ids=marks)
+
     found = [(run, node) for run in runs for node in run.nodes.values()]
     found = [one for one in reversed(found) if not is_numbered(one[1])] + [one for one in found if is_numbered(one[1])]
-    name_of: dict[str, str] = {}
+    known = _Machines()
     names: dict[Evidence, Renaming] = defaultdict(dict)
     for run, node in found:
-        marks = [mark for mark in node.machine_ids if mark not in shared_marks]
-        address = f"address {node.address}"
-        marks += [address] if not marks and is_numbered(node) and node.address and address not in shared_marks else []
-        name = next((name_of[mark] for mark in marks if mark in name_of), None)
+        machine = machine_of(node)
+        name = known.name_of(machine)
         if name is None:
-            is_taken = bool(marks) and is_numbered(node) and node.name in name_of.values()
+            is_taken = is_numbered(node) and (machine.address or machine.machine_ids) and node.name in known.by_name
             name = f"{node.name}@{node.address}" if is_taken else node.name
-        name_of |= {mark: name for mark in marks if mark not in name_of}
+        known.add(name, machine)
         names[run][node.name] = name
     for own in names.values():
         # A machine that has since been replaced must not share its name with the one that has taken it.
         uses = Counter(own.values())
         own |= {old: f"{old}@before" for old, new in own.items() if old == new and uses[new] > 1}
     return names
+
+
+class _Machines:
+    """The machines that have been given a name so far."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, list[KnownMachine]] = defaultdict(list)
+        self._names_with: dict[str | None, dict[str, None]] = defaultdict(dict)
+
+    def add(self, name: str, machine: KnownMachine) -> None:
+        self.by_name[name].append(machine)
+        for mark in filter(None, (*machine.machine_ids, machine.address)):
+            self._names_with[mark][name] = None
+
+    def name_of(self, machine: KnownMachine) -> str | None:
+        names = (name for mark in (*machine.machine_ids, machine.address) for name in self._names_with[mark])
+        return next((name for name in names if any(_is_same(machine, one) for one in self.by_name[name])), None)
+
+
+def _is_same(one: KnownMachine, other: KnownMachine) -> bool:
+    """A NIC that has moved to another machine does not make that the first one."""
+    shared = len(set(one.machine_ids).intersection(other.machine_ids))
+    return 2 * shared > min(len(one.machine_ids), len(other.machine_ids)) if shared else bool(likeness(one, other))
 
 
 def _shared(runs: Iterable[Evidence], marks: Callable[[NodeInfo], list[str]]) -> set[str]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from orchestrator.core.fleet import NodeInfo
+from orchestrator.core.provenance import is_other_machine
 from orchestrator.policy.history.judged import JudgedRun
 from orchestrator.policy.history.order import Moment, Order
 
@@ -51,7 +52,3 @@ class Inventory:
             return self._order.is_after(self._order.span_of(run, job, [name])[0], self.changed[name])
         has_its_gpus = then.uuids <= self.gpus[name] and (then.gpus or 0) >= (now.gpus or 0)
         return not is_other_machine(then, now) and (has_its_gpus or run.evidence.on_cpu)
-
-
-def is_other_machine(one: NodeInfo, other: NodeInfo) -> bool:
-    return bool(one.machine_ids and other.machine_ids) and set(one.machine_ids).isdisjoint(other.machine_ids)

@@ -7,21 +7,26 @@ from typing import NamedTuple
 from orchestrator.core import hosts
 from orchestrator.core.errors import InputError, Problem, suggest
 from orchestrator.core.plan import Job, Origin, Plan, Retest, Wish
+from orchestrator.core.user_code import changed_files
 from orchestrator.policy.history.baseline import followed, ran_elsewhere
 from orchestrator.policy.history.due import Due, can_run, due_in, limited_to
 from orchestrator.policy.history.job_checks import JobCheck
 from orchestrator.policy.history.judged import JudgedRun
 from orchestrator.policy.history.partners import groups_to_repeat, possible_partners, wishes
 from orchestrator.policy.history.signoff import Signoff
-from orchestrator.policy.history.work import changed_files, ranks_of
+from orchestrator.policy.history.work import ranks_of
 
 
 class Planned(NamedTuple):
-    """A retest's plan, the run whose Ray and working folder it takes, and the checks that need another retest."""
+    """A retest's plan, and what the command needs to start it."""
 
     plan: Plan
     like: JudgedRun
+    """The run whose Ray and working folder it takes."""
+    runs: list[JudgedRun]
+    """All that had the same kind of ranks, in order."""
     left: list[JobCheck]
+    """The checks that need another retest."""
 
 
 def plan_retest(
@@ -46,7 +51,9 @@ def plan_retest(
     left = [check for check in due if check not in fitting]
     due = {check: due[check] for check in fitting if check in due}
     skipped = [check for check in everything if check not in chosen and _can_run_like(check, like)]
-    return Planned(_plan(signoff, like, due, fitting, skipped, partners), like, left)
+    live = (run for run in signoff.runs if not run.evidence.is_imported)
+    alike = [run for run in live if ranks_of(run.evidence) == ranks_of(like.evidence)]
+    return Planned(_plan(signoff, like, due, fitting, skipped, partners), like, alike, left)
 
 
 def _check_names(signoff: Signoff, checks: Sequence[JobCheck], nodes: Sequence[str], only: Sequence[str]) -> None:
@@ -79,7 +86,8 @@ def _can_run_like(check: JobCheck, like: JudgedRun) -> bool:
     if like in check.asked_by:
         return True
     own, other = list(check.asked_by)[-1].evidence, like.evidence
-    has_its_files = own.plan.working_dir == other.plan.working_dir and not changed_files(own.plan, other.plan)
+    folders = {(plan.working_dir, plan.provenance.started_in) for plan in (own.plan, other.plan)}
+    has_its_files = len(folders) == 1 and not changed_files(own.plan, other.plan)
     return ranks_of(own) == ranks_of(other) and (has_its_files or not check.job.runs_own_code)
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from orchestrator.core.plan import Job, Origin, Plan
+from orchestrator.core.user_code import changed_files
 from orchestrator.policy.evidence import Evidence
 
 IMPORTED = "imported data"
@@ -36,11 +37,6 @@ def _stated(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _stated(inner) for key, inner in value.items() if inner is not None and inner is not False}
     return value
-
-
-def changed_files(earlier: Plan, later: Plan) -> list[str]:
-    """Those of the working folder that have changed or gone. A new one is most likely a job's output, or a note."""
-    return [path for path, digest in earlier.working_files.items() if later.working_files.get(path) != digest]
 
 
 def origins(plan: Plan) -> dict[str, Origin]:

@@ -132,7 +132,7 @@ def numbered(machines, off=(), has_ids=True):
                 "name": f"ubuntu-{number}",
                 "host": "ubuntu",
                 "address": f"10.0.0.{node.name[-1]}",
-                "machine_ids": ["cloned", *[node.name] * has_ids],
+                "machine_ids": ["board:cloned", *[f"nic:{node.name}"] * has_ids],
             }
         )
         for number, node in enumerate(on, 1)
@@ -156,7 +156,10 @@ def test_a_machine_that_takes_anothers_place_starts_afresh_and_one_that_is_renam
         machines = user.machines = sick(4, faults)
         found = [
             node.model_copy(
-                update={"machine_ids": [mark], "devices": [d.model_copy(update={"uuid": None}) for d in node.devices]}
+                update={
+                    "machine_ids": [f"board:{mark}"],
+                    "devices": [d.model_copy(update={"uuid": None}) for d in node.devices],
+                }
             )
             for node, mark in zip(machines.nodes(), ids, strict=True)
         ]
