@@ -28,7 +28,8 @@ def on_their_nodes(logs: Logs, given: Sequence[str], *, is_one_file: bool) -> Lo
     families = set(map(family, given))
     renamed, problems = {}, []
     for path, names in inside.items():
-        if not families.isdisjoint(map(family, names)):
+        is_named_after_them = named_in(path, names) and not any(map(_LIKE_A_POD.fullmatch, names))
+        if is_named_after_them or not families.isdisjoint(map(family, names)):
             continue
         nodes = hosts.ordered(given if is_one_file else named_in(path, given))
         if _can_stand_for(nodes, names, logs[path]):

@@ -20,7 +20,8 @@ from orchestrator.policy.evidence import Evidence
 from orchestrator.policy.history.baseline import with_baseline
 
 # The files cannot show what a node has, only who was measured and where they stand.
-_KEPT = ("name", "nodes", "racks", "topology", "oversubscription", "batches", "gpu_catalogue")
+_KEPT = ("name", "nodes", "racks", "topology", "oversubscription", "batches", "gpu_catalogue", "waive")
+_EXPECTATIONS = ("gpu", "gpus_per_node", "nvlinks_per_gpu", "versions", "infiniband", "require_health")
 
 
 def as_events(
@@ -42,6 +43,11 @@ def as_events(
         _trials({job.name: own for job, own in jobs}, files, ran_before, now),
         (events.RunEnded(time=now, complete=True),),
     )
+
+
+def left_to_the_signoff(cluster: Cluster) -> list[str]:
+    """What the cluster file expects of a node, and an import does not check."""
+    return [key for key in _EXPECTATIONS if getattr(cluster, key)]
 
 
 def _files_of(jobs: Sequence[tuple[Job, list[ImportedValue]]]) -> list[ImportedFile]:

@@ -15,7 +15,7 @@ from benchmarks.simulator import job
 from orchestrator import record
 from orchestrator.core import events
 from orchestrator.policy.history.judged import JudgedRun
-from tests.support.commands import FORMAT_1, cli, finish, start
+from tests.support.commands import FORMAT_1, cli, finish, start, write_yaml
 from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet
 from tests.support.runs import retest_plan
 from tests.support.scenarios import name, sick
@@ -156,3 +156,12 @@ def test_report_says_when_its_verdict_is_not_the_stored_one(tmp_path):
     stored.write_text(stored.read_text().replace('"verdict": "fail"', '"verdict": "pass"'))
     told = cli("report", stored.parent).expect(1).err
     assert "differs from the one stored" in told and "n3 was pass, and is now fail" in told
+
+
+def test_an_import_says_which_expectations_only_a_signoff_checks(tmp_path):
+    rows = [f"n{n},0,gemm,tflops,700,higher" for n in range(3)]
+    (tmp_path / "m.csv").write_text("\n".join(["nodes,device,job,metric,value,better", *rows]))
+    cluster = write_yaml(tmp_path / "cluster.yaml", gpus_per_node=8)
+    result = cli("import", tmp_path / "m.csv", "--cluster", cluster, "--out", tmp_path / "run").expect(0)
+    assert "does not check gpus_per_node" in result.err
+    assert "not tested in gpus_per_node" in cli("signoff", result.folder, "--cluster", cluster).expect(3).out

@@ -21,6 +21,11 @@ def test_a_log_is_for_the_node_of_hosts_that_it_is_named_after(tmp_path, pod, wr
     assert (list(view.nodes), standing(view)) == (NODES, {"gpu3": "fail limit"})
 
 
+def test_a_log_that_is_named_after_its_own_host_is_taken_at_its_word(tmp_path):
+    own = saved(tmp_path, log(["old7"], 400, each=2), "old7.log")
+    assert list(imported(own, *logs(tmp_path), hosts=NODES).nodes) == [*NODES, "old7"]
+
+
 def test_one_log_is_for_all_of_hosts(tmp_path):
     pair = saved(tmp_path, log(["job-worker-0", "job-worker-1"], 400))
     assert list(imported(pair, hosts=NODES[:2]).nodes) == NODES[:2]
