@@ -12,6 +12,7 @@ from orchestrator.core.errors import bad_input
 from orchestrator.core.plan import Plan
 from orchestrator.executor.target import Target, choose, refusal
 from orchestrator.policy.evidence import Evidence
+from orchestrator.policy.history.due import is_of_one_run
 from orchestrator.policy.history.retest import plan_retest
 from orchestrator.policy.history.signoff import Signoff
 from orchestrator.report.outcome import command
@@ -45,6 +46,8 @@ def retest(
     if planned is None:
         return _say_that_nothing_is_due(signoff, only)
     plan, earlier = planned.plan, planned.like.evidence
+    if signoff.cluster and signoff.cluster.env not in ({}, *(run.evidence.plan.cluster.env for run in planned.runs)):
+        click.echo("the jobs keep the env that they ran with, since another would be other work", err=True)
     if planned.left:
         jobs = ", ".join(str(check.names[0]) for check in planned.left)
         click.echo(text.printable(f"left for another retest, since they need other ranks or files: {jobs}"), err=True)
@@ -75,12 +78,16 @@ def _say_that_nothing_is_due(signoff: Signoff, only: Sequence[str]) -> int:
     for run in signoff.unfinished:
         raise bad_input("this run is incomplete", f"Finish it: {command('resume', [run.name])}", run.name)
     names = [run.name for run in signoff.runs]
-    verdict = signoff.runs[0].reported.verdict if len(names) == 1 else signoff.verdict
+    verdict = signoff.runs[0].reported.verdict if is_of_one_run(signoff) else signoff.verdict
     if verdict == "pass" or signoff.verdict == "pass":
         click.echo("everything passed, so nothing is run. --nodes retests nodes that passed.")
         return status.PASSED
     where = f"in {', '.join(only)}" if only else "that a retest could settle"
-    click.echo(text.printable(f"nothing is open {where}, so nothing is run. See: {command('signoff', names)}"))
+    click.echo(
+        text.printable(
+            f"nothing is open {where}, so nothing is run. See: {command('signoff', names, *signoff.options)}"
+        )
+    )
     return status.OF_VERDICT[verdict]
 
 

@@ -63,7 +63,12 @@ class Source:
         self.expanded = expanded or Expanded()
         root = self._read(read_text(path, MAX_BYTES), str(path))
         if root is None or root.value == "":
-            raise bad_input("the file is empty", "See docs/suites.md for what it should hold.", self.path, 1)
+            raise bad_input(
+                "the file is empty",
+                "See docs/suites.md, or for notes docs/signoff.md, for what it should hold.",
+                self.path,
+                1,
+            )
         if not isinstance(root, yaml.MappingNode):
             raise bad_input("expected keys and values", "Start with a line like `name: x`.", self.path, 1)
         self.data: dict[str, Any] = self._build(root, ())

@@ -65,7 +65,7 @@ class Renamer:
             cluster=self._cluster(plan.cluster),
             selected=plan.selected and self._all(plan.selected),
             excluded=self._all(plan.excluded),
-            imported=[_with(file, nodes=self._all(file.nodes)) for file in plan.imported],
+            imported=[_with(file, sums=self._keys(file.sums)) for file in plan.imported],
             retest=retest,
         )
 

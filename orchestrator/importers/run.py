@@ -52,14 +52,21 @@ def left_to_the_signoff(cluster: Cluster) -> list[str]:
 
 def _files_of(jobs: Sequence[tuple[Job, list[ImportedValue]]]) -> list[ImportedFile]:
     """A pipe is left out: it cannot be read again, and is as new as the import."""
-    held: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
+    jobs_in: dict[str, set[str]] = defaultdict(set)
+    sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for job, values in jobs:
-        for file, nodes in {(one.file, one.nodes) for one in values}:
-            held[file][0].add(job.name)
-            held[file][1].update(nodes)
+        for one in values:
+            jobs_in[one.file].add(job.name)
+            for node in one.nodes:
+                sums[one.file][node] += one.value or 0
     return [
-        ImportedFile(sha256=sha256_of(path), modified=path.stat().st_mtime, jobs=sorted(names), nodes=sorted(nodes))
-        for file, (names, nodes) in sorted(held.items())
+        ImportedFile(
+            sha256=sha256_of(path),
+            modified=path.stat().st_mtime,
+            jobs=sorted(jobs_in[file]),
+            sums={node: f"{total:.12g}" for node, total in own.items()},
+        )
+        for file, own in sums.items()
         if (path := Path(file)).is_file()
     ]
 

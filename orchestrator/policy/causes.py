@@ -346,7 +346,9 @@ class NotRun:
     """Those that lack a result, where the node's others have one."""
 
 
-Discount = Literal["never", "skipped", "laxer_terms", "other_hardware", "unchecked", "in_parts", "no_inventory"]
+Discount = Literal[
+    "never", "skipped", "laxer_terms", "other_hardware", "fewer_gpus", "unchecked", "in_parts", "apart", "no_inventory"
+]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cache
 
-from orchestrator.policy.causes import Absent, NotRun, Unusable
+from orchestrator.policy.causes import Absent, NotRun, Reason, Unusable
 from orchestrator.policy.checks import (
     PRESENCE,
     Check,
@@ -82,6 +82,8 @@ class Tally:
             return []
         if missing := tuple(job for job, status in jobs.items() if status == "not_run"):
             return self._why_not_run(name, missing)
+        if self._evidence.unusable.get(name) is Reason.DEVICES_CHANGED:
+            return [Finding("inconclusive", Unusable(Reason.DEVICES_CHANGED))]  # Its readings are of other hardware.
         if "inconclusive" not in jobs.values() and not has_measured_anything(checks, findings):
             return [Finding("inconclusive", NotRun("none_judged" if self._evidence.is_imported else "nothing_applies"))]
         if any(finding.severity != "warning" for finding in findings):

@@ -51,7 +51,9 @@ def entries(view: Outcome) -> list[Entry]:
     ]
     kinds: dict[object, list[tuple[str, Finding]]] = defaultdict(list)
     for what, who, finding in found:
-        kinds[what, finding.severity, finding.check, finding.kind, finding.metric, finding.topic].append((who, finding))
+        kinds[
+            what, finding.severity, finding.check, finding.kind, finding.metric, finding.topic, finding.waiver
+        ].append((who, finding))
     listed = []
     for (what, *_), group in kinds.items():  # type: ignore[misc]
         same = len({sentence(finding) for _, finding in group}) == 1

@@ -42,10 +42,12 @@ _OBJECTION_OF: dict[str, Objection] = {
     "other_hardware": "other_hardware",
     "laxer_terms": "laxer_terms",
     "unchecked": "unchecked",
+    "fewer_gpus": "less_work",
 }
 _LOADED = ("ok", "wrong", "crash", "hang", "oom")
-_DISK = re.compile(r"disk|drive|ssd|nvme|storage", re.IGNORECASE)
-_MEMORY = re.compile(r"memory|dimm|\bram\b|cpu|processor|board", re.IGNORECASE)
+_DISK = re.compile(r"\b(disk|drive|ssd|nvme|storage)s?\d*\b", re.IGNORECASE)
+_MEMORY = re.compile(r"\b(memory|dimm|ram|cpu|processor|\w*board)s?\d*\b", re.IGNORECASE)
+_OF_ANOTHER_PART = re.compile(r"\b(gpu|driver|firmware|fan)s?\d*\b", re.IGNORECASE)
 
 
 class Clearing:
@@ -100,7 +102,8 @@ class Clearing:
         if was and now and was.isdisjoint(now):
             return None
         is_a_disk = job.workload == "storage"
-        repaired = (repair.part for repair in self._order.repairs_between(name, *span))
+        parts = (repair.part for repair in self._order.repairs_between(name, *span))
+        repaired = (part for part in parts if not _OF_ANOTHER_PART.search(part))
         if any(map((_DISK if is_a_disk else _MEMORY).search, repaired)):
             return None
         return "same_disk" if is_a_disk else "same_memory"

@@ -4,9 +4,7 @@ from collections import defaultdict
 
 from orchestrator.core.length import length_of
 from orchestrator.policy.history.job_checks import JobCheck
-from orchestrator.policy.history.judged import JudgedRun
 from orchestrator.policy.history.signoff import Signoff
-from orchestrator.policy.history.work import ranks_of
 
 Due = dict[JobCheck, set[str]]
 """By check, the nodes that must run it."""
@@ -24,12 +22,19 @@ def due_in(signoff: Signoff) -> Due:
         if carried.job and one.finding.severity != "warning":
             nodes = signoff.names if one.finding.is_a_gap else carried.concerned
             due[signoff.check_of[carried.run, carried.job.name]].update(filter(signoff.nodes.__contains__, nodes))
+    of_hardware = defaultdict(list)
+    for one in signoff.uncleared:
+        if one.carried.place == "node" and not one.carried.job and one.finding.severity != "warning":
+            of_hardware[one.carried.nodes[0]].append(one.carried)
     for name, node in signoff.nodes.items():
         unmet = {key for key, check in node.checks.items() if check.state in ("open", "failed")}
         own = [check for check in signoff.jobs if check.key in unmet]
-        for one in node.findings:
-            if one.finding.severity != "warning" and not one.finding.is_a_gap and not one.carried.job:
-                own += signoff.clearing.load_of(one.carried)
+        for carried in of_hardware[name]:
+            if carried.run.evidence.is_imported:
+                own += [check for check in signoff.jobs if carried.run in check.runs and check.job.layout.per_device]
+                unmet.discard(signoff.key_of(carried))
+            else:
+                own += signoff.clearing.load_of(carried)
         if any(key.kind != "job" for key in unmet):
             own += _to_read_the_hardware(signoff, own)
         for check in own:
@@ -40,7 +45,7 @@ def due_in(signoff: Signoff) -> Due:
 def _to_read_the_hardware(signoff: Signoff, due: list[JobCheck]) -> list[JobCheck]:
     """Every run reads its nodes' health, so any job will do. It must be on GPUs, if the cluster has any."""
     live = [check for check in signoff.jobs if can_run(check)]
-    fitting = [check for check in live if not ranks_of(check.defined_by.evidence)[0]] or live
+    fitting = [check for check in live if not check.last_run.evidence.on_cpu] or live
     if not fitting or any(check in fitting for check in due):
         return []
 
@@ -51,9 +56,15 @@ def _to_read_the_hardware(signoff: Signoff, due: list[JobCheck]) -> list[JobChec
     return [min(fitting, key=cost)]
 
 
-def limited_to(run: JudgedRun, due: Due, *, all_nodes: bool = False, all_jobs: bool = False) -> Due:
-    """What one run was asked to do. The nodes and jobs that it was told to leave out are not its to answer for."""
-    limited = {}
+def is_of_one_run(signoff: Signoff) -> bool:
+    return len(signoff.runs) == 1 and not signoff.cluster
+
+
+def limited_to(signoff: Signoff, due: Due, *, all_nodes: bool = False, all_jobs: bool = False) -> Due:
+    """One run by itself answers only for what it was asked to do, and not for the nodes and jobs that it left out."""
+    if not is_of_one_run(signoff):
+        return due
+    limited, run = {}, signoff.runs[0]
     for check, nodes in due.items():
         job = run.jobs.get(check.asked_by[run].name)
         asked = run.evidence.names - (run.evidence.idle_in(job) if job else set())

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from orchestrator.core.plan import Job
+from orchestrator.hardware.health.source import most_common
 from orchestrator.policy.causes import Detail, Discount
 from orchestrator.policy.checks import CheckKey, Measured
 from orchestrator.policy.evidence import with_env
 from orchestrator.policy.history.inventory import Inventory
 from orchestrator.policy.history.judged import JudgedRun
-from orchestrator.policy.history.work import is_same_work, origins
+from orchestrator.policy.history.work import is_same_work, origins, ranks_of
 from orchestrator.policy.job.limit import Limit
 from orchestrator.policy.observations import Observation
 from orchestrator.policy.site import Setting
@@ -62,6 +63,19 @@ class JobCheck:
         return next(iter(self.asked_by))
 
     @property
+    def last_run(self) -> JudgedRun:
+        """One that died before it found its nodes does not know what kind of ranks the work has."""
+        return ([run for run in self.asked_by if run.evidence.fleet] or list(self.asked_by))[-1]
+
+    def takes(self, job: Job, turn: int, run: JudgedRun) -> bool:
+        """Whether a later run's job is this work."""
+        last = self.last_run.evidence
+        has_other_ranks = last.fleet and run.evidence.fleet and ranks_of(last) != ranks_of(run.evidence)
+        if turn != self.turn or run in self.asked_by or has_other_ranks:
+            return False
+        return is_same_work(self.job, self.defined_by.evidence.plan, job, run.evidence.plan)
+
+    @property
     def runs(self) -> dict[JudgedRun, str]:
         """Those that did this work, each with its name for it."""
         return {run: job.name for run, job in self.asked_by.items() if job.name in run.jobs}
@@ -79,7 +93,7 @@ class JobCheck:
 
     def count_passes(self, inventory: Inventory) -> None:
         """A pass counts if it is of the machine as it is now, and meets the strictest terms of any run."""
-        floors, runs = self._floors(), self.runs
+        floors, runs, short = self._floors(), self.runs, self._short_of_gpus()
         # What another tool skipped on every node of one import may be no fact of their hardware.
         can_be_run = self.job.is_imported and any(run.strict.jobs[job].cleared for run, job in runs.items())
         checks_values = any(_checks_values(one) for run, job in runs.items() for one in run.held.observations[job])
@@ -93,12 +107,30 @@ class JobCheck:
                     self.discounted[node, run] = "other_hardware"
                 elif why_not is not None:
                     self.not_applicable |= {} if can_be_run else {node: why_not}
+                elif node in short.get(run, ()):
+                    self.discounted[node, run] = "fewer_gpus"
                 elif readings and checks_values and not any(map(_checks_values, readings)):
                     self.discounted[node, run] = "unchecked"
                 elif not _reaches(readings, floors):
                     self.discounted[node, run] = "laxer_terms"
                 else:
                     self.passes[node].append(run)
+
+    def _short_of_gpus(self) -> dict[JudgedRun, set[str]]:
+        """By run, the nodes with fewer than most like nodes have in any run, where no cluster file gives the number."""
+        if self.last_run.evidence.on_cpu or (self.job.is_imported and not self.job.layout.per_device):
+            return {}
+        found = [(run, node) for run in self.runs for node in run.evidence.nodes.values() if node.gpus and node.devices]
+        counts: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+        for _, node in found:
+            like = counts[node.devices[0].name]
+            like[node.name] = max(like[node.name], node.gpus or 0)
+        usual = {model: most_common(like.values()) for model, like in counts.items()}
+        short = defaultdict(set)
+        for run, node in found:
+            if (node.gpus or 0) < usual[node.devices[0].name] and not run.held.plan.cluster.gpus_per_node:
+                short[run].add(node.name)
+        return short
 
     def _floors(self) -> dict[tuple[str, Setting], Limit]:
         """A cluster file that states lower peaks does not lower the floors that another run had."""
@@ -135,8 +167,7 @@ def job_checks(runs: Sequence[JudgedRun]) -> tuple[list[JobCheck], dict[tuple[Ju
         origin_of = origins(plan)
         for job in (with_env(job, plan) for job in (*plan.jobs, *plan.skipped)):
             origin = origin_of[job.name]
-            alike = (one for one in checks if one.turn == origin.turn and run not in one.asked_by)
-            check = next((c for c in alike if is_same_work(c.job, c.defined_by.evidence, job, run.evidence)), None)
+            check = next((one for one in checks if one.takes(job, origin.turn, run)), None)
             if check is None:
                 checks.append(check := JobCheck(job, origin.turn))
             check.asked_by[run] = job

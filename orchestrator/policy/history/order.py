@@ -45,7 +45,7 @@ class Order:
         self._files: dict[tuple[str, str], list[tuple[JudgedRun, ImportedFile]]] = defaultdict(list)
         for run in self.runs:
             for file in run.evidence.plan.imported:
-                for key in ((job, node) for job in file.jobs for node in file.nodes):
+                for key in ((job, node) for job in file.jobs for node in file.sums):
                     self._files[key].append((run, file))
 
     def start_of(self, run: JudgedRun) -> Moment:
@@ -61,36 +61,47 @@ class Order:
     def span_of(self, run: JudgedRun, job: str, nodes: Sequence[str]) -> tuple[Moment, Moment]:
         """The first and the last reading of these nodes in a job."""
         if run.evidence.is_imported:
-            moments = [self._imported(run, job, node) for node in nodes] or [self.start_of(run)]
-            return min(moments, key=lambda one: one.time), max(moments, key=lambda one: one.time)
+            moments = [moment for node in nodes for moment in self._imported(run, job, node)] or [self.start_of(run)]
+            in_order = sorted(moments, key=lambda one: (one.time, one.saved or 0))
+            saved = [one.saved for one in moments if one.saved]
+            first, last = in_order[0], in_order[-1]
+            return first._replace(saved=min(saved, default=None)), last._replace(saved=max(saved, default=None))
         ended = run.evidence.timeline.ended
         times = [ended.get(one.trial.id, run.evidence.last_time) for node in nodes for one in run.tried[job, node]]
         times = times or [run.evidence.last_time]
         return Moment(run, min(times)), Moment(run, max(times))
 
-    def _imported(self, run: JudgedRun, job: str, node: str) -> Moment:
-        """A file that is imported again is as old as it was the first time, unless it was saved after a repair."""
+    def _imported(self, run: JudgedRun, job: str, node: str) -> Iterator[Moment]:
+        """For each file. One that is imported again keeps its first age, unless it was saved after a repair."""
         files = self._files.get((job, node), [])
-        newest = max((file for its, file in files if its is run), key=lambda file: file.modified, default=None)
-        if newest is None:
-            return self.start_of(run)
-        repaired = [one.at.start for one in self._repairs if node in one.node and one.at.start < newest.modified]
-        since = max(repaired, default=0)
-        same = [(its, file) for its, file in files if file.sha256 == newest.sha256 and file.modified >= since]
-        first = same[0][0]
-        return Moment(first, first.evidence.started.time, min(file.modified for _, file in same))
+        for own in (file for its, file in files if its is run):
+            repaired = [one.at.start for one in self._repairs if node in one.node and one.at.start < own.modified]
+            since = max(repaired, default=0)
+            same = [(its, file) for its, file in files if file.modified >= since and _repeats(own, file)]
+            first = same[0][0]
+            yield Moment(first, first.evidence.started.time, min(file.modified for _, file in same))
 
     def is_after(self, one: Moment, other: Moment) -> bool:
         """Whether the first is surely the later."""
         if one.saved and other.saved and abs(one.saved - other.saved) > _COPIED_TOGETHER_SECONDS:
             return one.saved > other.saved
+        if one.saved and not other.run.evidence.is_imported and one.saved < other.time:
+            return False
         if other.run in self._named[one.run] or one.run in self._named[other.run]:
             return other.run in self._named[one.run]
         return one.run is not other.run and one.time - self._ahead[one.run] > self.latest(other)
 
     def repairs_between(self, node: str, earlier: Moment, later: Moment) -> list[Repair]:
+        """To the minute. One that only names the day of either reading may have come on the wrong side of it."""
         start, end = earlier.time - self._ahead[earlier.run], self.latest(later)
-        return [one for one in self._repairs if node in one.node and start < one.at.end and one.at.start < end]
+        own = (one for one in self._repairs if node in one.node)
+        return [r for r in own if start < min(r.at.end, r.at.start + 60) and max(r.at.start, r.at.end - 60) < end]
+
+
+def _repeats(file: ImportedFile, earlier: ImportedFile) -> bool:
+    """Whether it is that file, or that file with more nodes added."""
+    is_longer = 1 < len(earlier.sums) < len(file.sums)
+    return file.sha256 == earlier.sha256 or (is_longer and earlier.sums.items() <= file.sums.items())
 
 
 def _named_by(run: JudgedRun, runs: Sequence[JudgedRun]) -> Iterator[JudgedRun]:

@@ -22,7 +22,13 @@ def possible_partners(signoff: Signoff, targets: Sequence[str], named: Sequence[
     passed = {name for run in signoff.runs for name, node in run.reported.nodes.items() if node.verdict == "pass"}
     passed.update(name for name, node in signoff.nodes.items() if node.verdict == "pass")
     passed.update(name for run in signoff.runs if run.evidence.plan.retest for name in run.evidence.plan.retest.passed)
-    against = (one for one in signoff.standing if one.carried.place == "node" and one.finding.severity != "warning")
+    of_nodes = (one for one in signoff.standing if one.carried.place == "node")
+    # A waiver accepts a slow network for its own node, and does not make that node a standard for others.
+    against = (
+        one
+        for one in of_nodes
+        if one.finding.severity != "warning" or (one.carried.job and one.carried.job.layout.span != "one")
+    )
     passed -= {*targets, *(one.carried.nodes[0] for one in against)}
     if unfit := set(named) - passed:
         remedy = f"Choose among {hosts.fold(passed)}." if passed else "No other node passed, so leave the option out."

@@ -9,7 +9,7 @@ from orchestrator.core.errors import InputError, Problem, suggest
 from orchestrator.core.plan import Job, Origin, Plan, Retest, Wish
 from orchestrator.core.user_code import changed_files
 from orchestrator.policy.history.baseline import followed, ran_elsewhere
-from orchestrator.policy.history.due import Due, can_run, due_in, limited_to
+from orchestrator.policy.history.due import Due, can_run, due_in, is_of_one_run, limited_to
 from orchestrator.policy.history.job_checks import JobCheck
 from orchestrator.policy.history.judged import JudgedRun
 from orchestrator.policy.history.partners import groups_to_repeat, possible_partners, wishes
@@ -37,8 +37,8 @@ def plan_retest(
     chosen = [check for check in runnable if not only or not check.spellings.isdisjoint(only)]
     _check_names(signoff, runnable, nodes or (), only)
     due = due_in(signoff)
-    if len(signoff.runs) == 1:
-        due = limited_to(signoff.runs[0], due, all_nodes=bool(nodes), all_jobs=bool(only))
+    if is_of_one_run(signoff):
+        due = limited_to(signoff, due, all_nodes=bool(nodes), all_jobs=bool(only))
         chosen = [check for check in chosen if only or check.runs]
     everything, due = due, {check: due[check].intersection(nodes or due[check]) for check in chosen if check in due}
     for name in set(nodes or ()).difference(*due.values()):
@@ -78,17 +78,17 @@ def _seen_by(run: JudgedRun) -> set[str]:
 def _model_run(checks: Sequence[JobCheck]) -> JudgedRun:
     """The last run of the newest work. Work of the user's own code goes first, since that needs a working folder."""
     check = [one for one in checks if one.job.runs_own_code][-1:] or checks[-1:]
-    return list(check[0].asked_by)[-1]
+    return check[0].last_run
 
 
 def _can_run_like(check: JobCheck, like: JudgedRun) -> bool:
     """One run has one kind of rank, and one working folder."""
     if like in check.asked_by:
         return True
-    own, other = list(check.asked_by)[-1].evidence, like.evidence
+    own, other = check.last_run.evidence, like.evidence
     folders = {(plan.working_dir, plan.provenance.started_in) for plan in (own.plan, other.plan)}
     has_its_files = len(folders) == 1 and not changed_files(own.plan, other.plan)
-    return ranks_of(own) == ranks_of(other) and (has_its_files or not check.job.runs_own_code)
+    return (not own.fleet or ranks_of(own) == ranks_of(other)) and (has_its_files or not check.job.runs_own_code)
 
 
 def _plan(

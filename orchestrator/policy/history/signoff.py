@@ -32,6 +32,7 @@ from orchestrator.policy.history.standing import Findings, Standing
 from orchestrator.policy.history.terms import Terms
 from orchestrator.policy.history.waivers import Waivers
 from orchestrator.policy.machine.expectations import EXPECTATIONS
+from orchestrator.policy.site import Site
 
 _Remarks = dict[CheckKey | None, list[Carried]]
 """By job, the warnings and gaps of the last run that had any say. Those of no job are under None."""
@@ -84,7 +85,9 @@ class Signoff:
         self._waivers = Waivers(self.runs, self.jobs, cluster, self.notes)
         found = Findings(order, self.inventory, self.clearing)
         self.cleared = found.cleared
-        self.standing = [self._with_waiver(one) for one in self._distinct(found.standing)]
+        self.uncleared = list(map(self._with_waiver, found.standing))
+        self.standing = self._distinct(self.uncleared)
+        """Each fault once, however many runs found it."""
         against = defaultdict(list)
         for one in self.standing:
             against[one.carried.nodes[0] if one.carried.place == "node" else None].append(one)
@@ -103,7 +106,7 @@ class Signoff:
     def _distinct(self, standing: Sequence[Standing]) -> list[Standing]:
         """Of one fault that several runs found, the last failure or else the last doubt."""
         latest: dict[object, Standing] = {}
-        for one in sorted(standing, key=lambda one: one.finding.severity == "fail"):
+        for one in sorted(standing, key=lambda one: one.carried.finding.severity == "fail" and not one.of_a_partner):
             identity = dataclasses.replace(one.finding, job=None).identity
             latest[one.carried.place, one.carried.part, self.key_of(one.carried), identity] = one
         return list(latest.values())
@@ -165,15 +168,25 @@ class Signoff:
         return gaps + [Carried(Finding("inconclusive", cause), run, "node", (name,)) for run, cause in causes]
 
     def _never_as_a_whole(self) -> Iterator[Standing]:
-        """Many runs of a few nodes each do not make one of the cluster."""
+        """Many runs of a few nodes each do not make one of the cluster, nor runs of one rack each one of the spine."""
         accepted = [name for name, node in self.nodes.items() if node.verdict == "pass"]
+        site = Site(self.terms.cluster_to_test(self.runs[-1]), self.inventory.nodes)
         for check in self.jobs:
             nodes = [name for name in accepted if check.passes.get(name)]
-            is_of_all = check.job.layout.span == "all" and not check.job.is_imported
-            if is_of_all and nodes and 2 * max(map(check.largest_group, nodes)) <= len(nodes):
-                run, job = next(iter(check.runs.items()))
-                finding = Finding("inconclusive", Untested("in_parts", (check.key.name,)), job)
-                yield Standing(Carried(finding, run, "run"))
+            if not nodes or check.job.is_imported or check.job.layout.span not in ("two", "all"):
+                continue
+            together = (
+                [name for name in run.evidence.nodes if run.tried[job, name]] for run, job in check.runs.items()
+            )
+            why: Discount
+            if check.job.layout.span == "all" and 2 * max(map(check.largest_group, nodes)) <= len(nodes):
+                why = "in_parts"
+            elif set(site.uplinks(nodes)).difference(*map(site.uplinks, together)):
+                why = "apart"
+            else:
+                continue
+            run, job = next(iter(check.runs.items()))
+            yield Standing(Carried(Finding("inconclusive", Untested(why, (check.key.name,)), job), run, "run"))
 
     @property
     def waivable(self) -> set[str]:
@@ -182,9 +195,13 @@ class Signoff:
 
     @property
     def of_the_network(self) -> list[Standing]:
-        """Links, racks and findings of a run, unless they concern only nodes that are no longer in the cluster."""
-        parts = (one for one in self.standing if one.carried.place != "node")
-        return [one for one in parts if not one.carried.nodes or not self.nodes.keys().isdisjoint(one.carried.nodes)]
+        """Links, racks and findings of a run, but not a link with an end, or a rack, that has left the cluster."""
+
+        def is_there(carried: Carried) -> bool:
+            present = [name in self.nodes for name in carried.nodes]
+            return any(present) if carried.place == "rack" else all(present)
+
+        return [one for one in self.standing if one.carried.place != "node" and is_there(one.carried)]
 
     @property
     def unfinished(self) -> list[JudgedRun]:

@@ -1,5 +1,6 @@
 """The strictest terms that any of several runs, or the cluster file that is signed, has stated."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -8,17 +9,14 @@ from orchestrator.core.fleet import DeviceInfo
 from orchestrator.core.plan import Cluster, EarlierFleet, Infiniband, Job, Rule
 from orchestrator.policy.assess import evidence_of
 from orchestrator.policy.counting import measured
-from orchestrator.policy.direction import is_worse, median
 from orchestrator.policy.evidence import Evidence
-from orchestrator.policy.history.baseline import Readings, earlier_fleet, readings_of
+from orchestrator.policy.history.baseline import Readings, earlier_fleet, sound_readings
 from orchestrator.policy.history.job_checks import JobCheck
 from orchestrator.policy.history.judged import JudgedRun
-from orchestrator.policy.job.evidence import FEWEST_PEERS
+from orchestrator.policy.history.pooling import common_peers
 from orchestrator.policy.job.limits import Limits
 
 T = TypeVar("T")
-# A run with this share of the nodes is large enough to show that the others are slow.
-_TELLING_SHARE = 0.25
 
 
 class Terms:
@@ -87,25 +85,12 @@ class Terms:
         return evidence.held_to(plan.model_copy(update=changes), identify if self._signed else lambda one: one)
 
     def _peers(self, check: JobCheck) -> Readings:
-        """For each setting and metric, the readings with the best median: all together, a large run's, or a baseline.
-
-        So neither the order of the runs matters, nor how many times slow nodes ran by themselves.
-        """
-        job, runs = self.jobs[check], check.runs
-        of_runs = {run: readings_of(self._held[run], run.judgement, name, job) for run, name in runs.items()}
-        everyone = {node for run in runs for node in run.evidence.nodes}
-        together: Readings = {}
-        for setting, metric, values in _entries(of_runs.values()):
-            together.setdefault(setting, {}).setdefault(metric, []).extend(values)
-        large = (own for run, own in of_runs.items() if len(run.evidence.names) >= _TELLING_SHARE * len(everyone))
-        baselines = (run.evidence.plan.baseline.get(job.name, {}) for run, job in check.asked_by.items())
-        best: Readings = {}
-        for setting, metric, values in _entries([together, *large, *baselines]):
-            known = best.setdefault(setting, {}).setdefault(metric, values)
-            is_better = is_worse(median(known), median(values), job.metrics[metric].better)
-            if len(values) >= FEWEST_PEERS and (is_better or len(known) < FEWEST_PEERS):
-                best[setting][metric] = values
-        return best
+        job = self.jobs[check]
+        if not any(rule.peers for rule in job.accept.values()):
+            return {}
+        runs = [sound_readings(self._held[run], run.judgement, name) for run, name in check.runs.items()]
+        baselines = (run.evidence.plan.baseline.get(own.name, {}) for run, own in check.asked_by.items())
+        return common_peers(job, runs, baselines, check.last_run.evidence.on_cpu)
 
     def held(self, run: JudgedRun) -> Evidence:
         """A run keeps its own peers wherever the common ones would grade each of its readings alike."""
@@ -128,12 +113,6 @@ def _is_on_gpus(run: JudgedRun) -> bool:
 
 def _is_shared(check: JobCheck, run: JudgedRun) -> bool:
     return run in check.runs and len(check.asked_by) > 1
-
-
-def _entries(every: Iterable[Readings]) -> Iterable[tuple[str, str, list[float]]]:
-    return (
-        (setting, metric, values) for one in every for setting, own in one.items() for metric, values in own.items()
-    )
 
 
 def _grades(evidence: Evidence, name: str) -> list[tuple[set[str], set[str | None]]]:
@@ -181,7 +160,9 @@ def _fleet(runs: Sequence[JudgedRun], size: int) -> EarlierFleet:
         return EarlierFleet(size=size)
     widest = max(live, key=lambda run: (_is_on_gpus(run), len(run.evidence.nodes)))
     fleet = earlier_fleet(widest.evidence, widest.judgement)
-    return fleet.model_copy(update={"size": max(size, fleet.size)})
+    domains = Counter({name: node.nvlink_domain for run in live for name, node in run.evidence.nodes.items()}.values())
+    joined = {*fleet.nvlink_domains, *(domain for domain, nodes in domains.items() if domain and nodes > 1)}
+    return fleet.model_copy(update={"size": max(size, fleet.size), "nvlink_domains": sorted(joined)})
 
 
 def _under_strictest_rules(check: JobCheck) -> Job:
@@ -189,6 +170,10 @@ def _under_strictest_rules(check: JobCheck) -> Job:
     accept = {}
     for metric in dict.fromkeys(metric for job in jobs for metric in job.accept):
         rule = accept[metric] = _strictest_rule([job.accept[metric] for job in jobs if metric in job.accept])
+        if len({job.metrics[metric].better for job in jobs if metric in job.accept}) > 1:
+            runs = ", ".join(run.name for run in check.asked_by)
+            message = f"a higher {metric} is better in one run of {check.names[0]}, and a lower in another"
+            raise bad_input(message, f"Leave out those of {runs} that have it wrong.")
         if rule.min is not None and rule.max is not None and rule.min > rule.max:
             runs = ", ".join(run.name for run in check.asked_by)
             message = (

@@ -51,7 +51,7 @@ def origins(plan: Plan) -> dict[str, Origin]:
     return found
 
 
-def is_same_work(job: Job, run: Evidence, other: Job, other_run: Evidence) -> bool:
+def is_same_work(job: Job, plan: Plan, other: Job, other_plan: Plan) -> bool:
     """Whether a reading of the second, which is of the later run, can count for the first. Rules play no part."""
     if differences(job, other) or (job.rounds, job.repeats) != (other.rounds, other.repeats):
         return False
@@ -63,9 +63,7 @@ def is_same_work(job: Job, run: Evidence, other: Job, other_run: Evidence) -> bo
     # A later release may have given the same job a new parameter. Jobs of other names must agree in all.
     if job.name != other.name and fingerprint(job) != fingerprint(other):
         return False
-    if job.runs_own_code and changed_files(run.plan, other_run.plan):
-        return False
-    return not (run.fleet and other_run.fleet) or ranks_of(run) == ranks_of(other_run)
+    return not (job.runs_own_code and changed_files(plan, other_plan))
 
 
 def ranks_of(run: Evidence) -> tuple[bool, int | None]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from orchestrator.core import hosts
+from orchestrator.policy.causes import Untested
 from orchestrator.policy.history.due import Due, can_run, due_in, limited_to
 from orchestrator.policy.history.job_checks import JobName
 from orchestrator.policy.history.judged import JudgedRun
@@ -17,19 +18,21 @@ def next_steps(signoff: Signoff, nodes: Sequence[str]) -> list[Step]:
     """For these of the sign-off's nodes."""
     options, is_narrowed = signoff.options, len(nodes) < len(signoff.names)
     due = {check: own for check, every in due_in(signoff).items() if (own := every.intersection(nodes))}
-    steps = [*_unfinished(signoff, due), *_by_hand(signoff, nodes), *_imports(due), *_namesakes(signoff, due)]
+    steps = [*_unfinished(signoff, due), *_by_hand(signoff, nodes), *_namesakes(signoff, due)]
     if live := {check: own for check, own in due.items() if can_run(check)}:
         runs = [run.name for run in signoff.runs]
         steps.append(("after a repair", command("retest", runs, *options, *_scope(signoff, live, is_narrowed))))
     elif unread := [name for name in nodes if _lacks_a_reading_of_hardware(signoff, name)]:
         run = command("run", ["quick"], *(options[:2] if "--cluster" in options[:1] else ()))
         steps.append((f"imported files cannot show all that {hosts.fold(unread)} must have, so test there too", run))
+    # After the retest, which may find a new GPU, and so void what was measured before.
+    steps += _imports(due)
     return steps + [("then sign off again, with the new runs added", "")] * bool(steps)
 
 
 def _unfinished(signoff: Signoff, due: Due) -> Iterator[Step]:
     for run in signoff.runs:
-        is_needed = run in signoff.unfinished or any(run in check.runs for check in due)
+        is_needed = run in signoff.unfinished or not signoff.names or any(run in check.runs for check in due)
         if not run.evidence.complete and is_needed:
             yield f"finish {run.suite}", command("status" if run.evidence.is_running else "resume", [run.name])
 
@@ -79,7 +82,7 @@ def _namesakes(signoff: Signoff, due: Due) -> Iterator[Step]:
 
 def _scope(signoff: Signoff, due: Due, is_narrowed: bool) -> list[str]:
     """A retest of one run keeps to the nodes and jobs that the run was given, unless it is told otherwise."""
-    exceeds = len(signoff.runs) == 1 and limited_to(signoff.runs[0], due) != due
+    exceeds = limited_to(signoff, due) != due
     options = ["--nodes", hosts.fold(set[str]().union(*due.values()))] if exceeds or is_narrowed else []
     if exceeds and not all(check.runs for check in due):
         options += [word for check in due for word in ("--only", check.job.name)]
@@ -87,5 +90,5 @@ def _scope(signoff: Signoff, due: Due, is_narrowed: bool) -> list[str]:
 
 
 def _lacks_a_reading_of_hardware(signoff: Signoff, name: str) -> bool:
-    checks = signoff.nodes[name].checks.values()
-    return any(one.state == "open" and one.key.kind != "job" and one.key.name != "presence" for one in checks)
+    causes = (one.finding.cause for one in signoff.nodes[name].findings)
+    return any(isinstance(cause, Untested) and cause.why == "no_inventory" for cause in causes)

@@ -123,7 +123,7 @@ class SignoffView(Outcome):
         if finding.waiver and carried.place in ("link", "rack"):
             fields["message"] = f"{carried.part}: {fields['message']}"
         fields["message"] += "; it was only a partner in that run" * one.of_a_partner
-        fields["message"] += "; that run had laxer terms" * carried.is_of_stricter_terms
+        fields["message"] += "; it met that run's own limits and expectations" * carried.is_of_stricter_terms
         if one.objection and not finding.waiver:
             later, objection = one.objection
             why = f"{later.name} does not clear this, since {wording.OBJECTIONS[objection]}"

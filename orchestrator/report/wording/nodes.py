@@ -12,6 +12,8 @@ _WHY_UNTESTED = {
     "skipped": ", which every run has left out",
     "laxer_terms": " on the strictest terms of these runs, although it passed on laxer ones",
     "other_hardware": " since a GPU was replaced, or the machine",
+    "fewer_gpus": " on as many GPUs as most like nodes have",
+    "apart": " across every uplink, since some racks only ever ran by themselves",
     "unchecked": " with the check of its values on",
     "in_parts": " on the cluster as a whole, since no group had over half of its nodes",
     "no_inventory": ", which no run has read on this machine",

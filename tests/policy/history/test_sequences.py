@@ -6,7 +6,10 @@ import time
 import pytest
 
 from benchmarks.simulator import job
+from orchestrator.cli.planning import open_run
 from orchestrator.core.errors import InputError
+from orchestrator.core.health import KernelError
+from orchestrator.report.view import View
 from tests.support import nccl_logs
 from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet
 from tests.support.scenarios import each, name, sick
@@ -15,6 +18,7 @@ from tests.support.weeks import DAY, Operator, TrueFleet, verdicts
 GEMM = job("gemm", accept={"min": 600}, params={"work": "gemm"})
 BURN = job("burn", accept=FLOOR, params={"work": "burn", "duration": 600}, timeout=1200)
 DISK = job("disk", "node", FLOOR, params={"work": "disk"}, workload="storage", subject="host")
+NET = job("net", "pair", FLOOR, params={"work": "net"})
 OPEN = "inconclusive"
 
 
@@ -240,8 +244,174 @@ def test_a_damaged_block_stands_until_a_repair_is_noted_or_the_disk_is_another(u
     assert verdicts(user.signoff()) == {N2: "fail"}
     assert "have the disk of gpu0002 replaced" in user.signoff().next_steps[0][0]
     assert verdicts(user.signoff(notes=noted("NVMe disk", 0.5))) == {}
-    for part, days in (("fan", 0.5), ("disk", -0.5), ("disk", 1.5)):
+    same_day = user.file(
+        "day.yaml", repairs=[{"node": N2, "part": "disk", "at": time.strftime("%F", time.gmtime(began))}]
+    )
+    assert verdicts(user.signoff(notes=same_day)) == {N2: "fail"}
+    for part, days in (("fan", 0.5), ("GPU driver", 0.5), ("NVMe firmware", 0.5), ("disk", -0.5), ("disk", 1.5)):
         assert verdicts(user.signoff(notes=noted(part, days))) == {N2: "fail"}
     user.machines.repair(N2)
     user.retest()
     assert verdicts(user.signoff()) == {}
+
+
+def on(user, plan, nodes, device="cuda"):
+    """A run that finds these nodes."""
+    run = user.machines.run
+    user.machines.run = lambda *arguments, **options: run(*arguments, nodes=nodes, device=device, **options)
+    user.run(plan)
+    del user.machines.run
+
+
+def follow_the_advice(user, **files):
+    for _, command in user.signoff(**files).next_steps:
+        if command:
+            user.follow(command)
+    return user.signoff(**files).report.verdict
+
+
+def test_a_slow_majority_stays_in_doubt_when_the_fast_nodes_come_late(user):
+    user.machines = sick(17, each(13, 350))
+    on(user, plan_of(user, job()), user.machines.nodes()[:13])
+    user.retest()
+    assert verdicts(user.signoff()) == dict.fromkeys(user.machines.names[:13], OPEN)
+
+
+def test_a_slow_node_does_not_become_the_median_by_being_measured_often(user):
+    for turn, node in enumerate("abcdecccccc"):
+        imported(user, "gemm", {node: (50 if node == "c" else 100) + turn / 10}, nodes=list("abcde"))
+    assert verdicts(user.signoff()) == {"c": OPEN}
+
+
+def test_one_node_that_has_a_shared_cpu_to_itself_puts_no_other_in_doubt(user):
+    for faults, selected in (({2: 100}, None), ({2: 2000}, [N2])):
+        user.machines = sick(4, faults)
+        on(user, plan_of(user, job(scope="node"), selected=selected), user.machines.nodes(), "cpu")
+    assert verdicts(user.signoff()) == {}
+
+
+def test_runs_that_differ_by_noise_do_not_raise_each_others_limits(user):
+    for usual in (700, 714):
+        user.machines = sick(8, each(8, usual) | {8: 0.903 * usual + 6 * (usual == 700)})
+        user.run(plan_of(user, job()))
+    assert verdicts(user.signoff()) == {}
+
+
+@pytest.mark.parametrize("how", ["with a new file", "with a row added"])
+def test_old_rows_clear_nothing(user, how):
+    rows = [(node, "gemm", 100 + turn) for node in "abcd" for turn in range(3)]
+    monday = user.save("monday.csv", rows)
+    user.import_(monday)
+    imported(user, "gemm", dict.fromkeys("abc", 100) | {"d": 50})
+    if how == "with a new file":
+        user.import_(monday, user.save("wednesday.csv", [("d", "gemm", 51)]))
+    else:
+        user.import_(user.save("monday.csv", [*rows, ("e", "gemm", 100)]))
+    assert verdicts(user.signoff()) == {"d": "fail"}
+
+
+def test_a_direction_that_changes_between_imports_is_refused(user):
+    imported(user, "gemm", dict.fromkeys("abc", 100))
+    path = user.save("other.csv", [("a", "gemm", 100)])
+    path.write_text(path.read_text().replace("higher", "lower"))
+    user.import_(path)
+    with pytest.raises(InputError, match="a higher speed is better in one run"):
+        user.signoff()
+
+
+@pytest.mark.parametrize("is_late", [True, False])
+def test_an_import_of_some_of_a_nodes_gpus_is_open_and_must_be_imported_again(user, is_late):
+    def by_gpu(file, gpus):
+        rows = (f"{node},{n},gemm,speed,100,higher\n" for node, count in gpus.items() for n in range(count))
+        (user.folder / file).write_text("nodes,device,job,metric,value,better\n" + "".join(rows))
+        return user.import_(user.folder / file, nodes=user.machines.names)
+
+    by_gpu("first.csv", dict.fromkeys((N1, N2, N3), 2) | ({} if is_late else {N4: 1}))
+    if is_late:
+        by_gpu("late.csv", {N4: 1})
+    user.run(plan_of(user, GEMM))
+    view = user.signoff()
+    assert verdicts(view) == {N4: OPEN}
+    assert [command.split()[1] for _, command in view.next_steps if command] == ["import"]
+    by_gpu("whole.csv", {N4: 2})
+    assert verdicts(user.signoff()) == {}
+
+
+def test_a_node_that_lacks_a_gpu_is_open_although_it_ran_first_and_alone(user):
+    first, *others = user.machines.nodes()
+    found = [first.model_copy(update={"gpus": 1, "devices": first.devices[:1]}), *others]
+    for node in found:
+        on(user, plan_of(user, GEMM, selected=[node.name]), found)
+    assert verdicts(user.signoff()) == {N1: OPEN}
+
+
+def test_a_tray_that_ran_alone_still_owes_its_nvlink_domain(user):
+    user.machines = fleet(7)
+    found = [node.model_copy(update={"nvlink_domain": "ab"[n > 3]}) for n, node in enumerate(user.machines.nodes())]
+    jobs = job(accept=FLOOR), job("domain", "group", FLOOR, group="nvlink-domain")
+    for part in (slice(4), slice(4, 6), slice(6, 7)):
+        on(user, plan_of(user, *jobs, selected=user.machines.names[part]), found)
+    assert verdicts(user.signoff()) == {name(7): OPEN}
+
+
+def test_a_rack_that_only_ran_by_itself_has_not_shown_its_uplink(user):
+    user.machines = fleet(12, rack_size=4)
+    for part in (slice(8), slice(8, 12)):
+        user.run(plan_of(user, NET, selected=user.machines.names[part]))
+    assert "some racks only ever ran by themselves" in user.signoff().report.findings[0].message
+    assert follow_the_advice(user) == "pass"
+
+
+def test_a_run_that_died_before_it_found_nodes_does_not_make_cpus_stand_for_gpus(user):
+    plan = plan_of(user, GEMM)
+    record = user.run(plan) / "events.jsonl"
+    record.write_text(record.read_text().splitlines(keepends=True)[0])
+    on(user, plan, user.machines.nodes()[:3])
+    on(user, plan, user.machines.nodes(), "cpu")
+    assert verdicts(user.signoff()) == {N4: OPEN}
+
+
+def test_what_was_measured_before_a_gpu_was_replaced_does_not_count(user):
+    run = user.run(plan_of(user, GEMM, BURN), trials=5)
+    saved = user.save("hpl.csv", [(node, "hpl", 100) for node in user.machines.names])
+    user.machines.new_gpus[N1] += 1
+    user.resume(run)
+    assert verdicts(View(open_run(run))) == {N1: OPEN}
+    user.retest()
+    user.import_(saved)
+    assert verdicts(user.signoff()) == {N1: OPEN}
+
+
+def test_a_node_whose_slow_network_is_waived_is_no_partner(user):
+    user.machines = TrueFleet(8)
+    user.machines.faults, user.machines.away = dict.fromkeys((N1, N3), "slow NIC"), {N2}
+    user.run(plan_of(user, GEMM, NET))
+    user.machines.away = set()
+    notes = user.file("notes.yaml", waivers=[{"node": [N1, N3], "check": "net", "reason": "a discount"}])
+    assert follow_the_advice(user, notes=notes) == "pass"
+
+
+def test_a_link_goes_with_a_node_that_is_sent_back(user):
+    user.machines = TrueFleet(6)
+    user.machines.slow_links = {(N1, N2): 0.5}
+    user.run(plan_of(user, NET.model_copy(update={"rounds": "all"})))
+    kept = user.file("cluster.yaml", nodes=user.machines.names[1:])
+    assert (user.signoff().report.verdict, user.signoff(cluster=kept).report.verdict) == ("fail", "pass")
+
+
+def test_a_hardware_error_in_two_suites_takes_one_retest_of_both_loads(user):
+    error, read = KernelError(kind="Xid", code=79, pci="0000:10:00.0", last_line="Xid 79"), user.machines.health
+    for jobs in ([GEMM], [BURN]):
+        logs = iter(([], [error]))
+        user.machines.health = lambda node, logs=logs: read(node).model_copy(
+            update={"kernel_errors": next(logs) if node == N2 else []}
+        )
+        user.run(plan_of(user, *jobs, suite=jobs[0].name))
+    user.machines.health = read
+    assert verdicts(user.signoff()) == {N2: "fail"}
+    assert follow_the_advice(user) == "pass"
+
+
+def test_a_retest_of_one_run_takes_the_new_nodes_of_the_signed_file(user):
+    user.run(user.machines.plan([GEMM]).model_copy(update={"selected": [N1, N2, N3]}))
+    assert follow_the_advice(user, cluster=user.file("cluster.yaml", nodes=user.machines.names)) == "pass"
