@@ -65,13 +65,14 @@ def across_tcp_store(gpus):
 
 
 def _rank(rank, gpus, scratch):
+    from orchestrator.executor.facts import Folders
     from orchestrator.executor.worker import Worker
 
     node, worker = NodeInfo(name=f"host{rank}", address="127.0.0.1", interface="lo"), Worker()
     # With host ids of their own NCCL takes the ranks for two machines', and so lets them share a lone GPU.
     # The store would ask the DNS for its callers' names, unless it is given no attempts.
     env = OVER_THE_NETWORK | {"NCCL_HOSTID": node.name, "RES_OPTIONS": "attempts:0"}
-    worker.start(f"{scratch}/rank{rank}", env, default_settings(node, "cuda"), None)
+    worker.start(f"{scratch}/rank{rank}", env, default_settings(node, "cuda"), None, Folders())
     if rank == 0:
         _ports.put(port := worker.open_store(node.address))
     else:

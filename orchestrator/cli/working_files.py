@@ -1,14 +1,16 @@
 """The digests of a working folder's files, which are part of the work that a user's own code does."""
 
-import hashlib
 import os
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING
 
 from orchestrator import record
 from orchestrator.core.errors import bad_input
+from orchestrator.core.files import sha256_of
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 _DIGITS = 12
 _NOT_SHIPPED = (".git", ".venv", "venv", "__pycache__")
@@ -24,7 +26,7 @@ def digests(folder: Path, plan_files: Container[str] = ()) -> dict[str, str]:
         for path in _inputs(folder, folder, []):
             name = name_in(folder, path)
             if name not in plan_files:
-                found[name] = _digest(path)
+                found[name] = sha256_of(path)[:_DIGITS]
     except OSError as error:
         remedy = "Make it readable, or name it in the working folder's .rayignore."
         raise bad_input(f"--working-dir: cannot read it: {error.strerror}", remedy, error.filename) from None
@@ -35,7 +37,7 @@ def name_in(folder: Path, path: Path) -> str:
     return os.fsencode(path.relative_to(folder)).decode(errors="backslashreplace")
 
 
-def _inputs(top: Path, folder: Path, ignoring: Sequence[tuple[Path, GitIgnoreSpec]]) -> Iterator[Path]:
+def _inputs(top: Path, folder: Path, ignoring: Sequence[tuple[Path, "GitIgnoreSpec"]]) -> Iterator[Path]:
     """Walks as Ray does: through links, and past what the ignore files of this folder or of one above it name."""
     ignoring = [*ignoring, *((folder, spec) for spec in _ignore_files(folder))]
     for path in folder.iterdir():
@@ -53,20 +55,14 @@ def _is_a_log(path: Path) -> bool:
     return path.suffix in _OUTPUT_ENDINGS and path.name != "a.out"
 
 
-def _ignore_files(folder: Path) -> Iterator[GitIgnoreSpec]:
+def _ignore_files(folder: Path) -> Iterator["GitIgnoreSpec"]:
     heeds_git = os.environ.get("RAY_RUNTIME_ENV_IGNORE_GITIGNORE") != "1"
     names = [".gitignore", ".rayignore"] if heeds_git else [".rayignore"]
     for path in (folder / name for name in names):
         if path.is_file():
+            from pathspec import GitIgnoreSpec
+
             try:
                 yield GitIgnoreSpec.from_lines(path.read_text(errors="replace").splitlines())
             except ValueError as error:
                 raise bad_input(str(error), "Correct the pattern.", path) from None
-
-
-def _digest(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()[:_DIGITS]

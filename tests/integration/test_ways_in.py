@@ -201,11 +201,17 @@ def test_gpus_are_matched_sampled_and_never_shared_with_a_tenant(tmp_path):
             GPU-1) : > {samples}; until [ $(wc -l < {samples}) -ge 3 ]; do sleep 0.1; done;;
             GPU-2) touch {tenant};;
         esac
-        echo speed=${{CUDA_VISIBLE_DEVICES#GPU-}}"""
+        echo speed=1${{CUDA_VISIBLE_DEVICES#GPU-}}"""
     suite = write_yaml(
         tmp_path / "suite.yaml", jobs=[shell_job("load", script), {"name": "health", "workload": "health"}]
     )
-    cluster = write_yaml(tmp_path / "cluster.yaml", gpu="h100-sxm", nvlinks_per_gpu=18, resource_wait="2s")
+    cluster = write_yaml(
+        tmp_path / "cluster.yaml",
+        gpu="h100-sxm",
+        nvlinks_per_gpu=18,
+        resource_wait="2s",
+        waive=["kernel_log", "infiniband"],
+    )
     options = "--cluster", cluster, "--local-nodes", 3, "--out", tmp_path / "run"
     result = cli("run", suite, *options, env={"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0,1,2"}).expect(1)
     nodes = result.report["nodes"]
@@ -215,7 +221,7 @@ def test_gpus_are_matched_sampled_and_never_shared_with_a_tenant(tmp_path):
         [("inconclusive", "busy")],
     ]
     assert nodes[1]["findings"][0]["uuid"] == "GPU-1"
-    assert sorted(one["metrics"]["speed"] for one in result.measured("load")) == [0, 1, 2]
+    assert sorted(one["metrics"]["speed"] for one in result.measured("load")) == [10, 11, 12]
     assert {one["metrics"].get("nvlinks_up") for one in result.measured("health")} == {18, None}
 
 
@@ -304,7 +310,7 @@ def test_an_address_that_is_not_a_ray_is_told(tmp_path):
 
 
 def test_a_running_head_is_found_and_each_rank_gets_its_gpu(head, tmp_path):
-    says = 'echo "speed=$LOCAL_RANK$(echo $CUDA_VISIBLE_DEVICES | tr -d ,)"'
+    says = 'echo "speed=1$LOCAL_RANK$(echo $CUDA_VISIBLE_DEVICES | tr -d ,)"'
     jobs = shell_job("node", says), shell_job("device", says, scope="device"), {"name": "gemm", "workload": "matmul"}
     suite = write_yaml(tmp_path / "suite.yaml", jobs=list(jobs))
     result = cli("run", suite, "--out", tmp_path / "run", env=head)
@@ -313,7 +319,7 @@ def test_a_running_head_is_found_and_each_rank_gets_its_gpu(head, tmp_path):
         sorted(e["result"]["metrics"]["speed"] for e in events(result.folder, "rank_finished") if e["trial"] == n)
         for n in (1, 2)
     ]
-    assert speeds == [[1, 101], [0, 1]]
+    assert speeds == [[1001, 1101], [100, 101]]
     if not shutil.which("nvidia-smi"):
         assert result.expect(3).node("alpha")["jobs"] == {"node": "pass", "device": "pass", "gemm": "inconclusive"}
         assert "finds no GPU" in result.out
@@ -332,7 +338,8 @@ def test_a_terminal_that_hangs_up_leaves_a_report(head, tmp_path):
         tmp_path / "suite.yaml", device="cpu", jobs=[shell_job("waits", f"touch {tmp_path}/up; sleep 9999")]
     )
     terminal, its_end = pty.openpty()
-    argv = ["setsid", "--ctty", *PROGRAM, "run", suite, "--out", tmp_path / "run"]
+    # The tests themselves may run under nohup.
+    argv = ["env", "--default-signal=HUP", "setsid", "--ctty", *PROGRAM, "run", suite, "--out", tmp_path / "run"]
     with subprocess.Popen(argv, env=head | {"TERM": "xterm"}, stdin=its_end, stdout=its_end, stderr=its_end) as driver:
         os.close(its_end)
         while not (tmp_path / "up").exists():

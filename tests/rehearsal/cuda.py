@@ -83,6 +83,8 @@ def _replace_torch_cuda():
     name = machine.gpus[0]["name"] if machine.is_amd() else machine.gpus[0]["GetName"].decode()
     if machine.is_amd():
         torch.version.hip = "7.0.1"
+    else:
+        torch.version.cuda = "12.8"
 
     def properties(device):
         own = _uuid(device.index).removeprefix("GPU-")
