@@ -94,7 +94,8 @@ def _standing(view: Outcome, node: NodeReport) -> tuple[str, str, str, str]:
     labels = [job + " (waived)" * (applies[job] == "waived") for job in missed if applies[job] != "not_run"]
     not_run = [f"{job} (not run)" for job in missed if applies[job] == "not_run"]
     labels += not_run if len(not_run) < _MOST_ALIKE else [f"{len(not_run)} not run"]
-    other = dict.fromkeys(f.kind.replace("_", " ") for f in node.findings if f.check not in missed)
+    unlisted = (f for f in node.findings if f.check not in missed and not (f.run and f.kind == "not_run" and not_run))
+    other = dict.fromkeys(f.kind.replace("_", " ") for f in unlisted)
     labels = [*other, *(labels if len(missed) < len(applies) or not other else [])]
     if behind:
         labels.append(f"{', '.join(behind)} ({failed_parts(view, node.name)})")

@@ -83,7 +83,7 @@ class JobCheck:
     @property
     def spellings(self) -> set[str]:
         """All by which a user may name it."""
-        return {one for own in self.names for one in (str(own), own.label, str(own.plain), own.job)}
+        return {one for own in self.names for one in (str(own), own.label, own.job)}
 
     def measured(self, node: str) -> Measured:
         return "yes" if self.passes.get(node) else "not_applicable" if node in self.not_applicable else "no"
