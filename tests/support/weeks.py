@@ -149,7 +149,8 @@ class Operator:
 
     def retest(self, runs=None, cluster=None, notes=None, nodes=None, only=()):
         signoff, _ = open_signoff(runs or self.runs, cluster, notes)
-        return self.run(plan_retest(signoff, nodes and hosts.expand(nodes), only=only).plan)
+        planned = plan_retest(signoff, nodes and hosts.expand(nodes), only=only)
+        return planned and self.run(planned.plan)  # A `resume` may have left nothing to do.
 
     def follow(self, command):
         """Does what a sign-off has advised, read by the real command's own parser."""
