@@ -26,6 +26,7 @@ class Outcome(ABC):
 
     def __init__(self, report: Report, attempts: Mapping[str, Attempts] | None = None) -> None:
         self.report = report
+        self.waived = _waivers_in(report)
         self.attempts: dict[str, Attempts] = defaultdict(list, attempts or {})
         """By node."""
         self.nodes: dict[str, NodeReport] = {node.name: node for node in report.nodes}
@@ -49,6 +50,7 @@ class Outcome(ABC):
                 "measurements": [measurement for measurement, _ in self.attempts[name]],
             }
         )
+        part.waived = _waivers_in(part.report)
         return part
 
     def named(self, verdict: str) -> list[str]:
@@ -77,20 +79,6 @@ class Outcome(ABC):
         return "; ".join(filter(None, [*clauses, self.partial, waivers]))
 
     @property
-    def waived(self) -> list[str]:
-        """A line for each check and reason, where the waiver has made a difference."""
-        found: dict[tuple[str | None, str], list[str]] = defaultdict(list)
-        for node in self.report.nodes:
-            for check in (check for check in node.checks if check.waiver):
-                found[check.name, str(check.waiver)].append(node.name)
-        for finding in (finding for finding in self.report.findings if finding.waiver):
-            found.setdefault((finding.check, str(finding.waiver)), [])
-        return [
-            f"{name} is waived for {hosts.fold(nodes) or 'the network'}: {reason}"
-            for (name, reason), nodes in found.items()
-        ]
-
-    @property
     def partial(self) -> str | None:
         """How much of the suite was run, unless all of it was."""
         return None
@@ -115,6 +103,20 @@ class Outcome(ABC):
 
 
 _NOT_PASSED = (("fail", "failed"), ("inconclusive", "inconclusive"))
+
+
+def _waivers_in(report: Report) -> list[str]:
+    """A line for each check and reason, where the waiver has made a difference."""
+    found: dict[tuple[str | None, str], list[str]] = defaultdict(list)
+    for node in report.nodes:
+        for check in (check for check in node.checks if check.waiver):
+            found[check.name, str(check.waiver)].append(node.name)
+    for finding in (finding for finding in report.findings if finding.waiver):
+        found.setdefault((finding.check, str(finding.waiver)), [])
+    return [
+        f"{name} is waived for {hosts.fold(nodes) or 'the network'}: {reason}"
+        for (name, reason), nodes in found.items()
+    ]
 
 
 def worded(finding: findings.Finding, job: Job | None, node: NodeInfo | None = None) -> dict[str, Any]:

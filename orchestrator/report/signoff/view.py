@@ -199,7 +199,7 @@ class SignoffView(Outcome):
 
     @property
     def caveats(self) -> list[str]:
-        notes = self.waived
+        notes = list(self.waived)
         for run in self.signoff.runs:
             evidence = run.evidence
             notes += [f"{run.name}: {caveat}" for caveat in caveats_of(evidence.plan)]
