@@ -52,6 +52,7 @@ def open_signoff(
     options = [word for pair in (("--cluster", cluster), ("--notes", notes)) if pair[1] for word in map(str, pair)]
     identify_gpu = partial(identify, cluster=described)
     signoff = Signoff(judged, described, noted.notes if noted else None, identify_gpu, options=options)
+    _refuse(signoff.terms.contradictions())
     if noted:
         noted.check_names(signoff.known.union(signoff.names), signoff.waivable)
     return signoff, {str(folder): digest for digest, (folder, _) in opened.items()}

@@ -32,7 +32,8 @@ class Renamer:
                 suspect = trial.suspect and self._one(trial.suspect)
                 return _with(event, trial=_with(trial, nodes=hosts.ordered(self._all(trial.nodes)), suspect=suspect))
             case events.RankFinished(result=result):
-                return _with(event, result=_with(result, node=self._one(result.node)))
+                owner = result.reported_by and self._one(result.reported_by)
+                return _with(event, result=_with(result, node=self._one(result.node), reported_by=owner))
             case events.TrialFinished():
                 return _with(event, load=self._keys(event.load))
         return event

@@ -1,10 +1,10 @@
 """The strictest terms that any of several runs, or the cluster file that is signed, has stated."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from orchestrator.core.errors import bad_input
+from orchestrator.core.errors import Problem
 from orchestrator.core.fleet import DeviceInfo
 from orchestrator.core.plan import Cluster, EarlierFleet, Infiniband, Job, Rule
 from orchestrator.policy.assess import evidence_of
@@ -51,6 +51,19 @@ class Terms:
         listed = list(dict.fromkeys(name for file in files for name in file.nodes or ()))
         changes = {"racks": network.racks, "topology": network.topology, "nodes": listed or None}
         return self.cluster_for(like).model_copy(update=changes | {"waive": self.cluster.waive})
+
+    def contradictions(self) -> Iterator[Problem]:
+        """Rules that no reading can meet together. Such runs can be compared, but not signed."""
+        for check, strictest in self.jobs.items():
+            name, runs = check.names[0], ", ".join(run.name for run in check.asked_by)
+            for metric, rule in strictest.accept.items():
+                if len({job.metrics[metric].better for job in check.asked_by.values() if metric in job.accept}) > 1:
+                    message = f"a higher {metric} is better in one run of {name}, and a lower in another"
+                    yield Problem(message, f"Leave out those of {runs} that have it wrong.")
+                elif rule.min is not None and rule.max is not None and rule.min > rule.max:
+                    bounds = f"over {rule.min:g} in one run, and under {rule.max:g} in another"
+                    remedy = f"Leave out those of {runs} whose rules were wrong."
+                    yield Problem(f"{metric} of {name} must be {bounds}", remedy)
 
     def _strictest(self, *, on_gpus: bool) -> Cluster:
         runs = [run for run in self._runs if run.evidence.is_imported or _is_on_gpus(run) == on_gpus]
@@ -167,19 +180,10 @@ def _fleet(runs: Sequence[JudgedRun], size: int) -> EarlierFleet:
 
 def _under_strictest_rules(check: JobCheck) -> Job:
     jobs = list(check.asked_by.values())
-    accept = {}
-    for metric in dict.fromkeys(metric for job in jobs for metric in job.accept):
-        rule = accept[metric] = _strictest_rule([job.accept[metric] for job in jobs if metric in job.accept])
-        if len({job.metrics[metric].better for job in jobs if metric in job.accept}) > 1:
-            runs = ", ".join(run.name for run in check.asked_by)
-            message = f"a higher {metric} is better in one run of {check.names[0]}, and a lower in another"
-            raise bad_input(message, f"Leave out those of {runs} that have it wrong.")
-        if rule.min is not None and rule.max is not None and rule.min > rule.max:
-            runs = ", ".join(run.name for run in check.asked_by)
-            message = (
-                f"{metric} of {check.names[0]} must be over {rule.min:g} in one run, and under {rule.max:g} in another"
-            )
-            raise bad_input(message, f"Leave out those of {runs} whose rules were wrong.")
+    accept = {
+        metric: _strictest_rule([job.accept[metric] for job in jobs if metric in job.accept])
+        for metric in dict.fromkeys(metric for job in jobs for metric in job.accept)
+    }
     metrics = {name: metric for job in jobs for name, metric in job.metrics.items()}
     return check.job.model_copy(update={"accept": accept, "metrics": metrics})
 

@@ -9,6 +9,7 @@ from benchmarks.simulator import job
 from orchestrator.cli.planning import open_run
 from orchestrator.core.errors import InputError
 from orchestrator.core.health import KernelError
+from orchestrator.policy.history.compare import compare
 from orchestrator.report.view import View
 from tests.support import nccl_logs
 from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet
@@ -317,6 +318,16 @@ def test_a_direction_that_changes_between_imports_is_refused(user):
     user.import_(path)
     with pytest.raises(InputError, match="a higher speed is better in one run"):
         user.signoff()
+    assert compare(*map(open_run, user.runs), 5).nodes_compared == 1
+
+
+def test_rules_that_no_reading_can_meet_together_are_not_signed_but_can_be_compared(user):
+    user.run(plan_of(user, GEMM))
+    user.run(plan_of(user, job("gemm", accept={"max": 500}, params={"work": "gemm"})))
+    with pytest.raises(InputError, match="must be over 600 in one run, and under 500 in another"):
+        user.signoff()
+    changes = compare(*map(open_run, user.runs), 5).changes
+    assert [(one.subject, one.old, one.new) for one in changes] == [("verdict", "pass", "fail")] * 4
 
 
 @pytest.mark.parametrize("is_late", [True, False])
