@@ -135,7 +135,7 @@ def _plan(
         "selected": list(targets),
         "excluded": [],
         "baseline_run": ", ".join(run.name for run in runs),
-        "baseline": {names[check]: signoff.terms.peers[check] for check in checks if _has_peers(jobs[check])},
+        "baseline": {names[check]: signoff.terms.peers[check] for check in checks if jobs[check].has_peers},
         "earlier_fleet": signoff.terms.fleet.model_copy(update={"completed": completed}),
         "follows": followed((run.name, run.evidence) for run in signoff.runs),
         "requires_own_health": any(run.evidence.plan.requires_own_health for run in signoff.runs),
@@ -154,10 +154,6 @@ def _ran_elsewhere(check: JobCheck, targets: Sequence[str]) -> bool:
     is_inherited = any(job in run.evidence.plan.earlier_fleet.completed for run, job in check.runs.items())
     observations = (one for run, job in check.runs.items() for one in run.evidence.observations[job])
     return is_inherited or ran_elsewhere(observations, targets)
-
-
-def _has_peers(job: Job) -> bool:
-    return any(rule.peers for rule in job.accept.values())
 
 
 def _origin(check: JobCheck) -> Origin:

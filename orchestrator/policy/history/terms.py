@@ -99,7 +99,7 @@ class Terms:
 
     def _peers(self, check: JobCheck) -> Readings:
         job = self.jobs[check]
-        if not any(rule.peers for rule in job.accept.values()):
+        if not job.has_peers:
             return {}
         runs = [sound_readings(self._held[run], run.judgement, name) for run, name in check.runs.items()]
         baselines = (run.evidence.plan.baseline.get(own.name, {}) for run, own in check.asked_by.items())
