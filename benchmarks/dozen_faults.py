@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 
 from benchmarks.worlds.fleet import PhysicalFleet
-from orchestrator import record
 from orchestrator.config.load import load_plan
-from orchestrator.core.health import GpuHealth, KernelError
-from orchestrator.core.machine import HostAudit
+from orchestrator.evidence import record
+from orchestrator.model.health import GpuHealth, KernelError
+from orchestrator.model.machine import HostAudit
 from orchestrator.report import folder as report_folder
 from orchestrator.report.view import View
 

@@ -22,11 +22,11 @@ from benchmarks.worlds.noise import Gaussian
 from orchestrator.cli import driver, publish
 from orchestrator.cli.main import collect_garbage_rarely
 from orchestrator.config.load import load_plan
-from orchestrator.core import events
-from orchestrator.core.health import GpuLoad
 from orchestrator.executor import connection
 from orchestrator.executor.facts import Answer, MachineFacts, News, ProcessId
 from orchestrator.executor.target import choose
+from orchestrator.model import events
+from orchestrator.model.health import GpuLoad
 from orchestrator.rank.timing import MAX_SAMPLES
 
 ROOT = Path(__file__).resolve().parents[1]

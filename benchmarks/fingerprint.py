@@ -9,7 +9,7 @@ from benchmarks.bare import seconds_a_step
 from orchestrator.compute.device import Device
 from orchestrator.compute.hashed_training import HashedTraining
 from orchestrator.compute.hashing import Hashes
-from orchestrator.policy.verdicts import judge
+from orchestrator.verdict.judge import judge
 from orchestrator.workloads.fingerprint import FingerprintParams
 
 MOST_COST = 0.25

@@ -18,9 +18,9 @@ from benchmarks.worlds.fleet import PhysicalFleet
 from benchmarks.worlds.noise import Gaussian, noise_from
 from orchestrator.cli.main import collect_garbage_rarely
 from orchestrator.config.load import load_plan
-from orchestrator.policy.history.digest import digest_of
-from orchestrator.policy.history.judged import JudgedRun
-from orchestrator.policy.history.trends import History
+from orchestrator.history.digest import digest_of
+from orchestrator.history.judged import JudgedRun
+from orchestrator.history.trends import History
 from orchestrator.report.history import report_of
 
 NIGHT = 86_400

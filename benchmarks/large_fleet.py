@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from benchmarks.simulator import Fleet, job
-from orchestrator import record
 from orchestrator.cli.main import collect_garbage_rarely
+from orchestrator.evidence import record
 from orchestrator.report import folder as report_folder
 from orchestrator.report import formats
 from orchestrator.report.view import View

@@ -19,8 +19,8 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 ROOT = Path(__file__).resolve().parents[1]
-RULES = ("orchestrator/policy", "orchestrator/hardware/health")
-TESTS = ("tests/policy", "tests/hardware", "tests/importers")
+RULES = ("orchestrator/verdict", "orchestrator/hardware/health")
+TESTS = ("tests/verdict", "tests/driver", "tests/hardware", "tests/importers")
 # A mutant that makes the engine loop for ever counts as noticed.
 _MOST_SECONDS, _MOST_BYTES = 8, 2**34
 
@@ -119,7 +119,7 @@ if __name__ == "__main__":
     options = [
         "-qq",
         "--tb=no",
-        "--ignore=tests/policy/test_properties.py",
+        "--ignore=tests/verdict/test_properties.py",
         "-k",
         "not logs_convict and not closed_pipe",
     ]

@@ -9,14 +9,15 @@ from pathlib import Path
 
 import yaml
 
-from orchestrator import __version__, record
+from orchestrator import __version__
 from orchestrator.config.load import load_plan
-from orchestrator.core import events
-from orchestrator.core.plan import Cluster
-from orchestrator.engine import Engine
+from orchestrator.driver.engine import Engine
+from orchestrator.evidence import record
+from orchestrator.evidence.run import Evidence
 from orchestrator.executor.connection import connected
 from orchestrator.executor.target import choose
-from orchestrator.policy.evidence import Evidence
+from orchestrator.model import events
+from orchestrator.model.plan import Cluster
 
 ROOT = Path(__file__).resolve().parents[1]
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 
 from benchmarks.costs import Costs
 from orchestrator import __version__
-from orchestrator.core import events
-from orchestrator.core.events import RankResult, groups_of
-from orchestrator.core.fleet import DeviceInfo, NodeInfo
-from orchestrator.core.health import Health
-from orchestrator.core.plan import Cluster, Job, Metric, Plan, Rule
-from orchestrator.core.scope import LAYOUTS
-from orchestrator.engine import Engine
+from orchestrator.driver.engine import Engine
+from orchestrator.evidence.run import Evidence
 from orchestrator.executor.selection import lacking_partners
 from orchestrator.hardware.catalogue import identify
-from orchestrator.policy.evidence import Evidence
+from orchestrator.model import events
+from orchestrator.model.events import RankResult, groups_of
+from orchestrator.model.fleet import DeviceInfo, NodeInfo
+from orchestrator.model.health import Health
+from orchestrator.model.plan import Cluster, Job, Metric, Plan, Rule
+from orchestrator.model.scope import LAYOUTS
 
 H100, A100 = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-80GB"
 SPEED = {H100: 700.0, A100: 260.0}

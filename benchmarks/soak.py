@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.bare import TINY_JOB
 from benchmarks.rig import rig, timed
-from orchestrator.policy.verdicts import judge
+from orchestrator.verdict.judge import judge
 
 KINDS = (
     {"workload": "matmul", "params": {"size": 128}},

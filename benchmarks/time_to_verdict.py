@@ -15,7 +15,7 @@ from benchmarks.worlds import workloads
 from benchmarks.worlds.fleet import PhysicalFleet
 from benchmarks.worlds.outcome import Case, acceptance
 from orchestrator.cli.main import collect_garbage_rarely
-from orchestrator.core.events import RankResult
+from orchestrator.model.events import RankResult
 
 MOST_MINUTES = 60
 _SICK_SHARE = 0.05

@@ -9,10 +9,10 @@ from benchmarks.worlds import fleet as hardware
 from benchmarks.worlds.figures import FIGURES, GB200, SMALL_CARDS
 from benchmarks.worlds.noise import Gaussian
 from orchestrator.config.load import load_plan
-from orchestrator.core.fleet import DeviceInfo
 from orchestrator.hardware.catalogue import catalogue, identify
-from orchestrator.policy.verdicts import judge
+from orchestrator.model.fleet import DeviceInfo
 from orchestrator.report.view import View
+from orchestrator.verdict.judge import judge
 from tests.rehearsal.__main__ import gpu_suites
 
 SUITES = ("quick", "acceptance", "burn-in")

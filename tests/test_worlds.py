@@ -12,7 +12,7 @@ from benchmarks.worlds.catalogue import WORLDS
 from benchmarks.worlds.figures import GB200
 from benchmarks.worlds.noise import Gaussian, noise_from
 from benchmarks.worlds.outcome import Tally, acceptance
-from orchestrator.core.events import Slot
+from orchestrator.model.events import Slot
 
 SMALL = 3, 4
 """Racks, and nodes in each."""

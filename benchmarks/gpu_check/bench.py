@@ -9,8 +9,8 @@ from pathlib import Path
 
 import yaml
 
-from orchestrator.core.fleet import VISIBLE_DEVICES
 from orchestrator.executor.reaping import end_tree
+from orchestrator.model.fleet import VISIBLE_DEVICES
 
 _ROOT = Path(__file__).resolve().parents[2]
 

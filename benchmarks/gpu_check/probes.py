@@ -13,11 +13,11 @@ from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.gpu_check.suites import OVER_THE_NETWORK, PACED, REPEATS
 from orchestrator.config.load import load_plan
-from orchestrator.core.errors import SetupError
-from orchestrator.core.fleet import DeviceInfo, NodeInfo
-from orchestrator.core.plan import Job
 from orchestrator.executor.settings import default_settings
+from orchestrator.model.fleet import DeviceInfo, NodeInfo
+from orchestrator.model.plan import Job
 from orchestrator.rank.assignment import Assignment
+from orchestrator.util.errors import SetupError
 from orchestrator.workloads.collective import Collective
 from orchestrator.workloads.train import Train
 

@@ -7,9 +7,9 @@ from benchmarks.simulator import H100, Fleet
 from benchmarks.worlds import workloads
 from benchmarks.worlds.figures import FIGURES, SEND_RECV
 from benchmarks.worlds.noise import HICCUPS, Gaussian, Resampled
-from orchestrator.core.events import RankResult
-from orchestrator.core.health import Health
-from orchestrator.core.machine import Port
+from orchestrator.model.events import RankResult
+from orchestrator.model.health import Health
+from orchestrator.model.machine import Port
 
 _PARTS = ("compute", "memory", "pcie", "nvlink", "rail")
 

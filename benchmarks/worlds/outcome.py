@@ -6,7 +6,7 @@ from functools import cache
 
 from benchmarks.simulator import Fleet
 from orchestrator.config.load import load_plan
-from orchestrator.policy.verdicts import judge
+from orchestrator.verdict.judge import judge
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from benchmarks.worlds.figures import FIGURES
 from orchestrator.compute.bandwidth import bandwidths
-from orchestrator.core.fingerprint import Marks, marks_of
+from orchestrator.model.fingerprint import Marks, marks_of
 
 # These describe the training of encoder-1.5b roughly. Verdicts depend only on how a step's time divides.
 _WEIGHTS = 1.5e9

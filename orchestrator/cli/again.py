@@ -7,15 +7,15 @@ from pathlib import Path
 import click
 
 from orchestrator.cli import driver, folders, planning, publish, several, status
-from orchestrator.core import text
-from orchestrator.core.errors import bad_input
-from orchestrator.core.plan import Plan
+from orchestrator.evidence.run import Evidence
 from orchestrator.executor.target import Target, choose, refusal
-from orchestrator.policy.evidence import Evidence
-from orchestrator.policy.history.due import is_of_one_run
-from orchestrator.policy.history.retest import plan_retest
-from orchestrator.policy.history.signoff import Signoff
+from orchestrator.history.due import is_of_one_run
+from orchestrator.history.retest import plan_retest
+from orchestrator.history.signoff import Signoff
+from orchestrator.model.plan import Plan
 from orchestrator.report.outcome import command
+from orchestrator.util import text
+from orchestrator.util.errors import bad_input
 
 
 def resume(run: Path, address: str | None, working_dir: Path | None) -> int:

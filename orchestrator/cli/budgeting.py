@@ -5,10 +5,10 @@ from typing import Any
 
 from orchestrator.compute.architecture import MODELS
 from orchestrator.compute.budget import memory_gib
-from orchestrator.core import text
-from orchestrator.core.errors import bad_input, suggest
 from orchestrator.hardware.catalogue import catalogue
 from orchestrator.report.tables import table
+from orchestrator.util import text
+from orchestrator.util.errors import bad_input, suggest
 
 
 def work_out(

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.cli import streams
-from orchestrator.core import events, hosts, text
-from orchestrator.core.plan import Job
+from orchestrator.model import events
+from orchestrator.model.plan import Job
+from orchestrator.util import hosts, text
 
 
 class Console:

@@ -9,28 +9,30 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from orchestrator import __version__, record
+from orchestrator import __version__
 from orchestrator.cli import network, status
 from orchestrator.cli.console import Console
 from orchestrator.cli.hiding import without_secrets
 from orchestrator.cli.interrupts import Interrupts
 from orchestrator.config.load import misfit_of
-from orchestrator.core import clock, events, hosts, secrets, text
-from orchestrator.core.errors import CannotRun, HeadLost, InputError, Problem, bad_input
-from orchestrator.core.files import is_a_full_disk
-from orchestrator.core.length import length_of
-from orchestrator.core.plan import Plan
-from orchestrator.core.user_code import check_same_work
-from orchestrator.engine import Engine, Executor
+from orchestrator.driver.engine import Engine, Executor
+from orchestrator.evidence import record
+from orchestrator.evidence.run import Evidence
 from orchestrator.executor.target import Target, check_usable, job_has_working_dir
-from orchestrator.policy.checks import is_waived
-from orchestrator.policy.evidence import Evidence
-from orchestrator.policy.findings import Finding
-from orchestrator.policy.forecast import unjudgeable, unreadable_sources
-from orchestrator.policy.verdicts import judge
+from orchestrator.model import events
+from orchestrator.model.length import length_of
+from orchestrator.model.plan import Plan
+from orchestrator.model.user_code import check_same_work
 from orchestrator.report.outcome import command, worded
 from orchestrator.report.wording.gists import with_part
 from orchestrator.report.wording.peaks import without_a_verdict
+from orchestrator.util import clock, hosts, secrets, text
+from orchestrator.util.errors import CannotRun, HeadLost, InputError, Problem, bad_input
+from orchestrator.util.files import is_a_full_disk
+from orchestrator.verdict.checks import is_waived
+from orchestrator.verdict.findings import Finding
+from orchestrator.verdict.forecast import unjudgeable, unreadable_sources
+from orchestrator.verdict.judge import judge
 
 Publish = Callable[[Evidence, Path, Console], int]
 """Writes and prints the reports, and returns the exit status."""

@@ -4,8 +4,8 @@ import os
 from datetime import datetime, timezone
 from pathlib import Path
 
-from orchestrator.core.text import file_name
 from orchestrator.executor.target import job_runtime_env
+from orchestrator.util.text import file_name
 
 
 def persistent(path: Path) -> Path:

@@ -6,9 +6,9 @@ import os
 import re
 
 from orchestrator.config.source import OptionValue
-from orchestrator.core import secrets
-from orchestrator.core.errors import InputError, bad_input
-from orchestrator.core.plan import Job, Plan
+from orchestrator.model.plan import Job, Plan
+from orchestrator.util import secrets
+from orchestrator.util.errors import InputError, bad_input
 
 
 def without_secrets(plan: Plan) -> Plan:

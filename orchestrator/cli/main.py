@@ -10,10 +10,10 @@ import click
 
 from orchestrator import __version__
 from orchestrator.cli import status, streams
-from orchestrator.core.errors import CannotRun, InputError
-from orchestrator.core.files import is_a_full_disk
-from orchestrator.core.text import printable
 from orchestrator.report.formats import FORMATS
+from orchestrator.util.errors import CannotRun, InputError
+from orchestrator.util.files import is_a_full_disk
+from orchestrator.util.text import printable
 
 PATH = click.Path(path_type=Path)
 FOLDER = click.Path(path_type=Path, exists=True, file_okay=False)
@@ -40,7 +40,7 @@ class Percentage(click.ParamType):  # type: ignore[type-arg]
     name = "percent"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        from orchestrator.core.units import parse_percent
+        from orchestrator.util.units import parse_percent
 
         try:
             percent = parse_percent(value)
@@ -166,7 +166,7 @@ def submit(out: Path | None, address: str, **options: Any) -> int:
 def fetch(job: str, address: str, out: Path | None) -> int:
     """Wait for a submitted job, and bring its run folder back."""
     from orchestrator.cli import remote
-    from orchestrator.core.text import file_name
+    from orchestrator.util.text import file_name
 
     return remote.fetch(job, address, out or Path("results", file_name(job)))
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from orchestrator.core import hosts, text
-from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.plan import Cluster, Plan
-from orchestrator.core.topology import listed_paths, topology_of
+from orchestrator.model.fleet import NodeInfo
+from orchestrator.model.plan import Cluster, Plan
+from orchestrator.model.topology import listed_paths, topology_of
+from orchestrator.util import hosts, text
 
 
 def as_stated(plan: Plan) -> Iterator[str]:

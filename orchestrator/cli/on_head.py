@@ -10,11 +10,11 @@ from pathlib import Path
 from orchestrator.cli import driver, status
 from orchestrator.cli.console import Console
 from orchestrator.cli.folders import persistent
-from orchestrator.core.errors import InputError
-from orchestrator.core.plan import Plan
+from orchestrator.evidence.run import Evidence
 from orchestrator.executor.target import choose
-from orchestrator.policy.evidence import Evidence
-from orchestrator.policy.verdicts import judge
+from orchestrator.model.plan import Plan
+from orchestrator.util.errors import InputError
+from orchestrator.verdict.judge import judge
 
 PLAN_MODULE = "orchestrator_plan"
 ARCHIVE_PREFIX = "cargo:"

@@ -5,15 +5,15 @@ import sys
 from pathlib import Path
 from typing import TextIO
 
-from orchestrator import record
 from orchestrator.cli import status
 from orchestrator.cli.console import Console
-from orchestrator.core.errors import CannotRun
-from orchestrator.policy.evidence import Evidence
+from orchestrator.evidence import record
+from orchestrator.evidence.run import Evidence
 from orchestrator.report import folder as report_folder
 from orchestrator.report import terminal
 from orchestrator.report.outcome import command
 from orchestrator.report.view import View
+from orchestrator.util.errors import CannotRun
 
 
 def wants_colour(stream: TextIO) -> bool:

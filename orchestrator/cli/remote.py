@@ -9,17 +9,17 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from orchestrator import record
 from orchestrator.cli import status
 from orchestrator.cli.console import Console
 from orchestrator.cli.folders import run_name
 from orchestrator.cli.on_head import ARCHIVE_PREFIX, PLAN_MODULE
 from orchestrator.cli.planning import open_run
 from orchestrator.cli.publish import publish
-from orchestrator.core import text
-from orchestrator.core.errors import CannotRun
-from orchestrator.core.plan import Plan, Submission
+from orchestrator.evidence import record
 from orchestrator.executor.jobs import Jobs
+from orchestrator.model.plan import Plan, Submission
+from orchestrator.util import text
+from orchestrator.util.errors import CannotRun
 
 
 def submit(plan: Plan, url: str, folder: Path) -> int:

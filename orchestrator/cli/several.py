@@ -10,25 +10,25 @@ from typing import TypeVar
 
 import click
 
-from orchestrator import record
 from orchestrator.cli import planning, reporting, status
 from orchestrator.cli.publish import print_out
 from orchestrator.config.load import load_cluster
 from orchestrator.config.notes import NotesFile
-from orchestrator.core import text
-from orchestrator.core.errors import InputError, Problem
-from orchestrator.core.renaming import Renamer
+from orchestrator.evidence import record
+from orchestrator.evidence.renaming import Renamer
+from orchestrator.evidence.run import Evidence
 from orchestrator.hardware.catalogue import identify
-from orchestrator.policy.evidence import Evidence
-from orchestrator.policy.history.belonging import Marks, strangers
-from orchestrator.policy.history.digest import Digest, digest_of
-from orchestrator.policy.history.identity import common_names
-from orchestrator.policy.history.judged import JudgedRun
-from orchestrator.policy.history.signoff import Signoff
-from orchestrator.policy.history.trends import History
+from orchestrator.history.belonging import Marks, strangers
+from orchestrator.history.digest import Digest, digest_of
+from orchestrator.history.identity import common_names
+from orchestrator.history.judged import JudgedRun
+from orchestrator.history.signoff import Signoff
+from orchestrator.history.trends import History
 from orchestrator.report import machine
 from orchestrator.report.signoff import folder as signoff_folder
 from orchestrator.report.signoff.view import SignoffView
+from orchestrator.util import text
+from orchestrator.util.errors import InputError, Problem
 
 T = TypeVar("T")
 _MOST_READERS = 2

@@ -6,9 +6,9 @@ import re
 import sys
 
 from orchestrator.config.slurm_topology import parse_switches
-from orchestrator.core import hosts
-from orchestrator.core.errors import InputError
-from orchestrator.core.topology import level_label, switched_paths
+from orchestrator.model.topology import level_label, switched_paths
+from orchestrator.util import hosts
+from orchestrator.util.errors import InputError
 
 
 def _label_value(switch: str) -> str:

@@ -4,8 +4,8 @@ import secrets
 import sys
 
 from orchestrator.cli import status
-from orchestrator.core.errors import InputError
 from orchestrator.executor.target import check_ray_has_tokens
+from orchestrator.util.errors import InputError
 
 
 def main() -> None:

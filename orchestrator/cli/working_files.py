@@ -5,9 +5,9 @@ from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator import record
-from orchestrator.core.errors import bad_input
-from orchestrator.core.files import sha256_of
+from orchestrator.evidence import record
+from orchestrator.util.errors import bad_input
+from orchestrator.util.files import sha256_of
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

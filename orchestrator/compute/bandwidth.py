@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from orchestrator.core.units import GB
+from orchestrator.util.units import GB
 
 Op = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "send_recv"]
 CHUNKED = ("all_gather", "reduce_scatter", "all_to_all")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from orchestrator.compute.architecture import Architecture
-from orchestrator.core.units import GIB
+from orchestrator.util.units import GIB
 
 USABLE_SHARE = 0.8
 """Of a device's memory. The rest is for the CUDA context, NCCL's buffers, workspaces and the allocator's fragments."""

@@ -8,7 +8,7 @@ import torch
 import torch._dynamo
 from torch._dynamo.utils import counters
 
-from orchestrator.core.errors import SetupError
+from orchestrator.util.errors import SetupError
 
 
 class Compiler:

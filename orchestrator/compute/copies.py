@@ -5,8 +5,8 @@ from typing import Literal
 import torch
 
 from orchestrator.compute.device import Device
-from orchestrator.core import text
-from orchestrator.core.errors import WrongResult
+from orchestrator.util import text
+from orchestrator.util.errors import WrongResult
 
 Route = Literal["device", "device-to-host", "host-to-device"]
 

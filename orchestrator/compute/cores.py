@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy
 from numpy.typing import NDArray
 
-from orchestrator.core.errors import SetupError
+from orchestrator.util.errors import SetupError
 
 T = TypeVar("T")
 Words = NDArray[numpy.uint64]

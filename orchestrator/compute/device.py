@@ -13,10 +13,10 @@ import torch
 from torch.profiler import ProfilerActivity
 
 from orchestrator.compute import rocm
-from orchestrator.core import endings
-from orchestrator.core.errors import NotApplicable, SetupError
-from orchestrator.core.plan import DeviceKind
-from orchestrator.core.units import GIB
+from orchestrator.model import endings
+from orchestrator.model.plan import DeviceKind
+from orchestrator.util.errors import NotApplicable, SetupError
+from orchestrator.util.units import GIB
 
 DTYPES = {
     "fp32": torch.float32,

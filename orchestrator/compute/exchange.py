@@ -6,8 +6,8 @@ from torch import distributed as dist
 
 from orchestrator.compute.bandwidth import CHUNKED
 from orchestrator.compute.payload import TAGS, Payload
-from orchestrator.core import text
-from orchestrator.core.errors import WrongResult
+from orchestrator.util import text
+from orchestrator.util.errors import WrongResult
 
 # torch 2.13 renamed these two.
 _all_gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)

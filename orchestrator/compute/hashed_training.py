@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from orchestrator.compute.device import DTYPES, Device
 from orchestrator.compute.hashing import Hashes, uniform, whole_numbers
-from orchestrator.core.errors import NotApplicable
+from orchestrator.util.errors import NotApplicable
 
 TRAINED_IN = ("fp32", "tf32", "bf16", "fp16")
 MULTIPLIED_IN = ("fp64", "int8", "fp8")

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from orchestrator.compute.architecture import Architecture, flops_per_token
 from orchestrator.compute.gpt import Encoder, Gpt
 from orchestrator.compute.llama import Llama
-from orchestrator.core.errors import SetupError
+from orchestrator.util.errors import SetupError
 
 TakeBlock = Callable[[nn.Module], None]
 _NETWORKS = {"gpt": Gpt, "encoder": Encoder, "llama": Llama}

@@ -4,7 +4,7 @@ import random
 
 import torch
 
-from orchestrator.core.errors import WrongResult
+from orchestrator.util.errors import WrongResult
 
 _BLOCK_WORDS = 2**23
 # Alternating bits, and an odd multiplier that gives each address a word of its own.

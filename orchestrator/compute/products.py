@@ -6,8 +6,8 @@ import torch
 
 from orchestrator.compute.device import Device
 from orchestrator.compute.gemm import Gemm
-from orchestrator.core import text
-from orchestrator.core.errors import WrongResult
+from orchestrator.util import text
+from orchestrator.util.errors import WrongResult
 
 
 class Products:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.core.errors import NotApplicable, SetupError
+from orchestrator.util.errors import NotApplicable, SetupError
 
 # The chips that `torch._scaled_mm` accepts, each with the ROCm that it needs and with its own kind of fp8.
 _FP8 = {

@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.config.source import Expanded, Origin, Place, Source
 from orchestrator.config.suite import keys_under
-from orchestrator.core.errors import InputError, Problem, bad_input, suggest
+from orchestrator.util.errors import InputError, Problem, bad_input, suggest
 
 MAX_CHAIN = 20
 

@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from orchestrator.config.source import Place, Source
 from orchestrator.config.validation import as_meant
-from orchestrator.core import hosts
-from orchestrator.core.errors import bad_input
-from orchestrator.core.plan import Cluster, Switch, TopologySpec
+from orchestrator.model.plan import Cluster, Switch, TopologySpec
+from orchestrator.util import hosts
+from orchestrator.util.errors import bad_input
 
 REMEDY = "Check the ranges here and above."
 

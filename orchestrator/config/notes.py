@@ -5,9 +5,9 @@ from pathlib import Path
 
 from orchestrator.config.source import Source
 from orchestrator.config.validation import validate
-from orchestrator.core import hosts
-from orchestrator.core.errors import InputError, suggest
-from orchestrator.core.notes import Notes
+from orchestrator.model.notes import Notes
+from orchestrator.util import hosts
+from orchestrator.util.errors import InputError, suggest
 
 
 class NotesFile:

@@ -7,8 +7,8 @@ from typing import Any
 from orchestrator.config.extension import job_names, note_origins
 from orchestrator.config.source import MAX_DEPTH, OptionValue, Origin, Source
 from orchestrator.config.suite import has_use_for, keys_under
-from orchestrator.core.errors import InputError, bad_input, suggest
-from orchestrator.core.text import shortened
+from orchestrator.util.errors import InputError, bad_input, suggest
+from orchestrator.util.text import shortened
 
 _EXAMPLE = "Write it like burn.params.duration=5m."
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from orchestrator.config.host_limit import Tally
 from orchestrator.config.switches import MOST_FLAWS, Flaw, Network
-from orchestrator.core import hosts
-from orchestrator.core.errors import InputError, Problem, bad_input, suggest
-from orchestrator.core.files import read_text
-from orchestrator.core.plan import Switch
+from orchestrator.model.plan import Switch
+from orchestrator.util import hosts
+from orchestrator.util.errors import InputError, Problem, bad_input, suggest
+from orchestrator.util.files import read_text
 
 MAX_BYTES = 2**24
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from orchestrator.core.errors import InputError, Problem, bad_input
-from orchestrator.core.files import read_text
-from orchestrator.core.units import WrittenFloat
+from orchestrator.util.errors import InputError, Problem, bad_input
+from orchestrator.util.files import read_text
+from orchestrator.util.units import WrittenFloat
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 50

@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, S
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from orchestrator.core import hosts
-from orchestrator.core.errors import Problem, suggest
-from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.plan import Cluster, Switch
-from orchestrator.core.topology import listed_paths, switched_paths
+from orchestrator.model.fleet import NodeInfo
+from orchestrator.model.plan import Cluster, Switch
+from orchestrator.model.topology import listed_paths, switched_paths
+from orchestrator.util import hosts
+from orchestrator.util.errors import Problem, suggest
 
 MOST_FLAWS = 20
 MOST_LEVELS = 32

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from orchestrator.config.source import Place, Source
-from orchestrator.core.errors import closest, suggest
-from orchestrator.core.spec import choices
+from orchestrator.util.errors import closest, suggest
+from orchestrator.util.spec import choices
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -6,8 +6,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import ray
 
-from orchestrator.core.errors import SetupError
 from orchestrator.executor.facts import Trouble
+from orchestrator.util.errors import SetupError
 
 Class = TypeVar("Class")
 Arguments = ParamSpec("Arguments")

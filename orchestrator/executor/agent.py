@@ -13,8 +13,6 @@ from typing import Any, Literal
 import psutil
 import ray
 
-from orchestrator.core.health import GpuLoad
-from orchestrator.core.secrets import Secrets
 from orchestrator.executor import probes
 from orchestrator.executor.actors import Actor, trouble_of
 from orchestrator.executor.facts import Heard, MachineFacts, News, Order, Probe, ProcessId, RankState, Trouble
@@ -23,7 +21,9 @@ from orchestrator.executor.relay import Relay
 from orchestrator.executor.worker import Worker, telling_full_disk
 from orchestrator.hardware import health, host, identity
 from orchestrator.hardware.sampler import GpuLibrary, Sampler, gpu_library
+from orchestrator.model.health import GpuLoad
 from orchestrator.rank import progress
+from orchestrator.util.secrets import Secrets
 
 _FROZEN_AFTER_SECONDS = 3.0
 _STACK_SECONDS = 0.3

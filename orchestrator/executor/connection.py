@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from orchestrator.core.errors import InputError, bad_input
 from orchestrator.executor.embedded import embedded_ray
 from orchestrator.executor.target import Target, job_runtime_env
+from orchestrator.util.errors import InputError, bad_input
 
 PACKAGE = str(Path(__file__).resolve().parents[1])
 _HANDSHAKE_SECONDS = 18

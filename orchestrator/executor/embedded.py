@@ -12,9 +12,9 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from orchestrator.core.errors import CannotRun
-from orchestrator.core.fleet import VISIBLE_DEVICES
 from orchestrator.executor.target import embedded_nodes
+from orchestrator.model.fleet import VISIBLE_DEVICES
+from orchestrator.util.errors import CannotRun
 
 ORDER_LABEL = "orchestrator-order"
 REAL_HOME = "ORCHESTRATOR_REAL_HOME"

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from orchestrator.core import text
-from orchestrator.core.events import RankResult, RankStatus, Slot, Trial
-from orchestrator.core.plan import Job
 from orchestrator.executor.agent import Agent
 from orchestrator.executor.facts import Answer, RankState, Silence
 from orchestrator.executor.node import Node, Obstacle
+from orchestrator.model.events import RankResult, RankStatus, Slot, Trial
+from orchestrator.model.plan import Job
 from orchestrator.rank.nccl_log import WATCHDOG
+from orchestrator.util import text
 
 # After one rank fails, the others get this long to show their own fate. It also lets in what beat the deadline.
 _GRACE_SECONDS = 1.0

@@ -9,9 +9,9 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from orchestrator.core.errors import CannotRun, bad_input
 from orchestrator.executor.connection import PACKAGE, said_by_ray
 from orchestrator.executor.target import refusal
+from orchestrator.util.errors import CannotRun, bad_input
 
 _POLL_SECONDS = 0.5
 _OUTAGE_SECONDS = 20

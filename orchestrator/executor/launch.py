@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from orchestrator.core.events import Emit, Slot, Stretch, Trial, TrialSaved
-from orchestrator.core.health import GpuLoad
-from orchestrator.core.plan import Job
 from orchestrator.executor.actors import first_line
 from orchestrator.executor.agent import Agent
 from orchestrator.executor.facts import Answer, Heard, Order, Silence
 from orchestrator.executor.group import Group
 from orchestrator.executor.node import Node, Obstacle, RanksFailed
+from orchestrator.model.events import Emit, Slot, Stretch, Trial, TrialSaved
+from orchestrator.model.health import GpuLoad
+from orchestrator.model.plan import Job
 from orchestrator.rank.assignment import positions
 
 _Seats = dict[Slot, tuple[Group, dict[str, Any]]]

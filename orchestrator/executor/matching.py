@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from orchestrator.core.fleet import DeviceInfo
-from orchestrator.core.health import GpuHealth
 from orchestrator.executor.facts import RankFacts
 from orchestrator.hardware.amdgpu import PARTITION_MARK
+from orchestrator.model.fleet import DeviceInfo
+from orchestrator.model.health import GpuHealth
 
 # What ROCm calls a GPU that its own table of names lacks.
 _GENERIC_NAMES = ("", "AMD Radeon Graphics")

@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from orchestrator.core.hosts import natural
-from orchestrator.core.provenance import KnownMachine, likeness, without_shared_marks
 from orchestrator.executor.embedded import ORDER_LABEL
+from orchestrator.model.provenance import KnownMachine, likeness, without_shared_marks
+from orchestrator.util.hosts import natural
 
 RayNode = Mapping[str, Any]
 Marks = Mapping[str, list[str]]

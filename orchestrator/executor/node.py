@@ -12,17 +12,17 @@ import ray
 from ray.exceptions import ActorUnschedulableError, RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from orchestrator.core import hosts
-from orchestrator.core.events import RankStatus
-from orchestrator.core.fleet import VISIBLE_DEVICES, NodeInfo
-from orchestrator.core.health import Health
-from orchestrator.core.plan import DeviceKind, Job
 from orchestrator.executor.actors import Actor, Arguments, Result, first_line
 from orchestrator.executor.agent import Agent
 from orchestrator.executor.facts import Folders, Heard, MachineFacts, News, Order, ProcessId, Trouble
 from orchestrator.executor.pacing import Turnstile
 from orchestrator.executor.settings import default_settings
 from orchestrator.executor.worker import Worker
+from orchestrator.model.events import RankStatus
+from orchestrator.model.fleet import VISIBLE_DEVICES, NodeInfo
+from orchestrator.model.health import Health
+from orchestrator.model.plan import DeviceKind, Job
+from orchestrator.util import hosts
 
 START_UP_SECONDS = 300
 _BEAT_SECONDS = 2

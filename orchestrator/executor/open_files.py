@@ -5,8 +5,8 @@ import resource
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from orchestrator.core.errors import CannotRun, bad_input
-from orchestrator.core.text import plural
+from orchestrator.util.errors import CannotRun, bad_input
+from orchestrator.util.text import plural
 
 # Measured on the head's GCS server, which keeps a connection each way.
 _AT_REST = 100

@@ -16,13 +16,7 @@ from typing import Any, get_args
 
 import ray
 
-from orchestrator import record
-from orchestrator.core import clock, events, hosts, text
-from orchestrator.core.errors import HeadLost
-from orchestrator.core.events import Emit, RankResult, Trial, groups_of
-from orchestrator.core.health import Health, HealthSource
-from orchestrator.core.plan import Plan
-from orchestrator.core.secrets import Secrets, with_logins
+from orchestrator.evidence import record
 from orchestrator.executor.actors import Result
 from orchestrator.executor.group import Group
 from orchestrator.executor.head import HeadWatch
@@ -33,6 +27,13 @@ from orchestrator.executor.pacing import Turnstile
 from orchestrator.executor.preflight import LOST_EARLY, Preflight, free_nodes
 from orchestrator.executor.selection import Selection, lacking_partners, naming_of, select_nodes
 from orchestrator.executor.target import Target
+from orchestrator.model import events
+from orchestrator.model.events import Emit, RankResult, Trial, groups_of
+from orchestrator.model.health import Health, HealthSource
+from orchestrator.model.plan import Plan
+from orchestrator.util import clock, hosts, text
+from orchestrator.util.errors import HeadLost
+from orchestrator.util.secrets import Secrets, with_logins
 from orchestrator.workloads import registry
 
 _CLOSE_SECONDS = 1.5

@@ -14,11 +14,6 @@ from ray._private.state import available_resources_per_node
 from ray.exceptions import RayError
 
 from orchestrator.config.switches import left_out
-from orchestrator.core import hosts
-from orchestrator.core.errors import InputError
-from orchestrator.core.fleet import DeviceInfo, NodeInfo
-from orchestrator.core.health import GpuHealth, Health
-from orchestrator.core.plan import Cluster, DeviceKind, Plan
 from orchestrator.executor import open_files
 from orchestrator.executor.actors import trouble_of
 from orchestrator.executor.agent import Agent
@@ -34,6 +29,11 @@ from orchestrator.executor.worker import Worker
 from orchestrator.hardware.catalogue import identify
 from orchestrator.hardware.health.gpu_links import are_still_training
 from orchestrator.hardware.machine import Machine
+from orchestrator.model.fleet import DeviceInfo, NodeInfo
+from orchestrator.model.health import GpuHealth, Health
+from orchestrator.model.plan import Cluster, DeviceKind, Plan
+from orchestrator.util import hosts
+from orchestrator.util.errors import InputError
 
 LOST_EARLY = "stopped answering before any job ran. Check its power and network."
 _PROBERS = 3

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
-from orchestrator.core.plan import Cluster, DeviceKind, Plan
-from orchestrator.core.topology import topology_labels
 from orchestrator.executor.naming import Marks, Naming, RayNode, own_name
+from orchestrator.model.plan import Cluster, DeviceKind, Plan
+from orchestrator.model.topology import topology_labels
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from orchestrator.core.errors import bad_input
-from orchestrator.core.plan import Cluster
-from orchestrator.core.text import plural
 from orchestrator.hardware.visible import visible_gpus
+from orchestrator.model.plan import Cluster
+from orchestrator.util.errors import bad_input
+from orchestrator.util.text import plural
 
 _CONNECT_SECONDS = 5
 _FIRST_WITH_TOKENS = (2, 52)

@@ -13,18 +13,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from orchestrator.core.errors import SetupError
-from orchestrator.core.plan import DeviceKind
-from orchestrator.core.secrets import Secrets
 from orchestrator.executor.embedded import REAL_HOME
 from orchestrator.executor.facts import Answer, Folders, ProcessId, RankFacts
 from orchestrator.executor.probes import listen
 from orchestrator.executor.reaping import identify
 from orchestrator.executor.settings import nccl_file_settings
+from orchestrator.model.plan import DeviceKind
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.full_disk import no_room
 from orchestrator.rank.harness import MAX_MESSAGE, run_rank
 from orchestrator.rank.progress import ProgressFiles
+from orchestrator.util.errors import SetupError
+from orchestrator.util.secrets import Secrets
 from orchestrator.workloads import registry
 
 _SETTINGS = ("NCCL_", "TORCH_NCCL_", "GLOO_", "FI_", "UCX_")

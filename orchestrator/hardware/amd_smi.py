@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import Any
 
-from orchestrator.core.amd import BadPages
 from orchestrator.hardware import Unreadable
 from orchestrator.hardware.pci import generation_at
+from orchestrator.model.amd import BadPages
 
 THROTTLE_REASONS = {
     "PROCHOT": "active_prochot_thrm",

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from orchestrator.core.amd import BadPages
 from orchestrator.hardware import value_of
 from orchestrator.hardware.pci import driver_of, pci_id, read_generation, read_width
+from orchestrator.model.amd import BadPages
 
 # Before MI300 they have the PCI class of a display controller, so only their ids tell them from Radeons.
 _MI100_AND_MI200 = ("1002:738", "1002:740")

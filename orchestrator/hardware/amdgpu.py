@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from orchestrator.core.amd import AmdState
-from orchestrator.core.health import GpuHealth, GpuLoad
 from orchestrator.hardware import Unreadable, amd_sysfs, value_of
 from orchestrator.hardware.amd_smi import Amdsmi
 from orchestrator.hardware.pci import driver_of, pci_id
+from orchestrator.model.amd import AmdState
+from orchestrator.model.health import GpuHealth, GpuLoad
 
 PARTITION_MARK = "/"
 """A partition's UUID is its GPU's, then this, then an id of its own."""

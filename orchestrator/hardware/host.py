@@ -6,9 +6,9 @@ import re
 import resource
 from pathlib import Path
 
-from orchestrator.core import hosts
-from orchestrator.core.machine import HostAudit
 from orchestrator.hardware import Unreadable, pci, platforms, value_of
+from orchestrator.model.machine import HostAudit
+from orchestrator.util import hosts
 
 _CAP_IPC_LOCK = 14
 

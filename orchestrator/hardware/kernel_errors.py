@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from orchestrator.core.health import OFF_THE_BUS_XID, KernelError, KernelErrorKind
-from orchestrator.core.xids import says_fatal
+from orchestrator.model.health import OFF_THE_BUS_XID, KernelError, KernelErrorKind
+from orchestrator.model.xids import says_fatal
 
 _ADDRESS = r"(?P<domain>[0-9a-fA-F]+):(?P<device>[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.(?P<function>\d))?"
 # Under MIG the address is followed by the instance, like ` GPU-I:05`.

@@ -6,9 +6,9 @@ import select
 import stat
 import threading
 
-from orchestrator.core.health import Health
 from orchestrator.hardware import Unreadable
 from orchestrator.hardware.kernel_errors import ErrorTally
+from orchestrator.model.health import Health
 
 _SEQUENCE_NUMBER = re.compile(r"\d+,(\d+),\d+,")
 _LONGEST_RECORD = 8192

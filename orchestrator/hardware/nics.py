@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from orchestrator.core.machine import PciDevice, Port, PortMember
+from orchestrator.model.machine import PciDevice, Port, PortMember
 
 _SLOWEST_INFINIBAND_GBPS = 100.0
 

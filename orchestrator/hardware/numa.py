@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.core import hosts
 from orchestrator.hardware import value_of
+from orchestrator.util import hosts
 
 
 @dataclass(frozen=True)

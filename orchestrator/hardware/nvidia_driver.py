@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from orchestrator.core.health import GpuAccess
 from orchestrator.hardware import value_of
+from orchestrator.model.health import GpuAccess
 
 # A container lacks the device file, and a cgroup or the file's mode forbids opening it.
 _WITHHELD = (errno.ENOENT, errno.EPERM, errno.EACCES)

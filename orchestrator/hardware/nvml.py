@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from orchestrator.core.health import GpuHealth, GpuLoad
 from orchestrator.hardware import Unreadable
 from orchestrator.hardware.nvml_structs import (
     FabricInfoV2,
@@ -16,6 +15,7 @@ from orchestrator.hardware.nvml_structs import (
     Versioned,
     fabric_state,
 )
+from orchestrator.model.health import GpuHealth, GpuLoad
 
 Struct = TypeVar("Struct", bound=Versioned)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.core.health import GpuHealth, Health, KernelError
+from orchestrator.model.health import GpuHealth, Health, KernelError
 
 _WAIT_MS = 20
 # A GPU may raise Xids as fast as they are taken.

@@ -5,8 +5,8 @@ import struct
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.core.machine import PciDevice, PciLink
 from orchestrator.hardware import value_of
+from orchestrator.model.machine import PciDevice, PciLink
 
 _GIGATRANSFERS = {1: 2.5, 2: 5.0, 3: 8.0, 4: 16.0, 5: 32.0, 6: 64.0, 7: 128.0}
 _WIDTHS = ("1", "2", "4", "8", "12", "16", "32")

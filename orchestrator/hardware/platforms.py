@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from orchestrator.core.machine import Platform
+from orchestrator.model.machine import Platform
 
 
 @cache

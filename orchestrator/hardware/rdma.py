@@ -4,9 +4,9 @@ import contextlib
 import re
 from pathlib import Path
 
-from orchestrator.core.machine import UNREADABLE, Port, PortMember
 from orchestrator.hardware import Unreadable, platforms, value_of
 from orchestrator.hardware.pci import physical_function
+from orchestrator.model.machine import UNREADABLE, Port, PortMember
 
 NO_PORTS = "no ports"
 TOP_OF = {

@@ -4,10 +4,10 @@ import contextlib
 import threading
 from collections.abc import Sequence
 
-from orchestrator.core.health import GpuLoad
 from orchestrator.hardware import Unreadable
 from orchestrator.hardware.amdgpu import Amdgpu
 from orchestrator.hardware.nvml import Nvml
+from orchestrator.model.health import GpuLoad
 
 GpuLibrary = Nvml | Amdgpu
 

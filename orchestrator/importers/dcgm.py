@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from orchestrator.core import endings
-from orchestrator.core.ending_signs import ABORTED, OUT_OF_MEMORY
 from orchestrator.importers.dcgm_report import Error, Report, Result, Test
 from orchestrator.importers.measurement import ImportedValue, Trouble, trouble_of
 from orchestrator.importers.source import Source
+from orchestrator.model import endings
+from orchestrator.model.ending_signs import ABORTED, OUT_OF_MEMORY
 
 _RUN_JOB = "dcgm-run"
 """Every node has it, for the troubles that belong to no GPU. They would else split a test over two scopes."""

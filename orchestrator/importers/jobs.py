@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from orchestrator.core.errors import bad_input
-from orchestrator.core.plan import IMPORTED, Job, Metric, Rule
-from orchestrator.core.scope import LAYOUTS, Scope
 from orchestrator.importers.measurement import ImportedValue, Variant
+from orchestrator.model.plan import IMPORTED, Job, Metric, Rule
+from orchestrator.model.scope import LAYOUTS, Scope
+from orchestrator.util.errors import bad_input
 
 
 def jobs_of(

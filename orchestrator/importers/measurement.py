@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from orchestrator.core.endings import Ending
-from orchestrator.core.events import CaveatKind
-from orchestrator.core.plan import Better
+from orchestrator.model.endings import Ending
+from orchestrator.model.events import CaveatKind
+from orchestrator.model.plan import Better
 
 Variant = tuple[tuple[str, str], ...]
 """Settings, each with its label, that keep measurements of one test from being compared."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from orchestrator.core import hosts
-from orchestrator.core.errors import bad_input
 from orchestrator.importers.measurement import ImportedValue
+from orchestrator.util import hosts
+from orchestrator.util.errors import bad_input
 
 MOST_FROM_RANGES = 500_000
 """How many more names the rows may hold than their files could spell out."""

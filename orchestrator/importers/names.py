@@ -8,11 +8,11 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from orchestrator.core import hosts
-from orchestrator.core.errors import InputError, Problem, bad_input, counted
-from orchestrator.core.plan import Cluster
-from orchestrator.core.topology import listed_paths
 from orchestrator.importers.measurement import ImportedValue
+from orchestrator.model.plan import Cluster
+from orchestrator.model.topology import listed_paths
+from orchestrator.util import hosts
+from orchestrator.util.errors import InputError, Problem, bad_input, counted
 
 
 def matched(values: list[ImportedValue], given: Sequence[str], cluster: Cluster) -> list[ImportedValue]:

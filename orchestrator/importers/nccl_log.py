@@ -6,12 +6,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from orchestrator.core.errors import InputError
 from orchestrator.importers import log_lines
 from orchestrator.importers.measurement import ImportedValue
 from orchestrator.importers.nccl_run import Rank, Remark, Row, Run, short_name, values_of
 from orchestrator.importers.nccl_table import Table
 from orchestrator.importers.source import Source
+from orchestrator.util.errors import InputError
 
 _NAMED = re.compile(r"# Collective test starting: (\w+)")
 _SETTINGS = re.compile(r"# +nThread")

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
 
 from orchestrator.compute.bandwidth import Op, bandwidths
-from orchestrator.core import endings, text
-from orchestrator.core.errors import InputError, bad_input, suggest
 from orchestrator.importers.measurement import ImportedValue, Trouble, Variant, trouble_of
 from orchestrator.importers.source import Source
+from orchestrator.model import endings
+from orchestrator.util import text
+from orchestrator.util.errors import InputError, bad_input, suggest
 
 _OTHER_SPELLINGS = {"alltoall": "all_to_all", "sendrecv": "send_recv", "allreduce": "all_reduce"}
 _COLLECTIVES = (*get_args(Op), "gather", "scatter", "hypercube", "alltoallv")

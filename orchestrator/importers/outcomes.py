@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
-from orchestrator.core import events
 from orchestrator.importers.measurement import ImportedValue, Trouble
+from orchestrator.model import events
 
 
 def outcomes(group: list[ImportedValue], files: Mapping[str, str], some_ran: bool) -> Iterator[dict[str, Any]]:

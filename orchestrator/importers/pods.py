@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.core import hosts
-from orchestrator.core.errors import InputError, Problem, counted
 from orchestrator.importers.measurement import ImportedValue
 from orchestrator.importers.names import family, named_in
+from orchestrator.util import hosts
+from orchestrator.util.errors import InputError, Problem, counted
 
 Logs = Mapping[Path, list[ImportedValue]]
 

@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from orchestrator.core.errors import InputError, Problem, counted
-from orchestrator.core.files import read_text
 from orchestrator.importers import dcgm, names, nccl_json, nccl_log, pods, superbench, table
 from orchestrator.importers.measurement import ImportedValue
 from orchestrator.importers.name_limit import NameLimit
 from orchestrator.importers.source import Source
+from orchestrator.util.errors import InputError, Problem, counted
+from orchestrator.util.files import read_text
 
 MAX_BYTES = 2**29
 

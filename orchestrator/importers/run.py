@@ -7,17 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator import __version__
-from orchestrator.core import events
-from orchestrator.core.files import sha256_of
-from orchestrator.core.fleet import DeviceInfo, NodeInfo
-from orchestrator.core.hosts import natural, ordered
-from orchestrator.core.plan import Cluster, ImportedFile, Job, Plan
+from orchestrator.evidence.run import Evidence
 from orchestrator.hardware.catalogue import identify
+from orchestrator.history.baseline import with_baseline
 from orchestrator.importers.jobs import jobs_of
 from orchestrator.importers.measurement import ImportedValue
 from orchestrator.importers.outcomes import outcomes
-from orchestrator.policy.evidence import Evidence
-from orchestrator.policy.history.baseline import with_baseline
+from orchestrator.model import events
+from orchestrator.model.fleet import DeviceInfo, NodeInfo
+from orchestrator.model.plan import Cluster, ImportedFile, Job, Plan
+from orchestrator.util.files import sha256_of
+from orchestrator.util.hosts import natural, ordered
 
 # The files cannot show what a node has, only who was measured and where they stand.
 _KEPT = ("name", "nodes", "racks", "topology", "oversubscription", "batches", "gpu_catalogue", "waive")

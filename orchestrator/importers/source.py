@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.core.errors import InputError, bad_input
+from orchestrator.util.errors import InputError, bad_input
 
 _NOT_SPACE = re.compile(r"\S")
 

@@ -7,9 +7,9 @@ import math
 import re
 from functools import cache
 
-from orchestrator.core import endings
-from orchestrator.core.plan import Better
 from orchestrator.importers.measurement import Trouble, trouble_of
+from orchestrator.model import endings
+from orchestrator.model.plan import Better
 
 # The name decides the scope, since a file of one node may show no rank. Other ranks are NICs, or work in lockstep.
 PER_GPU = re.compile(

@@ -11,12 +11,12 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from orchestrator.core import hosts
-from orchestrator.core.errors import InputError, Problem, bad_input
-from orchestrator.core.plan import Better
 from orchestrator.importers.measurement import ImportedValue, Trouble
 from orchestrator.importers.name_limit import NameLimit
 from orchestrator.importers.source import Source
+from orchestrator.model.plan import Better
+from orchestrator.util import hosts
+from orchestrator.util.errors import InputError, Problem, bad_input
 
 COLUMNS = ("nodes", "device", "job", "metric", "value", "better")
 _DELIMITERS = ",;\t|"

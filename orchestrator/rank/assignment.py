@@ -2,10 +2,10 @@
 
 from datetime import timedelta
 
-from orchestrator.core.events import Slot, Stretch
-from orchestrator.core.fleet import DeviceInfo
-from orchestrator.core.plan import DeviceKind, Job
-from orchestrator.core.spec import Fact
+from orchestrator.model.events import Slot, Stretch
+from orchestrator.model.fleet import DeviceInfo
+from orchestrator.model.plan import DeviceKind, Job
+from orchestrator.util.spec import Fact
 
 
 class Assignment(Fact):

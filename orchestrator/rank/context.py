@@ -14,15 +14,15 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.core.errors import WrongResult
-from orchestrator.core.events import PartValue, Stretch
-from orchestrator.core.fingerprint import Marks
-from orchestrator.core.health import Health
+from orchestrator.model.events import PartValue, Stretch
+from orchestrator.model.fingerprint import Marks
+from orchestrator.model.health import Health
 from orchestrator.rank import process
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.progress import Progress
 from orchestrator.rank.stalls import patience_for, patience_to_connect
 from orchestrator.rank.timing import PhaseTimer, thinned, time_steps, untimed_step
+from orchestrator.util.errors import WrongResult
 from orchestrator.workloads.base import Check, Timing
 
 if TYPE_CHECKING:

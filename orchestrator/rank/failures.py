@@ -1,14 +1,14 @@
-"""From what a rank raised to the status of its result. `core/endings.py` says what the error's words mean."""
+"""From what a rank raised to the status of its result. `model/endings.py` says what the error's words mean."""
 
 import re
 import sys
 from typing import NamedTuple
 
-from orchestrator.core import endings
-from orchestrator.core.ending_signs import OUT_OF_MEMORY, PORT_TAKEN, PROGRAM_DID_NOT_START
-from orchestrator.core.errors import CommandFailed, NotApplicable, SetupError, WrongResult
-from orchestrator.core.events import RankStatus
+from orchestrator.model import endings
+from orchestrator.model.ending_signs import OUT_OF_MEMORY, PORT_TAKEN, PROGRAM_DID_NOT_START
+from orchestrator.model.events import RankStatus
 from orchestrator.rank import full_disk
+from orchestrator.util.errors import CommandFailed, NotApplicable, SetupError, WrongResult
 
 _COMMUNICATION = re.compile(r"gloo|nccl|Connection (reset|closed)", re.I)
 

@@ -4,8 +4,8 @@ import os
 import shutil
 import tempfile
 
-from orchestrator.core.ending_signs import FULL_DISK
-from orchestrator.core.errors import CommandFailed
+from orchestrator.model.ending_signs import FULL_DISK
+from orchestrator.util.errors import CommandFailed
 
 _FULL_BYTES = 2**20
 

@@ -10,16 +10,16 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from orchestrator.core.errors import CommandFailed, NotApplicable, SetupError
-from orchestrator.core.events import RankResult
-from orchestrator.core.metric_names import quantity_of
-from orchestrator.core.secrets import Secrets
+from orchestrator.model.events import RankResult
+from orchestrator.model.metric_names import quantity_of
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.context import Context
 from orchestrator.rank.failures import failure_of
 from orchestrator.rank.progress import FULL_LOG_BYTES, Progress
 from orchestrator.rank.stalls import LEAST_PATIENCE
 from orchestrator.rank.timing import thinned
+from orchestrator.util.errors import CommandFailed, NotApplicable, SetupError
+from orchestrator.util.secrets import Secrets
 from orchestrator.workloads import registry
 
 MAX_MESSAGE = 600

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.core.errors import CommandFailed, SetupError
-from orchestrator.core.fleet import VISIBLE_DEVICES
 from orchestrator.hardware.numa import allowed_cpus
+from orchestrator.model.fleet import VISIBLE_DEVICES
 from orchestrator.rank.assignment import Assignment
+from orchestrator.util.errors import CommandFailed, SetupError
 
 _CHUNK = 2**16
 # Enough to get past torchrun's summary. What a program printed long before it ended does not explain its ending.

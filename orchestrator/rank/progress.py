@@ -13,7 +13,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.core.events import Stretch
+from orchestrator.model.events import Stretch
 from orchestrator.rank.nccl_log import NcclLog, Route
 from orchestrator.rank.stalls import Pace
 

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from orchestrator.core import hosts, text
-from orchestrator.policy.observations import Observation
+from orchestrator.evidence.observations import Observation
 from orchestrator.report.markdown import bullets, joined
 from orchestrator.report.model import LinkFinding, RackFinding
 from orchestrator.report.node_page import described, how_to_repeat
@@ -13,6 +12,7 @@ from orchestrator.report.outcome import Outcome
 from orchestrator.report.shortfalls import MISSES, shortfalls
 from orchestrator.report.tables import escaped, markdown_table
 from orchestrator.report.view import View
+from orchestrator.util import hosts, text
 
 _MOST_ROWS = 16
 

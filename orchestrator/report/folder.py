@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from orchestrator.core.files import write_atomically
-from orchestrator.core.text import file_name
 from orchestrator.report import fabric_page, node_page
 from orchestrator.report.formats import renderer
 from orchestrator.report.view import View
+from orchestrator.util.files import write_atomically
+from orchestrator.util.text import file_name
 
 
 def write(view: View, folder: Path) -> None:

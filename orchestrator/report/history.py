@@ -6,17 +6,17 @@ from typing import Literal
 
 from pydantic import Field
 
-from orchestrator.core import hosts, text
-from orchestrator.core.severity import Verdict
-from orchestrator.core.spec import Fact
-from orchestrator.policy.direction import is_worse, median, worse_by
-from orchestrator.policy.history.digest import Measure
-from orchestrator.policy.history.drift import FEWEST_RUNS
-from orchestrator.policy.history.offenders import Offence
-from orchestrator.policy.history.trends import History, Trend
+from orchestrator.evidence.direction import is_worse, median, worse_by
+from orchestrator.history.digest import Measure
+from orchestrator.history.drift import FEWEST_RUNS
+from orchestrator.history.offenders import Offence
+from orchestrator.history.trends import History, Trend
+from orchestrator.model.severity import Verdict
 from orchestrator.report.outcome import minute, moment
 from orchestrator.report.summary import MOST_ROWS
 from orchestrator.report.tables import table, wrap
+from orchestrator.util import hosts, text
+from orchestrator.util.spec import Fact
 
 _MARKS = {"pass": ".", "fail": "F", "inconclusive": "?", None: "_"}
 _LEGEND = "verdicts, oldest first: . pass, F fail, ? inconclusive, _ not in the run"

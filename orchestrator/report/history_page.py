@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy
 from matplotlib.figure import Figure
 
-from orchestrator.core import text
-from orchestrator.policy.history.digest import Measure
-from orchestrator.policy.history.trends import History, Trend
+from orchestrator.history.digest import Measure
+from orchestrator.history.trends import History, Trend
 from orchestrator.report import html
 from orchestrator.report.drawing import BLUE, GREY, VERMILION, add_legend, drawn, new_axes
 from orchestrator.report.history import (
@@ -21,6 +20,7 @@ from orchestrator.report.history import (
     title_of,
 )
 from orchestrator.report.outcome import minute
+from orchestrator.util import text
 
 _MOST_CHARTS = 24
 

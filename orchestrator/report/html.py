@@ -5,10 +5,10 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from orchestrator.core import text
 from orchestrator.report import summary
 from orchestrator.report.leads import leads
 from orchestrator.report.outcome import Outcome, sentence
+from orchestrator.util import text
 
 _SYMBOLS = {
     "pass": "✓",

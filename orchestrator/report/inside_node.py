@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from orchestrator.core import text
-from orchestrator.policy.observations import Observation
+from orchestrator.evidence.observations import Observation
 from orchestrator.report.tables import escaped, markdown_table
+from orchestrator.util import text
 
 _Matrix = dict[tuple[int, int], float]
 """By sender and receiver."""

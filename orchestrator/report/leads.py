@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from orchestrator.core import hosts, text
 from orchestrator.report.model import Finding, NodeReport
 from orchestrator.report.outcome import Outcome
 from orchestrator.report.wording.gists import with_part
+from orchestrator.util import hosts, text
 
 _MOST_LINES = 20
 _MOST_ALIKE = 3

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Set
 from typing import get_args
 
-from orchestrator.core import hosts
-from orchestrator.core.health import HealthKind
+from orchestrator.model.health import HealthKind
 from orchestrator.report.model import Finding, LinkFinding, NodeReport, RackFinding
 from orchestrator.report.outcome import Outcome
+from orchestrator.util import hosts
 
 _BAD_RESULTS = ("wrong", "checksum")
 _BAD_TRIALS = ("limit", "crash", "hang", "tool_failure", "repeats_disagree")

@@ -12,15 +12,15 @@ from types import SimpleNamespace
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from orchestrator.core import hosts
-from orchestrator.core.spec import Fact
-from orchestrator.core.text import printable
 from orchestrator.report import lists
 from orchestrator.report.leads import lead_of
 from orchestrator.report.model import Finding, NodeReport
 from orchestrator.report.outcome import Outcome, sentence
 from orchestrator.report.shortfalls import PASSING, job_status, shortfalls
 from orchestrator.report.view import View
+from orchestrator.util import hosts
+from orchestrator.util.spec import Fact
+from orchestrator.util.text import printable
 
 
 class _Row(NamedTuple):

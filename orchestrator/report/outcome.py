@@ -8,14 +8,14 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
 from typing import Any, TypeVar
 
-from orchestrator.core import hosts, text
-from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.plan import Job, Plan
-from orchestrator.policy import findings
-from orchestrator.policy.evidence import Evidence
-from orchestrator.policy.observations import Observation
+from orchestrator.evidence.observations import Observation
+from orchestrator.evidence.run import Evidence
+from orchestrator.model.fleet import NodeInfo
+from orchestrator.model.plan import Job, Plan
 from orchestrator.report import wording
 from orchestrator.report.model import Finding, LinkFinding, Measurement, NodeReport, Report
+from orchestrator.util import hosts, text
+from orchestrator.verdict import findings
 
 Same = TypeVar("Same", bound="Outcome")
 Attempts = list[tuple[Measurement, Observation]]

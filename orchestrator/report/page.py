@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from orchestrator.policy.counting import comparable, first_of_each
-from orchestrator.policy.direction import median
-from orchestrator.policy.observations import Observation
+from orchestrator.evidence.counting import comparable, first_of_each
+from orchestrator.evidence.direction import median
+from orchestrator.evidence.observations import Observation
 from orchestrator.report import html, summary
 from orchestrator.report.charts import charts_of
 from orchestrator.report.model import NodeReport

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
-from orchestrator.core import hosts, text
-from orchestrator.policy.counting import measured
-from orchestrator.policy.observations import GroupId, Observation
-from orchestrator.policy.possible import screened
+from orchestrator.evidence.counting import measured
+from orchestrator.evidence.observations import GroupId, Observation
+from orchestrator.evidence.possible import screened
 from orchestrator.report.model import LinkFinding
 from orchestrator.report.outcome import Outcome
 from orchestrator.report.view import View
+from orchestrator.util import hosts, text
 
 PASSING = ("pass", "warning")
 MISSES = "misses the limit"

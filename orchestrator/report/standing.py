@@ -2,15 +2,15 @@
 
 from typing import Literal
 
-from orchestrator.core import hosts, text
-from orchestrator.core.length import Length
-from orchestrator.core.spec import Fact
-from orchestrator.policy.progress import Progress
+from orchestrator.model.length import Length
 from orchestrator.report.leads import lead_of, leads
 from orchestrator.report.outcome import command
 from orchestrator.report.tables import wrap
 from orchestrator.report.terminal import lead_lines
 from orchestrator.report.view import View
+from orchestrator.util import hosts, text
+from orchestrator.util.spec import Fact
+from orchestrator.verdict.progress import Progress
 
 
 class Status(Fact):

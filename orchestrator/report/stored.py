@@ -6,9 +6,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from orchestrator import __version__
-from orchestrator.core import hosts
-from orchestrator.core.spec import Fact
 from orchestrator.report.view import View
+from orchestrator.util import hosts
+from orchestrator.util.spec import Fact
 
 
 class _StoredNode(Fact):

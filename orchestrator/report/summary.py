@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
-from orchestrator.core import hosts, text
-from orchestrator.policy.site import Setting
+from orchestrator.evidence.site import Setting
 from orchestrator.report.model import Finding, JobReport, NodeReport
 from orchestrator.report.outcome import Outcome, sentence, subject
 from orchestrator.report.shortfalls import PASSING, failed_parts, shortfalls
 from orchestrator.report.view import View
+from orchestrator.util import hosts, text
 
 MOST_ROWS = 16
 """Up to this many nodes get a row each; beyond it, like nodes share one."""

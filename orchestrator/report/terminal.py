@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from orchestrator.core.text import printable, shortened
 from orchestrator.report import summary
 from orchestrator.report.leads import Lead, leads
 from orchestrator.report.outcome import Outcome
 from orchestrator.report.tables import WIDTH, table, wrap
 from orchestrator.report.view import View
+from orchestrator.util.text import printable, shortened
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow", "warning": "cyan"}
 _WIDEST_NAME, _WIDEST_PART, _NARROWEST_CAUSE = 24, 12, 30

@@ -12,20 +12,20 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from pydantic import Field, model_validator
 
-from orchestrator.core.errors import NotApplicable, SetupError
-from orchestrator.core.plan import Metric, Subject
-from orchestrator.core.scope import Scope, every_scope
-from orchestrator.core.spec import Spec
-from orchestrator.core.units import Count, Duration
+from orchestrator.model.plan import Metric, Subject
+from orchestrator.model.scope import Scope, every_scope
+from orchestrator.util.errors import NotApplicable, SetupError
+from orchestrator.util.spec import Spec
+from orchestrator.util.units import Count, Duration
 
 if TYPE_CHECKING:
     import torch
 
     from orchestrator.compute.device import Device
-    from orchestrator.core.events import PartValue
-    from orchestrator.core.fingerprint import Marks
-    from orchestrator.core.fleet import DeviceInfo
-    from orchestrator.core.health import Health
+    from orchestrator.model.events import PartValue
+    from orchestrator.model.fingerprint import Marks
+    from orchestrator.model.fleet import DeviceInfo
+    from orchestrator.model.health import Health
 
 
 class Params(Spec):

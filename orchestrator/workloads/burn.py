@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from orchestrator.core.plan import Metric
-from orchestrator.core.scope import Scope
-from orchestrator.core.units import Count, Duration, Percent
+from orchestrator.model.plan import Metric
+from orchestrator.model.scope import Scope
+from orchestrator.util.units import Count, Duration, Percent
 from orchestrator.workloads.base import FullRank, Params, Workload, against_peak, higher, lower
 
 _CHECK_EVERY = 300.0

@@ -5,9 +5,9 @@ from typing import Any
 from pydantic import Field
 
 from orchestrator.compute.bandwidth import Op, bandwidths
-from orchestrator.core.plan import Metric
-from orchestrator.core.scope import every_scope
-from orchestrator.core.units import Size
+from orchestrator.model.plan import Metric
+from orchestrator.model.scope import every_scope
+from orchestrator.util.units import Size
 from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, higher, lower, require_a_partner
 
 _LONGEST_BURST = 256

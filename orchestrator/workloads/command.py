@@ -6,12 +6,12 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from orchestrator.compute import tracked
-from orchestrator.core import endings
-from orchestrator.core.errors import SetupError
-from orchestrator.core.plan import Better, Metric, Subject
-from orchestrator.core.scope import LAYOUTS, Scope
-from orchestrator.core.spec import Spec
-from orchestrator.core.units import Text
+from orchestrator.model import endings
+from orchestrator.model.plan import Better, Metric, Subject
+from orchestrator.model.scope import LAYOUTS, Scope
+from orchestrator.util.errors import SetupError
+from orchestrator.util.spec import Spec
+from orchestrator.util.units import Text
 from orchestrator.workloads import patterns
 from orchestrator.workloads.base import FullRank, Params, Workload, higher, lower
 

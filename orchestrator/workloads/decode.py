@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import Field, model_validator
 
-from orchestrator.core.plan import Metric
-from orchestrator.core.units import Count
+from orchestrator.model.plan import Metric
+from orchestrator.util.units import Count
 from orchestrator.workloads.base import FullRank, TimedParams, Workload, higher, lower
 from orchestrator.workloads.model_params import ModelParams, Precision
 

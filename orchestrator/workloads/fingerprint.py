@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field, model_validator
 
-from orchestrator.core.fingerprint import Marks, Place, marks_of
-from orchestrator.core.units import Count, Duration
+from orchestrator.model.fingerprint import Marks, Place, marks_of
+from orchestrator.util.units import Count, Duration
 from orchestrator.workloads.base import FullRank, Params, Workload, higher
 
 if TYPE_CHECKING:

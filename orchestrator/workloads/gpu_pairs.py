@@ -3,9 +3,9 @@ from typing import Any
 
 from pydantic import Field
 
-from orchestrator.core.events import PartValue
-from orchestrator.core.plan import Subject
-from orchestrator.core.units import GB, Size
+from orchestrator.model.events import PartValue
+from orchestrator.model.plan import Subject
+from orchestrator.util.units import GB, Size
 from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, higher, require_a_partner
 
 _OF_A_LINK: dict[str, Any] = {"shared": True, "peak": "busbw", "collective": "send_recv"}

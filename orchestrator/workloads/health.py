@@ -1,4 +1,4 @@
-from orchestrator.core.errors import NotApplicable
+from orchestrator.util.errors import NotApplicable
 from orchestrator.workloads.base import FullRank, Workload, higher, lower
 
 _GPU_METRICS = {

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from orchestrator.core import text
-from orchestrator.core.errors import SetupError
-from orchestrator.core.events import PartValue
-from orchestrator.core.plan import Subject
-from orchestrator.core.units import GB, Size
 from orchestrator.hardware import numa
+from orchestrator.model.events import PartValue
+from orchestrator.model.plan import Subject
+from orchestrator.util import text
+from orchestrator.util.errors import SetupError
+from orchestrator.util.units import GB, Size
 from orchestrator.workloads.base import FullRank, TimedParams, Workload, higher, lower
 
 if TYPE_CHECKING:

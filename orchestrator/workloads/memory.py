@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import Field
 
-from orchestrator.core.errors import SetupError
-from orchestrator.core.units import GB, GIB, Percent, Size
+from orchestrator.util.errors import SetupError
+from orchestrator.util.units import GB, GIB, Percent, Size
 from orchestrator.workloads.base import Check, FullRank, Misfit, TimedParams, Workload, higher
 
 _COPIES_SHARE = 1 / 3

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from pydantic import Field, field_validator, model_validator
 
 from orchestrator.compute.architecture import MODELS, Architecture
-from orchestrator.core.errors import suggest
-from orchestrator.core.units import Count, Text
+from orchestrator.util.errors import suggest
+from orchestrator.util.units import Count, Text
 from orchestrator.workloads.base import FullRank, Params
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.core.errors import SetupError
+from orchestrator.util.errors import SetupError
 
 _LONGEST_PATTERN = 2000
 _MOST_REPEATS = 100_000

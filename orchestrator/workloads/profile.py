@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from pydantic import Field, field_validator
 
 from orchestrator.compute.strategies import StrategyName
-from orchestrator.core.scope import every_scope
-from orchestrator.core.units import Count
+from orchestrator.model.scope import every_scope
+from orchestrator.util.units import Count
 from orchestrator.workloads.base import FullRank, Phases, higher, lower
 from orchestrator.workloads.training import TrainingParams, TrainingWorkload, check_training, training
 

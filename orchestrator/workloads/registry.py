@@ -3,8 +3,8 @@
 import inspect
 import pkgutil
 
-from orchestrator.core.errors import SetupError, suggest
-from orchestrator.core.plan import Metric
+from orchestrator.model.plan import Metric
+from orchestrator.util.errors import SetupError, suggest
 from orchestrator.workloads.base import Params, Workload
 
 BUILT_IN = {

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from orchestrator.core import text
-from orchestrator.core.errors import SetupError
-from orchestrator.core.plan import Subject
-from orchestrator.core.units import GB, Count, Size, Text
 from orchestrator.hardware import identity, mounts
+from orchestrator.model.plan import Subject
+from orchestrator.util import text
+from orchestrator.util.errors import SetupError
+from orchestrator.util.units import GB, Count, Size, Text
 from orchestrator.workloads.base import FullRank, TimedParams, Timing, Workload, higher
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field, model_validator
 
 from orchestrator.compute import budget, strategies
-from orchestrator.core import text
-from orchestrator.core.errors import NotApplicable
-from orchestrator.core.plan import Metric
-from orchestrator.core.units import GB, GIB, Count, Text
+from orchestrator.model.plan import Metric
+from orchestrator.util import text
+from orchestrator.util.errors import NotApplicable
+from orchestrator.util.units import GB, GIB, Count, Text
 from orchestrator.workloads.base import FullRank, Timing, against_peak, higher, lower
 from orchestrator.workloads.training import TrainingParams, TrainingWorkload, check_training, training
 

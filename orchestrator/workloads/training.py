@@ -11,8 +11,8 @@ from pydantic import Field, model_validator
 
 from orchestrator.compute import strategies
 from orchestrator.compute.strategies import StrategyName
-from orchestrator.core.errors import SetupError
-from orchestrator.core.units import GB, Count, Duration
+from orchestrator.util.errors import SetupError
+from orchestrator.util.units import GB, Count, Duration
 from orchestrator.workloads.base import FullRank, Misfit, TimedParams, Workload
 from orchestrator.workloads.model_params import TORCH_FOR_TRAINING, ModelParams, Precision, ShardingParams
 

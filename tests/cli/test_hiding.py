@@ -9,10 +9,10 @@ from benchmarks.simulator import QUIET, Fleet, job
 from orchestrator import reproduce
 from orchestrator.cli.hiding import with_secrets, without_secrets
 from orchestrator.config.load import load_plan
-from orchestrator.core.errors import InputError
-from orchestrator.core.plan import Plan
+from orchestrator.model.plan import Plan
 from orchestrator.report import node_page
 from orchestrator.report.view import View
+from orchestrator.util.errors import InputError
 
 ENV = {"MY_TOKEN": 'quo"ted-token', "DB": "pg://u:pass/word@db"}
 ARGV = ["run", json.dumps(ENV["MY_TOKEN"]), "pass/word", "https://me:literal@git/x", "literal", "<secret:HOME>"]

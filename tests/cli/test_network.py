@@ -4,9 +4,9 @@ import re
 import sys
 
 from orchestrator.cli import describe, network
-from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.plan import Cluster, Job, Plan
 from orchestrator.executor.selection import place_labels
+from orchestrator.model.fleet import NodeInfo
+from orchestrator.model.plan import Cluster, Job, Plan
 from tests.support.commands import cli
 
 PAIRS = Job(name="fabric", workload="collective", scope="pair")

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.cli import remote
 from orchestrator.cli.on_head import ARCHIVE_PREFIX
-from orchestrator.core.errors import CannotRun
+from orchestrator.util.errors import CannotRun
 
 
 def archive_log(files, damage=lambda packed: packed):

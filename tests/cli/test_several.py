@@ -12,9 +12,9 @@ import pytest
 
 from benchmarks.dozen_faults import write_run
 from benchmarks.simulator import job
-from orchestrator import record
-from orchestrator.core import events
-from orchestrator.policy.history.judged import JudgedRun
+from orchestrator.evidence import record
+from orchestrator.history.judged import JudgedRun
+from orchestrator.model import events
 from tests.support.commands import FORMAT_1, cli, finish, start, write_yaml
 from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet
 from tests.support.runs import retest_plan

@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.simulator import QUIET, Fleet
 from orchestrator.cli import planning, working_files
-from orchestrator.core.errors import InputError
-from orchestrator.core.user_code import changed_files, check_same_work
+from orchestrator.model.user_code import changed_files, check_same_work
+from orchestrator.util.errors import InputError
 from tests.hardware.test_identity import write
 from tests.support.commands import shell_job, write_yaml
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from orchestrator.core.errors import SetupError
+from orchestrator.util.errors import SetupError
 from tests.support.commands import ROOT
 
 NOT_READY = "Error 802: system not yet initialized"

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.simulator import job
 from orchestrator.compute.device import Cuda
-from orchestrator.policy.history.work import differences
+from orchestrator.history.work import differences
 
 
 @pytest.mark.parametrize(("capability", "dtype"), [((7, 5), "fp16"), ((8, 0), "bf16")])

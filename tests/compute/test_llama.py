@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from orchestrator.compute.architecture import MODELS
 from orchestrator.compute.budget import USABLE_SHARE
 from orchestrator.config.load import load_plan
-from orchestrator.core.units import GIB
+from orchestrator.util.units import GIB
 from orchestrator.workloads.train import TrainParams
 
 # Heads of 16 have a pair in each of the three bands that Llama 3.2 stretches differently.

@@ -7,7 +7,7 @@ import torch
 from orchestrator.compute.device import Cuda
 from orchestrator.compute.gemm import Gemm
 from orchestrator.compute.hashed_training import HashedTraining
-from orchestrator.core.errors import NotApplicable, SetupError
+from orchestrator.util.errors import NotApplicable, SetupError
 from tests.support import fake_amdsmi
 
 

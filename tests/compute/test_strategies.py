@@ -3,7 +3,7 @@ from typing import get_args
 import pytest
 
 from orchestrator.compute import strategies
-from orchestrator.core.errors import SetupError
+from orchestrator.util.errors import SetupError
 
 
 def test_each_name_that_a_suite_may_give_has_a_strategy_of_its_own():

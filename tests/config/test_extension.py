@@ -6,7 +6,7 @@ from orchestrator.cli.hiding import with_secrets, without_secrets
 from orchestrator.config.extension import bundled_suites
 from orchestrator.config.load import load_plan
 from orchestrator.config.schema import suite_schema
-from orchestrator.core.length import length_of
+from orchestrator.model.length import length_of
 from tests.config.test_load import CLEAN, load, one_job, problems
 from tests.support.commands import cli, write_yaml
 

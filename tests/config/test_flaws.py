@@ -5,10 +5,10 @@ import itertools
 import pytest
 
 from orchestrator.config.load import load_cluster
-from orchestrator.core.errors import InputError
-from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.plan import Cluster
-from orchestrator.core.topology import listed_paths, topology_of
+from orchestrator.model.fleet import NodeInfo
+from orchestrator.model.plan import Cluster
+from orchestrator.model.topology import listed_paths, topology_of
+from orchestrator.util.errors import InputError
 from tests.support.commands import cli
 from tests.support.imports import csv_of, from_texts, saved, standing
 

@@ -1,8 +1,8 @@
 import pytest
 
 from orchestrator.config.load import load_cluster
-from orchestrator.core import hosts
-from orchestrator.core.errors import InputError
+from orchestrator.util import hosts
+from orchestrator.util.errors import InputError
 
 
 def many(line):

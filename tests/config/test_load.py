@@ -7,8 +7,8 @@ import yaml
 
 from orchestrator.config.extension import bundled_suites
 from orchestrator.config.load import load_plan
-from orchestrator.core.errors import InputError
-from orchestrator.core.plan import Plan
+from orchestrator.model.plan import Plan
+from orchestrator.util.errors import InputError
 from orchestrator.workloads import Params, Workload
 from tests.support.commands import ROOT, cli
 

@@ -1,8 +1,8 @@
 import pytest
 
 from orchestrator.config.slurm_topology import parse_switches, read_switches
-from orchestrator.core.errors import InputError
-from orchestrator.core.topology import Topology, switched_paths
+from orchestrator.model.topology import Topology, switched_paths
+from orchestrator.util.errors import InputError
 from tests.support.commands import shared_data
 
 TREE = """\

@@ -6,9 +6,9 @@ import yaml
 
 from orchestrator.config.schema import cluster_schema, suite_schema
 from orchestrator.config.switches import left_out
-from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.plan import Cluster, Plan
-from orchestrator.core.topology import listed_paths
+from orchestrator.model.fleet import NodeInfo
+from orchestrator.model.plan import Cluster, Plan
+from orchestrator.model.topology import listed_paths
 from tests.config.test_load import CLEAN, load, one_job, problems
 
 TWO_LEAVES = """\

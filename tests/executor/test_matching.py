@@ -8,8 +8,6 @@ from concurrent.futures import Future
 import pytest
 
 from benchmarks.simulator import H100, Fleet, job
-from orchestrator.core.fleet import DeviceInfo, NodeInfo
-from orchestrator.core.health import GpuHealth, Health
 from orchestrator.executor.agent import Agent
 from orchestrator.executor.facts import MachineFacts, ProcessId, RankFacts
 from orchestrator.executor.matching import mismatch
@@ -18,6 +16,8 @@ from orchestrator.executor.preflight import Preflight
 from orchestrator.executor.worker import Worker
 from orchestrator.hardware.amdgpu import Amdgpu
 from orchestrator.hardware.health import read_health
+from orchestrator.model.fleet import DeviceInfo, NodeInfo
+from orchestrator.model.health import GpuHealth, Health
 from orchestrator.rank import process
 from tests.support import fake_amdsmi
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from orchestrator.core.provenance import KnownMachine, first_named
 from orchestrator.executor.naming import Naming
+from orchestrator.model.provenance import KnownMachine, first_named
 
 
 def fleet(*machines, numbers=None):

@@ -4,8 +4,8 @@ import time
 
 import psutil
 
-from orchestrator.core import clock
 from orchestrator.executor.reaping import find, identify
+from orchestrator.util import clock
 
 
 def test_setting_the_clock_loses_no_process_and_changes_no_length(monkeypatch):

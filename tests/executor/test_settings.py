@@ -1,7 +1,7 @@
 import pytest
 
-from orchestrator.core.fleet import NodeInfo
 from orchestrator.executor import settings
+from orchestrator.model.fleet import NodeInfo
 
 
 @pytest.mark.parametrize(

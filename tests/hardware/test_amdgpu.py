@@ -5,14 +5,14 @@ import sys
 import pytest
 
 from benchmarks.simulator import QUIET, Fleet, job
-from orchestrator.core import events
-from orchestrator.core.fleet import DeviceInfo, NodeInfo
-from orchestrator.core.health import GpuLoad, Health
+from orchestrator.evidence.run import Evidence
 from orchestrator.hardware import amd_sysfs
 from orchestrator.hardware.amdgpu import Amdgpu
 from orchestrator.hardware.catalogue import identify
 from orchestrator.hardware.health import read_health
-from orchestrator.policy.evidence import Evidence
+from orchestrator.model import events
+from orchestrator.model.fleet import DeviceInfo, NodeInfo
+from orchestrator.model.health import GpuLoad, Health
 from orchestrator.report import node_page
 from orchestrator.report.view import View
 from tests.support import fake_amdsmi, fake_nvml

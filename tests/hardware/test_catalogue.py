@@ -3,9 +3,9 @@ import csv
 import pytest
 
 from benchmarks.simulator import H100
-from orchestrator.core.fleet import DeviceInfo
-from orchestrator.core.plan import Cluster
 from orchestrator.hardware.catalogue import catalogue, identify
+from orchestrator.model.fleet import DeviceInfo
+from orchestrator.model.plan import Cluster
 from tests.support.commands import shared_data
 
 

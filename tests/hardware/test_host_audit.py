@@ -6,9 +6,9 @@ import resource
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.core.health import Health
-from orchestrator.core.machine import Port
 from orchestrator.hardware import Unreadable, host
+from orchestrator.model.health import Health
+from orchestrator.model.machine import Port
 from orchestrator.report import node_page
 from orchestrator.report.view import View
 from tests.support import sysfs

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from orchestrator.core.health import Health
-from orchestrator.core.machine import Port
 from orchestrator.hardware import rdma
+from orchestrator.model.health import Health
+from orchestrator.model.machine import Port
 from orchestrator.report.view import View
 from tests.support.commands import shared_data
 from tests.support.fleets import N2, node_after, with_health

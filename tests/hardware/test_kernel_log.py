@@ -8,10 +8,10 @@ from collections import Counter
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.core.health import Health
-from orchestrator.core.machine import HostAudit, PciDevice, PciLink, Port
 from orchestrator.hardware import Unreadable, health, kmsg
 from orchestrator.hardware.kernel_errors import parse
+from orchestrator.model.health import Health
+from orchestrator.model.machine import HostAudit, PciDevice, PciLink, Port
 from orchestrator.workloads.health import Health as HealthJob
 from tests.support.commands import shared_data
 from tests.support.fleets import FLOOR, N1, fleet, judged, node_after, summary

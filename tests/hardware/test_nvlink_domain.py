@@ -3,9 +3,9 @@
 import pynvml
 import pytest
 
-from orchestrator.core.fleet import DeviceInfo
 from orchestrator.executor.preflight import shared_domain
 from orchestrator.hardware.nvml import Nvml
+from orchestrator.model.fleet import DeviceInfo
 from tests.support import fake_nvml
 
 

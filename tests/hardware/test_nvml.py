@@ -5,12 +5,12 @@ import re
 import pynvml
 import pytest
 
-from orchestrator.core.health import GpuLoad, Health
 from orchestrator.executor.matching import in_pci_order
 from orchestrator.hardware import health as sources
 from orchestrator.hardware.kernel_errors import parse
 from orchestrator.hardware.nvml import Nvml
 from orchestrator.hardware.sampler import Sampler
+from orchestrator.model.health import GpuLoad, Health
 from tests.support import fake_nvml
 from tests.support.commands import shared_data, wait_until
 from tests.support.fake_nvml import gpu

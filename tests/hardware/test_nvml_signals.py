@@ -6,13 +6,13 @@ import os
 import pynvml
 import pytest
 
-from orchestrator.core.amd import AmdState
-from orchestrator.core.health import GpuHealth, Health
-from orchestrator.core.machine import HostAudit, PciDevice, PciLink
 from orchestrator.hardware import nvidia_driver
 from orchestrator.hardware.health import SOURCES, read_health
 from orchestrator.hardware.kernel_errors import parse
 from orchestrator.hardware.nvml import Nvml
+from orchestrator.model.amd import AmdState
+from orchestrator.model.health import GpuHealth, Health
+from orchestrator.model.machine import HostAudit, PciDevice, PciLink
 from tests.support import fake_nvml
 from tests.support.fake_nvml import gpu
 from tests.support.fleets import node_after, summary

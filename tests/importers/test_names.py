@@ -1,10 +1,10 @@
 import pytest
 
-from orchestrator.core.errors import InputError
-from orchestrator.core.plan import Cluster
 from orchestrator.importers import names
 from orchestrator.importers.measurement import ImportedValue
+from orchestrator.model.plan import Cluster
 from orchestrator.report import terminal
+from orchestrator.util.errors import InputError
 from tests.support.commands import cli, write_yaml
 from tests.support.imports import csv_of, from_texts, saved, standing
 

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from orchestrator.core.errors import InputError
+from orchestrator.util.errors import InputError
 from tests.support.imports import from_texts, readings, standing
 from tests.support.nccl_logs import PREFIXES, WARNING, any_columns, log, with_debug_lines, with_prefix
 

@@ -7,9 +7,9 @@ import re
 import pytest
 
 from orchestrator.compute.bandwidth import bandwidths
-from orchestrator.core.errors import InputError
 from orchestrator.importers import nccl_log
 from orchestrator.importers.source import Source
+from orchestrator.util.errors import InputError
 from tests.support.commands import cli, shared_data
 from tests.support.imports import from_texts, imported, saved, standing
 from tests.support.nccl_logs import as_json, log

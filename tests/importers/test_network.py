@@ -2,8 +2,8 @@
 
 import pytest
 
-from orchestrator.core.plan import Plan
-from orchestrator.core.topology import listed_paths
+from orchestrator.model.plan import Plan
+from orchestrator.model.topology import listed_paths
 from tests.support.commands import cli, events, write_yaml
 from tests.support.imports import imported, saved
 

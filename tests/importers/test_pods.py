@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.core.errors import InputError
+from orchestrator.util.errors import InputError
 from tests.support.imports import imported, saved, standing
 from tests.support.nccl_logs import as_json, log
 

@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from orchestrator.core.errors import InputError
-from orchestrator.policy.history.compare import compare
+from orchestrator.history.compare import compare
 from orchestrator.report import machine
+from orchestrator.util.errors import InputError
 from tests.support.commands import cli
 from tests.support.imports import csv_of, from_texts, readings, saved, standing
 from tests.support.nccl_logs import log

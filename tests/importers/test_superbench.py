@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.core.errors import InputError
 from orchestrator.importers import superbench
 from orchestrator.importers.source import Source
+from orchestrator.util.errors import InputError
 from tests.support.commands import shared_data
 from tests.support.imports import imported, saved
 

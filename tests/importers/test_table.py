@@ -1,8 +1,8 @@
 import psutil
 import pytest
 
-from orchestrator.core.errors import InputError
 from orchestrator.importers import readers
+from orchestrator.util.errors import InputError
 from tests.support.commands import shared_data
 from tests.support.imports import csv_of, imported, readings, saved
 

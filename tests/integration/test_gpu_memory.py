@@ -13,7 +13,7 @@ import pytest
 from orchestrator.compute.architecture import MODELS
 from orchestrator.config.extension import find_suite
 from orchestrator.config.load import load_plan
-from orchestrator.core.units import GB
+from orchestrator.util.units import GB
 from orchestrator.workloads.train import TrainParams
 from tests.rehearsal.__main__ import gpu_suites
 

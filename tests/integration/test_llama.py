@@ -12,7 +12,7 @@ DEEP = FEW | {"layers": 8, "width": 128, "strategy": "fsdp"}
 
 def stop_with_the_peak_of_building(rank):
     from orchestrator.compute.trainer import Trainer
-    from orchestrator.core.errors import SetupError
+    from orchestrator.util.errors import SetupError
     from tests.rehearsal.tensors import gpu
 
     def stop(*_):
@@ -39,7 +39,7 @@ def every_rank_must_decide_alike(rank):
     """The test's runner stops at the first rank that is not ok, so that one speaks for all."""
     import torch
 
-    from orchestrator.core.errors import NotApplicable
+    from orchestrator.util.errors import NotApplicable
     from orchestrator.workloads.train import Train
 
     rank_1_has_a_small_gpu(rank)

@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from orchestrator.core.events import Stretch
+from orchestrator.model.events import Stretch
 from tests.support import plants
 from tests.support.ranks import run
 

@@ -11,16 +11,16 @@ from benchmarks.worlds import fleet as hardware
 from benchmarks.worlds.figures import FIGURES
 from benchmarks.worlds.noise import Gaussian
 from orchestrator.config.load import load_plan
-from orchestrator.core.events import TrialFinished
-from orchestrator.core.fleet import DeviceInfo, NodeInfo
-from orchestrator.core.health import GpuLoad
-from orchestrator.core.plan import Cluster
 from orchestrator.executor.preflight import as_built
 from orchestrator.hardware import Unreadable
 from orchestrator.hardware.amdgpu import Amdgpu
 from orchestrator.hardware.catalogue import identify
 from orchestrator.hardware.health import read_health
 from orchestrator.hardware.nvml import Nvml
+from orchestrator.model.events import TrialFinished
+from orchestrator.model.fleet import DeviceInfo, NodeInfo
+from orchestrator.model.health import GpuLoad
+from orchestrator.model.plan import Cluster
 from orchestrator.report.view import View
 from tests.machines.makes import build
 

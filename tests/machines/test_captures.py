@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.worlds.figures import Figures
-from orchestrator.policy.forecast import unjudgeable
+from orchestrator.verdict.forecast import unjudgeable
 from tests.machines import captures
 from tests.machines.fleet import MachineFleet, said, verdicts
 from tests.machines.makes import GEN3, GEN4, Make, build

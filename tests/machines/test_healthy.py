@@ -5,7 +5,7 @@ from dataclasses import replace
 import pynvml
 import pytest
 
-from orchestrator.policy.forecast import unjudgeable
+from orchestrator.verdict.forecast import unjudgeable
 from tests.machines.fleet import MachineFleet, gpus, said, verdicts
 from tests.machines.parts import link_files
 from tests.machines.table import MACHINES

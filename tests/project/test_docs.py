@@ -8,10 +8,10 @@ import pytest
 
 from orchestrator.compute.architecture import MODELS
 from orchestrator.config.suite import JobEntry
-from orchestrator.core.plan import Cluster
-from orchestrator.core.scope import LAYOUTS
 from orchestrator.hardware.health import SOURCES
-from orchestrator.policy.causes import Kind
+from orchestrator.model.plan import Cluster
+from orchestrator.model.scope import LAYOUTS
+from orchestrator.verdict.causes import Kind
 from tests.machines.table import MACHINES
 from tests.support.commands import ROOT, cli
 from tests.support.manual import PAGES, blocks, starts_ray, try_out

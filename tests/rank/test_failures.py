@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from orchestrator.core.errors import CommandFailed
 from orchestrator.rank.failures import failure_of
+from orchestrator.util.errors import CommandFailed
 
 NCCL_FAILED = (
     "NCCL error in: NCCLUtils.cpp:93, unhandled cuda error\nncclUnhandledCudaError: Call to CUDA function failed.\n"

@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from orchestrator.core.events import Stretch
+from orchestrator.model.events import Stretch
 from orchestrator.rank import context
 from orchestrator.rank.stalls import Pace
 from orchestrator.workloads.base import Timing

@@ -12,9 +12,9 @@ from unittest import mock
 
 from orchestrator.config.extension import bundled_suites
 from orchestrator.config.load import load_plan
-from orchestrator.core.errors import InputError
-from orchestrator.core.text import plural
 from orchestrator.executor.embedded import embedded_ray
+from orchestrator.util.errors import InputError
+from orchestrator.util.text import plural
 from tests.machines.makes import build
 from tests.machines.table import MACHINES
 from tests.rehearsal import machine

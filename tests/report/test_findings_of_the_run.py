@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.simulator import Fleet, Noise, job
-from orchestrator.policy.history.compare import compare
+from orchestrator.history.compare import compare
 from orchestrator.report import formats
 from orchestrator.report.view import View
 from tests.support.scenarios import run

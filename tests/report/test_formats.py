@@ -12,7 +12,7 @@ import jsonschema
 import pytest
 
 from benchmarks.simulator import QUIET, Fleet, job
-from orchestrator import record
+from orchestrator.evidence import record
 from orchestrator.report import folder as report_folder
 from orchestrator.report import formats, node_page, terminal
 from orchestrator.report.view import View
@@ -52,7 +52,7 @@ def hostile():
     fleet.run([job("JOBNAME"), job("pairs", "pair")], lambda event: lines.append(event.model_dump_json()))
     quoted = json.dumps(HOSTILE)[1:-1]
     text = "\n".join(lines).replace('"gpu0001"', f'"{quoted}"').replace("JOBNAME", quoted)
-    from orchestrator.policy.evidence import Evidence
+    from orchestrator.evidence.run import Evidence
 
     return View(Evidence.replay(map(record._events().validate_json, text.split("\n"))))
 

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.dozen_faults import SickFleet
 from benchmarks.simulator import job
-from orchestrator.policy.history.compare import compare
+from orchestrator.history.compare import compare
 from orchestrator.report import comparison, fabric_page, formats, lists, node_page
 from orchestrator.report.tables import table
 from orchestrator.report.view import View

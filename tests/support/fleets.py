@@ -3,10 +3,10 @@
 import itertools
 
 from benchmarks.simulator import H100, QUIET, Fleet, job
-from orchestrator.core import events
-from orchestrator.core.fleet import DeviceInfo
+from orchestrator.evidence.run import Evidence
 from orchestrator.hardware.catalogue import identify
-from orchestrator.policy.evidence import Evidence
+from orchestrator.model import events
+from orchestrator.model.fleet import DeviceInfo
 from orchestrator.report.view import View
 
 

@@ -1,9 +1,9 @@
 """Imports files as `orchestrator import` does, without a process of its own."""
 
-from orchestrator.core.plan import Cluster
+from orchestrator.evidence.run import Evidence
 from orchestrator.importers import names, readers
 from orchestrator.importers.run import as_events
-from orchestrator.policy.evidence import Evidence
+from orchestrator.model.plan import Cluster
 from orchestrator.report.view import View
 
 

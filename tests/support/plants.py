@@ -251,8 +251,8 @@ def stale_cache(rank):
 
 
 def nothing_readable(rank):
-    from orchestrator.core.health import Health
     from orchestrator.hardware import health
+    from orchestrator.model.health import Health
 
     health.read_health = lambda: Health(not_checked=dict.fromkeys(health.SOURCES.keys() - {"host"}, "planted"))
 

@@ -5,10 +5,10 @@ import multiprocessing
 import tempfile
 from functools import partial
 
-from orchestrator.core.events import RankResult
-from orchestrator.core.fleet import DeviceInfo
-from orchestrator.core.plan import Job
-from orchestrator.policy.observations import combine
+from orchestrator.evidence.observations import combine
+from orchestrator.model.events import RankResult
+from orchestrator.model.fleet import DeviceInfo
+from orchestrator.model.plan import Job
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.harness import run_rank
 from orchestrator.rank.progress import Progress

@@ -2,10 +2,10 @@
 
 import itertools
 
-from orchestrator.core.plan import Plan
-from orchestrator.policy.history.judged import JudgedRun
-from orchestrator.policy.history.retest import plan_retest
-from orchestrator.policy.history.signoff import Signoff
+from orchestrator.history.judged import JudgedRun
+from orchestrator.history.retest import plan_retest
+from orchestrator.history.signoff import Signoff
+from orchestrator.model.plan import Plan
 from orchestrator.report.signoff.view import SignoffView
 from tests.support.scenarios import name, number
 

@@ -8,12 +8,12 @@ or fields of a rank's result. It happens every time or, for a list, in the first
 import itertools
 
 from benchmarks.simulator import job
-from orchestrator.core import events
-from orchestrator.core.plan import Cluster, Metric, Rule
-from orchestrator.engine import Engine
+from orchestrator.driver.engine import Engine
+from orchestrator.evidence.run import Evidence
 from orchestrator.importers import run as importer
 from orchestrator.importers.measurement import ImportedValue, Trouble
-from orchestrator.policy.evidence import Evidence
+from orchestrator.model import events
+from orchestrator.model.plan import Cluster, Metric, Rule
 from orchestrator.report.view import View
 from tests.support.fleets import fleet
 

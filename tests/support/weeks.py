@@ -9,19 +9,20 @@ from unittest import mock
 import yaml
 
 from benchmarks.simulator import QUIET, Fleet
-from orchestrator import record
 from orchestrator.cli.main import retest as retest_command
 from orchestrator.cli.planning import open_run
 from orchestrator.cli.several import open_signoff
-from orchestrator.core import events, hosts
-from orchestrator.core.health import GpuHealth, Health
-from orchestrator.core.machine import HostAudit
-from orchestrator.core.plan import Cluster
-from orchestrator.engine import Engine
+from orchestrator.driver.engine import Engine
+from orchestrator.evidence import record
+from orchestrator.history.retest import plan_retest
 from orchestrator.importers import names, readers
 from orchestrator.importers.run import as_events
-from orchestrator.policy.history.retest import plan_retest
+from orchestrator.model import events
+from orchestrator.model.health import GpuHealth, Health
+from orchestrator.model.machine import HostAudit
+from orchestrator.model.plan import Cluster
 from orchestrator.report.signoff.view import SignoffView
+from orchestrator.util import hosts
 
 DAY = 86400
 FAULTS = ("slow GPU", "slow NIC", "corrupt GPU", "bad disk", "crashes in burn", "dies in burn", "ECC", "hidden log")

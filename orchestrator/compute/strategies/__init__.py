@@ -5,7 +5,7 @@ from __future__ import annotations
 import pkgutil
 from typing import TYPE_CHECKING, Literal
 
-from orchestrator.core.errors import SetupError, suggest
+from orchestrator.util.errors import SetupError, suggest
 
 if TYPE_CHECKING:
     from orchestrator.compute.strategies.base import Strategy

@@ -3,7 +3,7 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from orchestrator.compute.strategies.base import Placement
 from orchestrator.compute.strategies.fsdp import Fsdp
-from orchestrator.core.errors import SetupError
+from orchestrator.util.errors import SetupError
 
 
 class Hsdp(Fsdp):

@@ -4,11 +4,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.health import Health, HealthSource
 from orchestrator.hardware import Unreadable, host
 from orchestrator.hardware.health import amdgpu, host_audit, infiniband, kernel_log, nvml
 from orchestrator.hardware.health.source import Source
+from orchestrator.model.fleet import NodeInfo
+from orchestrator.model.health import Health, HealthSource
 
 SOURCES: dict[HealthSource, Source] = {
     "nvml": nvml.NvmlSource(),

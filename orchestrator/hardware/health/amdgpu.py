@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from orchestrator.core.amd import AmdState
-from orchestrator.core.fleet import GpuLinks, NodeInfo
-from orchestrator.core.health import GpuHealth, Health
-from orchestrator.core.severity import Severity
 from orchestrator.hardware.amdgpu import Amdgpu
 from orchestrator.hardware.health import amd_faults as faults
 from orchestrator.hardware.health.gpu_links import PcieReplays
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source, gpu_table
+from orchestrator.model.amd import AmdState
+from orchestrator.model.fleet import GpuLinks, NodeInfo
+from orchestrator.model.health import GpuHealth, Health
+from orchestrator.model.severity import Severity
 
 _MOST_NAKS = 100
 _MANY_CORRECTED = 1000

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from orchestrator.core.fleet import DeviceInfo
-from orchestrator.core.health import GpuHealth, Health
-from orchestrator.core.plan import Cluster
-from orchestrator.core.severity import Severity
 from orchestrator.hardware.catalogue import identify
 from orchestrator.hardware.health.pci_links import shortfall
 from orchestrator.hardware.health.source import Checkup, HardwareFault, most_common
+from orchestrator.model.fleet import DeviceInfo
+from orchestrator.model.health import GpuHealth, Health
+from orchestrator.model.plan import Cluster
+from orchestrator.model.severity import Severity
 
 # A link takes a moment to speed up when work comes.
 _FEWEST_SAMPLES = 10

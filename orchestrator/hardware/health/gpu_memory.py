@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.core.health import GpuHealth
 from orchestrator.hardware.health.source import HardwareFault
+from orchestrator.model.health import GpuHealth
 
 _MANY_CORRECTED, _MOST_REMAPPED_ROWS = 1000, 10
 

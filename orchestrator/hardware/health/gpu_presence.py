@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.core.health import GpuHealth
-from orchestrator.core.machine import PciDevice
-from orchestrator.core.severity import Severity
 from orchestrator.hardware.health.source import Checkup, HardwareFault
 from orchestrator.hardware.nvml import HARDWARE_ERRORS
+from orchestrator.model.health import GpuHealth
+from orchestrator.model.machine import PciDevice
+from orchestrator.model.severity import Severity
 
 _FEWEST_ON_A_BOARD = 4
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.core import text
-from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.health import Health
-from orchestrator.core.machine import HostAudit, PciDevice, PciLink
-from orchestrator.core.plan import Cluster
-from orchestrator.core.units import GIB
 from orchestrator.hardware import host
 from orchestrator.hardware.health import pci_links
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source, most_common
+from orchestrator.model.fleet import NodeInfo
+from orchestrator.model.health import Health
+from orchestrator.model.machine import HostAudit, PciDevice, PciLink
+from orchestrator.model.plan import Cluster
+from orchestrator.util import text
+from orchestrator.util.units import GIB
 
 # Firmware keeps a little memory for itself, and not the same on every node. One module of 32 is 3%.
 _SAME_MEMORY = 0.02

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.health import Health
-from orchestrator.core.machine import UNREADABLE, Port
-from orchestrator.core.plan import Cluster, Infiniband
-from orchestrator.core.severity import Severity
 from orchestrator.hardware import rdma
 from orchestrator.hardware.health.port_counters import FATAL_COUNTERS, judge_counters
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source, most_common
 from orchestrator.hardware.machine import Machine
+from orchestrator.model.fleet import NodeInfo
+from orchestrator.model.health import Health
+from orchestrator.model.machine import UNREADABLE, Port
+from orchestrator.model.plan import Cluster, Infiniband
+from orchestrator.model.severity import Severity
 
 _NAME_THE_PORTS = "If that is by design, name the compute ports under infiniband.ports in the cluster file."
 

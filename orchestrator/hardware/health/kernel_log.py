@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.core import xids
-from orchestrator.core.health import Health, KernelError, KernelErrorKind
-from orchestrator.core.machine import PciDevice
-from orchestrator.core.severity import Severity
-from orchestrator.core.text import plural
 from orchestrator.hardware.health import pci_links
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source
 from orchestrator.hardware.kmsg import read
+from orchestrator.model import xids
+from orchestrator.model.health import Health, KernelError, KernelErrorKind
+from orchestrator.model.machine import PciDevice
+from orchestrator.model.severity import Severity
+from orchestrator.util.text import plural
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.health import GpuHealth, Health
-from orchestrator.core.plan import Cluster
 from orchestrator.hardware.health import gpu_links, gpu_memory, gpu_presence
 from orchestrator.hardware.health.gpu_presence import GpuLost, NvmlWentSilent
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source, gpu_table
 from orchestrator.hardware.nvidia_driver import unlisted_gpus
 from orchestrator.hardware.nvml import IMEX_RECOVERY, Nvml
 from orchestrator.hardware.nvml_events import XidEvents
+from orchestrator.model.fleet import NodeInfo
+from orchestrator.model.health import GpuHealth, Health
+from orchestrator.model.plan import Cluster
 
 _SHOWN = [name for name in GpuHealth.model_fields if name not in ("index", "name", "uuid", "serial")]
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-from orchestrator.core.machine import HostAudit, PciDevice, PciLink
-from orchestrator.core.severity import Severity
 from orchestrator.hardware.health.source import Checkup, HardwareFault, most_common
 from orchestrator.hardware.pci import gb_per_sec
+from orchestrator.model.machine import HostAudit, PciDevice, PciLink
+from orchestrator.model.severity import Severity
 
 
 @dataclass(frozen=True, kw_only=True)

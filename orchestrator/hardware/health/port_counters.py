@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.core.health import Health
 from orchestrator.hardware.health.source import Checkup, HardwareFault
 from orchestrator.hardware.rdma import FLAPS, TOP_OF
+from orchestrator.model.health import Health
 
 FATAL_COUNTERS = ("link_downed", "local_link_integrity_errors", "excessive_buffer_overrun_errors")
 _SYMBOL_ERRORS_AN_HOUR = 120

@@ -8,11 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
-from orchestrator.core.fleet import NodeInfo
-from orchestrator.core.health import GpuLoad, Health, HealthKind, HealthSource
-from orchestrator.core.plan import Cluster
-from orchestrator.core.severity import Severity
 from orchestrator.hardware.machine import Machine
+from orchestrator.model.fleet import NodeInfo
+from orchestrator.model.health import GpuLoad, Health, HealthKind, HealthSource
+from orchestrator.model.plan import Cluster
+from orchestrator.model.severity import Severity
 
 T = TypeVar("T")
 Resource = Literal["compute", "pcie", "nvlink", "network"]

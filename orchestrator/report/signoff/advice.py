@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from orchestrator.core import hosts
-from orchestrator.policy.causes import Untested
-from orchestrator.policy.history.due import Due, can_run, due_in, limited_to
-from orchestrator.policy.history.job_checks import JobName
-from orchestrator.policy.history.judged import JudgedRun
-from orchestrator.policy.history.signoff import Signoff
+from orchestrator.history.due import Due, can_run, due_in, limited_to
+from orchestrator.history.job_checks import JobName
+from orchestrator.history.judged import JudgedRun
+from orchestrator.history.signoff import Signoff
 from orchestrator.report.outcome import command
+from orchestrator.util import hosts
+from orchestrator.verdict.causes import Untested
 
 Step = tuple[str, str]
 

@@ -6,10 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, get_args
 
-from orchestrator.core import hosts, text
-from orchestrator.policy.checks import IN_THE_CLUSTER_FILE, State
-from orchestrator.policy.job.evidence import SMALLEST_LIKE_GROUP
-from orchestrator.policy.site import Site
+from orchestrator.evidence.site import Site
 from orchestrator.report import markdown, summary, terminal
 from orchestrator.report.leads import lead_of, leads
 from orchestrator.report.lists import held_back
@@ -17,6 +14,9 @@ from orchestrator.report.model import NodeReport, NotedRepair
 from orchestrator.report.outcome import minute, sentence
 from orchestrator.report.signoff.view import SignoffView
 from orchestrator.report.tables import escaped, markdown_table, rule_text, table
+from orchestrator.util import hosts, text
+from orchestrator.verdict.checks import IN_THE_CLUSTER_FILE, State
+from orchestrator.verdict.job import SMALLEST_LIKE_GROUP
 
 _CHECK_HEADERS = ("check", "passed", "failed", "open", "waived", "not applicable")
 _RUN_HEADERS = ("run", "suite", "started, UTC", "nodes", "node-hours")

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from orchestrator.core.files import write_atomically
-from orchestrator.core.text import file_name
 from orchestrator.report import fabric_page, node_page
 from orchestrator.report.formats import renderer
 from orchestrator.report.markdown import bullets, joined
 from orchestrator.report.shortfalls import job_status
 from orchestrator.report.signoff.view import SignoffView
 from orchestrator.report.tables import escaped, markdown_table
+from orchestrator.util.files import write_atomically
+from orchestrator.util.text import file_name
 
 
 def write(view: SignoffView, folder: Path) -> None:

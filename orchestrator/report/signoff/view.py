@@ -6,16 +6,12 @@ from functools import cache
 from typing import Any
 
 from orchestrator import __version__
-from orchestrator.core import hosts, text
-from orchestrator.core.events import FORMAT
-from orchestrator.core.severity import verdict_of
-from orchestrator.policy.causes import Untested
-from orchestrator.policy.checks import Check, JobStatus, job_status
-from orchestrator.policy.history.job_checks import JobCheck, JobName
-from orchestrator.policy.history.judged import Carried, JudgedRun
-from orchestrator.policy.history.signoff import Signoff
-from orchestrator.policy.history.standing import Cleared, Standing
-from orchestrator.policy.machine.health import not_checked
+from orchestrator.history.job_checks import JobCheck, JobName
+from orchestrator.history.judged import Carried, JudgedRun
+from orchestrator.history.signoff import Signoff
+from orchestrator.history.standing import Cleared, Standing
+from orchestrator.model.events import FORMAT
+from orchestrator.model.severity import verdict_of
 from orchestrator.report import wording
 from orchestrator.report.model import (
     CheckReport,
@@ -34,6 +30,10 @@ from orchestrator.report.outcome import Outcome, caveats_of, minute, moment, ran
 from orchestrator.report.signoff import advice
 from orchestrator.report.view import View
 from orchestrator.report.wording.gists import with_part
+from orchestrator.util import hosts, text
+from orchestrator.verdict.causes import Untested
+from orchestrator.verdict.checks import Check, JobStatus, job_status
+from orchestrator.verdict.health.health import not_checked
 
 
 class SignoffView(Outcome):

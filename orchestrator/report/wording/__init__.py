@@ -2,16 +2,17 @@
 
 import re
 
-from orchestrator.core.plan import Job
+from orchestrator.evidence.reasons import Detail
 from orchestrator.hardware.health.source import HardwareFault
-from orchestrator.policy import causes
-from orchestrator.policy.findings import Finding
+from orchestrator.model.plan import Job
 from orchestrator.report.wording import imported
 from orchestrator.report.wording.gists import Gist, gist_of
 from orchestrator.report.wording.jobs import of_job_cause, of_limit, of_note
 from orchestrator.report.wording.nodes import of_node_cause
 from orchestrator.report.wording.objections import OBJECTIONS
 from orchestrator.report.wording.words import Words, of_detail
+from orchestrator.verdict import causes
+from orchestrator.verdict.findings import Finding
 
 __all__ = [
     "OBJECTIONS",
@@ -78,6 +79,6 @@ def topic_of(finding: Finding) -> str:
     return f"{type(cause).__name__} {about}"
 
 
-def _without_numbers(detail: causes.Detail) -> str:
+def _without_numbers(detail: Detail) -> str:
     """A node's own error is free text, in which the same trouble differs by addresses and counts."""
     return re.sub(r"\d+", "", of_detail(detail))[:60]

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from orchestrator.core import text
-from orchestrator.core.events import CaveatKind
-from orchestrator.core.plan import Job
 from orchestrator.hardware.health.source import HardwareFault
-from orchestrator.policy import causes
-from orchestrator.policy.findings import Finding
+from orchestrator.model.events import CaveatKind
+from orchestrator.model.plan import Job
 from orchestrator.report.wording.words import of_detail
+from orchestrator.util import text
+from orchestrator.verdict import causes
+from orchestrator.verdict.findings import Finding
 
 _RETEST = "retest it"
 # Gravest first. A cause goes before its symptoms: a GPU that has left the bus also crashes, and a dead port is slow.

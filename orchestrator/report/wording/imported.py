@@ -1,9 +1,9 @@
 """Sentences about imported results. Their tests cannot be run again from here, so they have remedies of their own."""
 
-from orchestrator.core import text
-from orchestrator.policy import causes
-from orchestrator.policy.findings import Finding, NotJudged
 from orchestrator.report.wording.words import Words
+from orchestrator.util import text
+from orchestrator.verdict import causes
+from orchestrator.verdict.findings import Finding, NotJudged
 
 _AFRESH = "and import the new results in place of the old ones."
 _WITH_PARTNERS = f"Run the same test on this node with each of two good nodes, {_AFRESH}"

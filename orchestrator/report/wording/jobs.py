@@ -1,9 +1,14 @@
 """Sentences about what a job measured: its findings, limits and notes."""
 
-from orchestrator.core import hosts, text
-from orchestrator.core.plan import Job
-from orchestrator.policy import causes
-from orchestrator.policy.findings import (
+from orchestrator.evidence.observations import OWN_TIME, Straggler
+from orchestrator.model.plan import Job
+from orchestrator.report.wording.imported import of_repeats, of_unjudged
+from orchestrator.report.wording.peaks import of_floor, of_unknown_peak
+from orchestrator.report.wording.rulings import SLOW_LEVEL, SUSPECT_THE_SET_UP, of_grounds
+from orchestrator.report.wording.words import Words, of_detail
+from orchestrator.util import hosts, text
+from orchestrator.verdict import causes
+from orchestrator.verdict.findings import (
     AllFailAlike,
     BaselineLacks,
     Finding,
@@ -13,13 +18,8 @@ from orchestrator.policy.findings import (
     SlowUnderCongestion,
     SuspectMedian,
 )
-from orchestrator.policy.job.inner_parts import SlowInside
-from orchestrator.policy.job.limit import Limit, NearPeers, ShareOfPeak, Stated
-from orchestrator.policy.observations import OWN_TIME
-from orchestrator.report.wording.imported import of_repeats, of_unjudged
-from orchestrator.report.wording.peaks import of_floor, of_unknown_peak
-from orchestrator.report.wording.rulings import SLOW_LEVEL, SUSPECT_THE_SET_UP, of_grounds
-from orchestrator.report.wording.words import Words, of_detail
+from orchestrator.verdict.limits.inner_parts import SlowInside
+from orchestrator.verdict.limits.limit import Limit, NearPeers, ShareOfPeak, Stated
 
 _FAILURES = {"crash": "crashed", "hang": "hung", "wrong": "gave a wrong result", "oom": "ran out of memory"}
 _OBSTACLES = {"setup": "set-up error", "busy": "in use", "not_run": "could not run"}
@@ -137,7 +137,7 @@ def _of_odd_checksum(cause: causes.OddChecksum) -> Words:
     return Words(f"computed checksum {cause.checksum} from the same input, where {others} computed {cause.majority}")
 
 
-def _of_straggler(straggler: causes.Straggler) -> str:
+def _of_straggler(straggler: Straggler) -> str:
     own, others = (text.quantity(OWN_TIME, value) for value in (straggler.own_ms, straggler.others_ms))
     return f"device {straggler.device} takes {own} for its own part of a step, where the others take {others}"
 

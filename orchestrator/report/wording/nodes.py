@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from orchestrator.core import hosts, text
-from orchestrator.policy import causes
-from orchestrator.policy.findings import Finding
 from orchestrator.report.wording.words import Words, of_detail
+from orchestrator.util import hosts, text
+from orchestrator.verdict import causes
+from orchestrator.verdict.findings import Finding
 
 _WHY_UNTESTED = {
     "never": "",

@@ -1,6 +1,6 @@
 """Why a later run does not clear a finding."""
 
-from orchestrator.policy.history.clearing import Objection
+from orchestrator.history.clearing import Objection
 
 OBJECTIONS: dict[Objection, str] = {
     "not_repeated": "it did not test that again",

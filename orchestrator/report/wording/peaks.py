@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from orchestrator.core import hosts, text
-from orchestrator.policy.forecast import Unjudgeable
-from orchestrator.policy.job.limit import ShareOfPeak
-from orchestrator.policy.peaks import HOST, NETWORK, NVLINK, NoPeak
+from orchestrator.evidence.peaks import HOST, NETWORK, NVLINK, NoPeak
 from orchestrator.report.wording.words import Words
+from orchestrator.util import hosts, text
+from orchestrator.verdict.forecast import Unjudgeable
+from orchestrator.verdict.limits.limit import ShareOfPeak
 
 _LINKS = {HOST: "host link's ", NVLINK: "NVLink "}
 

@@ -1,8 +1,8 @@
 """Says why bad readings fail a node, leave it in doubt, or are forgiven."""
 
-from orchestrator.core import hosts, text
-from orchestrator.policy.causes import Grounds
 from orchestrator.report.wording.words import Words
+from orchestrator.util import hosts, text
+from orchestrator.verdict.causes import Grounds
 
 SUSPECT_THE_SET_UP = "Suspect the suite or the set-up before the hardware."
 SLOW_LEVEL = (

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from orchestrator.policy.causes import Detail, MetricsNotPrinted, RdmaUnused, Reason, TransportChanged
+from orchestrator.evidence.reasons import Detail, MetricsNotPrinted, RdmaUnused, Reason, TransportChanged
 
 
 class Words(NamedTuple):

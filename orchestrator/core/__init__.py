@@ -1,1 +1,0 @@
-"""Shared types, errors, units and host ranges."""

@@ -1,0 +1,27 @@
+"""Which of a job's observations count. Every limit, baseline, comparison and chart takes its values from here."""
+
+from collections.abc import Iterable
+
+from orchestrator.evidence.observations import GroupId, Observation
+from orchestrator.evidence.possible import screened
+from orchestrator.model.plan import Job
+
+
+def measured(job: Job, observations: Iterable[Observation]) -> list[Observation]:
+    """Those that completed the job itself, less their impossible values. A bad group's pieces do other work."""
+    can_be_split = job.layout.span in ("group", "all")
+    completed = [one for one in observations if one.status == "ok" and not (can_be_split and one.trial.split)]
+    return screened(job, completed)
+
+
+def comparable(job: Job, observations: Iterable[Observation]) -> list[Observation]:
+    """Of the measured ones, those that can stand for their hardware: at full length, under a normal round's load."""
+    return [one for one in measured(job, observations) if not one.trial.shortened and not one.trial.alone]
+
+
+def first_of_each(observations: Iterable[Observation]) -> list[Observation]:
+    """One for each group, so that retested suspects do not outvote the rest."""
+    firsts: dict[GroupId, Observation] = {}
+    for observation in observations:
+        firsts.setdefault(observation.group, observation)
+    return list(firsts.values())

@@ -1,0 +1,45 @@
+"""Why a trial or a node gave no evidence. `report/wording` puts each of these into words."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Reason(Enum):
+    """Why something was not tested, where policy itself is the one that knows."""
+
+    NEEDS_TWO_NODES = auto()
+    NO_NVLINK_DOMAIN = auto()
+    DEVICES_CHANGED = auto()
+    NEVER_READ = auto()
+    NO_CLOSING_SNAPSHOT = auto()
+    NO_NICS_TO_LOOP_THROUGH = auto()
+    LOOPBACK_OVER_SOCKETS = auto()
+    LOOPBACK_NAMED_NO_NIC = auto()
+    NOTHING_TO_JUDGE = auto()
+    MEASURED_NOWHERE = auto()
+
+
+@dataclass(frozen=True)
+class MetricsNotPrinted:
+    """A command ended well, and yet no rank printed a metric that it must."""
+
+    metrics: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RdmaUnused:
+    """NCCL fell back to sockets on a node whose RDMA ports are active."""
+
+    network: str
+
+
+@dataclass(frozen=True)
+class TransportChanged:
+    """A rank's NCCL used other transports than its node had used under the same env."""
+
+    earlier: tuple[str, ...]
+    now: tuple[str, ...]
+
+
+Detail = str | Reason | MetricsNotPrinted | RdmaUnused | TransportChanged
+"""A `str` is quoted from the record, such as a rank's error. Policy passes it on unread."""

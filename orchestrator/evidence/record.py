@@ -1,0 +1,247 @@
+"""`events.jsonl`: appends events and replays them."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+import re
+import shlex
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from orchestrator.evidence.record_checks import Checks, Damage
+from orchestrator.model.events import FORMAT, Event, RankFinished, RunStarted
+from orchestrator.util.errors import CannotRun, bad_input, closest
+from orchestrator.util.files import sha256_of
+
+NAME = "events.jsonl"
+_SYNC_EVERY = 5.0
+_LOCK_TRIES = 10
+_BATCH = 256
+_KEY = re.compile(rb'"([^"]*)":')
+
+
+@cache
+def _events() -> TypeAdapter[Event]:
+    return TypeAdapter(Event)
+
+
+def _line_of(event: Event) -> bytes:
+    # A rank's empty fields are most of a record; the rest states its defaults, which may change.
+    is_of_a_rank = type(event) is RankFinished
+    line = event.__pydantic_serializer__.to_json(event, exclude_defaults=is_of_a_rank) + b"\n"
+    return b'{"event":"rank_finished",' + line[1:] if is_of_a_rank else line
+
+
+class Writer:
+    """The one writer of a record. The lock dies with its process."""
+
+    def __init__(self, folder: Path, *, resume: bool = False) -> None:
+        self.path = folder / NAME
+        if not resume:
+            make_empty(folder)
+        try:
+            flags = os.O_RDWR | os.O_APPEND | (0 if resume else os.O_CREAT | os.O_EXCL)
+            self._descriptor = os.open(self.path, flags, 0o666)
+        except OSError as error:
+            remedy = "Name a run folder that you can write." if resume else "Choose another --out."
+            raise bad_input(f"cannot write a record here: {error.strerror}", remedy, folder) from None
+        try:
+            self._lock()
+        except OSError as error:
+            os.close(self._descriptor)
+            if isinstance(error, BlockingIOError):
+                raise bad_input("another driver is writing this run", "Wait for it, or stop it.", folder) from None
+            raise bad_input("this file system has no locks", "Use a folder on another.", folder) from None
+        self._synced = time.monotonic()
+        self._drop_torn_line()
+
+    def _lock(self) -> None:
+        """`is_being_written` holds the lock for a moment, so a refusal is not taken at its first word."""
+        for _ in range(_LOCK_TRIES):
+            with contextlib.suppress(BlockingIOError):
+                return fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(0.05)
+        return fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _drop_torn_line(self) -> None:
+        end = size = os.fstat(self._descriptor).st_size
+        while end:
+            start = max(0, end - 2**16)
+            end = start + os.pread(self._descriptor, end - start, start).rfind(b"\n") + 1
+            if end > start:
+                break
+        if end < size:
+            os.ftruncate(self._descriptor, end)
+
+    def append(self, event: Event) -> None:
+        try:
+            self._write(_line_of(event))
+        except OSError as error:
+            raise cannot_write(self.path.parent, error) from None
+
+    def appended(self, events: Iterator[Event]) -> Iterator[Event]:
+        """Appends events that are all known already, many at a time, and hands them on. It keeps all or none."""
+        with emptied_on_failure(self.path.parent, "give the command again."):
+            while batch := list(itertools.islice(events, _BATCH)):
+                self._write(b"".join(map(_line_of, batch)))
+                yield from batch
+
+    def _write(self, line: bytes) -> None:
+        try:
+            while line:
+                line = line[os.write(self._descriptor, line) :]
+            if time.monotonic() - self._synced > _SYNC_EVERY:
+                os.fsync(self._descriptor)
+                self._synced = time.monotonic()
+        except OSError:
+            self._drop_torn_line()
+            raise
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def cannot_write(folder: Path, error: OSError) -> CannotRun:
+    """For a run that `resume` can finish."""
+    resume = shlex.join(["orchestrator", "resume", f"./{folder}" if str(folder).startswith("-") else str(folder)])
+    return CannotRun(
+        f"cannot write to {folder}: {error.strerror}. What was recorded is kept. Make room, then: {resume}"
+    )
+
+
+@contextlib.contextmanager
+def emptied_on_failure(folder: Path, then: str) -> Iterator[None]:
+    """For filling a folder from `make_empty` with what can be made again, so that the same --out works next time."""
+    try:
+        yield
+    except OSError as error:
+        _empty(folder)
+        raise CannotRun(
+            f"cannot write to {folder}: {error.strerror}. Nothing was kept. Make room, then {then}"
+        ) from None
+    except KeyboardInterrupt:
+        _empty(folder)
+        raise
+
+
+def _empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # The failure that led here is the one to tell.
+        for entry in folder.iterdir():
+            if not entry.is_dir():
+                entry.unlink()
+            elif entry.name != "lost+found":
+                shutil.rmtree(entry)
+
+
+def is_being_written(folder: Path) -> bool:
+    """Whether a driver holds the record. Any other trouble with the file is for `replay` to tell."""
+    try:
+        with (folder / NAME).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def sha256(folder: Path) -> str:
+    return sha256_of(folder / NAME)
+
+
+def make_empty(folder: Path) -> None:
+    """A folder for a new run or a sign-off. Nothing that is there is ever overwritten."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise bad_input(f"cannot write here: {error.strerror}", "Choose another --out.", folder) from None
+    if (folder / NAME).exists():
+        raise bad_input("a run is already here", "Choose another --out. `resume` finishes an interrupted run.", folder)
+    if any(entry.name != "lost+found" for entry in folder.iterdir()):
+        raise bad_input("the folder is not empty", "--out is the folder that gets the files: name a new one.", folder)
+
+
+def replay(folder: Path) -> Iterator[Event]:
+    """Every whole line. A last line without its newline was torn by a crash, and is left out."""
+    path = folder / NAME
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        remedy = f"Name a run folder, which holds {NAME}."
+        raise bad_input(f"cannot read {NAME}: {error.strerror}", remedy, folder) from None
+    with file:
+        _check_format(file.readline(), path)
+        file.seek(0)
+        checks, shapes = Checks(), set[int]()
+        for number, line in enumerate(file, 1):
+            if line.endswith(b"\n") and line.strip():
+                try:
+                    event = _parse(line, shapes)
+                    checks.add(event)
+                except Damage as damage:
+                    otherwise = "delete this line and those after it" if number > 1 else "run again"
+                    remedy = f"Restore the file from a copy, or {otherwise}."
+                    raise bad_input(f"the record is damaged here: {damage}", remedy, path, number) from None
+                yield event
+
+
+def _parse(line: bytes, shapes: set[int]) -> Event:
+    """`shapes` are the sequences of keys that were found sound. Most lines share a few."""
+    try:
+        event = _events().validate_json(line)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        field = ".".join(map(str, error["loc"][1:]))
+        raise Damage(f"{field or 'the line'} cannot be read ({error['msg'][:200]})") from None
+    if type(event) is RankFinished and line.count(b'":') == _keys_read(event):
+        return event
+    if (shape := hash(tuple(_KEY.findall(line)))) not in shapes:
+        _check_fields(event, json.loads(line))
+        shapes.add(shape)
+    return event
+
+
+def _keys_read(event: RankFinished) -> int:
+    """A line with no more keys than these has no unknown one. That spares millions of lines a closer look."""
+    result = event.result
+    named = len(result.metrics) + len(result.samples) + len(result.not_applicable) + len(result.details)
+    return len(event.model_fields_set) + len(result.model_fields_set) + named
+
+
+def _check_fields(read: object, written: Any) -> None:
+    """Another release's field is ignored. But one of ours with a damaged name must not quietly take its default."""
+    if isinstance(read, BaseModel):
+        fields = type(read).model_fields
+        for key, value in written.items():
+            if key not in fields:
+                if meant := closest(key, fields.keys() - written.keys()):
+                    raise Damage(f"the field '{key}' is unknown, and '{meant}' is missing")
+            elif isinstance(value, dict | list):
+                _check_fields(getattr(read, key), value)
+    elif isinstance(read, dict) and isinstance(written, dict):
+        for pair in zip(read.values(), written.values(), strict=False):
+            _check_fields(*pair)
+    elif isinstance(read, list | tuple) and isinstance(written, list):
+        for pair in zip(read, written, strict=False):
+            _check_fields(*pair)
+
+
+def _check_format(line: bytes, path: Path) -> None:
+    try:
+        first = json.loads(line)
+        starts = first["event"] == RunStarted.model_fields["event"].default and line.endswith(b"\n")
+        newer = first["format"] > FORMAT
+    except (ValueError, KeyError, TypeError):
+        starts = newer = False
+    if not starts:
+        raise bad_input("this is not the start of a record", "Nothing was measured: run again.", path, 1)
+    if newer:
+        raise bad_input(f"the record has format {first['format']}", "Upgrade orchestrator to read it.", path, 1)

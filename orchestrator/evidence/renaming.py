@@ -1,0 +1,91 @@
+"""A record's events, with other names for some of its nodes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from orchestrator.model import events
+from orchestrator.model.plan import Cluster, Plan
+from orchestrator.util import hosts
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Renamer:
+    """Knows each place in a record that holds a node's name."""
+
+    def __init__(self, names: Mapping[str, str]) -> None:
+        self._names = names
+
+    def __call__(self, event: events.Event) -> events.Event:
+        match event:
+            case events.RunStarted():
+                return _with(event, plan=self._plan(event.plan))
+            case events.FleetFound():
+                nodes = [_with(node, name=self._one(node.name)) for node in event.nodes]
+                others = event.bystanders and self._all(event.bystanders)
+                unusable, left_out = self._keys(event.unusable), self._keys(event.left_out)
+                return _with(event, nodes=nodes, unusable=unusable, left_out=left_out, bystanders=others)
+            case events.HealthRead() | events.NodeLost():
+                return _with(event, node=self._one(event.node))
+            case events.TrialStarted(trial=trial):
+                suspect = trial.suspect and self._one(trial.suspect)
+                return _with(event, trial=_with(trial, nodes=hosts.ordered(self._all(trial.nodes)), suspect=suspect))
+            case events.RankFinished(result=result):
+                owner = result.reported_by and self._one(result.reported_by)
+                return _with(event, result=_with(result, node=self._one(result.node), reported_by=owner))
+            case events.TrialFinished():
+                return _with(event, load=self._keys(event.load))
+        return event
+
+    def _one(self, name: str) -> str:
+        return self._names.get(name, name)
+
+    def _all(self, names: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(map(self._one, names)))
+
+    def _keys(self, by_node: Mapping[str, Any]) -> dict[str, Any]:
+        return {self._one(name): value for name, value in by_node.items()}
+
+    def _values(self, members: Mapping[str, list[str]]) -> dict[str, list[str]]:
+        return {key: self._all(names) for key, names in members.items()}
+
+    def _plan(self, plan: Plan) -> Plan:
+        retest = plan.retest and _with(
+            plan.retest,
+            partners=[_with(wish, among=self._all(wish.among)) for wish in plan.retest.partners],
+            groups={job: list(map(self._all, groups)) for job, groups in plan.retest.groups.items()},
+            passed=self._all(plan.retest.passed),
+            due=plan.retest.due and self._values(plan.retest.due),
+            gpus=self._keys(plan.retest.gpus),
+        )
+        machines = [_with(machine, name=self._one(machine.name)) for machine in plan.provenance.machines]
+        return _with(
+            plan,
+            provenance=_with(plan.provenance, machines=machines, node_folders=self._keys(plan.provenance.node_folders)),
+            cluster=self._cluster(plan.cluster),
+            selected=plan.selected and self._all(plan.selected),
+            excluded=self._all(plan.excluded),
+            imported=[_with(file, sums=self._keys(file.sums)) for file in plan.imported],
+            retest=retest,
+        )
+
+    def _cluster(self, cluster: Cluster) -> Cluster:
+        topology = cluster.topology
+        if topology and topology.switches:
+            switches = {
+                key: _with(one, nodes=one.nodes and self._all(one.nodes)) for key, one in topology.switches.items()
+            }
+            topology = _with(topology, switches=switches)
+        return _with(
+            cluster,
+            nodes=cluster.nodes and self._all(cluster.nodes),
+            racks=self._values(cluster.racks),
+            batches=self._values(cluster.batches),
+            topology=topology,
+        )
+
+
+def _with(model: M, **changes: object) -> M:
+    return model.model_copy(update=changes)

@@ -1,0 +1,321 @@
+"""A run's record, folded into what policy reads."""
+
+import copy
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from orchestrator.evidence.observations import Observation, observe
+from orchestrator.evidence.outages import outages
+from orchestrator.evidence.peaks import Peaks
+from orchestrator.evidence.reasons import Detail, Reason
+from orchestrator.evidence.site import Site
+from orchestrator.evidence.timeline import Timeline
+from orchestrator.evidence.transports import Transports
+from orchestrator.model import events
+from orchestrator.model.fleet import DeviceInfo, NodeInfo
+from orchestrator.model.health import GpuLoad, Health
+from orchestrator.model.plan import Job, Plan
+from orchestrator.model.provenance import is_other_machine
+from orchestrator.model.topology import listed_paths
+
+
+class Evidence:
+    """All that is known of a run so far. It grows by one event at a time."""
+
+    def __init__(self, started: events.RunStarted) -> None:
+        self.started = started
+        self.plan: Plan = started.plan
+        self.fleet: events.FleetFound | None = None
+        self.nodes: dict[str, NodeInfo] = {}
+        self.site = Site(self.plan.cluster, self.nodes)
+        self.unusable: dict[str, Detail] = {}
+        self.lost: dict[str, events.NodeLost] = {}
+        self.health: dict[str, list[Health]] = defaultdict(list)
+        self.closed: set[str] = set()
+        """The nodes whose last snapshot was taken after the last job."""
+        self.jobs_after: dict[tuple[str, int], set[str]] = defaultdict(set)
+        """By node and number of snapshots, the jobs that began on the node when it had that many."""
+        self._peaks = Peaks(self.plan.cluster, self.nodes, self.health, on_cpu=False)
+        self.loads: list[tuple[str, str, str, GpuLoad]] = []
+        """The job, node, UUID and samples of each GPU in each trial."""
+        self.observations: dict[str, list[Observation]] = {job.name: [] for job in self.plan.jobs}
+        self.caveats: dict[int, events.Caveat] = {}
+        """By imported trial."""
+        self.rejudged: set[str] = set()
+        """Jobs whose rules are not those that they ran under."""
+        self.enlarged_after: list[int] = []
+        """The last trial before each `resume` that brought more nodes."""
+        self.pauses: dict[str, set[int]] = defaultdict(set)
+        """By node, how many health snapshots came before each `resume`."""
+        self.resumed_after = 0
+        """The last trial before the latest `resume`."""
+        self.saved: dict[events.Work, list[events.TrialSaved]] = defaultdict(list)
+        """What trials that have not finished have saved."""
+        self.complete = False
+        self.is_running = False
+        """A driver is still writing the record."""
+        self.timeline = Timeline(started.time)
+        self.transports = Transports()
+        self.last_trial = 0
+        # With the cluster file's env, which is what the ranks ran under.
+        self._jobs = {job.name: with_env(job, self.plan) for job in self.plan.jobs}
+        self._saved_load: dict[int, dict[str, GpuLoad]] = {}
+        self._running: dict[int, tuple[events.Trial, list[events.RankResult]]] = {}
+        self._keep_due_jobs()
+
+    @classmethod
+    def replay(cls, record: Iterable[events.Event]) -> "Evidence":
+        rest = iter(record)
+        started = next(rest)
+        assert isinstance(started, events.RunStarted)
+        evidence = cls(started)
+        for event in rest:
+            evidence.add(event)
+        evidence.give_up_running()
+        return evidence
+
+    def add(self, event: events.Event) -> None:
+        match event:
+            case events.RankFinished():
+                self._running[event.trial][1].append(event.result)
+                if event.result.health:
+                    self.health[event.result.node].append(event.result.health)
+            case events.TrialSaved():
+                self.saved[self._running[event.trial][0].work].append(event.model_copy(update={"load": {}}))
+                self._saved_load[event.trial] = event.load
+            case events.TrialStarted():
+                self._running[event.trial.id] = event.trial, []
+                self.timeline.begin(event)
+                for name in () if self.is_imported else event.trial.nodes:
+                    self.jobs_after[name, len(self.health.get(name, ()))].add(event.trial.job)
+                self.last_trial = max(self.last_trial, event.trial.id)
+            case events.TrialFinished():
+                trial, results = self._running.pop(event.trial)
+                job = self._jobs[trial.job]
+                found = observe(trial, job, results, self.nodes, self.site, self._peaks, self.health, event.load)
+                self.transports.check(trial, job, found)
+                self.observations[trial.job] += found
+                if event.caveat:
+                    self.caveats[trial.id] = event.caveat
+                self.loads += [(trial.job, name, *own) for name, gpus in event.load.items() for own in gpus.items()]
+                self.timeline.finish(event, job)
+                self.saved.pop(trial.work, None)
+                self._saved_load.pop(trial.id, None)
+            case events.FleetFound():
+                self._meet(event)
+            case events.HealthRead():
+                self.health[event.node].append(event.health)
+                if self.last_trial > self.resumed_after:
+                    self.closed.add(event.node)
+            case events.NodeLost():
+                self.lost[event.node] = event
+            case events.RunEnded():
+                self.give_up_running()
+                self.complete = event.complete
+                self.timeline.advance(event.time)
+
+    def give_up_running(self) -> None:
+        """A trial that was lost with the driver is nobody's crash. But a wrong result or a throttled GPU stands."""
+        for trial, results in self._running.values():
+            self.loads += [(trial.job, trial.nodes[0], *own) for own in self._saved_load.pop(trial.id, {}).items()]
+            if any(result.status != "ok" for result in results):
+                self.saved.pop(trial.work, None)  # What broke after hours of load must get those hours again.
+            wrong = {(one.node, one.device) for one in results if one.status == "wrong"}
+            job, given = self._jobs[trial.job], {(one.node, one.device): one for one in results}
+            for slots in events.groups_of(trial, job, self.nodes) if wrong else ():
+                if not wrong.isdisjoint(slots):
+                    ranks = [given.get(s) or events.RankResult(**s._asdict(), status="stopped") for s in slots]
+                    self.observations[job.name] += observe(
+                        trial, job, ranks, self.nodes, self.site, self._peaks, self.health, {}
+                    )
+        self._running.clear()
+
+    def _meet(self, fleet: events.FleetFound) -> None:
+        """Takes in the nodes that were found. After a resume, one that has results keeps its first inventory."""
+        self.give_up_running()
+        before, self.resumed_after = self.available, self.last_trial
+        self.transports = Transports()  # The site may have mended its set-up.
+        self.closed -= {node.name for node in fleet.nodes}
+        if self.fleet:
+            self.timeline.resume(fleet.time)
+        for name, snapshots in self.health.items():
+            self.pauses[name].add(len(snapshots))
+        for name in set[str]().union(*self.outages):
+            del self.lost[name]  # It gets another chance.
+        self.fleet, self.unusable, self.complete = fleet, dict(fleet.unusable), False
+        measured = {name for found in self.observations.values() for one in found for name in one.nodes}
+        changed = {node.name for node in fleet.nodes if _has_changed(self.nodes.get(node.name, node), node)}
+        for work in [work for work in self.saved if not changed.isdisjoint(work.nodes)]:
+            del self.saved[work]
+        for node in fleet.nodes:
+            if node.name not in measured and (node.name not in self.nodes or node.name not in self.unusable):
+                self.nodes[node.name] = node
+            elif node.name in changed:
+                self.unusable.setdefault(node.name, Reason.DEVICES_CHANGED)
+        self.site = Site(self.plan.cluster, self.nodes)
+        self._peaks = Peaks(self.plan.cluster, self.nodes, self.health, self.on_cpu)
+        if self.last_trial and not self.available <= before:
+            self.enlarged_after.append(self.last_trial)
+        self._keep_due_jobs()
+
+    def _keep_due_jobs(self) -> None:
+        """A retest's plan also has the jobs that a node needs only if it turns out to have a new GPU."""
+        if self.plan.retest and self.plan.retest.due is not None:
+            self.plan = self.plan.model_copy(update={"jobs": list(filter(self._due_for, self.started.plan.jobs))})
+
+    def _due_for(self, job: Job) -> set[str]:
+        retest = self.plan.retest
+        if not retest or retest.due is None:
+            return self.names
+        due = set(retest.due.get(job.name, ()))
+        for name, known in retest.gpus.items():
+            if name in self.nodes and not self.nodes[name].uuids.issubset(known):
+                due.add(name)
+        return due
+
+    def idle_in(self, job: Job) -> set[str]:
+        """The nodes of a retest that take no part in a job. Where partners are few, the other nodes stand in."""
+        retest = self.plan.retest
+        if not retest:
+            return set()
+        others = self.names - self._due_for(job)
+        if job.layout.span == "one":
+            return others | self.partners
+        has_enough = len(self.partners) >= max((wish.count for wish in retest.partners), default=1)
+        return others.difference(*retest.groups.get(job.name, ())) if has_enough else set()
+
+    def was_completed_earlier(self, job: Job) -> bool:
+        """Whether other nodes are known to have completed the job, before this run."""
+        return job.name in self.plan.earlier_fleet.completed or not self.started.sorts_endings
+
+    def has_closing_snapshot(self, name: str) -> bool:
+        """A `resume` that has no trial left to run still reads the node twice."""
+        snapshots = len(self.health.get(name, ()))
+        if not self.plan.requires_own_health:
+            return snapshots > 1 or not self.complete
+        pauses = self.pauses.get(name)
+        return name in self.closed or bool(self.complete and pauses and snapshots > max(pauses) + 1)
+
+    def rejudge(self, jobs: Iterable[Job], identify: Callable[[DeviceInfo], DeviceInfo] = lambda one: one) -> None:
+        """Replaces each job's rules by those of the given job of the same name, for `report --rules`.
+
+        An older record lacks some peaks. They come from the given jobs, and from today's catalogue.
+        """
+        given = {job.name: job for job in jobs}
+        self.rejudged = {job.name for job in self.plan.jobs if given.get(job.name, job).accept != job.accept}
+        changed = [_under_rules_of(given.get(job.name, job), job) for job in self.plan.jobs]
+        self.plan = self.plan.model_copy(update={"jobs": changed})
+        for name, node in self.nodes.items():
+            self.nodes[name] = _identified(node, identify)
+        self._peaks = Peaks(self.plan.cluster, self.nodes, self.health, self.on_cpu)
+        for job in (with_env(job, self.plan) for job in changed):
+            for one in self.observations[job.name]:
+                one.peaks = self._peaks.of(job, one.nodes, one.device, self.site)
+
+    def held_to(self, plan: Plan, identify: Callable[[DeviceInfo], DeviceInfo] = lambda one: one) -> "Evidence":
+        """A copy that is judged by another cluster file, and by other rules and peers for the same jobs."""
+        other = copy.copy(self)
+        other.plan = plan
+        if plan.cluster == self.plan.cluster:
+            return other
+        other.nodes = {name: _identified(node, identify) for name, node in self.nodes.items()}
+        site = other.site = Site(plan.cluster, other.nodes)
+        peaks = Peaks(plan.cluster, other.nodes, self.health, self.on_cpu)
+        other.observations = {
+            job.name: [
+                dataclasses.replace(
+                    one,
+                    setting=site.setting(job, one.nodes, one.device),
+                    peaks=peaks.of(job, one.nodes, one.device, site),
+                )
+                for one in self.observations[job.name]
+            ]
+            for job in (with_env(job, plan) for job in plan.jobs)
+        }
+        return other
+
+    def job(self, name: str) -> Job:
+        return next(job for job in self.plan.jobs if job.name == name)
+
+    @property
+    def is_imported(self) -> bool:
+        return self.started.imported_from is not None
+
+    @property
+    def names(self) -> set[str]:
+        """Every node that gets a verdict."""
+        return set(self.nodes).union(self.plan.expected or ()) - self.partners
+
+    @property
+    def partners(self) -> set[str]:
+        """Nodes that a retest has borrowed for its jobs across nodes."""
+        return self.plan.possible_partners.intersection(self.nodes)
+
+    @property
+    def seen(self) -> set[str]:
+        """The nodes that the run found and could have tested, whether it did or not."""
+        return set(self.nodes).union((self.fleet and self.fleet.bystanders) or ())
+
+    @property
+    def fleet_size(self) -> int:
+        """How many nodes the cluster has, with those that are absent or that this run leaves out."""
+        fleet, plan = self.fleet, self.plan
+        others = fleet.bystanders if fleet else ()
+        if others is None:
+            others = list(fleet.left_out) if fleet and plan.selected else ()
+        return max(len(self.names.union(self.nodes, plan.cluster.nodes or others)), plan.earlier_fleet.size)
+
+    @property
+    def is_one_node_cluster(self) -> bool:
+        """Whether nothing shows that a job across nodes could have had a second node."""
+        cluster = self.plan.cluster
+        return self.fleet_size < 2 and bool(cluster.nodes or len(listed_paths(cluster)) < 2)
+
+    @property
+    def last_time(self) -> float:
+        return self.timeline.last_time
+
+    @property
+    def available(self) -> set[str]:
+        """The nodes that can be given a trial now."""
+        if not self.fleet:
+            return set()
+        return {node.name for node in self.fleet.nodes} - self.unusable.keys() - self.lost.keys()
+
+    @property
+    def outages(self) -> list[set[str]]:
+        """Each is a set of nodes that were lost together."""
+        present = self.available.union(self.lost)
+        return outages(self.lost.values(), [node for node in self.nodes.values() if node.name in present], self.site)
+
+    @property
+    def on_cpu(self) -> bool:
+        return bool(self.fleet and self.fleet.device == "cpu")
+
+
+def with_env(job: Job, plan: Plan) -> Job:
+    return job.model_copy(update={"env": plan.cluster.env | job.env})
+
+
+def _identified(node: NodeInfo, identify: Callable[[DeviceInfo], DeviceInfo]) -> NodeInfo:
+    return node.model_copy(update={"devices": list(map(identify, node.devices))})
+
+
+def _has_changed(was: NodeInfo, now: NodeInfo) -> bool:
+    devices = [[(device.kind, device.uuid) for device in node.devices] for node in (was, now)]
+    return devices[0] != devices[1] or is_other_machine(was, now)
+
+
+def _under_rules_of(given: Job, job: Job) -> Job:
+    """The given job's peaks hold only for the same work, however long it ran."""
+    metrics = dict(job.metrics)
+    if _work(given) == _work(job):
+        for name in metrics.keys() & given.metrics.keys():
+            peak = given.metrics[name].model_dump(include={"peak", "collective", "gb_per_tflop"})
+            metrics[name] = metrics[name] if metrics[name].peak else metrics[name].model_copy(update=peak)
+    return job.model_copy(update={"accept": given.accept, "metrics": metrics})
+
+
+def _work(job: Job) -> tuple[str, dict[str, object]]:
+    return job.workload, {key: value for key, value in job.params.items() if value and key not in ("duration", "steps")}

@@ -1,0 +1,124 @@
+"""An earlier run, as the peers of this one."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+
+from orchestrator.evidence.counting import comparable, first_of_each
+from orchestrator.evidence.observations import Observation
+from orchestrator.evidence.run import Evidence
+from orchestrator.history.work import changed_params, differences
+from orchestrator.model.plan import EarlierFleet, EarlierRun, Job, Plan
+from orchestrator.util.errors import InputError, Problem
+from orchestrator.verdict.findings import Assessment
+from orchestrator.verdict.health.health import by_kind
+from orchestrator.verdict.judge import Judgement, judge
+
+_EXAMPLES = 3
+Readings = dict[str, dict[str, list[float]]]
+"""By setting and metric."""
+
+
+def with_baseline(plan: Plan, earlier: Evidence, name: str, *, is_bundled: bool = False) -> Plan:
+    """Adds an earlier run's readings to the plan, for each job from the parts against which it found nothing.
+
+    A bundled suite changes between releases, which is no mistake of the user's. Its changed jobs get no readings, and
+    the report says so.
+    """
+    may_have_changed = is_bundled and plan.suite == earlier.plan.suite
+    judgement = judge(earlier, with_waivers=False)
+    then = {job.name: job for job in earlier.plan.jobs}
+    baseline: dict[str, Readings] = {}
+    problems = []
+    for job in plan.jobs:
+        old = then.get(job.name)
+        if not job.has_peers:
+            continue
+        if may_have_changed and (old is None or differences(job, old)):
+            baseline[job.name] = {}
+            continue
+        if old is None:
+            problems.append(
+                Problem(f"the baseline has no job '{job.name}'", "Use a run with that job, or leave the job out.", name)
+            )
+            continue
+        if changed := (changed_params if job.is_imported or old.is_imported else differences)(job, old):
+            message = f"job '{job.name}' differs from the baseline's in {', '.join(sorted(changed))}"
+            remedy = "measure it in the same way" if job.is_imported else "use the same suite"
+            problems.append(Problem(message, f"Only the same work can be compared: {remedy}.", name))
+        baseline[job.name] = {}
+        for (key, metric), own in by_setting(sound_readings(earlier, judgement, job.name), job).items():
+            baseline[job.name].setdefault(key, {})[metric] = [one.metrics[metric] for one in own]
+    if problems:
+        raise InputError(*problems)
+    # A whole fleet is the better judge of what is usual now, since it may have been upgraded.
+    fleet = earlier_fleet(earlier, judgement, with_examples=bool(plan.selected))
+    same = [job.name for job in plan.jobs if job.name in then and not differences(job, then[job.name])]
+    completed = [job for job in same if ran_elsewhere(earlier.observations[job], plan.selected or ())]
+    fleet, follows = fleet.model_copy(update={"completed": completed}), followed([(name, earlier)])
+    return plan.model_copy(
+        update={"baseline": baseline, "baseline_run": name, "earlier_fleet": fleet, "follows": follows}
+    )
+
+
+def ran_elsewhere(observations: Iterable[Observation], tested: Collection[str]) -> bool:
+    """Whether each of the nodes to be tested has another that completed the job."""
+    nodes = {node for one in observations if one.status == "ok" for node in one.nodes}
+    return len(nodes) > 1 or bool(nodes.difference(tested))
+
+
+def followed(earlier: Iterable[tuple[str, Evidence]]) -> list[EarlierRun]:
+    """What a plan records of the runs that it names, and of those that they name."""
+    found = []
+    for name, evidence in earlier:
+        own = EarlierRun(name=name, started=evidence.started.time, resumes=evidence.timeline.resumes)
+        found += [*evidence.plan.follows, own]
+    return list(dict.fromkeys(found))
+
+
+def sound_readings(run: Evidence, judgement: Judgement, job: str) -> list[Observation]:
+    """Each group's first, of the parts against which the job found nothing."""
+    accused = {
+        node
+        for node, verdict in (judgement.nodes | judgement.partners).items()
+        for finding in verdict.findings
+        if finding.job == job and finding.severity != "warning" and not finding.is_a_gap
+    }
+    firsts = first_of_each(comparable(run.job(job), run.observations[job]))
+    return [one for one in firsts if accused.isdisjoint(one.nodes) and not _took_a_bad_path(one, judgement.jobs[job])]
+
+
+def by_setting(observations: Iterable[Observation], job: Job) -> dict[tuple[str, str], list[Observation]]:
+    """By each name that a baseline has for a setting, and by each metric that the job holds to peers."""
+    metrics = [metric for metric, rule in job.accept.items() if rule.peers]
+    found = defaultdict(list)
+    for one in observations:
+        for metric in one.metrics.keys() & metrics:
+            for key in {one.setting.label, one.setting.hardware}:
+                found[key, metric].append(one)
+    return found
+
+
+def _took_a_bad_path(one: Observation, result: Assessment) -> bool:
+    """The nodes behind a slow uplink or spine pass, but what they read through it is no standard."""
+    return (
+        any(set(link.nodes).issubset(one.nodes) for link in result.links)
+        or any(not set(rack.nodes).isdisjoint(one.nodes) for rack in result.racks)
+        or (one.setting.distance > 0 and result.blames_the_network and bool(result.of_the_run))
+    )
+
+
+def earlier_fleet(earlier: Evidence, judgement: Judgement, *, with_examples: bool = True) -> EarlierFleet:
+    """What the earlier run knew from its own baseline is kept, so that a retest of a retest knows the whole fleet."""
+    inherited = earlier.plan.earlier_fleet
+    domains = Counter(node.nvlink_domain for node in earlier.nodes.values())
+    passed = [
+        (earlier.nodes[name], earlier.health[name][0])
+        for name, node in sorted(judgement.nodes.items(), key=lambda item: len(item[1].findings))
+        if node.verdict == "pass" and earlier.health.get(name)
+    ]
+    examples = by_kind(passed, earlier.plan.cluster) | by_kind(inherited.examples, earlier.plan.cluster)
+    return EarlierFleet(
+        size=earlier.fleet_size,
+        nvlink_domains=sorted({*inherited.nvlink_domains, *(one for one, n in domains.items() if one and n > 1)}),
+        examples=[one for like in examples.values() for one in like[:_EXAMPLES] if with_examples],
+    )

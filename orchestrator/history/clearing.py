@@ -1,0 +1,230 @@
+"""Whether a later pass speaks to a finding: it must have put the part through what showed the fault."""
+
+import copy
+import math
+import re
+from functools import cache
+from typing import Literal
+
+from orchestrator.evidence.observations import Observation
+from orchestrator.evidence.run import Evidence
+from orchestrator.hardware.health.source import HardwareFault
+from orchestrator.history.inventory import Inventory
+from orchestrator.history.job_checks import JobCheck
+from orchestrator.history.judged import Carried, JudgedRun
+from orchestrator.history.order import Moment, Order
+from orchestrator.model.plan import Job
+from orchestrator.model.provenance import is_other_machine
+from orchestrator.verdict.causes import MissedLimit, SlowerThanFastNodes, SlowPath, SourceNotChecked
+from orchestrator.verdict.checks import PRESENCE, key_of
+from orchestrator.verdict.findings import Finding
+from orchestrator.verdict.health.health import not_checked
+from orchestrator.verdict.job import SMALLEST_LIKE_GROUP
+from orchestrator.verdict.judge import machine_findings
+from orchestrator.verdict.limits.limit import Limit
+
+Objection = Literal[
+    "not_repeated",  # The run has nothing to say for the part.
+    "older",
+    "other_work",
+    "other_hardware",
+    "laxer_terms",
+    "unchecked",
+    "less_work",  # It used fewer devices, a smaller group, or other pairs.
+    "same_gpu",
+    "same_disk",
+    "same_memory",
+    "not_read",
+    "not_clean",
+    "no_load",
+]
+_OBJECTION_OF: dict[str, Objection] = {
+    "other_hardware": "other_hardware",
+    "laxer_terms": "laxer_terms",
+    "unchecked": "unchecked",
+    "fewer_gpus": "less_work",
+}
+_LOADED = ("ok", "wrong", "crash", "hang", "oom")
+_DISK = re.compile(r"\b(disk|drive|ssd|nvme|storage)s?\d*\b", re.IGNORECASE)
+_MEMORY = re.compile(r"\b(memory|dimm|ram|cpu|processor|\w*board)s?\d*\b", re.IGNORECASE)
+_OF_ANOTHER_PART = re.compile(r"\b(gpu|driver|firmware|fan)s?\d*\b", re.IGNORECASE)
+
+
+class Clearing:
+    """Holds findings against the other runs of a sign-off."""
+
+    def __init__(self, order: Order, inventory: Inventory, check_of: dict[tuple[JudgedRun, str], JobCheck]) -> None:
+        self._order = order
+        self._inventory = inventory
+        self._check_of = check_of
+        self._found_by = cache(_found_by)
+
+    def objection(self, carried: Carried, later: JudgedRun) -> Objection | None:
+        """None if that run clears the finding."""
+        if later is carried.run:
+            return "not_repeated"
+        objection = self._of_job(carried, carried.job, later) if carried.job else self._of_hardware(carried, later)
+        if objection or carried.place != "node":
+            return objection
+        was, now = carried.run.evidence.nodes.get(carried.nodes[0]), later.evidence.nodes[carried.nodes[0]]
+        return "less_work" if was and len(now.devices) < len(was.devices) else None
+
+    def _of_job(self, carried: Carried, job: Job, later: JudgedRun) -> Objection | None:
+        check, nodes = self._check_of[carried.run, job.name], carried.concerned
+        again = check.runs.get(later)
+        if not any(later.tried[again or job.name, node] for node in nodes):
+            return "not_repeated"
+        found = self._order.span_of(carried.run, job.name, nodes)[1]
+        read = self._order.span_of(later, again or job.name, nodes)[0]
+        if not self._order.is_after(read, found):
+            seems_later = self._order.is_after(self._order.end_of(later), found._replace(saved=None))
+            return "older" if seems_later else "not_repeated"
+        if not again:
+            return "other_work"
+        if carried.place == "node" and later not in check.passes[nodes[0]]:
+            return _OBJECTION_OF.get(check.discounted.get((nodes[0], later), ""), "not_repeated")
+        if carried.place != "node" and _is_found_again(carried, later, again):
+            return "not_repeated"
+        if carried.finding.kind == "hang" and later.jobs[again].timeout > job.timeout:
+            return "laxer_terms"
+        return _lacks_the_trial(carried, later, again) or self._keeps_the_part(carried, job, (found, read), again)
+
+    def _keeps_the_part(self, carried: Carried, job: Job, span: tuple[Moment, Moment], again: str) -> Objection | None:
+        """A part that has given a wrong result passes most of the time, so only its replacement clears it."""
+        if not carried.is_a_wrong_result:
+            return None
+        name, later = carried.nodes[0], span[1].run
+        if carried.suspect_gpus:
+            return "same_gpu" if carried.suspect_gpus <= self._inventory.gpus[name] else None
+        if job.subject != "host" or is_other_machine(carried.run.evidence.nodes[name], later.evidence.nodes[name]):
+            return None
+        was, now = _disks(carried.run, job.name, name), _disks(later, again, name)
+        if was and now and was.isdisjoint(now):
+            return None
+        is_a_disk = job.workload == "storage"
+        parts = (repair.part for repair in self._order.repairs_between(name, *span))
+        repaired = (part for part in parts if not _OF_ANOTHER_PART.search(part))
+        if any(map((_DISK if is_a_disk else _MEMORY).search, repaired)):
+            return None
+        return "same_disk" if is_a_disk else "same_memory"
+
+    def _of_hardware(self, carried: Carried, later: JudgedRun) -> Objection | None:
+        finding, earlier, node = carried.finding, carried.run.evidence, next(iter(carried.nodes), "")
+        is_alike = earlier.fleet and later.evidence.fleet and earlier.fleet.device == later.evidence.fleet.device
+        is_later = self._order.is_after(self._order.start_of(later), self._order.end_of(carried.run))
+        if not (is_alike and is_later and node in later.strict.nodes and node in later.evidence.available):
+            return "not_repeated"
+        if finding.source and _is_unread(carried, later):
+            return "not_read"
+        if any(_is_against(finding, found) for found in later.strict.nodes[node].findings):
+            return "not_clean"
+        for check in self.load_of(carried):
+            if later not in check.runs or not later.completed(check.runs[later], node):
+                return "no_load"
+        return None
+
+    def load_of(self, carried: Carried) -> list[JobCheck]:
+        """The work under which a node was lost, or a hardware fault appeared. Only the same can show it mended."""
+        run, finding, name = carried.run, carried.finding, carried.nodes[0]
+        loads = [
+            job.name
+            for job in run.jobs.values()
+            if not job.only_reads_health
+            and (job.name == finding.job or any(one.status in _LOADED for one in run.tried[job.name, name]))
+        ]
+        if finding.kind == "lost":
+            # It may have died of the job before, in the first moments of the next.
+            finished = [job for job in loads if job != finding.job]
+            loads = [job for job in loads if job == finding.job or job in finished[-1:]]
+        elif isinstance(finding.cause, HardwareFault):
+            since_clean = run.evidence.jobs_after.get((name, self._clean_snapshots(carried)), ())
+            loads = [job for job in loads if job in since_clean]
+        else:
+            return []
+        return [self._check_of[run, job] for job in loads]
+
+    def _clean_snapshots(self, carried: Carried) -> int:
+        """How many the node had before the first that shows the fault. One that only samples show came at the end."""
+        evidence, name = carried.run.held, carried.nodes[0]
+        snapshots = len(evidence.health.get(name, ()))
+        fault = name, carried.finding.identity
+        return next((n for n in range(snapshots) if fault in self._found_by(evidence, n + 1)), snapshots - 1)
+
+
+def _found_by(evidence: Evidence, snapshots: int) -> set[tuple[str, object]]:
+    """The faults that each node's first so many snapshots show."""
+    then = copy.copy(evidence)
+    then.health, then.loads = {name: own[:snapshots] for name, own in evidence.health.items()}, []
+    return {(name, finding.identity) for name, finding in machine_findings(then) if finding.severity != "warning"}
+
+
+def _disks(run: JudgedRun, job: str, node: str) -> set[str]:
+    ranks = (rank for one in run.tried[job, node] for rank in one.ranks_on(node))
+    return {rank.details["disk"] for rank in ranks if rank.details.get("disk")}
+
+
+def _is_unread(carried: Carried, later: JudgedRun) -> bool:
+    """A part of the source that the earlier run could not read either is no loss, unless that is the finding."""
+    finding, node = carried.finding, carried.nodes[0]
+    unread = {part for part in not_checked(later.held, node) if part.partition(".")[0] == finding.source}
+    never_read = not_checked(carried.run.held, node).keys() - {finding.source}
+    never_read -= {finding.cause.source} if isinstance(finding.cause, SourceNotChecked) else set()
+    return bool(unread - never_read) or len(later.evidence.health[node]) < 2
+
+
+def _is_against(finding: Finding, found: Finding) -> bool:
+    if found.severity != "warning":
+        return key_of(found) == key_of(finding) != PRESENCE
+    return isinstance(found.cause, HardwareFault) and found.cause.is_left_over and found.identity == finding.identity
+
+
+def _is_found_again(carried: Carried, later: JudgedRun, job: str) -> bool:
+    results = later.judgement.jobs[job], later.strict.jobs[job]
+    if carried.place == "run":
+        return any(finding.severity != "warning" for result in results for finding in result.of_the_run)
+    faults = (fault for result in results for fault in (*result.links, *result.racks))
+    return any((fault.rack or fault.nodes) == (carried.rack or carried.nodes) for fault in faults)
+
+
+def _lacks_the_trial(carried: Carried, later: JudgedRun, job: str) -> Objection | None:
+    finding, shown, nodes = carried.finding, carried.run.shown_in(carried.finding), carried.concerned
+    like = [one for node in nodes for one in later.completed(job, node) if _is_like(one, shown, carried)]
+    if carried.place != "node":
+        limits = later.strict.jobs[job].limits
+        like = [one for one in like if all(_meets(one, limit) for limit in limits if limit.setting == one.setting)]
+    took_part = sum(bool(later.completed(job, node)) for node in nodes)
+    if not like or (carried.place == "run" and took_part < SMALLEST_LIKE_GROUP * len(nodes)):
+        return "less_work"
+    if not finding.blames_link and 2 * len({one.nodes for one in like}) < carried.partners_needed:
+        return "less_work"
+    # Nodes that disagree would each agree with themselves, if they were tested one at a time.
+    is_a_tie = finding.kind == "checksum" and finding.severity != "fail"
+    if is_a_tie and _voters(later, job) < min(2, _voters(carried.run, str(finding.job))):
+        return "less_work"
+    return "not_read" if finding.kind == "throttle" and not any(one.load.get(nodes[0]) for one in like) else None
+
+
+def _voters(run: JudgedRun, job: str) -> int:
+    return sum(bool(run.completed(job, node)) for node in run.evidence.nodes)
+
+
+def _is_like(one: Observation, shown: Observation | None, carried: Carried) -> bool:
+    """Whether it has the same device, and about as many nodes inside the part and outside it as the bad trial had."""
+    finding, part = carried.finding, set(carried.nodes)
+    if finding.device is not None and one.device not in (None, finding.device):
+        return False
+    if finding.blames_link and finding.partner not in (None, *one.nodes):
+        return False
+    is_of_pairs = carried.place == "run" and carried.job and carried.job.layout.span == "two"
+    if is_of_pairs and isinstance(finding.cause, MissedLimit | SlowerThanFastNodes | SlowPath):
+        return one.setting.distance == finding.cause.limit.setting.distance
+
+    def sides(nodes: tuple[str, ...]) -> tuple[int, int]:
+        return len(part.intersection(nodes)), len(set(nodes) - part)
+
+    then = sides(shown.nodes) if shown else (0, 0)
+    return all(now >= math.ceil(SMALLEST_LIKE_GROUP * was) for now, was in zip(sides(one.nodes), then, strict=True))
+
+
+def _meets(one: Observation, limit: Limit) -> bool:
+    return limit.metric not in one.metrics or limit.holds(one.metrics[limit.metric])

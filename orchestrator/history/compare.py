@@ -1,0 +1,215 @@
+"""What changed between two runs, node by node."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.evidence.counting import comparable
+from orchestrator.evidence.direction import best, is_worse, upper_median, worse_by
+from orchestrator.evidence.run import Evidence
+from orchestrator.history.clearing import Objection
+from orchestrator.history.judged import Carried, JudgedRun
+from orchestrator.history.signoff import Signoff
+from orchestrator.history.work import changed_params
+from orchestrator.model.fleet import NodeInfo
+from orchestrator.model.plan import Job
+from orchestrator.util.hosts import ordered
+from orchestrator.util.spec import Fact
+
+Direction = Literal["worse", "better", "changed"]
+_RANK = {"pass": 0, "inconclusive": 1, "fail": 2}
+
+
+class Change(Fact):
+    """One difference between the runs, as `compare --format json` gives it."""
+
+    node: str
+    direction: Direction
+    subject: str
+    old: str | float
+    new: str | float
+    job: str | None = None
+    metric: str | None = None
+    device: int | None = None
+
+
+@dataclass(frozen=True)
+class NotCompared:
+    """A job, or one of its metrics, that the two runs do not share."""
+
+    job: str
+    why: Literal["only_old", "only_new", "other_work"]
+    metric: str | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What two runs have in common, and how that changed."""
+
+    nodes_compared: int
+    jobs_compared: list[str]
+    changes: list[Change]
+    not_compared: list[NotCompared]
+    only_old: list[str]
+    only_new: list[str]
+    not_run_again: list[str]
+    """The nodes that failed in the old run, and have no verdict in the new one."""
+    not_cleared: dict[str, tuple[str | None, Objection]]
+    """The nodes whose better verdict says nothing of an old finding: its job, and why."""
+
+    @property
+    def has_regression(self) -> bool:
+        return any(change.direction == "worse" for change in self.changes)
+
+
+def compare(old: Evidence, new: Evidence, tolerance: float) -> Comparison:
+    """Verdicts, metrics, inventory and links, for the nodes that both runs have. What got worse comes first."""
+    both = Signoff([JudgedRun("old", old), JudgedRun("new", new)], in_given_order=True)
+    before, after = (run.reported for run in both.runs)
+    not_cleared = {}
+    common = ordered(old.names & new.names)
+    skipped: list[NotCompared] = []
+    jobs: list[str] = []
+    changes = [change for change in _metrics(old, new, tolerance, jobs, skipped) if change.node in common]
+    for name in common:
+        was, now = before.nodes[name].verdict, after.nodes[name].verdict
+        if _RANK[now] < _RANK[was] and (left := _left_open(name, both)):
+            not_cleared[name] = left
+        elif was != now:
+            changes.append(
+                Change(
+                    node=name,
+                    direction="worse" if _RANK[now] > _RANK[was] else "better",
+                    subject="verdict",
+                    old=was,
+                    new=now,
+                )
+            )
+        if name in old.nodes and name in new.nodes:
+            changes += _inventory(old.nodes[name], new.nodes[name])
+    changes += _fabric(both)
+    position = {name: index for index, name in enumerate(common)}
+    changes.sort(key=lambda c: (c.direction != "worse", position.get(c.node, len(position)), c.subject != "verdict"))
+    return Comparison(
+        nodes_compared=len(common),
+        jobs_compared=jobs,
+        changes=changes,
+        not_compared=skipped,
+        only_old=list(ordered(old.names - new.names)),
+        only_new=list(ordered(new.names - old.names)),
+        not_run_again=[
+            name for name, node in before.nodes.items() if node.verdict == "fail" and name not in after.nodes
+        ],
+        not_cleared=not_cleared,
+    )
+
+
+def _left_open(name: str, both: Signoff) -> tuple[str | None, Objection] | None:
+    """A verdict is better only if what decided the old one was tried again, on the same terms."""
+    old, new = both.runs
+    node = old.reported.nodes[name]
+    for finding in (finding for finding in node.findings if finding.severity == node.verdict):
+        if finding.is_a_gap:
+            for job in (job for job, status in node.jobs.items() if status in ("not_run", "inconclusive")):
+                if new not in both.check_of[old, job].runs:
+                    return job, "other_work" if job in new.jobs else "not_repeated"
+                if both.check_of[old, job].discounted.get((name, new)):
+                    return job, "laxer_terms"
+        elif objection := both.clearing.objection(Carried(finding, old, "node", (name,)), new):
+            return finding.job, objection
+    return None
+
+
+def _metrics(
+    old: Evidence, new: Evidence, tolerance: float, compared: list[str], skipped: list[NotCompared]
+) -> Iterator[Change]:
+    """Compares the metrics that have rules, or else a job's first. Others, such as jitter, move from run to run."""
+    earlier = {job.name: job for job in old.plan.jobs}
+    skipped += [NotCompared(name, "only_old") for name in earlier if name not in new.observations]
+    for job in new.plan.jobs:
+        was = earlier.get(job.name)
+        if not was or not _does_the_same_work(was, job):
+            skipped.append(NotCompared(job.name, "other_work" if was else "only_new"))
+            continue
+        in_both = [name for name in job.metrics if name in was.metrics]
+        skipped += [NotCompared(job.name, "only_new", name) for name in job.accept if name not in in_both]
+        skipped += [NotCompared(job.name, "only_old", name) for name in was.accept if name not in in_both]
+        directed = [name for name in in_both if not job.metrics[name].unjudged]
+        if in_both or not job.metrics:
+            compared.append(job.name)
+        for metric in [name for name in in_both if name in job.accept or name in was.accept] or directed[:1]:
+            better = job.metrics[metric].better
+            then, now = _values(old, job.name, metric), _values(new, job.name, metric)
+            for key in sorted(then.keys() & now.keys(), key=str):
+                slower = is_worse(now[key], worse_by(then[key], tolerance, better), better)
+                if slower or is_worse(worse_by(then[key], -tolerance, better), now[key], better):
+                    yield Change(
+                        node=key[0],
+                        device=key[1],
+                        direction="worse" if slower else "better",
+                        subject=f"{job.name} {metric}",
+                        job=job.name,
+                        metric=metric,
+                        old=then[key],
+                        new=now[key],
+                    )
+
+
+def _does_the_same_work(was: Job, job: Job) -> bool:
+    """Another `env` is compared, since trying one is a reason to compare."""
+    return (was.workload, was.scope) == (job.workload, job.scope) and not changed_params(was, job)
+
+
+def _values(run: Evidence, name: str, metric: str) -> dict[tuple[str, int | None, int], float]:
+    """Each node's reading. With partners it is the best, so that a slow partner is not its regression."""
+    job = run.job(name)
+    readings = defaultdict(list)
+    for one in comparable(job, run.observations[name]):
+        if metric in one.metrics:
+            for node in one.nodes:
+                readings[node, one.device, len(one.nodes)].append(one.metrics[metric])
+    better = job.metrics[metric].better
+    return {
+        key: (upper_median if run.is_imported and job.layout.span == "one" else best)(values, better)
+        for key, values in readings.items()
+    }
+
+
+def _inventory(old: NodeInfo, new: NodeInfo) -> Iterator[Change]:
+    for device in new.devices:
+        if (was := old.device(device.index)) and was.uuid and device.uuid and was.uuid != device.uuid:
+            yield Change(
+                node=new.name,
+                device=device.index,
+                direction="changed",
+                subject="GPU swapped",
+                old=was.uuid,
+                new=device.uuid,
+            )
+    if old.devices and new.devices and old.kind != new.kind:
+        yield Change(node=new.name, direction="changed", subject="devices", old=old.kind, new=new.kind)
+    for part in sorted(old.versions.keys() & new.versions.keys()):
+        if old.versions[part] != new.versions[part]:
+            yield Change(
+                node=new.name,
+                direction="changed",
+                subject=part,
+                old=old.versions[part],
+                new=new.versions[part],
+            )
+
+
+def _fabric(both: Signoff) -> Iterator[Change]:
+    def faults(run: JudgedRun) -> dict[tuple[str, str], Carried]:
+        own = (one for one in run.against() if one.place != "node" and not one.is_of_stricter_terms)
+        return {(str(one.finding.job), one.part): one for one in own}
+
+    then, now = map(faults, both.runs)
+    for job, place in sorted(now.keys() - then.keys()):
+        found = now[job, place].finding.severity
+        yield Change(node=place, direction="worse", subject=f"{job} fabric", job=job, old="no finding", new=found)
+    for job, place in sorted(then.keys() - now.keys()):
+        if not both.clearing.objection(then[job, place], both.runs[1]):
+            was = then[job, place].finding.severity
+            yield Change(node=place, direction="better", subject=f"{job} fabric", job=job, old=was, new="no finding")

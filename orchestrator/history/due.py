@@ -1,0 +1,73 @@
+"""The work that would settle what a sign-off has open."""
+
+from collections import defaultdict
+
+from orchestrator.history.job_checks import JobCheck
+from orchestrator.history.signoff import Signoff
+from orchestrator.model.length import length_of
+
+Due = dict[JobCheck, set[str]]
+"""By check, the nodes that must run it."""
+
+
+def can_run(check: JobCheck) -> bool:
+    return not check.job.is_imported
+
+
+def due_in(signoff: Signoff) -> Due:
+    """In the order of the checks, with those that were imported."""
+    due: Due = defaultdict(set)
+    for one in signoff.of_the_network:
+        carried = one.carried
+        if carried.job and one.finding.severity != "warning":
+            nodes = signoff.names if one.finding.is_a_gap else carried.concerned
+            due[signoff.check_of[carried.run, carried.job.name]].update(filter(signoff.nodes.__contains__, nodes))
+    of_hardware = defaultdict(list)
+    for one in signoff.uncleared:
+        if one.carried.place == "node" and not one.carried.job and one.finding.severity != "warning":
+            of_hardware[one.carried.nodes[0]].append(one.carried)
+    for name, node in signoff.nodes.items():
+        unmet = {key for key, check in node.checks.items() if check.state in ("open", "failed")}
+        own = [check for check in signoff.jobs if check.key in unmet]
+        for carried in of_hardware[name]:
+            if carried.run.evidence.is_imported:
+                own += [check for check in signoff.jobs if carried.run in check.runs and check.job.layout.per_device]
+                unmet.discard(signoff.key_of(carried))
+            else:
+                own += signoff.clearing.load_of(carried)
+        if any(key.kind != "job" for key in unmet):
+            own += _to_read_the_hardware(signoff, own)
+        for check in own:
+            due[check].add(name)
+    return {check: due[check] for check in signoff.jobs if due.get(check)}
+
+
+def _to_read_the_hardware(signoff: Signoff, due: list[JobCheck]) -> list[JobCheck]:
+    """Every run reads its nodes' health, so any job will do. It must be on GPUs, if the cluster has any."""
+    live = [check for check in signoff.jobs if can_run(check)]
+    fitting = [check for check in live if not check.last_run.evidence.on_cpu] or live
+    if not fitting or any(check in fitting for check in due):
+        return []
+
+    def cost(check: JobCheck) -> tuple[bool, bool, bool, float]:
+        length, job = length_of([check.job], None), check.job
+        return not any(check.passes.values()), job.layout.span != "one", bool(length.unknown), length.seconds
+
+    return [min(fitting, key=cost)]
+
+
+def is_of_one_run(signoff: Signoff) -> bool:
+    return len(signoff.runs) == 1 and not signoff.cluster
+
+
+def limited_to(signoff: Signoff, due: Due, *, all_nodes: bool = False, all_jobs: bool = False) -> Due:
+    """One run by itself answers only for what it was asked to do, and not for the nodes and jobs that it left out."""
+    if not is_of_one_run(signoff):
+        return due
+    limited, run = {}, signoff.runs[0]
+    for check, nodes in due.items():
+        job = run.jobs.get(check.asked_by[run].name)
+        asked = run.evidence.names - (run.evidence.idle_in(job) if job else set())
+        if (job or all_jobs) and (own := nodes if all_nodes else nodes & asked):
+            limited[check] = own
+    return limited

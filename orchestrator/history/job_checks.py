@@ -1,0 +1,181 @@
+"""The jobs of a sign-off: one check for each piece of work that any run asked for, and the readings that meet it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from orchestrator.evidence.observations import Observation
+from orchestrator.evidence.reasons import Detail
+from orchestrator.evidence.run import with_env
+from orchestrator.evidence.site import Setting
+from orchestrator.hardware.health.source import most_common
+from orchestrator.history.inventory import Inventory
+from orchestrator.history.judged import JudgedRun
+from orchestrator.history.work import is_same_work, origins, ranks_of
+from orchestrator.model.plan import Job
+from orchestrator.verdict.causes import Discount
+from orchestrator.verdict.checks import CheckKey, Measured
+from orchestrator.verdict.limits.limit import Limit
+
+
+class JobName(NamedTuple):
+    """A job of a suite."""
+
+    suite: str
+    job: str
+    number: int = 1
+    """Counts the different pieces of work that runs did under this name."""
+
+    def __str__(self) -> str:
+        return f"{self.suite}/{self.label}"
+
+    @property
+    def label(self) -> str:
+        return self.job + f" #{self.number}" * (self.number > 1)
+
+    @property
+    def plain(self) -> "JobName":
+        return self._replace(number=1)
+
+
+@dataclass(eq=False)
+class JobCheck:
+    """One piece of work, under whichever names the suites have for it."""
+
+    job: Job
+    """As the first run has it, with the cluster file's env."""
+    turn: int
+    names: list[JobName] = field(default_factory=list)
+    asked_by: dict[JudgedRun, Job] = field(default_factory=dict)
+    """The runs that did this work or skipped it, each with its own job."""
+    passes: dict[str, list[JudgedRun]] = field(default_factory=lambda: defaultdict(list))
+    """By node, the runs in which it met the check."""
+    not_applicable: dict[str, Detail] = field(default_factory=dict)
+    discounted: dict[tuple[str, JudgedRun], Discount] = field(default_factory=dict)
+    """Why a node's pass in a run does not count."""
+
+    @property
+    def key(self) -> CheckKey:
+        return CheckKey("job", str(self.names[0]))
+
+    @property
+    def defined_by(self) -> JudgedRun:
+        return next(iter(self.asked_by))
+
+    @property
+    def last_run(self) -> JudgedRun:
+        """One that died before it found its nodes does not know what kind of ranks the work has."""
+        return ([run for run in self.asked_by if run.evidence.fleet] or list(self.asked_by))[-1]
+
+    def takes(self, job: Job, turn: int, run: JudgedRun) -> bool:
+        """Whether a later run's job is this work."""
+        last = self.last_run.evidence
+        has_other_ranks = last.fleet and run.evidence.fleet and ranks_of(last) != ranks_of(run.evidence)
+        if turn != self.turn or run in self.asked_by or has_other_ranks:
+            return False
+        return is_same_work(self.job, self.defined_by.evidence.plan, job, run.evidence.plan)
+
+    @property
+    def runs(self) -> dict[JudgedRun, str]:
+        """Those that did this work, each with its name for it."""
+        return {run: job.name for run, job in self.asked_by.items() if job.name in run.jobs}
+
+    @property
+    def spellings(self) -> set[str]:
+        """All by which a user may name it."""
+        return {one for own in self.names for one in (str(own), own.label, own.job)}
+
+    def measured(self, node: str) -> Measured:
+        return "yes" if self.passes.get(node) else "not_applicable" if node in self.not_applicable else "no"
+
+    def largest_group(self, node: str) -> int:
+        return max((len(one.nodes) for run, job in self.runs.items() for one in run.completed(job, node)), default=0)
+
+    def count_passes(self, inventory: Inventory) -> None:
+        """A pass counts if it is of the machine as it is now, and meets the strictest terms of any run."""
+        floors, runs, short = self._floors(), self.runs, self._short_of_gpus()
+        # What another tool skipped on every node of one import may be no fact of their hardware.
+        can_be_run = self.job.is_imported and any(run.strict.jobs[job].cleared for run, job in runs.items())
+        checks_values = any(_checks_values(one) for run, job in runs.items() for one in run.held.observations[job])
+        for run, job in runs.items():
+            for node in run.strict.nodes:
+                why_not, readings = run.strict.jobs[job].not_applicable.get(node), run.completed(job, node)
+                if why_not is None and not run.has_passed(node, job):
+                    if node in run.judgement.jobs[job].cleared:
+                        self.discounted[node, run] = "laxer_terms"
+                elif not inventory.is_as_it_was(run, job, node):
+                    self.discounted[node, run] = "other_hardware"
+                elif why_not is not None:
+                    self.not_applicable |= {} if can_be_run else {node: why_not}
+                elif node in short.get(run, ()):
+                    self.discounted[node, run] = "fewer_gpus"
+                elif readings and checks_values and not any(map(_checks_values, readings)):
+                    self.discounted[node, run] = "unchecked"
+                elif not _reaches(readings, floors):
+                    self.discounted[node, run] = "laxer_terms"
+                else:
+                    self.passes[node].append(run)
+
+    def _short_of_gpus(self) -> dict[JudgedRun, set[str]]:
+        """By run, the nodes with fewer than most like nodes have in any run, where no cluster file gives the number."""
+        if self.last_run.evidence.on_cpu or (self.job.is_imported and not self.job.layout.per_device):
+            return {}
+        found = [(run, node) for run in self.runs for node in run.evidence.nodes.values() if node.gpus and node.devices]
+        counts: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+        for _, node in found:
+            like = counts[node.devices[0].name]
+            like[node.name] = max(like[node.name], node.gpus or 0)
+        usual = {model: most_common(like.values()) for model, like in counts.items()}
+        short = defaultdict(set)
+        for run, node in found:
+            if (node.gpus or 0) < usual[node.devices[0].name] and not run.held.plan.cluster.gpus_per_node:
+                short[run].add(node.name)
+        return short
+
+    def _floors(self) -> dict[tuple[str, Setting], Limit]:
+        """A cluster file that states lower peaks does not lower the floors that another run had."""
+        highest: dict[tuple[str, Setting], Limit] = {}
+        for run, job in self.runs.items() if len(self.runs) > 1 and self.job.layout.span in ("one", "two") else ():
+            own = (limit for limit in run.judgement.jobs[job].limits if limit.rule == "of_peak")
+            # Nodes of one kind may be built with different links. Each has at least the lowest of their floors.
+            lowest = {(x.metric, x.setting): x for x in sorted(own, key=lambda limit: -limit.bound)}
+            highest |= {key: x for key, x in lowest.items() if x.bound >= highest.get(key, x).bound}
+        # Distances are left out, since `oversubscription` has a rule of its own.
+        return {key: limit for key, limit in highest.items() if limit.setting.distance <= 0}
+
+
+def _checks_values(one: Observation) -> bool:
+    return one.status in ("ok", "wrong") and not any(result.details.get("unchecked") for result in one.results)
+
+
+def _reaches(readings: Iterable[Observation], floors: dict[tuple[str, Setting], Limit]) -> bool:
+    """Whether each device has a reading that misses none of them."""
+    by_device: dict[int | None, bool] = defaultdict(bool)
+    for one in readings if floors else ():
+        own = ((floors.get((metric, one.setting)), value) for metric, value in one.metrics.items())
+        by_device[one.device] |= all(limit.holds(value) for limit, value in own if limit)
+    return all(by_device.values())
+
+
+def job_checks(runs: Sequence[JudgedRun]) -> tuple[list[JobCheck], dict[tuple[JudgedRun, str], JobName]]:
+    """The union over the runs, which are in order; and the name that each run's jobs have in the sign-off."""
+    checks: list[JobCheck] = []
+    names: dict[tuple[JudgedRun, str], JobName] = {}
+    works = Counter[JobName]()
+    for run in runs:
+        plan = run.evidence.plan
+        origin_of = origins(plan)
+        for job in (with_env(job, plan) for job in (*plan.jobs, *plan.skipped)):
+            origin = origin_of[job.name]
+            check = next((one for one in checks if one.takes(job, origin.turn, run)), None)
+            if check is None:
+                checks.append(check := JobCheck(job, origin.turn))
+            check.asked_by[run] = job
+            plain = JobName(origin.suite, origin.job)
+            name = next((one for one in check.names if one.plain == plain), None)
+            if name is None:
+                works[plain] += 1
+                check.names.append(name := plain._replace(number=works[plain]))
+            names[run, job.name] = name
+    return checks, names

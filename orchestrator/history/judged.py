@@ -1,0 +1,158 @@
+"""A run with its verdicts, and a finding that is carried from it to later runs."""
+
+import copy
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from orchestrator.evidence.counting import measured
+from orchestrator.evidence.observations import Observation
+from orchestrator.evidence.run import Evidence, with_env
+from orchestrator.history.work import IMPORTED
+from orchestrator.model.plan import Job
+from orchestrator.model.severity import Severity
+from orchestrator.verdict.causes import MissedLimit
+from orchestrator.verdict.findings import Finding
+from orchestrator.verdict.judge import Judgement, judge
+
+
+class JudgedRun:
+    """One of several runs, under the name by which the user gave it."""
+
+    def __init__(self, name: str, evidence: Evidence) -> None:
+        self.name = name
+        self.evidence = evidence
+        self.judgement: Judgement = judge(evidence, with_waivers=False)
+        """On its own terms. A sign-off has waivers of its own."""
+        self.held, self.strict = evidence, self.judgement
+        """The evidence and the judgement on the terms of a sign-off."""
+        self.suite = IMPORTED if evidence.is_imported else evidence.plan.suite
+        self.jobs = {job.name: with_env(job, evidence.plan) for job in evidence.plan.jobs}
+        """With the cluster file's env."""
+
+    def copy(self) -> "JudgedRun":
+        other = copy.copy(self)
+        other.__dict__.pop("tried", None)
+        return other
+
+    def hold_to(self, held: Evidence) -> None:
+        if held.plan != self.evidence.plan:
+            self.held, self.strict = held, judge(held, with_waivers=False)
+
+    @cached_property
+    def reported(self) -> Judgement:
+        """As its own report has it."""
+        return judge(self.evidence) if self.evidence.plan.cluster.waive else self.judgement
+
+    @cached_property
+    def tried(self) -> dict[tuple[str, str], list[Observation]]:
+        """By job and node, every observation."""
+        found = defaultdict(list)
+        for name in self.jobs:
+            for one in self.held.observations[name]:
+                for node in one.nodes:
+                    found[name, node].append(one)
+        return found
+
+    def completed(self, job: str, node: str) -> list[Observation]:
+        """The node's observations of the whole job at full length."""
+        return [one for one in measured(self.jobs[job], self.tried[job, node]) if not one.trial.shortened]
+
+    def has_passed(self, node: str, job: str) -> bool:
+        """On the sign-off's terms, and with nothing found against it on the run's own."""
+        if node not in self.strict.nodes or node not in self.strict.jobs[job].cleared:
+            return False
+        own = (finding for finding in self.judgement.nodes[node].findings if not finding.is_a_gap)
+        return all(f.severity == "warning" for f in (*self.strict.nodes[node].findings, *own) if f.job == job)
+
+    def shown_in(self, finding: Finding) -> Observation | None:
+        observations = self.held.observations.get(finding.job or "", ())
+        in_trial = (one for one in observations if one.trial.id == finding.trial)
+        return next((one for one in in_trial if one.device in (None, finding.device) or finding.device is None), None)
+
+    def against(self) -> Iterator["Carried"]:
+        """All that was found against a node, a part of the network or the run.
+
+        No retest has confirmed a reading that only misses the sign-off's limits, so that is a doubt and no failure.
+        """
+        own = list(self._found_in(self.judgement))
+        yield from own
+        known = {(one.part, one.finding.identity, one.finding.severity) for one in own}
+        for one in self._found_in(self.strict) if self.strict is not self.judgement else ():
+            severity = one.finding.severity if one.finding.is_about_hardware else "inconclusive"
+            if known.isdisjoint((one.part, one.finding.identity, other) for other in (severity, "fail")):
+                yield dataclasses.replace(as_severe(one, severity), is_of_stricter_terms=True)
+
+    def _found_in(self, judgement: Judgement) -> Iterator["Carried"]:
+        for name, node in judgement.nodes.items():
+            own = [Carried(finding, self, "node", (name,)) for finding in node.findings if not finding.is_a_gap]
+            yield from (one for one in own if one.finding.severity != "warning")
+            # A bad link of a failed node is not blamed while the node is. It must not vanish with the node's repair.
+            yield from (as_severe(one, "inconclusive") for one in own if one.finding.blames_link)
+        for fault in judgement.fabric:
+            yield Carried(fault.finding, self, "rack" if fault.rack else "link", fault.nodes, fault.rack)
+        yield from (Carried(f, self, "run") for f in judgement.findings if f.severity != "warning")
+
+
+@dataclass(frozen=True)
+class Carried:
+    """A finding, with the run that made it and the part that it is about."""
+
+    finding: Finding
+    run: JudgedRun
+    place: Literal["node", "link", "rack", "run"]
+    nodes: tuple[str, ...] = ()
+    rack: str | None = None
+    is_of_stricter_terms: bool = False
+    """The run's own report does not have it."""
+
+    @property
+    def job(self) -> Job | None:
+        """None for a lost node too, whichever job it was in."""
+        return None if self.finding.kind == "lost" else self.run.jobs.get(self.finding.job or "")
+
+    @property
+    def part(self) -> str:
+        return f"rack {self.rack}" if self.rack else " - ".join(self.nodes) or "the run"
+
+    @property
+    def concerned(self) -> tuple[str, ...]:
+        """The part's nodes. For a finding of the run, those of its one group, or else all that ran the job."""
+        if self.nodes or not self.job:
+            return self.nodes
+        shown = self.run.shown_in(self.finding)
+        if shown and self.job.layout.span == "group" and not shown.trial.split:
+            return shown.nodes
+        return tuple(node for node in self.run.evidence.nodes if self.run.tried[self.job.name, node])
+
+    @property
+    def partners_needed(self) -> int:
+        """A fault that comes and goes may spare a few pairs, and where all are to be tried it may hide a bad link."""
+        job, cause = self.job, self.finding.cause
+        if self.place != "node" or not job or job.layout.span != "two" or self.finding.is_a_gap:
+            return 0
+        others = len(self.run.evidence.nodes) - 1
+        at_times = isinstance(cause, MissedLimit) and cause.grounds and cause.grounds.ruling == "too_often"
+        return others if job.rounds == "all" else min(job.rounds, others) if at_times else 0
+
+    @property
+    def is_a_wrong_result(self) -> bool:
+        return self.place == "node" and self.finding.severity == "fail" and self.finding.kind in ("wrong", "checksum")
+
+    @cached_property
+    def suspect_gpus(self) -> frozenset[str]:
+        """For a node's wrong result, the UUIDs of the GPUs that may have given it."""
+        finding, subject = self.finding, self.job.subject if self.job else "own_device"
+        if not self.is_a_wrong_result or subject == "host":
+            return frozenset()
+        node, shown = self.run.evidence.nodes[self.nodes[0]], self.run.shown_in(finding)
+        culprits = {rank.device for rank in (shown.culprits if shown else ()) if rank.node == node.name}
+        indices = {finding.device} if finding.device is not None else culprits if subject == "own_device" else set()
+        return frozenset(one.uuid for one in node.devices if one.uuid and (one.index in indices or not indices))
+
+
+def as_severe(carried: Carried, severity: Severity) -> Carried:
+    return dataclasses.replace(carried, finding=dataclasses.replace(carried.finding, severity=severity))

@@ -1,0 +1,228 @@
+"""One verdict for each node, from the checks of several runs."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from orchestrator.evidence.site import Site
+from orchestrator.hardware.health import SOURCES
+from orchestrator.history.clearing import Clearing
+from orchestrator.history.hardware_checks import hardware_checks_over
+from orchestrator.history.inventory import Inventory
+from orchestrator.history.job_checks import JobCheck, job_checks
+from orchestrator.history.judged import Carried, JudgedRun, as_severe
+from orchestrator.history.order import Order
+from orchestrator.history.standing import Findings, Standing
+from orchestrator.history.terms import Terms
+from orchestrator.history.waivers import Waivers
+from orchestrator.model.fleet import DeviceInfo
+from orchestrator.model.notes import Notes
+from orchestrator.model.plan import Cluster
+from orchestrator.model.severity import Verdict, verdict_of
+from orchestrator.util.hosts import ordered
+from orchestrator.verdict.causes import Discount, NotRun, Untested
+from orchestrator.verdict.checks import (
+    PRESENCE,
+    Check,
+    CheckKey,
+    has_measured_anything,
+    key_of,
+    settled,
+    verdict_from,
+)
+from orchestrator.verdict.findings import Finding
+from orchestrator.verdict.health.expectations import EXPECTATIONS
+
+_Remarks = dict[CheckKey | None, list[Carried]]
+"""By job, the warnings and gaps of the last run that had any say. Those of no job are under None."""
+
+
+@dataclass
+class SignedNode:
+    """One node's checks, and the findings and warnings behind them."""
+
+    checks: dict[CheckKey, Check]
+    findings: list[Standing]
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_from(self.checks.values())
+
+
+class Signoff:
+    """The checks are the union over all runs, at the strictest terms that any has stated."""
+
+    def __init__(
+        self,
+        runs: Sequence[JudgedRun],
+        cluster: Cluster | None = None,
+        notes: Notes | None = None,
+        identify: Callable[[DeviceInfo], DeviceInfo] = lambda one: one,
+        *,
+        options: Sequence[str] = (),
+        in_given_order: bool = False,
+    ) -> None:
+        """`options` name the cluster file and the notes, for the commands that should follow."""
+        self.options = list(options)
+        self.cluster = cluster
+        self.notes = notes or Notes()
+        self.known = {name for run in runs for name in _belonging(run)}
+        self.names = ordered((cluster and cluster.nodes) or self.known)
+        """The nodes that get a verdict."""
+        # Each run gets a judgement on this sign-off's terms, which the caller's must not.
+        order = Order([run.copy() for run in runs], self.notes.repairs, as_given=in_given_order)
+        self.runs = order.runs
+        self.jobs, self.job_names = job_checks(self.runs)
+        self.check_of = {(run, job.name): check for check in self.jobs for run, job in check.asked_by.items()}
+        self.terms = Terms(self.runs, self.jobs, cluster, len(self.known.union(self.names)), identify)
+        for run in self.runs:
+            run.hold_to(self.terms.held(run))
+        self.inventory = Inventory(order)
+        for check in self.jobs:
+            check.count_passes(self.inventory)
+        self.clearing = Clearing(order, self.inventory, self.check_of)
+        self._waivers = Waivers(self.runs, self.jobs, cluster, self.notes)
+        found = Findings(order, self.inventory, self.clearing)
+        self.cleared = found.cleared
+        self.uncleared = list(map(self._with_waiver, found.standing))
+        self.standing = self._distinct(self.uncleared)
+        """Each fault once, however many runs found it."""
+        against = defaultdict(list)
+        for one in self.standing:
+            against[one.carried.nodes[0] if one.carried.place == "node" else None].append(one)
+        self.nodes = {name: self._node(name, against[name]) for name in self.names}
+        self.standing += map(self._with_waiver, list(self._never_as_a_whole()))
+
+    def key_of(self, carried: Carried) -> CheckKey:
+        return self.check_of[carried.run, carried.job.name].key if carried.job else key_of(carried.finding)
+
+    def _with_waiver(self, one: Standing) -> Standing:
+        """A link or a rack needs one for each of its nodes, and a finding of the run for every node."""
+        key = self.key_of(one.carried)
+        reasons = [self._waivers.of(name, key) for name in one.carried.nodes or self.names]
+        return dataclasses.replace(one, waiver=reasons[0]) if reasons and all(reasons) else one
+
+    def _distinct(self, standing: Sequence[Standing]) -> list[Standing]:
+        """Of one fault that several runs found, the last failure or else the last doubt."""
+        latest: dict[object, Standing] = {}
+        for one in sorted(standing, key=lambda one: one.carried.finding.severity == "fail" and not one.of_a_partner):
+            identity = dataclasses.replace(one.finding, job=None).identity
+            latest[one.carried.place, one.carried.part, self.key_of(one.carried), identity] = one
+        return list(latest.values())
+
+    def _node(self, name: str, standing: list[Standing]) -> SignedNode:
+        measured = hardware_checks_over(self.runs, name, self.terms.cluster, self.inventory)
+        measured |= {check.key: check.measured(name) for check in self.jobs}
+        own: dict[CheckKey, list[Finding]] = defaultdict(list, {key: [] for key in measured})
+        for one in standing:
+            own[self.key_of(one.carried)].append(one.finding)
+        checks = {key: settled(key, measured.get(key, "no"), own[key], self._waivers.of(name, key)) for key in own}
+        remarks, gaps = self._remarks(name), []
+        if verdict_from(checks.values()) != "fail":
+            unexplained = [key for key, check in checks.items() if check.state == "open" and not own[key]]
+            gaps = self._gaps(name, unexplained, remarks)
+        findings = [one.finding for one in standing]
+        if verdict_from(checks.values()) == "pass" and not has_measured_anything(checks.values(), findings):
+            checks[PRESENCE] = Check(PRESENCE, "open")
+            gaps = [Carried(Finding("inconclusive", NotRun("nothing_applies")), self.runs[-1], "node", (name,))]
+        said = {one.identity for one in (*findings, *(gap.finding for gap in gaps))}
+        warnings = [one for found in remarks.values() for one in found if one.finding.severity == "warning"]
+        # The last run could not have the node, and its earlier passes stand.
+        away = (one for one in remarks.get(PRESENCE, ()) if one.finding.kind in ("absent", "unusable"))
+        warnings += [as_severe(one, "warning") for one in away]
+        unsaid = (one for one in warnings if one.finding.identity not in said)
+        return SignedNode(checks, [*standing, *map(Standing, (*gaps, *unsaid))])
+
+    def _remarks(self, name: str) -> _Remarks:
+        remarks: _Remarks = {}
+        for run in self.runs:
+            if node := run.strict.nodes.get(name):
+                had_a_say = [self.check_of[run, job].key for job, status in node.jobs.items() if status != "not_run"]
+                had_a_say += [PRESENCE] * (not run.evidence.is_imported)
+                new: _Remarks = {key: [] for key in had_a_say} | ({None: []} if run.evidence.health.get(name) else {})
+                for finding in node.findings:
+                    if finding.severity == "warning" or finding.is_a_gap:
+                        carried = Carried(finding, run, "node", (name,))
+                        key = self.key_of(carried) if carried.job or finding.is_a_gap else None
+                        new.setdefault(key, []).append(carried)
+                remarks |= new
+        return remarks
+
+    def _gaps(self, name: str, unexplained: Sequence[CheckKey], remarks: _Remarks) -> list[Carried]:
+        """Why each of these checks has no reading. A run's own words go first."""
+        gaps: list[Carried] = []
+        untested: dict[tuple[JudgedRun, Discount], list[str]] = defaultdict(list)
+        jobs = {check.key: check for check in self.jobs}
+        for key in unexplained:
+            check = jobs.get(key)
+            said = [one for one in remarks.get(key, ()) if one.finding.is_a_gap]
+            said = said or [one for one in remarks.get(PRESENCE, ()) if not check or one.run in check.runs]
+            if said:
+                gaps += [one for one in said if one not in gaps]
+            elif check:
+                untested[check.defined_by, _why_untested(check, name)].append(key.name)
+            elif key != PRESENCE or len(unexplained) == 1:
+                untested[self.runs[-1], "no_inventory"].append(key.name)
+        causes = ((run, Untested(why, tuple(keys))) for (run, why), keys in untested.items())
+        return gaps + [Carried(Finding("inconclusive", cause), run, "node", (name,)) for run, cause in causes]
+
+    def _never_as_a_whole(self) -> Iterator[Standing]:
+        """Many runs of a few nodes each do not make one of the cluster, nor runs of one rack each one of the spine."""
+        accepted = [name for name, node in self.nodes.items() if node.verdict == "pass"]
+        site = Site(self.terms.cluster_to_test(self.runs[-1]), self.inventory.nodes)
+        for check in self.jobs:
+            nodes = [name for name in accepted if check.passes.get(name)]
+            if not nodes or check.job.is_imported or check.job.layout.span not in ("two", "all"):
+                continue
+            together = (
+                [name for name in run.evidence.nodes if run.tried[job, name]] for run, job in check.runs.items()
+            )
+            why: Discount
+            if check.job.layout.span == "all" and 2 * max(map(check.largest_group, nodes)) <= len(nodes):
+                why = "in_parts"
+            elif set(site.uplinks(nodes)).difference(*map(site.uplinks, together)):
+                why = "apart"
+            else:
+                continue
+            run, job = next(iter(check.runs.items()))
+            yield Standing(Carried(Finding("inconclusive", Untested(why, (check.key.name,)), job), run, "run"))
+
+    @property
+    def waivable(self) -> set[str]:
+        """The names that a waiver may give."""
+        return {*SOURCES, *EXPECTATIONS, *(name for check in self.jobs for name in check.spellings)}
+
+    @property
+    def of_the_network(self) -> list[Standing]:
+        """Links, racks and findings of a run, but not a link with an end, or a rack, that has left the cluster."""
+
+        def is_there(carried: Carried) -> bool:
+            present = [name in self.nodes for name in carried.nodes]
+            return any(present) if carried.place == "rack" else all(present)
+
+        return [one for one in self.standing if one.carried.place != "node" and is_there(one.carried)]
+
+    @property
+    def unfinished(self) -> list[JudgedRun]:
+        """The runs that a pass rests on, and that never read their nodes' health after the load."""
+        passes = (runs for check in self.jobs for name, runs in check.passes.items() if name in self.nodes)
+        relied_on = {runs[-1] for runs in passes if runs and not any(run.evidence.complete for run in runs)}
+        return [run for run in self.runs if run in relied_on]
+
+    @property
+    def verdict(self) -> Verdict:
+        ending: Verdict = "pass" if self.names and not self.unfinished else "inconclusive"
+        network = (one.finding.severity for one in self.of_the_network)
+        return verdict_of([*(node.verdict for node in self.nodes.values()), *network, ending])
+
+
+def _why_untested(check: JobCheck, name: str) -> Discount:
+    discounts = [why for (node, _), why in check.discounted.items() if node == name]
+    return discounts[-1] if discounts else "never" if check.runs else "skipped"
+
+
+def _belonging(run: JudgedRun) -> set[str]:
+    """A node that the cluster file names, or that was left out by name, must not drop out of sight."""
+    plan = run.evidence.plan
+    return run.evidence.names.union(run.evidence.partners, plan.cluster.nodes or (), plan.excluded)

@@ -1,0 +1,98 @@
+"""The findings of several runs: those that a later run has cleared, and those that stand."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from orchestrator.history.clearing import Clearing, Objection
+from orchestrator.history.inventory import Inventory
+from orchestrator.history.judged import Carried, JudgedRun
+from orchestrator.history.order import Order
+from orchestrator.model.severity import Severity
+from orchestrator.verdict.causes import TooFewGpus
+from orchestrator.verdict.checks import excused
+from orchestrator.verdict.findings import Finding
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A carried finding, and why the last run that seemed to clear it did not."""
+
+    carried: Carried
+    objection: tuple[JudgedRun, Objection] | None = None
+    of_a_partner: bool = False
+    waiver: str | None = None
+
+    @property
+    def finding(self) -> Finding:
+        """A partner gets no verdict from a retest, so what is found against it only puts it in doubt."""
+        finding = excused(self.carried.finding, self.waiver)
+        is_a_doubt = self.of_a_partner and finding.severity == "fail"
+        return dataclasses.replace(finding, severity="inconclusive") if is_a_doubt else finding
+
+
+class Cleared(NamedTuple):
+    """A finding that no longer stands."""
+
+    carried: Carried
+    by: JudgedRun
+    gpu_was_replaced: bool = False
+
+
+class Findings:
+    """Holds each finding against every other run."""
+
+    def __init__(self, order: Order, inventory: Inventory, clearing: Clearing) -> None:
+        self._order, self._inventory, self._clearing = order, inventory, clearing
+        self.standing: list[Standing] = []
+        self.cleared: list[Cleared] = []
+        for run in order.runs:
+            for one in (*map(Standing, run.against()), *_of_partners(run)):
+                self._settle(one)
+        self.standing += list(self._missing_gpus())
+
+    def _settle(self, one: Standing) -> None:
+        carried, gpus = one.carried, one.carried.suspect_gpus
+        if gpus and gpus.isdisjoint(self._inventory.gpus[carried.nodes[0]]):
+            self._clear(one, Cleared(carried, self._inventory.changed[carried.nodes[0]].run, gpu_was_replaced=True))
+            return
+        last = None
+        for run in self._order.runs:
+            objection = self._clearing.objection(carried, run)
+            if objection is None:
+                self._clear(one, Cleared(carried, run))
+                return
+            last = last if objection == "not_repeated" else (run, objection)
+        self.standing.append(dataclasses.replace(one, objection=last))
+
+    def _clear(self, one: Standing, cleared: Cleared) -> None:
+        """A GPU that gave a wrong result takes that with it to any node. One of several suspects takes a doubt."""
+        carried, suspects = one.carried, one.carried.suspect_gpus
+        self.cleared.append(cleared)
+        for name, held in self._inventory.gpus.items() if suspects else ():
+            severity: Severity = "fail" if suspects <= held else "inconclusive"
+            for device in self._inventory.nodes[name].devices if held & suspects and (name,) != carried.nodes else ():
+                if device.uuid in suspects:
+                    finding = dataclasses.replace(carried.finding, device=device.index, severity=severity)
+                    moved = dataclasses.replace(carried, finding=finding, nodes=(name,))
+                    found_in = self._inventory.changed.get(name, self._order.start_of(cleared.by)).run
+                    self.standing.append(Standing(moved, (found_in, "same_gpu"), one.of_a_partner))
+
+    def _missing_gpus(self) -> Iterator[Standing]:
+        """A run of one node cannot tell that it has fewer GPUs than it had."""
+        counted = {one.carried.nodes[0] for one in self.standing if one.finding.kind == "gpu_count"}
+        last = {name: run for run in self._order.runs for name, node in run.evidence.nodes.items() if node.uuids}
+        for name, run in last.items():
+            now, had = run.evidence.nodes[name].gpus, self._inventory.most_gpus[name]
+            if now is not None and now < had and name not in counted:
+                finding = Finding("inconclusive", TooFewGpus(now, had, is_stated=False))
+                yield Standing(Carried(finding, run, "node", (name,)))
+
+
+def _of_partners(run: JudgedRun) -> Iterator[Standing]:
+    """A partner's doubt in a job is left out, since it may be the doing of the node that is retested."""
+    for name, partner in run.judgement.partners.items():
+        for finding in partner.findings:
+            if finding.severity == "fail" or (finding.is_about_hardware and finding.severity != "warning"):
+                yield Standing(Carried(finding, run, "node", (name,)), of_a_partner=True)

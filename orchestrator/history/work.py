@@ -1,0 +1,72 @@
+"""Whether two runs did the same work, and which of their values can be set side by side."""
+
+from typing import Any
+
+from orchestrator.evidence.run import Evidence
+from orchestrator.model.plan import Job, Origin, Plan
+from orchestrator.model.user_code import changed_files
+
+IMPORTED = "imported data"
+"""The suite of every imported job."""
+
+
+def changed_params(one: Job, other: Job) -> list[str]:
+    """A parameter that only one of the jobs has came with a later release, and makes no difference."""
+    own, others = _work(one), _work(other)
+    return [key for key in own if key in others and _stated(own[key]) != _stated(others[key])]
+
+
+def differences(one: Job, other: Job) -> list[str]:
+    """The keys that make one trial of these jobs differ."""
+    keys = ("workload", "scope", "group", "env")
+    return changed_params(one, other) + [key for key in keys if getattr(one, key) != getattr(other, key)]
+
+
+def fingerprint(job: Job) -> object:
+    """The same for jobs without `differences`, unless a release between them has added a parameter that is on."""
+    return job.workload, job.scope, job.group, job.env, _stated(_work(job))
+
+
+def _work(job: Job) -> dict[str, Any]:
+    """`half` is bf16 on every GPU on which a job in bf16 measures anything."""
+    return job.params | {"dtype": "bf16"} if job.params.get("dtype") == "half" else job.params
+
+
+def _stated(value: Any) -> Any:
+    """Leaves out what is unset or off, as a switch from a later release is."""
+    if isinstance(value, dict):
+        return {key: _stated(inner) for key, inner in value.items() if inner is not None and inner is not False}
+    return value
+
+
+def origins(plan: Plan) -> dict[str, Origin]:
+    """By job, with those that were skipped. A suite may do the same work twice, and then means it to be done twice."""
+    if plan.retest and plan.retest.origins:
+        return plan.retest.origins
+    jobs = sorted((*plan.jobs, *plan.skipped), key=lambda job: job.name)
+    found = {}
+    for place, job in enumerate(jobs):
+        turn = 0 if job.is_imported else sum(fingerprint(job) == fingerprint(other) for other in jobs[:place])
+        found[job.name] = Origin(suite=IMPORTED if job.is_imported else plan.suite, job=job.name, turn=turn)
+    return found
+
+
+def is_same_work(job: Job, plan: Plan, other: Job, other_plan: Plan) -> bool:
+    """Whether a reading of the second, which is of the later run, can count for the first. Rules play no part."""
+    if differences(job, other) or (job.rounds, job.repeats) != (other.rounds, other.repeats):
+        return False
+    if job.is_imported:
+        # A test that failed on every node of an import does not say what it would have measured.
+        return (
+            job.params == other.params if job.params and other.params else job.name.casefold() == other.name.casefold()
+        )
+    # A later release may have given the same job a new parameter. Jobs of other names must agree in all.
+    if job.name != other.name and fingerprint(job) != fingerprint(other):
+        return False
+    return not (job.runs_own_code and changed_files(plan, other_plan))
+
+
+def ranks_of(run: Evidence) -> tuple[bool, int | None]:
+    """Whether they ran on CPUs, and `ranks_per_node` unless it only says what would have happened anyway."""
+    has_spare_gpus = any(0 < len(node.devices) < (node.gpus or 0) for node in run.nodes.values())
+    return run.on_cpu, run.plan.cluster.ranks_per_node if run.on_cpu or has_spare_gpus else None

@@ -1,0 +1,1 @@
+"""The types that all other packages share: the plan, the events, the fleet and its topology."""

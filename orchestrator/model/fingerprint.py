@@ -1,0 +1,52 @@
+"""The hashes of a deterministic training run, and where two such runs part."""
+
+import base64
+import hashlib
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+from pydantic import AfterValidator, Field
+
+from orchestrator.util.spec import Fact
+
+# The record keeps a short mark of each operator, which says where a step went wrong, and a long one of the whole step.
+_MARK_BYTES, _STEP_BYTES = 2, 8
+
+_Shared = Annotated[str, AfterValidator(sys.intern)]
+"""Healthy devices all have the same text, which a large fleet then holds only once."""
+
+
+class Place(NamedTuple):
+    """One operator of one step."""
+
+    step: int
+    """Counted from 1."""
+    dtype: str
+    operator: str
+
+    def __str__(self) -> str:
+        return f"step {self.step}, operator {self.operator}, type {self.dtype}"
+
+
+class Marks(Fact):
+    """What one device computed in each step."""
+
+    rotation: tuple[tuple[_Shared, _Shared], ...] = Field(min_length=1)
+    """The types in their order, each with its operators, which commas divide."""
+    steps: tuple[Annotated[_Shared, Field(pattern="^([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$")], ...]
+    """As `marks_of` gives them."""
+
+    def place(self, index: int, other: str) -> Place:
+        """The first operator at which the step with this index differs from the same step of another run."""
+        dtype, operators = self.rotation[index % len(self.rotation)]
+        names, own, theirs = operators.split(","), base64.b64decode(self.steps[index]), base64.b64decode(other)
+        same = next((n for n, (one, two) in enumerate(zip(own, theirs, strict=False)) if one != two), 0)
+        return Place(index + 1, dtype, names[min(same // _MARK_BYTES, len(names) - 1)])
+
+
+def marks_of(hashes: Sequence[int]) -> str:
+    """One step's hashes, an operator each, as the record keeps them."""
+    marks = [hashlib.blake2b(str(one).encode(), digest_size=_MARK_BYTES).digest() for one in hashes]
+    marks.append(hashlib.blake2b(str(list(hashes)).encode(), digest_size=_STEP_BYTES).digest())
+    return base64.b64encode(b"".join(marks)).decode()

@@ -1,0 +1,158 @@
+"""Hands a job to the search for its scope."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence, Set
+
+from orchestrator.evidence.observations import Observation
+from orchestrator.evidence.possible import screened
+from orchestrator.evidence.reasons import Reason, TransportChanged
+from orchestrator.evidence.run import Evidence, with_env
+from orchestrator.evidence.site import Site
+from orchestrator.model.events import Trial
+from orchestrator.model.plan import Job
+from orchestrator.verdict.blame.endings import weigh_endings
+from orchestrator.verdict.blame.findings import of_obstacle
+from orchestrator.verdict.blame.groups import Membership, assess_groups
+from orchestrator.verdict.blame.loopback import allow_for_the_network
+from orchestrator.verdict.blame.one_node import assess_one_node
+from orchestrator.verdict.blame.over_jobs import Weighed
+from orchestrator.verdict.blame.pairs import assess_pairs
+from orchestrator.verdict.blame.regrouping import assess_cluster
+from orchestrator.verdict.findings import Assessment, BaselineLacks
+from orchestrator.verdict.imported import add_imported_findings
+from orchestrator.verdict.job import FEWEST_PEERS, JobEvidence
+
+_LONG_SECONDS = 60
+
+
+def assess(
+    run: Evidence,
+    job: Job,
+    failed: set[str],
+    earlier: Collection[Assessment] = (),
+    pending: Sequence[Trial] = (),
+    withdrawn: Set[str] = frozenset(),
+) -> Assessment:
+    """What the run shows of one job, and which trials it wants besides those that are `pending`.
+
+    Nodes that have `failed` elsewhere get only short trials of their own, and `withdrawn` ones get none. A job on
+    groups, or a loopback, builds on what `earlier` jobs found of the network.
+    """
+    evidence = evidence_of(run, job, pending, withdrawn)
+    evidence = dataclasses.replace(evidence, spared=_spared(run, evidence, failed))
+    if job.layout.span in ("group", "all"):
+        racks = next((one.found_racks for one in earlier if one.found_racks), [])
+        evidence = dataclasses.replace(
+            evidence,
+            site=Site(run.plan.cluster, run.nodes, racks) if racks else run.site,
+            is_congested=any(one.is_congested for one in earlier),
+        )
+    result = _search(run, evidence, failed, earlier)
+    weigh_endings(evidence, result)
+    _add_changed_transports(evidence, result)
+    if evidence.imported:
+        add_imported_findings(evidence, run.caveats, result)
+    return result
+
+
+def _search(run: Evidence, evidence: JobEvidence, failed: set[str], earlier: Collection[Assessment]) -> Assessment:
+    job = evidence.job
+    # There is no default case, so mypy refuses a span that has no search.
+    match job.layout.span:
+        case "one":
+            result = assess_one_node(evidence)
+            if job.is_loopback:
+                allow_for_the_network(evidence, result, earlier)
+            return _with_baseline_notes(evidence, result)
+        case "two" | "group" if run.is_one_node_cluster:
+            return Assessment(not_applicable=dict.fromkeys(run.names, Reason.NEEDS_TWO_NODES))
+        case "two":
+            return _with_baseline_notes(evidence, dataclasses.replace(assess_pairs(evidence), tried_pairs=True))
+        case "group":
+            return _with_baseline_notes(evidence, assess_groups(evidence, _membership(run, failed)))
+        case "all":
+            return assess_cluster(evidence, _membership(run, failed))
+
+
+def _add_changed_transports(evidence: JobEvidence, result: Assessment) -> None:
+    """A node whose transport stays changed is inconclusive, even where the job's earlier trials have cleared it."""
+    for one in evidence.observations:
+        if one.status == "setup" and isinstance(one.detail, TransportChanged):
+            told = {node for node, finding in result.findings if finding.kind == "setup"}
+            result.add(one.culprit_nodes - told, of_obstacle(one))
+
+
+def _spared(run: Evidence, evidence: JobEvidence, failed: set[str]) -> set[str]:
+    """Failed nodes stay in a job of pairs only where the others are too few to be judged without them."""
+    job = evidence.job
+    if job.layout.span == "one":
+        return {name for name in failed if max(job.duration, run.timeline.longest[job.name][name]) > _LONG_SECONDS}
+    needs_peers = evidence.baseline is None and any(
+        rule.min is None and rule.max is None and not rule.of_peak for rule in job.accept.values()
+    )
+    is_enough = len(evidence.available - failed) >= (FEWEST_PEERS if needs_peers else 2)
+    return failed if is_enough and job.layout.span == "two" else set()
+
+
+def weighed(run: Evidence, results: Mapping[str, Assessment]) -> dict[str, Weighed]:
+    """What these jobs leave to be judged over all of them."""
+    return {
+        name: Weighed(evidence_of(run, run.job(name)), result.unexplained, result.is_congested)
+        for name, result in results.items()
+    }
+
+
+def evidence_of(
+    run: Evidence, job: Job, pending: Sequence[Trial] = (), withdrawn: Set[str] = frozenset()
+) -> JobEvidence:
+    job = with_env(job, run.plan)
+    possible = screened(job, run.observations[job.name], run.plan.baseline.get(job.name))
+    every = sorted(possible, key=lambda one: one.trial.id)
+    idle = run.idle_in(job)
+    return JobEvidence(
+        job=job,
+        nodes={name: node for name, node in run.nodes.items() if name not in idle} if idle else run.nodes,
+        available=run.available - idle - withdrawn,
+        observations=_without_old_obstacles(run, every),
+        next_round=1 + max((trial.round for trial in (*pending, *(one.trial for one in every))), default=0),
+        pending=pending,
+        site=run.site,
+        baseline=run.plan.baseline.get(job.name),
+        on_cpu=run.on_cpu,
+        imported=run.is_imported,
+        cannot_retest=run.is_imported or job.name in run.rejudged,
+        is_over=run.complete,
+        earlier_fleet=run.plan.earlier_fleet,
+        asked_for=run.plan.retest.groups.get(job.name, ()) if run.plan.retest else (),
+        completed_earlier=run.was_completed_earlier(job),
+    )
+
+
+def _without_old_obstacles(run: Evidence, observations: list[Observation]) -> list[Observation]:
+    """A `resume` repeats the trials that could not run. Their reasons stand where it has not reached the nodes."""
+    if not run.resumed_after:
+        return observations
+    again = {node for one in observations if one.trial.id > run.resumed_after for node in one.nodes}
+    again |= set() if run.complete else run.available
+    return [
+        one
+        for one in observations
+        if one.trial.id > run.resumed_after or not one.could_not_run or not again.issuperset(one.culprit_nodes)
+    ]
+
+
+def _with_baseline_notes(evidence: JobEvidence, result: Assessment) -> Assessment:
+    for limit in result.limits if evidence.baseline is not None else ():
+        if limit.rule == "peers" and len(evidence.baseline_values(limit.metric, limit.setting)) < FEWEST_PEERS:
+            note = BaselineLacks(limit.metric, limit.setting.hardware)
+            result.notes += [note] * (note not in result.notes)
+    return result
+
+
+def _membership(run: Evidence, failed: set[str]) -> Membership:
+    return Membership(
+        failed=failed,
+        size=run.fleet_size,
+        is_one_node=run.is_one_node_cluster,
+        enlarged_after=run.enlarged_after,
+    )

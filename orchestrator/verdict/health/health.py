@@ -1,0 +1,136 @@
+"""Has every health source judge every snapshot of each node. The rules are the sources' own."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, cast
+
+from orchestrator.evidence.reasons import Detail, Reason
+from orchestrator.evidence.run import Evidence
+from orchestrator.evidence.site import Site
+from orchestrator.hardware.health import SOURCES, sources_for
+from orchestrator.hardware.health.source import Checkup, HardwareFault, Source
+from orchestrator.hardware.machine import Machine
+from orchestrator.model.fleet import NodeInfo
+from orchestrator.model.health import GpuLoad, Health, HealthSource
+from orchestrator.model.plan import Cluster
+from orchestrator.verdict.causes import SourceNotChecked
+from orchestrator.verdict.findings import Finding
+
+_GRAVITY = {"warning": 0, "inconclusive": 1, "fail": 2}
+
+
+def health_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
+    """A fault that several snapshots show is one finding: the gravest, with the facts of the last."""
+    typical, loads, available = _typical(evidence), _loads(evidence), evidence.available
+    for name in evidence.nodes:
+        seen = _faults(evidence, name, typical.get(evidence.site.kind(name), {}), loads[name])
+        faults: dict[object, Finding] = {}
+        for source, fault in seen:
+            if _GRAVITY[fault.severity] >= _GRAVITY[faults.get(fault.identity, fault).severity]:
+                faults[fault.identity] = Finding(fault.severity, fault, device=fault.device, source=source)
+        yield from ((name, finding) for finding in faults.values())
+        if name in evidence.health or name in available:
+            yield from ((name, finding) for finding in _required_but_not_checked(evidence, name))
+
+
+def _typical(evidence: Evidence) -> dict[str, dict[HealthSource, Any]]:
+    """By kind of node, and by source. The baseline's examples go first, since a few suspects may share a fault."""
+    cluster = evidence.plan.cluster
+    own = [(node, snapshots[0]) for name, node in evidence.nodes.items() if (snapshots := evidence.health.get(name))]
+    like = by_kind(own, cluster) | by_kind(evidence.plan.earlier_fleet.examples, cluster)
+    return {kind: {name: one.typical(nodes, cluster) for name, one in SOURCES.items()} for kind, nodes in like.items()}
+
+
+def by_kind(nodes: Sequence[tuple[NodeInfo, Health]], cluster: Cluster) -> dict[str, list[tuple[NodeInfo, Health]]]:
+    site, like = Site(cluster, {node.name: node for node, _ in nodes}), defaultdict(list)
+    for node, snapshot in nodes:
+        like[site.kind(node.name)].append((node, snapshot))
+    return like
+
+
+def _loads(evidence: Evidence) -> dict[str, dict[str, list[GpuLoad]]]:
+    """By node and UUID."""
+    found: dict[str, dict[str, list[GpuLoad]]] = defaultdict(lambda: defaultdict(list))
+    for _, name, uuid, load in evidence.loads:
+        found[name][uuid].append(load)
+    return found
+
+
+def _faults(
+    evidence: Evidence, name: str, typical: Mapping[HealthSource, Any], loads: Mapping[str, Sequence[GpuLoad]]
+) -> Iterator[tuple[HealthSource, HardwareFault]]:
+    """Counters start again when a machine reboots, so a snapshot is only held against those of the same boot."""
+    snapshots = evidence.health.get(name, [])
+    since_boot: dict[str | None, Health] = {}
+    since_resume: dict[str | None, Health] = {}
+    machines: dict[int, Machine] = {}
+    for index, now in enumerate(snapshots):
+        if resumed := index in evidence.pauses.get(name, ()):
+            since_resume = {}
+        for source in sorted(sources_for(evidence.nodes[name])):
+            faults = SOURCES[source].judge(
+                Checkup(
+                    node=evidence.nodes[name],
+                    cluster=evidence.plan.cluster,
+                    on_cpu=evidence.on_cpu,
+                    now=now,
+                    is_last=index == len(snapshots) - 1,
+                    is_closing=index == len(snapshots) - 1 and name in evidence.closed,
+                    first=snapshots[0],
+                    first_since_boot=since_boot.setdefault(now.boot_id, now),
+                    first_since_resume=since_resume.setdefault(now.boot_id, now),
+                    before_pause=snapshots[index - 1] if resumed else None,
+                    typical=typical[source],
+                    loads=loads,
+                    machines=machines,
+                )
+            )
+            yield from ((source, fault) for fault in faults)
+
+
+def expected_sources(evidence: Evidence, name: str) -> dict[HealthSource, Source]:
+    """Those for the node's hardware, and any other that the cluster file names."""
+    own = sources_for(evidence.nodes.get(name) or NodeInfo(name=name))
+    named = evidence.plan.cluster.require_health
+    return {key: source for key, source in SOURCES.items() if key in own or key in named}
+
+
+def not_checked(evidence: Evidence, name: str) -> dict[str, Detail]:
+    """The sources, and parts of sources, that any of the node's snapshots lacks, with the reason."""
+    snapshots, sources = evidence.health.get(name), expected_sources(evidence, name)
+    if not snapshots:
+        return dict.fromkeys(sources, Reason.NEVER_READ)
+    lacking: dict[str, Detail] = {}
+    for snapshot in snapshots:
+        for source, reader in sources.items():
+            lacking.update(reader.gaps(evidence.nodes[name], snapshot))
+            if source in snapshot.not_checked:
+                lacking[source] = snapshot.not_checked[source]
+    return lacking
+
+
+def lacks_the_hardware(evidence: Evidence, name: str, source: HealthSource) -> bool:
+    snapshots = evidence.health.get(name)
+    return bool(snapshots and all(SOURCES[source].has_nothing_to_read(snapshot) for snapshot in snapshots))
+
+
+def required_sources(evidence: Evidence, name: str) -> set[HealthSource]:
+    """Those that the cluster file names or needs and, on GPUs, all that the node's hardware has."""
+    cluster, sources = evidence.plan.cluster, expected_sources(evidence, name)
+    required = {key for key, one in sources.items() if key in cluster.require_health or one.is_required_by(cluster)}
+    if evidence.plan.requires_own_health and not evidence.on_cpu:
+        required.update(source for source in sources if not lacks_the_hardware(evidence, name, source))
+    return required
+
+
+def _required_but_not_checked(evidence: Evidence, name: str) -> Iterator[Finding]:
+    """A required source must be read both before and after the jobs, and in full if the cluster file names it."""
+    required = required_sources(evidence, name)
+    lacking = not_checked(evidence, name) if required else {}
+    if evidence.complete and not evidence.has_closing_snapshot(name):
+        lacking = dict.fromkeys(required, Reason.NO_CLOSING_SNAPSHOT) | lacking
+    for part, why in sorted(lacking.items()):
+        # A source that an expectation needs reports for itself where only that part is unknown.
+        source = cast(HealthSource, part.partition(".")[0])
+        if part in required or source in evidence.plan.cluster.require_health:
+            yield Finding("inconclusive", SourceNotChecked(part, why), source=source)

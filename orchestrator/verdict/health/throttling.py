@@ -1,0 +1,30 @@
+"""Judges what held the GPUs' clocks down while trials ran."""
+
+from collections.abc import Iterator
+
+from orchestrator.evidence.run import Evidence
+from orchestrator.model.severity import Severity
+from orchestrator.verdict.causes import Throttled
+from orchestrator.verdict.findings import Finding
+
+FATAL_THROTTLES = ("hardware slowdown", "hardware thermal slowdown", "power brake", "PROCHOT")
+_FEWEST_SAMPLES = 2
+
+
+def throttling_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
+    """Each GPU fails by itself. A power cap is the usual state under load, so one warning speaks for the node."""
+    found = {}
+    indices = {(name, one.uuid): one.index for name, node in evidence.nodes.items() for one in node.devices}
+    for job, name, uuid, load in evidence.loads:
+        for reason, count in load.throttled.items():
+            if count >= _FEWEST_SAMPLES and (device := indices.get((name, uuid))) is not None:
+                cause = Throttled(reason, count / load.samples)
+                finding = Finding(_severity(cause), cause, job, device=device)
+                found[name, reason, device if finding.severity == "fail" else None] = name, finding
+    yield from found.values()
+
+
+def _severity(throttled: Throttled) -> Severity:
+    """NVML also shows a plain hardware slowdown for a moment when clocks change, so that must last 1% of the trial."""
+    in_passing = throttled.reason == "hardware slowdown" and throttled.share < 0.01
+    return "fail" if throttled.reason in FATAL_THROTTLES and not in_passing else "warning"

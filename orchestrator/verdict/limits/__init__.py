@@ -1,0 +1,1 @@
+"""Turns a job's rules into limits, and grades each observation by them."""

@@ -1,0 +1,75 @@
+"""Faults that come and go, and nodes that are a little low in everything."""
+
+import pytest
+
+from benchmarks.simulator import job
+from orchestrator.evidence.run import Evidence
+from orchestrator.model import events
+from tests.support.fleets import N2, fleet
+from tests.support.scenarios import SLOW, blamed, each, findings_of, sick, trials_of
+
+JOBS = [job(f"job{index}") for index in range(6)]
+
+
+def one_in_three():
+    """In an uneven pattern, which taking turns with partners cannot mistake for one link's."""
+    return ["slow", None, None, "slow", None, "slow", None, None, None, "slow", None, None, None] * 30
+
+
+def slow_at_first(size):
+    """One GPU is slow in the first trial of each job, and in no other."""
+    machines = fleet(size)
+    machines.override = lambda trial, slot: (
+        {"metrics": {"speed": SLOW}} if slot == (N2, 1) and trial.purpose == "first" else None
+    )
+    return machines
+
+
+def test_one_hiccup_costs_one_retest():
+    evidence = sick(8, {"2:1": ["slow"]}).run(JOBS)
+    assert (blamed(evidence), len(trials_of(evidence))) == ({2: "warning limit"}, 8 * 6 + 1)
+
+
+def test_a_gpu_that_is_slow_once_in_each_job_fails_by_device():
+    evidence = slow_at_first(8).run(JOBS)
+    (finding, *_) = findings_of(evidence, 2)
+    assert (list(blamed(evidence)), finding.severity, finding.device) == ([2], "fail", 1)
+    assert "slow in 6 of its 12 trials" in finding.message
+
+
+@pytest.mark.parametrize(("place", "scope"), [("2:1", "device"), (2, "node"), ("2:1", "rail"), (2, "pair")])
+@pytest.mark.parametrize("size", [5, 32])
+def test_further_trials_convict_a_part_that_is_slow_in_one_trial_of_three_and_spare_its_partners(place, scope, size):
+    found = blamed(sick(size, {place: one_in_three()}).run([job("one", scope), job("two", scope), job("three", scope)]))
+    assert found.pop(2).startswith("fail limit")
+    assert set(found.values()) <= {"warning limit"}
+
+
+def test_further_trials_clear_two_hiccups_and_are_run_in_the_shorter_job():
+    jobs = [job("long", params={"duration": 300}), job("short", params={"duration": 10})]
+    evidence = slow_at_first(8).run(jobs)
+    assert blamed(evidence) == {2: "warning limit"}
+    assert {trial.job for trial in trials_of(evidence) if trial.suspect} == {"short"}
+
+
+def test_more_hiccups_than_the_fleets_rate_explains_are_not_forgiven():
+    assert blamed(slow_at_first(32).run(JOBS[:3])) == {2: "inconclusive limit, warning limit"}
+
+
+def test_hiccups_of_different_gpus_do_not_add_up():
+    evidence = sick(8, {"2:0": ["slow"], "2:1": [None, None, "slow"]}).run(JOBS)
+    assert not any(trial.suspect for trial in trials_of(evidence))
+
+
+def test_a_finished_run_that_lacks_the_further_trials_keeps_its_pass():
+    record = []
+    slow_at_first(32).run(JOBS[:3], record.append)
+    further = {e.trial.id for e in record if isinstance(e, events.TrialStarted) and e.trial.suspect}
+    kept = [e for e in record if not hasattr(e, "trial") or getattr(e.trial, "id", e.trial) not in further]
+    assert further
+    assert blamed(Evidence.replay(kept)) == {2: "warning limit"}
+
+
+@pytest.mark.parametrize(("speed", "jobs", "warned"), [(644, 4, True), (644, 3, False), (679, 6, False)])
+def test_a_node_that_is_a_little_low_in_everything_gets_a_warning(speed, jobs, warned):
+    assert blamed(sick(8, {2: speed}).run(JOBS[:jobs])) == each([2] * warned, "warning low_in_everything")
