@@ -17,7 +17,7 @@ from orchestrator.evidence.run import Evidence
 from orchestrator.executor.connection import connected
 from orchestrator.executor.target import choose
 from orchestrator.model import events
-from orchestrator.model.plan import Cluster
+from orchestrator.model.cluster import Cluster
 
 ROOT = Path(__file__).resolve().parents[1]
 

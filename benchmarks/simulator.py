@@ -12,10 +12,12 @@ from orchestrator.evidence.run import Evidence
 from orchestrator.executor.selection import lacking_partners
 from orchestrator.hardware.catalogue import identify
 from orchestrator.model import events
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.events import RankResult, groups_of
 from orchestrator.model.fleet import DeviceInfo, NodeInfo
 from orchestrator.model.health import Health
-from orchestrator.model.plan import Cluster, Job, Metric, Plan, Rule
+from orchestrator.model.job import Job, Metric, Rule
+from orchestrator.model.plan import Plan
 from orchestrator.model.scope import LAYOUTS
 
 H100, A100 = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-80GB"

@@ -15,7 +15,7 @@ from benchmarks.gpu_check.suites import OVER_THE_NETWORK, PACED, REPEATS
 from orchestrator.config.load import load_plan
 from orchestrator.executor.settings import default_settings
 from orchestrator.model.fleet import DeviceInfo, NodeInfo
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.rank.assignment import Assignment
 from orchestrator.util.errors import SetupError
 from orchestrator.workloads.collective import Collective

@@ -11,7 +11,7 @@ from typing import Any
 
 from orchestrator.cli import streams
 from orchestrator.model import events
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.util import hosts, text
 
 

@@ -6,7 +6,8 @@ import os
 import re
 
 from orchestrator.config.source import OptionValue
-from orchestrator.model.plan import Job, Plan
+from orchestrator.model.job import Job
+from orchestrator.model.plan import Plan
 from orchestrator.util import secrets
 from orchestrator.util.errors import InputError, bad_input
 

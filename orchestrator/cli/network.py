@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import Cluster, Plan
+from orchestrator.model.plan import Plan
 from orchestrator.model.topology import listed_paths, topology_of
 from orchestrator.util import hosts, text
 

@@ -14,7 +14,7 @@ from torch.profiler import ProfilerActivity
 
 from orchestrator.compute import rocm
 from orchestrator.model import endings
-from orchestrator.model.plan import DeviceKind
+from orchestrator.model.cluster import DeviceKind
 from orchestrator.util.errors import NotApplicable, SetupError
 from orchestrator.util.units import GIB
 

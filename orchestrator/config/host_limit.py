@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from orchestrator.config.source import Place, Source
 from orchestrator.config.validation import as_meant
-from orchestrator.model.plan import Cluster, Switch, TopologySpec
+from orchestrator.model.cluster import Cluster, Switch, TopologySpec
 from orchestrator.util import hosts
 from orchestrator.util.errors import bad_input
 

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from orchestrator.config.suite import JobEntry, SuiteFile
-from orchestrator.model.plan import Cluster
+from orchestrator.model.cluster import Cluster
 from orchestrator.workloads import registry
 
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

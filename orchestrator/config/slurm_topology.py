@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.config.host_limit import Tally
 from orchestrator.config.switches import MOST_FLAWS, Flaw, Network
-from orchestrator.model.plan import Switch
+from orchestrator.model.cluster import Switch
 from orchestrator.util import hosts
 from orchestrator.util.errors import InputError, Problem, bad_input, suggest
 from orchestrator.util.files import read_text

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, S
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
+from orchestrator.model.cluster import Cluster, Switch
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import Cluster, Switch
 from orchestrator.model.topology import listed_paths, switched_paths
 from orchestrator.util import hosts
 from orchestrator.util.errors import Problem, suggest

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from orchestrator.driver.convictions import MACHINE, OVER_JOBS, Convict, Convictions
 from orchestrator.evidence.run import Evidence
 from orchestrator.model.events import Trial
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.model.scope import Span
 from orchestrator.verdict.assess import assess, weighed
 from orchestrator.verdict.blame.over_jobs import Intermittent

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from orchestrator.evidence.observations import GroupId, Observation
 from orchestrator.evidence.possible import screened
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 
 
 def measured(job: Job, observations: Iterable[Observation]) -> list[Observation]:

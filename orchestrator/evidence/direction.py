@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterable
 
-from orchestrator.model.plan import Better
+from orchestrator.model.job import Better
 
 LARGEST = 1e300
 """A chart's axis reaches beyond its values, and would overflow nearer to the largest float."""

@@ -15,7 +15,7 @@ from orchestrator.evidence.site import Setting, Site
 from orchestrator.model.events import RankResult, Trial
 from orchestrator.model.fleet import NodeInfo
 from orchestrator.model.health import GpuLoad, Health
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 
 Status = Literal["ok", "wrong", "crash", "hang", "oom", "setup", "busy", "void", "not_applicable"]
 
@@ -73,6 +73,9 @@ class Observation:
     setting: Setting
     peaks: GroupPeaks
     load: Mapping[str, Mapping[str, GpuLoad]]
+    began: float
+    ended: float
+    """When the trial began and ended, in seconds on the clock of the run's `Timeline`."""
     status: Status = "ok"
     detail: Detail = ""
     phase: str | None = None
@@ -145,6 +148,8 @@ def observe(
     peaks: Peaks,
     health: Mapping[str, Sequence[Health]],
     load: Mapping[str, Mapping[str, GpuLoad]],
+    began: float,
+    ended: float,
 ) -> list[Observation]:
     """One observation for each process group of a finished trial."""
     groups: dict[int | None, list[RankResult]] = defaultdict(list)
@@ -154,7 +159,7 @@ def observe(
     observations = []
     for device, ranks in groups.items():
         setting, own = site.setting(job, trial.nodes, device), peaks.of(job, trial.nodes, device, site)
-        observation = Observation(trial, device, ranks, setting, own, load)
+        observation = Observation(trial, device, ranks, setting, own, load, began, ended)
         _conclude(observation, job, nodes, health)
         observations.append(observation)
     return observations

@@ -12,9 +12,10 @@ from orchestrator.compute.bandwidth import bandwidths
 from orchestrator.evidence.site import Site
 from orchestrator.hardware.health.source import most_common
 from orchestrator.hardware.machine import Machine, Speed
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import DeviceInfo, NodeInfo
 from orchestrator.model.health import Health
-from orchestrator.model.plan import Cluster, Job, Metric
+from orchestrator.model.job import Job, Metric
 
 HOST, NVLINK, NETWORK = "host_gb_per_sec", "nvlink_gb_per_sec", "network_gbps"
 # The share of a peak that healthy hardware reaches, where the catalogue does not say. docs/floors.md has the sources.

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from orchestrator.evidence.direction import median
 from orchestrator.evidence.observations import Observation, OddValue
 from orchestrator.model.events import RankResult
+from orchestrator.model.job import Job
 from orchestrator.model.metric_names import quantity_of
-from orchestrator.model.plan import Job
 
 Baseline = Mapping[str, Mapping[str, Sequence[float]]]
 """An earlier run's values, by setting and metric."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from orchestrator.model import events
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.util import hosts
 
 

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from orchestrator.model import events
-from orchestrator.model.plan import Cluster, Plan
+from orchestrator.model.cluster import Cluster
+from orchestrator.model.plan import Plan
 from orchestrator.util import hosts
 
 M = TypeVar("M", bound=BaseModel)

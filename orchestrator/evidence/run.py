@@ -10,12 +10,13 @@ from orchestrator.evidence.outages import outages
 from orchestrator.evidence.peaks import Peaks
 from orchestrator.evidence.reasons import Detail, Reason
 from orchestrator.evidence.site import Site
-from orchestrator.evidence.timeline import Timeline
+from orchestrator.evidence.timeline import RunningTrial, Timeline
 from orchestrator.evidence.transports import Transports
 from orchestrator.model import events
 from orchestrator.model.fleet import DeviceInfo, NodeInfo
 from orchestrator.model.health import GpuLoad, Health
-from orchestrator.model.plan import Job, Plan
+from orchestrator.model.job import Job
+from orchestrator.model.plan import Plan
 from orchestrator.model.provenance import is_other_machine
 from orchestrator.model.topology import listed_paths
 
@@ -60,8 +61,6 @@ class Evidence:
         self.last_trial = 0
         # With the cluster file's env, which is what the ranks ran under.
         self._jobs = {job.name: with_env(job, self.plan) for job in self.plan.jobs}
-        self._saved_load: dict[int, dict[str, GpuLoad]] = {}
-        self._running: dict[int, tuple[events.Trial, list[events.RankResult]]] = {}
         self._keep_due_jobs()
 
     @classmethod
@@ -78,36 +77,17 @@ class Evidence:
     def add(self, event: events.Event) -> None:
         match event:
             case events.RankFinished():
-                self._running[event.trial][1].append(event.result)
-                if event.result.health:
-                    self.health[event.result.node].append(event.result.health)
+                self._add_result(event)
             case events.TrialSaved():
-                self.saved[self._running[event.trial][0].work].append(event.model_copy(update={"load": {}}))
-                self._saved_load[event.trial] = event.load
+                self._save_trial(event)
             case events.TrialStarted():
-                self._running[event.trial.id] = event.trial, []
-                self.timeline.begin(event)
-                for name in () if self.is_imported else event.trial.nodes:
-                    self.jobs_after[name, len(self.health.get(name, ()))].add(event.trial.job)
-                self.last_trial = max(self.last_trial, event.trial.id)
+                self._start_trial(event)
             case events.TrialFinished():
-                trial, results = self._running.pop(event.trial)
-                job = self._jobs[trial.job]
-                found = observe(trial, job, results, self.nodes, self.site, self._peaks, self.health, event.load)
-                self.transports.check(trial, job, found)
-                self.observations[trial.job] += found
-                if event.caveat:
-                    self.caveats[trial.id] = event.caveat
-                self.loads += [(trial.job, name, *own) for name, gpus in event.load.items() for own in gpus.items()]
-                self.timeline.finish(event, job)
-                self.saved.pop(trial.work, None)
-                self._saved_load.pop(trial.id, None)
+                self._finish_trial(event)
             case events.FleetFound():
                 self._meet(event)
             case events.HealthRead():
-                self.health[event.node].append(event.health)
-                if self.last_trial > self.resumed_after:
-                    self.closed.add(event.node)
+                self._add_snapshot(event)
             case events.NodeLost():
                 self.lost[event.node] = event
             case events.RunEnded():
@@ -115,21 +95,74 @@ class Evidence:
                 self.complete = event.complete
                 self.timeline.advance(event.time)
 
+    def _start_trial(self, event: events.TrialStarted) -> None:
+        trial = event.trial
+        self.timeline.begin(event)
+        self.last_trial = max(self.last_trial, trial.id)
+        if not self.is_imported:
+            for name in trial.nodes:
+                self.jobs_after[name, len(self.health.get(name, ()))].add(trial.job)
+
+    def _add_result(self, event: events.RankFinished) -> None:
+        result = event.result
+        self.timeline.running[event.trial].results.append(result)
+        if result.health:
+            self.health[result.node].append(result.health)
+
+    def _save_trial(self, event: events.TrialSaved) -> None:
+        running = self.timeline.running[event.trial]
+        running.saved_load = event.load
+        self.saved[running.trial.work].append(event.model_copy(update={"load": {}}))
+
+    def _finish_trial(self, event: events.TrialFinished) -> None:
+        running = self.timeline.running[event.trial]
+        trial, job = running.trial, self._jobs[running.trial.job]
+        self.timeline.finish(event, job)
+        observations = self._observe(running, running.results, event.load, self.timeline.ended[trial.id])
+        self.transports.check(trial, job, observations)
+        self.observations[trial.job] += observations
+        if event.caveat:
+            self.caveats[trial.id] = event.caveat
+        for node, gpus in event.load.items():
+            self.loads += [(trial.job, node, uuid, load) for uuid, load in gpus.items()]
+        self.saved.pop(trial.work, None)
+
+    def _add_snapshot(self, event: events.HealthRead) -> None:
+        self.health[event.node].append(event.health)
+        if self.last_trial > self.resumed_after:
+            self.closed.add(event.node)
+
+    def _observe(
+        self, running: RunningTrial, results: list[events.RankResult], load: dict[str, dict[str, GpuLoad]], ended: float
+    ) -> list[Observation]:
+        trial, job = running.trial, self._jobs[running.trial.job]
+        return observe(trial, job, results, self.nodes, self.site, self._peaks, self.health, load, running.began, ended)
+
     def give_up_running(self) -> None:
-        """A trial that was lost with the driver is nobody's crash. But a wrong result or a throttled GPU stands."""
-        for trial, results in self._running.values():
-            self.loads += [(trial.job, trial.nodes[0], *own) for own in self._saved_load.pop(trial.id, {}).items()]
-            if any(result.status != "ok" for result in results):
+        """Keeps the wrong results and GPU samples of unfinished trials, and drops their other results.
+
+        A trial that ended with its driver must not count as a node's crash. It stays in `timeline.running`, for
+        `status`, until the next `resume`.
+        """
+        for running in self.timeline.running.values():
+            trial = running.trial
+            self.loads += [(trial.job, trial.nodes[0], uuid, load) for uuid, load in running.saved_load.items()]
+            if any(result.status != "ok" for result in running.results):
                 self.saved.pop(trial.work, None)  # What broke after hours of load must get those hours again.
-            wrong = {(one.node, one.device) for one in results if one.status == "wrong"}
-            job, given = self._jobs[trial.job], {(one.node, one.device): one for one in results}
-            for slots in events.groups_of(trial, job, self.nodes) if wrong else ():
-                if not wrong.isdisjoint(slots):
-                    ranks = [given.get(s) or events.RankResult(**s._asdict(), status="stopped") for s in slots]
-                    self.observations[job.name] += observe(
-                        trial, job, ranks, self.nodes, self.site, self._peaks, self.health, {}
-                    )
-        self._running.clear()
+            self._observe_wrong_groups(running)
+            running.results, running.saved_load = [], {}
+
+    def _observe_wrong_groups(self, running: RunningTrial) -> None:
+        """Adds an observation for each group with a wrong result. Its ranks without a result count as stopped."""
+        results = {(result.node, result.device): result for result in running.results}
+        wrong = {slot for slot, result in results.items() if result.status == "wrong"}
+        if not wrong:
+            return
+        trial = running.trial
+        for slots in events.groups_of(trial, self._jobs[trial.job], self.nodes):
+            if not wrong.isdisjoint(slots):
+                ranks = [results.get(slot) or events.RankResult(**slot._asdict(), status="stopped") for slot in slots]
+                self.observations[trial.job] += self._observe(running, ranks, {}, max(running.began, self.last_time))
 
     def _meet(self, fleet: events.FleetFound) -> None:
         """Takes in the nodes that were found. After a resume, one that has results keeps its first inventory."""

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import Cluster, Job
+from orchestrator.model.job import Job
 from orchestrator.model.topology import Topology, listed_paths, topology_of
 from orchestrator.util.hosts import fold
 

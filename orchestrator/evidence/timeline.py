@@ -1,9 +1,22 @@
 """When a run's trials ran, and for how long."""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
 
 from orchestrator.model import events
-from orchestrator.model.plan import Job
+from orchestrator.model.health import GpuLoad
+from orchestrator.model.job import Job
+
+
+@dataclass(slots=True)
+class RunningTrial:
+    """A trial that has started and not finished, with what it has reported so far."""
+
+    trial: events.Trial
+    began: float
+    results: list[events.RankResult] = field(default_factory=list)
+    saved_load: dict[str, GpuLoad] = field(default_factory=dict)
+    """By GPU UUID, the samples up to its last save."""
 
 
 class Timeline:
@@ -19,8 +32,8 @@ class Timeline:
         """By job and node, the seconds in trials that finished."""
         self.longest: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         """Likewise, the seconds of the longest one."""
-        self.running: dict[int, tuple[events.Trial, float]] = {}
-        """Each unfinished trial of the last driver, with its start."""
+        self.running: dict[int, RunningTrial] = {}
+        """By trial id, the unfinished trials of the latest driver."""
         self.ended: dict[int, float] = {}
         """By trial."""
         self.resumes = 0
@@ -41,10 +54,12 @@ class Timeline:
 
     def begin(self, event: events.TrialStarted) -> None:
         free_since = (self._free_since.get(node, self.met) for node in event.trial.nodes)
-        self.running[event.trial.id] = event.trial, event.time + self._behind if event.time else max(free_since)
+        began = event.time + self._behind if event.time else max(free_since)
+        self.running[event.trial.id] = RunningTrial(event.trial, began)
 
     def finish(self, event: events.TrialFinished, job: Job) -> None:
-        trial, began = self.running.pop(event.trial)
+        running = self.running.pop(event.trial)
+        trial, began = running.trial, running.began
         ended = self.ended[trial.id] = self.advance(event.time)
         seconds = min(job.timeout, max(0, ended - began))
         for node in trial.nodes:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from orchestrator.evidence.observations import Observation
 from orchestrator.evidence.reasons import TransportChanged
 from orchestrator.model.events import RankResult, Trial
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 
 
 class Transports:

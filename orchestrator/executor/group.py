@@ -10,7 +10,7 @@ from orchestrator.executor.agent import Agent
 from orchestrator.executor.facts import Answer, RankState, Silence
 from orchestrator.executor.node import Node, Obstacle
 from orchestrator.model.events import RankResult, RankStatus, Slot, Trial
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.rank.nccl_log import WATCHDOG
 from orchestrator.util import text
 

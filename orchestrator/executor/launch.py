@@ -14,7 +14,7 @@ from orchestrator.executor.group import Group
 from orchestrator.executor.node import Node, Obstacle, RanksFailed
 from orchestrator.model.events import Emit, Slot, Stretch, Trial, TrialSaved
 from orchestrator.model.health import GpuLoad
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.rank.assignment import positions
 
 _Seats = dict[Slot, tuple[Group, dict[str, Any]]]

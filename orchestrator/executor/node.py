@@ -18,10 +18,11 @@ from orchestrator.executor.facts import Folders, Heard, MachineFacts, News, Orde
 from orchestrator.executor.pacing import Turnstile
 from orchestrator.executor.settings import default_settings
 from orchestrator.executor.worker import Worker
+from orchestrator.model.cluster import DeviceKind
 from orchestrator.model.events import RankStatus
 from orchestrator.model.fleet import VISIBLE_DEVICES, NodeInfo
 from orchestrator.model.health import Health
-from orchestrator.model.plan import DeviceKind, Job
+from orchestrator.model.job import Job
 from orchestrator.util import hosts
 
 START_UP_SECONDS = 300

@@ -29,9 +29,10 @@ from orchestrator.executor.worker import Worker
 from orchestrator.hardware.catalogue import identify
 from orchestrator.hardware.health.gpu_links import are_still_training
 from orchestrator.hardware.machine import Machine
+from orchestrator.model.cluster import Cluster, DeviceKind
 from orchestrator.model.fleet import DeviceInfo, NodeInfo
 from orchestrator.model.health import GpuHealth, Health
-from orchestrator.model.plan import Cluster, DeviceKind, Plan
+from orchestrator.model.plan import Plan
 from orchestrator.util import hosts
 from orchestrator.util.errors import InputError
 

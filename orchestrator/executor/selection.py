@@ -5,7 +5,8 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from orchestrator.executor.naming import Marks, Naming, RayNode, own_name
-from orchestrator.model.plan import Cluster, DeviceKind, Plan
+from orchestrator.model.cluster import Cluster, DeviceKind
+from orchestrator.model.plan import Plan
 from orchestrator.model.topology import topology_labels
 
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from orchestrator.model.cluster import DeviceKind
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import DeviceKind
 
 NCCL_SYSTEM_FILE = Path("/etc/nccl.conf")
 NCCL_LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET", "NCCL_DEBUG_FILE": ""}

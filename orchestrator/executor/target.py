@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from orchestrator.hardware.visible import visible_gpus
-from orchestrator.model.plan import Cluster
+from orchestrator.model.cluster import Cluster
 from orchestrator.util.errors import bad_input
 from orchestrator.util.text import plural
 

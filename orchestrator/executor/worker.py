@@ -18,7 +18,7 @@ from orchestrator.executor.facts import Answer, Folders, ProcessId, RankFacts
 from orchestrator.executor.probes import listen
 from orchestrator.executor.reaping import identify
 from orchestrator.executor.settings import nccl_file_settings
-from orchestrator.model.plan import DeviceKind
+from orchestrator.model.cluster import DeviceKind
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.full_disk import no_room
 from orchestrator.rank.harness import MAX_MESSAGE, run_rank

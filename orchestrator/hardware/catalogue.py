@@ -6,8 +6,8 @@ from pathlib import Path
 import yaml
 
 from orchestrator.hardware.pci import gb_per_sec
+from orchestrator.model.cluster import Cluster, GpuModel
 from orchestrator.model.fleet import DeviceInfo, GpuLinks
-from orchestrator.model.plan import Cluster, GpuModel
 
 _PEAK_OF = {"device_to_host_gb_per_sec": "host_gb_per_sec"}
 _KEPT = ("pci_ids", *GpuLinks.model_fields, "host_gb_per_sec", "nvlink_gb_per_sec", "reached")

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from orchestrator.hardware.nics import Nic, nearest_nics, nearness, nics_of, without_an_adapter
 from orchestrator.hardware.pci import gb_per_sec
+from orchestrator.model.cluster import Cluster, Infiniband
 from orchestrator.model.fleet import DeviceInfo, NodeInfo
 from orchestrator.model.health import GpuHealth, Health
 from orchestrator.model.machine import HostAudit, PciDevice, PciLink, Platform, Port
-from orchestrator.model.plan import Cluster, Infiniband
 
 OLDEST_GENERATION = 3
 """No GPU server is built with slower PCIe. A slot that offers less has been set so, or has failed to train."""

@@ -7,7 +7,8 @@ from orchestrator.evidence.counting import comparable, first_of_each
 from orchestrator.evidence.observations import Observation
 from orchestrator.evidence.run import Evidence
 from orchestrator.history.work import changed_params, differences
-from orchestrator.model.plan import EarlierFleet, EarlierRun, Job, Plan
+from orchestrator.model.job import Job
+from orchestrator.model.plan import EarlierFleet, EarlierRun, Plan
 from orchestrator.util.errors import InputError, Problem
 from orchestrator.verdict.findings import Assessment
 from orchestrator.verdict.health.health import by_kind

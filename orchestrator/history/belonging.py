@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator.evidence.run import Evidence
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import FEWEST_ALIKE
-from orchestrator.model.plan import Cluster
 from orchestrator.util import hosts
 from orchestrator.util.errors import Problem
 

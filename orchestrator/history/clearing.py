@@ -13,7 +13,7 @@ from orchestrator.history.inventory import Inventory
 from orchestrator.history.job_checks import JobCheck
 from orchestrator.history.judged import Carried, JudgedRun
 from orchestrator.history.order import Moment, Order
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.model.provenance import is_other_machine
 from orchestrator.verdict.causes import MissedLimit, SlowerThanFastNodes, SlowPath, SourceNotChecked
 from orchestrator.verdict.checks import PRESENCE, key_of

@@ -13,7 +13,7 @@ from orchestrator.history.judged import Carried, JudgedRun
 from orchestrator.history.signoff import Signoff
 from orchestrator.history.work import changed_params
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.util.hosts import ordered
 from orchestrator.util.spec import Fact
 

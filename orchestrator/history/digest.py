@@ -12,7 +12,7 @@ from orchestrator.evidence.observations import Observation
 from orchestrator.history.belonging import Marks
 from orchestrator.history.judged import JudgedRun
 from orchestrator.history.work import fingerprint
-from orchestrator.model.plan import Better, Job
+from orchestrator.model.job import Better, Job
 from orchestrator.model.severity import Verdict
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from orchestrator.hardware.health import SOURCES, sources_for
 from orchestrator.history.inventory import Inventory
 from orchestrator.history.judged import JudgedRun
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import Cluster
 from orchestrator.verdict.checks import PRESENCE, CheckKey, Measured
 from orchestrator.verdict.health.expectations import hardware_checks, shows, stated
 

@@ -13,7 +13,7 @@ from orchestrator.hardware.health.source import most_common
 from orchestrator.history.inventory import Inventory
 from orchestrator.history.judged import JudgedRun
 from orchestrator.history.work import is_same_work, origins, ranks_of
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.verdict.causes import Discount
 from orchestrator.verdict.checks import CheckKey, Measured
 from orchestrator.verdict.limits.limit import Limit

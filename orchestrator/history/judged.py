@@ -12,7 +12,7 @@ from orchestrator.evidence.counting import measured
 from orchestrator.evidence.observations import Observation
 from orchestrator.evidence.run import Evidence, with_env
 from orchestrator.history.work import IMPORTED
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.model.severity import Severity
 from orchestrator.verdict.causes import MissedLimit
 from orchestrator.verdict.findings import Finding

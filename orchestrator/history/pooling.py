@@ -7,7 +7,7 @@ from typing import TypeVar
 from orchestrator.evidence.direction import is_worse, median, worse_by
 from orchestrator.evidence.observations import Observation
 from orchestrator.history.baseline import Readings, by_setting
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.verdict.job import FEWEST_PEERS
 
 K = TypeVar("K")

@@ -11,7 +11,8 @@ from orchestrator.history.judged import JudgedRun
 from orchestrator.history.partners import groups_to_repeat, possible_partners, wishes
 from orchestrator.history.signoff import Signoff
 from orchestrator.history.work import ranks_of
-from orchestrator.model.plan import Job, Origin, Plan, Retest, Wish
+from orchestrator.model.job import Job
+from orchestrator.model.plan import Origin, Plan, Retest, Wish
 from orchestrator.model.user_code import changed_files
 from orchestrator.util import hosts
 from orchestrator.util.errors import InputError, Problem, suggest

@@ -16,9 +16,9 @@ from orchestrator.history.order import Order
 from orchestrator.history.standing import Findings, Standing
 from orchestrator.history.terms import Terms
 from orchestrator.history.waivers import Waivers
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import DeviceInfo
 from orchestrator.model.notes import Notes
-from orchestrator.model.plan import Cluster
 from orchestrator.model.severity import Verdict, verdict_of
 from orchestrator.util.hosts import ordered
 from orchestrator.verdict.causes import Discount, NotRun, Untested

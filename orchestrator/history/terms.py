@@ -10,8 +10,10 @@ from orchestrator.history.baseline import Readings, earlier_fleet, sound_reading
 from orchestrator.history.job_checks import JobCheck
 from orchestrator.history.judged import JudgedRun
 from orchestrator.history.pooling import common_peers
+from orchestrator.model.cluster import Cluster, Infiniband
 from orchestrator.model.fleet import DeviceInfo
-from orchestrator.model.plan import Cluster, EarlierFleet, Infiniband, Job, Rule
+from orchestrator.model.job import Job, Rule
+from orchestrator.model.plan import EarlierFleet
 from orchestrator.util.errors import Problem
 from orchestrator.verdict.assess import evidence_of
 from orchestrator.verdict.limits.derive import Limits

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from orchestrator.history.job_checks import JobCheck
 from orchestrator.history.judged import JudgedRun
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.notes import Notes
-from orchestrator.model.plan import Cluster
 from orchestrator.verdict.checks import IN_THE_CLUSTER_FILE, CheckKey
 
 

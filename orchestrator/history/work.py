@@ -3,7 +3,8 @@
 from typing import Any
 
 from orchestrator.evidence.run import Evidence
-from orchestrator.model.plan import Job, Origin, Plan
+from orchestrator.model.job import Job
+from orchestrator.model.plan import Origin, Plan
 from orchestrator.model.user_code import changed_files
 
 IMPORTED = "imported data"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from orchestrator.importers.measurement import ImportedValue, Variant
-from orchestrator.model.plan import IMPORTED, Job, Metric, Rule
+from orchestrator.model.job import IMPORTED, Job, Metric, Rule
 from orchestrator.model.scope import LAYOUTS, Scope
 from orchestrator.util.errors import bad_input
 

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from orchestrator.model.endings import Ending
 from orchestrator.model.events import CaveatKind
-from orchestrator.model.plan import Better
+from orchestrator.model.job import Better
 
 Variant = tuple[tuple[str, str], ...]
 """Settings, each with its label, that keep measurements of one test from being compared."""

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from orchestrator.importers.measurement import ImportedValue
-from orchestrator.model.plan import Cluster
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.topology import listed_paths
 from orchestrator.util import hosts
 from orchestrator.util.errors import InputError, Problem, bad_input, counted

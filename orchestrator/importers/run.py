@@ -14,8 +14,10 @@ from orchestrator.importers.jobs import jobs_of
 from orchestrator.importers.measurement import ImportedValue
 from orchestrator.importers.outcomes import outcomes
 from orchestrator.model import events
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import DeviceInfo, NodeInfo
-from orchestrator.model.plan import Cluster, ImportedFile, Job, Plan
+from orchestrator.model.job import Job
+from orchestrator.model.plan import ImportedFile, Plan
 from orchestrator.util.files import sha256_of
 from orchestrator.util.hosts import natural, ordered
 

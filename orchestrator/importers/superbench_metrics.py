@@ -9,7 +9,7 @@ from functools import cache
 
 from orchestrator.importers.measurement import Trouble, trouble_of
 from orchestrator.model import endings
-from orchestrator.model.plan import Better
+from orchestrator.model.job import Better
 
 # The name decides the scope, since a file of one node may show no rank. Other ranks are NICs, or work in lockstep.
 PER_GPU = re.compile(

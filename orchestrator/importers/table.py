@@ -14,7 +14,7 @@ from functools import lru_cache
 from orchestrator.importers.measurement import ImportedValue, Trouble
 from orchestrator.importers.name_limit import NameLimit
 from orchestrator.importers.source import Source
-from orchestrator.model.plan import Better
+from orchestrator.model.job import Better
 from orchestrator.util import hosts
 from orchestrator.util.errors import InputError, Problem, bad_input
 

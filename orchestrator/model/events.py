@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field, GetPydanticSchema, ValidationInfo, model_validator
 from pydantic_core import core_schema
 
+from orchestrator.model.cluster import DeviceKind
 from orchestrator.model.fingerprint import Marks
 from orchestrator.model.fleet import NodeInfo
 from orchestrator.model.health import GpuLoad, Health
-from orchestrator.model.plan import DeviceKind, Job, Plan
+from orchestrator.model.job import Job
+from orchestrator.model.plan import Plan
 from orchestrator.util.spec import Fact
 
 FORMAT = 1

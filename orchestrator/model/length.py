@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.util import text
 
 # Neither has been measured on a GPU.

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from graphlib import TopologicalSorter
 
+from orchestrator.model.cluster import Cluster, Switch
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import Cluster, Switch
 from orchestrator.util import hosts
 
 Paths = Mapping[str, tuple[str, ...]]

@@ -2,9 +2,10 @@
 
 from datetime import timedelta
 
+from orchestrator.model.cluster import DeviceKind
 from orchestrator.model.events import Slot, Stretch
 from orchestrator.model.fleet import DeviceInfo
-from orchestrator.model.plan import DeviceKind, Job
+from orchestrator.model.job import Job
 from orchestrator.util.spec import Fact
 
 

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from orchestrator.evidence.observations import Observation
 from orchestrator.evidence.run import Evidence
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import Job, Plan
+from orchestrator.model.job import Job
+from orchestrator.model.plan import Plan
 from orchestrator.report import wording
 from orchestrator.report.model import Finding, LinkFinding, Measurement, NodeReport, Report
 from orchestrator.util import hosts, text

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import tabulate
 
-from orchestrator.model.plan import Rule
+from orchestrator.model.job import Rule
 from orchestrator.util.text import number, printable
 
 tabulate.MIN_PADDING = 0  # Otherwise each column is two wider than its header, which long names need.

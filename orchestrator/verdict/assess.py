@@ -9,7 +9,7 @@ from orchestrator.evidence.reasons import Reason, TransportChanged
 from orchestrator.evidence.run import Evidence, with_env
 from orchestrator.evidence.site import Site
 from orchestrator.model.events import Trial
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.verdict.blame.endings import weigh_endings
 from orchestrator.verdict.blame.findings import of_obstacle
 from orchestrator.verdict.blame.groups import Membership, assess_groups

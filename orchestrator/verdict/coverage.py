@@ -8,7 +8,7 @@ from typing import NamedTuple
 from orchestrator.evidence.counting import comparable, first_of_each, measured
 from orchestrator.evidence.direction import median
 from orchestrator.evidence.run import Evidence, with_env
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.verdict.job import FEWEST_PEERS
 from orchestrator.verdict.limits.limit import Limit
 

@@ -8,7 +8,7 @@ from orchestrator.evidence.reasons import Detail
 from orchestrator.hardware.health.source import HardwareFault
 from orchestrator.model.events import Trial
 from orchestrator.model.health import HealthSource
-from orchestrator.model.plan import Unjudged
+from orchestrator.model.job import Unjudged
 from orchestrator.model.severity import Severity
 from orchestrator.verdict.causes import (
     Cause,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from orchestrator.evidence.peaks import NoPeak, Peaks
 from orchestrator.evidence.run import Evidence, with_env
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.verdict.health.health import not_checked, required_sources
 
 _NOT_ON_EVERY_GPU = ("tf32", "bf16", "fp8")

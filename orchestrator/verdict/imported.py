@@ -10,7 +10,7 @@ from orchestrator.evidence.observations import GroupId, Observation
 from orchestrator.evidence.reasons import Reason
 from orchestrator.evidence.site import Setting
 from orchestrator.model.events import Caveat
-from orchestrator.model.plan import Job, Unjudged
+from orchestrator.model.job import Job, Unjudged
 from orchestrator.model.severity import Severity
 from orchestrator.verdict.causes import RepeatsDisagree, ToolCaveat
 from orchestrator.verdict.findings import Assessment, Finding, NotJudged

@@ -11,7 +11,8 @@ from orchestrator.evidence.observations import GroupId, Observation
 from orchestrator.evidence.site import Setting, Site
 from orchestrator.model.events import Trial
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import EarlierFleet, Job
+from orchestrator.model.job import Job
+from orchestrator.model.plan import EarlierFleet
 from orchestrator.util.hosts import ordered
 
 FEWEST_PEERS = 3

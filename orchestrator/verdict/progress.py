@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from orchestrator.evidence.run import Evidence
+from orchestrator.model.job import Job
 from orchestrator.model.length import Length, length_of, trials_in_a_row
-from orchestrator.model.plan import Job
 from orchestrator.verdict.judge import Judgement
 
 
@@ -22,7 +22,7 @@ class Progress(NamedTuple):
 def progress_of(evidence: Evidence, judgement: Judgement, now: float | None) -> Progress:
     """`now` is None unless a driver is at work. A job is done when it has been reached, and wants no more trials."""
     timeline, jobs = evidence.timeline, evidence.plan.jobs
-    running = [(trial, max(0, now - began)) for trial, began in timeline.running.values()] if now else []
+    running = [(begun.trial, max(0, now - begun.began)) for begun in timeline.running.values()] if now else []
     open_jobs: list[Job] = []
     for job in () if evidence.complete else jobs:
         is_reached = evidence.observations[job.name] or (evidence.fleet and not open_jobs)

@@ -1,6 +1,6 @@
 """What a workload is written against. See docs/writing-a-workload.md."""
 
-from orchestrator.model.plan import Metric
+from orchestrator.model.job import Metric
 from orchestrator.util.errors import NotApplicable, SetupError
 from orchestrator.workloads.base import Params, Rank, TimedParams, Timing, Workload
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from pydantic import Field, model_validator
 
-from orchestrator.model.plan import Metric, Subject
+from orchestrator.model.job import Metric, Subject
 from orchestrator.model.scope import Scope, every_scope
 from orchestrator.util.errors import NotApplicable, SetupError
 from orchestrator.util.spec import Spec

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from orchestrator.model.plan import Metric
+from orchestrator.model.job import Metric
 from orchestrator.model.scope import Scope
 from orchestrator.util.units import Count, Duration, Percent
 from orchestrator.workloads.base import FullRank, Params, Workload, against_peak, higher, lower

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from orchestrator.compute.bandwidth import Op, bandwidths
-from orchestrator.model.plan import Metric
+from orchestrator.model.job import Metric
 from orchestrator.model.scope import every_scope
 from orchestrator.util.units import Size
 from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, higher, lower, require_a_partner

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from orchestrator.compute import tracked
 from orchestrator.model import endings
-from orchestrator.model.plan import Better, Metric, Subject
+from orchestrator.model.job import Better, Metric, Subject
 from orchestrator.model.scope import LAYOUTS, Scope
 from orchestrator.util.errors import SetupError
 from orchestrator.util.spec import Spec

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field, model_validator
 
-from orchestrator.model.plan import Metric
+from orchestrator.model.job import Metric
 from orchestrator.util.units import Count
 from orchestrator.workloads.base import FullRank, TimedParams, Workload, higher, lower
 from orchestrator.workloads.model_params import ModelParams, Precision

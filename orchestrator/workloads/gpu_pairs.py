@@ -4,7 +4,7 @@ from typing import Any
 from pydantic import Field
 
 from orchestrator.model.events import PartValue
-from orchestrator.model.plan import Subject
+from orchestrator.model.job import Subject
 from orchestrator.util.units import GB, Size
 from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, higher, require_a_partner
 

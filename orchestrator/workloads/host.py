@@ -8,7 +8,7 @@ from pydantic import Field
 
 from orchestrator.hardware import numa
 from orchestrator.model.events import PartValue
-from orchestrator.model.plan import Subject
+from orchestrator.model.job import Subject
 from orchestrator.util import text
 from orchestrator.util.errors import SetupError
 from orchestrator.util.units import GB, Size

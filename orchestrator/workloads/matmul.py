@@ -2,7 +2,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from orchestrator.model.plan import Metric
+from orchestrator.model.job import Metric
 from orchestrator.model.scope import every_scope
 from orchestrator.util.units import Count
 from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, against_peak, higher, lower

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from orchestrator.compute import strategies
 from orchestrator.compute.strategies import DistributedName
-from orchestrator.model.plan import Metric
+from orchestrator.model.job import Metric
 from orchestrator.workloads.base import FullRank, Workload, higher, lower
 from orchestrator.workloads.model_params import TORCH_FOR_TRAINING, ModelParams, ShardingParams
 

@@ -3,7 +3,7 @@
 import inspect
 import pkgutil
 
-from orchestrator.model.plan import Metric
+from orchestrator.model.job import Metric
 from orchestrator.util.errors import SetupError, suggest
 from orchestrator.workloads.base import Params, Workload
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from orchestrator.hardware import identity, mounts
-from orchestrator.model.plan import Subject
+from orchestrator.model.job import Subject
 from orchestrator.util import text
 from orchestrator.util.errors import SetupError
 from orchestrator.util.units import GB, Count, Size, Text

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field, model_validator
 
 from orchestrator.compute import budget, strategies
-from orchestrator.model.plan import Metric
+from orchestrator.model.job import Metric
 from orchestrator.util import text
 from orchestrator.util.errors import NotApplicable
 from orchestrator.util.units import GB, GIB, Count, Text

@@ -5,8 +5,10 @@ import sys
 
 from orchestrator.cli import describe, network
 from orchestrator.executor.selection import place_labels
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import Cluster, Job, Plan
+from orchestrator.model.job import Job
+from orchestrator.model.plan import Plan
 from tests.support.commands import cli
 
 PAIRS = Job(name="fabric", workload="collective", scope="pair")

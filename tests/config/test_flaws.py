@@ -5,8 +5,8 @@ import itertools
 import pytest
 
 from orchestrator.config.load import load_cluster
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import Cluster
 from orchestrator.model.topology import listed_paths, topology_of
 from orchestrator.util.errors import InputError
 from tests.support.commands import cli

@@ -6,8 +6,9 @@ import yaml
 
 from orchestrator.config.schema import cluster_schema, suite_schema
 from orchestrator.config.switches import left_out
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import Cluster, Plan
+from orchestrator.model.plan import Plan
 from orchestrator.model.topology import listed_paths
 from tests.config.test_load import CLEAN, load, one_job, problems
 

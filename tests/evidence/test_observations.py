@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.model.plan import Metric
+from orchestrator.model.job import Metric
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, fleet, judged
 from tests.support.scenarios import each, run, sick, verdicts

@@ -11,10 +11,11 @@ from benchmarks.worlds.noise import Gaussian
 from orchestrator.evidence.peaks import NoPeak, Peaks
 from orchestrator.evidence.site import Site
 from orchestrator.hardware.catalogue import identify
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import DeviceInfo, NodeInfo
 from orchestrator.model.health import Health
+from orchestrator.model.job import Job, Rule
 from orchestrator.model.machine import Port
-from orchestrator.model.plan import Cluster, Job, Rule
 from orchestrator.report import formats, node_page
 from orchestrator.report.view import View
 from orchestrator.workloads import registry

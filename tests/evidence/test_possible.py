@@ -10,8 +10,8 @@ from orchestrator.history.compare import compare
 from orchestrator.history.digest import digest_of
 from orchestrator.history.judged import JudgedRun
 from orchestrator.model.events import PartValue
+from orchestrator.model.job import Metric
 from orchestrator.model.metric_names import quantity_of
-from orchestrator.model.plan import Metric
 from orchestrator.report.view import View
 from tests.support.imports import from_texts, standing
 from tests.support.scenarios import blamed, each, findings_of, imported, name, rejudged, run, sick, verdicts

@@ -9,8 +9,8 @@ from orchestrator.evidence import record
 from orchestrator.importers import readers
 from orchestrator.importers import run as importer
 from orchestrator.model import events
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.health import GpuLoad
-from orchestrator.model.plan import Cluster
 from orchestrator.report import formats
 from orchestrator.util.errors import InputError
 from tests.support.commands import FORMAT_1, cli

@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks.simulator import H100
 from orchestrator.hardware.catalogue import catalogue, identify
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import DeviceInfo
-from orchestrator.model.plan import Cluster
 from tests.support.commands import shared_data
 
 

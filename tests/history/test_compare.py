@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.simulator import job
 from orchestrator.history.compare import compare
-from orchestrator.model.plan import Metric, Rule
+from orchestrator.model.job import Metric, Rule
 from orchestrator.report import comparison
 from tests.support.fleets import FLOOR, N1, N2, N3, fleet
 from tests.support.runs import ran

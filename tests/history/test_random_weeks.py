@@ -6,7 +6,7 @@ import random
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.model.plan import Rule
+from orchestrator.model.job import Rule
 from tests.support.weeks import FAULTS, Operator, TrueFleet
 
 WEEKS = int(os.environ.get("WEEKS", 60))

@@ -5,7 +5,7 @@ from benchmarks.worlds.fleet import PhysicalFleet
 from orchestrator.config.load import load_plan
 from orchestrator.executor.selection import lacking_partners
 from orchestrator.history.baseline import with_baseline
-from orchestrator.model.plan import Metric
+from orchestrator.model.job import Metric
 from orchestrator.report.view import View
 from orchestrator.util.errors import InputError
 from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet

@@ -5,9 +5,9 @@ import pytest
 from benchmarks.simulator import job
 from orchestrator.history.belonging import Marks, strangers
 from orchestrator.history.judged import JudgedRun
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.health import GpuHealth, Health, KernelError
 from orchestrator.model.machine import Port
-from orchestrator.model.plan import Cluster
 from tests.support.fleets import FLOOR, N1, N2, N3, fleet
 from tests.support.runs import ran, retested, signed, standing, with_gpu
 from tests.support.scenarios import each, imported, resumed, sick

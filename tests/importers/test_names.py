@@ -2,7 +2,7 @@ import pytest
 
 from orchestrator.importers import names
 from orchestrator.importers.measurement import ImportedValue
-from orchestrator.model.plan import Cluster
+from orchestrator.model.cluster import Cluster
 from orchestrator.report import terminal
 from orchestrator.util.errors import InputError
 from tests.support.commands import cli, write_yaml

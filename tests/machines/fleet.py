@@ -17,10 +17,10 @@ from orchestrator.hardware.amdgpu import Amdgpu
 from orchestrator.hardware.catalogue import identify
 from orchestrator.hardware.health import read_health
 from orchestrator.hardware.nvml import Nvml
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.events import TrialFinished
 from orchestrator.model.fleet import DeviceInfo, NodeInfo
 from orchestrator.model.health import GpuLoad
-from orchestrator.model.plan import Cluster
 from orchestrator.report.view import View
 from tests.machines.makes import build
 

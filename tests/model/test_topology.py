@@ -1,5 +1,5 @@
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.plan import Cluster
 from orchestrator.model.topology import Topology, topology_of
 from orchestrator.util import hosts
 

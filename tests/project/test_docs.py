@@ -9,7 +9,7 @@ import pytest
 from orchestrator.compute.architecture import MODELS
 from orchestrator.config.suite import JobEntry
 from orchestrator.hardware.health import SOURCES
-from orchestrator.model.plan import Cluster
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.scope import LAYOUTS
 from orchestrator.verdict.causes import Kind
 from tests.machines.table import MACHINES

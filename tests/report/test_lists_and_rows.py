@@ -7,7 +7,7 @@ import re
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.model.plan import Cluster
+from orchestrator.model.cluster import Cluster
 from orchestrator.report import fabric_page, formats, lists, node_page
 from orchestrator.report.view import View
 from tests.support.imports import csv_of, from_texts

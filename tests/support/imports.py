@@ -3,7 +3,7 @@
 from orchestrator.evidence.run import Evidence
 from orchestrator.importers import names, readers
 from orchestrator.importers.run import as_events
-from orchestrator.model.plan import Cluster
+from orchestrator.model.cluster import Cluster
 from orchestrator.report.view import View
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from orchestrator.evidence.observations import combine
 from orchestrator.model.events import RankResult
 from orchestrator.model.fleet import DeviceInfo
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.harness import run_rank
 from orchestrator.rank.progress import Progress

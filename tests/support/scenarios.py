@@ -13,7 +13,8 @@ from orchestrator.evidence.run import Evidence
 from orchestrator.importers import run as importer
 from orchestrator.importers.measurement import ImportedValue, Trouble
 from orchestrator.model import events
-from orchestrator.model.plan import Cluster, Metric, Rule
+from orchestrator.model.cluster import Cluster
+from orchestrator.model.job import Metric, Rule
 from orchestrator.report.view import View
 from tests.support.fleets import fleet
 

@@ -18,9 +18,9 @@ from orchestrator.history.retest import plan_retest
 from orchestrator.importers import names, readers
 from orchestrator.importers.run import as_events
 from orchestrator.model import events
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.health import GpuHealth, Health
 from orchestrator.model.machine import HostAudit
-from orchestrator.model.plan import Cluster
 from orchestrator.report.signoff.view import SignoffView
 from orchestrator.util import hosts
 

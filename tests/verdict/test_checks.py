@@ -5,10 +5,10 @@ import pytest
 from benchmarks.simulator import job
 from orchestrator.evidence.run import Evidence
 from orchestrator.model import events
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.health import Health
 from orchestrator.model.machine import HostAudit, PciDevice, PciLink
 from orchestrator.model.notes import Notes
-from orchestrator.model.plan import Cluster
 from orchestrator.report import formats, node_page
 from orchestrator.report.signoff import folder
 from orchestrator.report.view import View

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from orchestrator.hardware.catalogue import identify
 from orchestrator.hardware.health.pci_links import shortfall
 from orchestrator.hardware.health.source import Checkup, HardwareFault, most_common
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import DeviceInfo
 from orchestrator.model.health import GpuHealth, Health
-from orchestrator.model.plan import Cluster
 from orchestrator.model.severity import Severity
 
 # A link takes a moment to speed up when work comes.

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from orchestrator.hardware import host
 from orchestrator.hardware.health import pci_links
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source, most_common
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import NodeInfo
 from orchestrator.model.health import Health
 from orchestrator.model.machine import HostAudit, PciDevice, PciLink
-from orchestrator.model.plan import Cluster
 from orchestrator.util import text
 from orchestrator.util.units import GIB
 

@@ -9,10 +9,10 @@ from orchestrator.hardware import rdma
 from orchestrator.hardware.health.port_counters import FATAL_COUNTERS, judge_counters
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source, most_common
 from orchestrator.hardware.machine import Machine
+from orchestrator.model.cluster import Cluster, Infiniband
 from orchestrator.model.fleet import NodeInfo
 from orchestrator.model.health import Health
 from orchestrator.model.machine import UNREADABLE, Port
-from orchestrator.model.plan import Cluster, Infiniband
 from orchestrator.model.severity import Severity
 
 _NAME_THE_PORTS = "If that is by design, name the compute ports under infiniband.ports in the cluster file."

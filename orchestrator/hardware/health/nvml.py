@@ -10,9 +10,9 @@ from orchestrator.hardware.health.source import Checkup, Display, HardwareFault,
 from orchestrator.hardware.nvidia_driver import unlisted_gpus
 from orchestrator.hardware.nvml import IMEX_RECOVERY, Nvml
 from orchestrator.hardware.nvml_events import XidEvents
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import NodeInfo
 from orchestrator.model.health import GpuHealth, Health
-from orchestrator.model.plan import Cluster
 
 _SHOWN = [name for name in GpuHealth.model_fields if name not in ("index", "name", "uuid", "serial")]
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 from orchestrator.hardware.machine import Machine
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import NodeInfo
 from orchestrator.model.health import GpuLoad, Health, HealthKind, HealthSource
-from orchestrator.model.plan import Cluster
 from orchestrator.model.severity import Severity
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ import re
 
 from orchestrator.evidence.reasons import Detail
 from orchestrator.hardware.health.source import HardwareFault
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.report.wording import imported
 from orchestrator.report.wording.gists import Gist, gist_of
 from orchestrator.report.wording.jobs import of_job_cause, of_limit, of_note

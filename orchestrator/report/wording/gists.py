@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from orchestrator.hardware.health.source import HardwareFault
 from orchestrator.model.events import CaveatKind
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.report.wording.words import of_detail
 from orchestrator.util import text
 from orchestrator.verdict import causes

@@ -1,7 +1,7 @@
 """Sentences about what a job measured: its findings, limits and notes."""
 
 from orchestrator.evidence.observations import OWN_TIME, Straggler
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.report.wording.imported import of_repeats, of_unjudged
 from orchestrator.report.wording.peaks import of_floor, of_unknown_peak
 from orchestrator.report.wording.rulings import SLOW_LEVEL, SUSPECT_THE_SET_UP, of_grounds

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from orchestrator.evidence.direction import median
 from orchestrator.evidence.observations import GroupId
 from orchestrator.model.events import Trial
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.util.hosts import ordered
 from orchestrator.verdict.blame import chance, findings
 from orchestrator.verdict.blame.explanation import Pair

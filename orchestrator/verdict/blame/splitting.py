@@ -3,7 +3,7 @@
 import dataclasses
 
 from orchestrator.evidence.observations import Observation
-from orchestrator.model.plan import Rule
+from orchestrator.model.job import Rule
 from orchestrator.verdict.blame import rounds
 from orchestrator.verdict.blame.pairs import assess_pairs
 from orchestrator.verdict.findings import Assessment

@@ -8,7 +8,7 @@ from orchestrator.evidence.peaks import HOST
 from orchestrator.evidence.run import Evidence
 from orchestrator.evidence.site import OVER_NVLINK
 from orchestrator.hardware.health.source import HardwareFault, Resource
-from orchestrator.model.plan import Job
+from orchestrator.model.job import Job
 from orchestrator.verdict.causes import MissedLimit, NoGpuDirect
 from orchestrator.verdict.findings import Finding
 

@@ -1,7 +1,7 @@
 """A node's checks that are no jobs: its health sources, and what the cluster file expects of it."""
 
 from orchestrator.evidence.run import Evidence
-from orchestrator.model.plan import Cluster
+from orchestrator.model.cluster import Cluster
 from orchestrator.verdict.checks import CheckKey, Measured
 from orchestrator.verdict.health.health import expected_sources, lacks_the_hardware, not_checked, required_sources
 from orchestrator.verdict.health.inventory import by_component, stated_versions

@@ -10,9 +10,9 @@ from orchestrator.evidence.site import Site
 from orchestrator.hardware.health import SOURCES, sources_for
 from orchestrator.hardware.health.source import Checkup, HardwareFault, Source
 from orchestrator.hardware.machine import Machine
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import NodeInfo
 from orchestrator.model.health import GpuLoad, Health, HealthSource
-from orchestrator.model.plan import Cluster
 from orchestrator.verdict.causes import SourceNotChecked
 from orchestrator.verdict.findings import Finding
 

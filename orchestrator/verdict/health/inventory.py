@@ -5,8 +5,8 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 
 from orchestrator.evidence.run import Evidence
 from orchestrator.hardware.health.source import most_common
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import COMPONENTS, NodeInfo
-from orchestrator.model.plan import Cluster
 from orchestrator.verdict.causes import (
     GpuUnopened,
     Lost,

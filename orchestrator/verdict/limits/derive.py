@@ -6,7 +6,7 @@ from orchestrator.evidence.observations import Observation, OddValue
 from orchestrator.evidence.peaks import GroupPeaks, NoPeak, Peak
 from orchestrator.evidence.possible import Screen
 from orchestrator.evidence.site import Setting
-from orchestrator.model.plan import Rule
+from orchestrator.model.job import Rule
 from orchestrator.model.severity import Severity
 from orchestrator.verdict.causes import (
     Cause,

@@ -8,7 +8,7 @@ from orchestrator.evidence.direction import best, is_worse, median, slower_by, u
 from orchestrator.evidence.observations import Observation
 from orchestrator.evidence.possible import screened
 from orchestrator.evidence.site import OVER_NVLINK, Setting
-from orchestrator.model.plan import Better
+from orchestrator.model.job import Better
 from orchestrator.verdict.job import FEWEST_PEERS, SMALLEST_LIKE_GROUP, JobEvidence
 from orchestrator.verdict.limits.limit import Limit, NearPeers, PeerLevel
 

@@ -9,7 +9,7 @@ from typing import Literal
 from orchestrator.evidence.direction import best, worst
 from orchestrator.evidence.observations import GroupId, Observation, Status
 from orchestrator.model.fleet import FEWEST_ALIKE
-from orchestrator.model.plan import Better
+from orchestrator.model.job import Better
 from orchestrator.verdict.findings import Finding
 from orchestrator.verdict.job import MOST_VOIDS, TURNS, JobEvidence
 from orchestrator.verdict.limits.derive import Breach, Limits

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.simulator import job
 from orchestrator.evidence.run import Evidence
-from orchestrator.model.plan import Metric
+from orchestrator.model.job import Metric
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet, judged, not_passed
 from tests.support.scenarios import (

@@ -3,7 +3,8 @@
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.model.plan import Metric, Plan
+from orchestrator.model.job import Metric
+from orchestrator.model.plan import Plan
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, fleet
 from tests.support.scenarios import SLOW, blamed, each, name, number, resumed, run, sick, trials_of, verdicts

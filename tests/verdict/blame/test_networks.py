@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.model.plan import Cluster, Plan
+from orchestrator.model.cluster import Cluster
+from orchestrator.model.plan import Plan
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, fleet
 from tests.support.scenarios import (

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.model.plan import Metric, Rule
+from orchestrator.model.job import Metric, Rule
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N2, N4, fleet, judged, not_passed, scripted
 from tests.support.scenarios import (

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.model.plan import Metric
+from orchestrator.model.job import Metric
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet, judged, not_passed, scripted
 from tests.support.scenarios import (

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.model.plan import Metric
+from orchestrator.model.job import Metric
 from orchestrator.report import node_page, page
 from tests.support.fleets import FLOOR, N2, fleet, judged, not_passed
 

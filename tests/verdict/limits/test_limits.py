@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.model.plan import Metric
+from orchestrator.model.job import Metric
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N2, N3, fleet, judged, not_passed
 from tests.support.imports import csv_of, from_texts, standing
