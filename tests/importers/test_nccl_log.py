@@ -54,13 +54,13 @@ def test_nor_does_any_other_programs_output_fail_a_healthy_node(tmp_path):
         "15 more processes have sent help\n",
         WARNING.format(host="n4"),
     )
-    for place, line in itertools.product(range(0, len(HEALTHY), 7), noise):
-        try:
-            view = from_texts(tmp_path, *GOOD, HEALTHY[:place] + line + HEALTHY[place:], collective="all_reduce")
-        except InputError:
-            continue
+    line_starts = [0, *itertools.accumulate(map(len, HEALTHY.splitlines(True)))]
+    for place, line in itertools.product(sorted({*range(0, len(HEALTHY), 7), *line_starts}), noise):
+        view = from_texts(tmp_path, *GOOD, HEALTHY[:place] + line + HEALTHY[place:], collective="all_reduce")
         assert view.named("fail") == [], (place, line)
         assert "n4" not in view.named("pass") or readings(view, "n4") == [41.25], (place, line)
+        # Only noise that breaks a line may leave the node inconclusive.
+        assert "n4" in view.named("pass") or place not in line_starts, (place, line)
 
 
 @pytest.mark.parametrize(
@@ -101,8 +101,10 @@ def interleaved(chance, *texts):
 
 @pytest.mark.parametrize("ending", ["0 OK", None])
 def test_two_runs_mixed_never_swap_their_results(tmp_path, ending):
+    slow = log(["n5"], 12, each=2, ending=ending)
+    assert from_texts(tmp_path, *GOOD, HEALTHY + slow).named("fail") == ["n5"]
     for seed in range(200):
-        mixed = interleaved(random.Random(seed), HEALTHY, log(["n5"], 12, each=2, ending=ending))
+        mixed = interleaved(random.Random(seed), HEALTHY, slow)
         try:
             view = from_texts(tmp_path, *GOOD, mixed)
         except InputError as refusal:
