@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PARALLEL := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-# The tests start our command hundreds of times, and each start would compile it again.
+# The tests start our command many times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-fast lint bench gpu-rehearsal gpu-check compat

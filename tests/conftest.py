@@ -1,5 +1,7 @@
 import pytest
 
+pytest_plugins = ["pytester", "tests.skips"]
+
 SHARED_CLUSTERS = ("started_hosts", "head")
 
 

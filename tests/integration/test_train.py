@@ -123,8 +123,9 @@ def test_a_hugging_face_model_by_name():
         "import huggingface_hub as hub; "
         "hub.snapshot_download('distilbert/distilgpt2', allow_patterns=['config.json', 'model.safetensors'])"
     )
-    if subprocess.run([sys.executable, "-c", fetch], capture_output=True, timeout=600).returncode:
-        pytest.skip("distilbert/distilgpt2 cannot be downloaded from here")
+    fetched = subprocess.run([sys.executable, "-c", fetch], capture_output=True, text=True, timeout=600)
+    if fetched.returncode:
+        pytest.skip(f"distilbert/distilgpt2 cannot be downloaded from here: {fetched.stderr[-500:]}")
     metrics = run(
         "train", model="hf:distilbert/distilgpt2", strategy="single", seq_len=8, batch_size=1, warmup_steps=0, steps=1
     ).metrics

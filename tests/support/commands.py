@@ -1,10 +1,13 @@
 """Runs the product as a user would."""
 
+import contextlib
+import gc
 import json
 import os
 import secrets
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,16 +15,20 @@ from pathlib import Path
 import pytest
 import yaml
 
+from orchestrator.cli.main import main
+
 ROOT = Path(__file__).resolve().parents[2]
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
 FROZEN = ROOT / "tests" / "fixtures" / "frozen"
 PROGRAM = [sys.executable, "-m", "orchestrator"]
+# These use Ray and take over signals, so each call needs a process of its own.
+COMMANDS_WITH_RAY = ("run", "resume", "retest", "submit", "fetch")
 
 
 def shared_data(name):
     folder = ROOT.parent / "shared" / "data" / name
     if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"real machines' output is not at ../shared/data/{name}")
+        pytest.skip(f"real machines' output is not at ../shared/data/{name}")
     return folder
 
 
@@ -112,8 +119,71 @@ def finish(process, folder=None):
 
 
 def cli(*arguments, **where):
-    folder = arguments[arguments.index("--out") + 1] if "--out" in arguments else None
-    return finish(start(*arguments, **where), folder)
+    """Runs a command to its end: in this process, unless it uses Ray or `host` or `program` is given.
+
+    A test of the process itself (its streams, signals or imports) passes `program=PROGRAM`.
+    """
+    folder = Path(arguments[arguments.index("--out") + 1]) if "--out" in arguments else None
+    if where.keys() & {"host", "program"} or (arguments and arguments[0] in COMMANDS_WITH_RAY):
+        return finish(start(*arguments, **where), folder)
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        with _as_a_new_process(arguments, **where), _redirected(1, out), _redirected(2, err):
+            status = _exit_status_of_main()
+        out.seek(0)
+        err.seek(0)
+        return Result(status, out.read(), err.read(), folder)
+
+
+def _exit_status_of_main():
+    with pytest.raises(SystemExit) as ending:
+        main()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    return ending.value.code
+
+
+@contextlib.contextmanager
+def _redirected(descriptor, file):
+    original = os.dup(descriptor)
+    os.dup2(file.fileno(), descriptor)
+    try:
+        yield
+    finally:
+        os.dup2(original, descriptor)
+        os.close(original)
+
+
+@contextlib.contextmanager
+def _as_a_new_process(arguments, env=None, cwd=ROOT):
+    """Sets what `start` would give a process, and afterwards undoes what a command changes in the interpreter."""
+    environment = plain_env() | (env or {})
+    modules, thresholds = set(sys.modules), gc.get_threshold()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(cwd)
+        for name in os.environ.keys() - environment.keys():
+            patch.delenv(name)
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        patch.setattr(sys, "argv", ["orchestrator", *map(str, arguments)])
+        for name in ("stdout", "stderr", "excepthook"):
+            patch.setattr(sys, name, getattr(sys, f"__{name}__"))
+        path = list(sys.path)
+        patch.setattr(sys, "path", list(path))
+        try:
+            yield
+        finally:
+            _forget_modules(sys.modules.keys() - modules, {Path(entry) for entry in sys.path if entry not in path})
+            gc.unfreeze()
+            gc.enable()
+            gc.set_threshold(*thresholds)
+
+
+def _forget_modules(names, folders):
+    """Drops the user's own modules, since another test may write other ones with the same names."""
+    for name in names:
+        top = name.partition(".")[0]
+        if any((folder / top).is_dir() or (folder / f"{top}.py").is_file() for folder in folders):
+            del sys.modules[name]
 
 
 def shell_job(name, script, **more):

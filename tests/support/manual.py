@@ -29,6 +29,13 @@ def starts_ray(page):
     return "orchestrator run " in "".join(blocks(page, "sh"))
 
 
+def run_line(line, folder):
+    """Only a line that is more than one plain command of ours needs a shell."""
+    if re.fullmatch(r"orchestrator [\w ./,:=%-]+( #.*)?", line):
+        return cli(*shlex.split(line, comments=True)[1:], cwd=folder)
+    return cli("-c", line, program=["sh"], cwd=folder)
+
+
 def try_out(page, tmp_path):
     shutil.copytree(ROOT / "clusters", tmp_path / "clusters")
     shutil.copytree(ROOT / "results" / "example", tmp_path / "results" / "example")
@@ -41,7 +48,7 @@ def try_out(page, tmp_path):
         cli("validate", *arguments, cwd=tmp_path).expect(0)
     for line in "".join(blocks(page, "sh")).splitlines():
         if not line.startswith("make "):
-            cli("-c", line, program=["sh"], cwd=tmp_path).expect(is_failing(line))
+            run_line(line, tmp_path).expect(is_failing(line))
     for line in re.findall(r"(?<= )orchestrator ([^|#\n]*)", "".join(blocks(page, "console"))):
         name, *arguments = shlex.split(line)
         given = commands.commands[name].make_context(name, arguments).params
