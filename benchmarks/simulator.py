@@ -215,7 +215,9 @@ class Fleet:
         others = sorted(found.keys() - {node.name for node in tested})
         record(started)
         engine = Engine(Evidence(started), record)
-        engine.emit(events.FleetFound(ray="a simulated fleet", device=device, nodes=tested, bystanders=others))
+        engine.emit(
+            events.FleetFound(time=time, ray="a simulated fleet", device=device, nodes=tested, bystanders=others)
+        )
         return self.finish(engine)
 
     def finish(self, engine):

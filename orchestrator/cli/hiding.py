@@ -20,13 +20,13 @@ def without_secrets(plan: Plan) -> Plan:
     for_good = secrets.Secrets(*environments)
     known = secrets.Restorable(
         *environments,
-        named={name: os.environ[name] for name in plan.secrets or () if name in os.environ},
+        named={name: os.environ[name] for name in plan.secrets if name in os.environ},
         literal=_placeholders(plan),
     )
 
     def hidden(job: Job) -> Job:
         # A retest's plan comes from a record, and only what runs was restored.
-        was_hidden = plan.secrets is not None and job in plan.skipped
+        was_hidden = bool(plan.retest or plan.secrets) and job in plan.skipped
         env = {name: value for name, value in job.env.items() if not (was_hidden and secrets.names_in(value))}
         rules = {
             metric: rule.model_copy(update={"source": rule.source and for_good.hide(rule.source)})
@@ -71,7 +71,7 @@ def _placeholders(plan: Plan) -> set[str]:
 
 def with_secrets(plan: Plan) -> Plan:
     """Only what runs needs them."""
-    ours = sorted(_placeholders(plan)) if plan.secrets is None else plan.secrets
+    ours = plan.secrets
     hidden = [{"env": plan.cluster.env}, *({"env": job.env, "params": job.params} for job in plan.jobs)]
     try:
         of_cluster, *of_jobs = secrets.restore(hidden, os.environ, ours)

@@ -17,7 +17,8 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from orchestrator.evidence.record_checks import Checks, Damage
+from orchestrator.evidence.record_checks import Damage, RecordChecker
+from orchestrator.evidence.upgrade import Upgrade
 from orchestrator.model.events import FORMAT, Event, RankFinished, RunStarted
 from orchestrator.util.errors import CannotRun, bad_input, closest
 from orchestrator.util.files import sha256_of
@@ -170,7 +171,7 @@ def make_empty(folder: Path) -> None:
 
 
 def replay(folder: Path) -> Iterator[Event]:
-    """Every whole line. A last line without its newline was torn by a crash, and is left out."""
+    """The record's events, upgraded and checked. A last line that a crash left without its newline is skipped."""
     path = folder / NAME
     try:
         file = path.open("rb")
@@ -180,33 +181,37 @@ def replay(folder: Path) -> Iterator[Event]:
     with file:
         _check_format(file.readline(), path)
         file.seek(0)
-        checks, shapes = Checks(), set[int]()
+        upgrade, checker, shapes = Upgrade(), RecordChecker(), set[int]()
         for number, line in enumerate(file, 1):
             if line.endswith(b"\n") and line.strip():
                 try:
-                    event = _parse(line, shapes)
-                    checks.add(event)
+                    event = _parse(upgrade.line(line))
+                    _check_keys(event, line, shapes)
+                    checker.add(event, has_health_lines=upgrade.has_health_lines)
                 except Damage as damage:
                     otherwise = "delete this line and those after it" if number > 1 else "run again"
                     remedy = f"Restore the file from a copy, or {otherwise}."
                     raise bad_input(f"the record is damaged here: {damage}", remedy, path, number) from None
+                upgrade.note(event)
                 yield event
 
 
-def _parse(line: bytes, shapes: set[int]) -> Event:
-    """`shapes` are the sequences of keys that were found sound. Most lines share a few."""
+def _parse(line: bytes) -> Event:
     try:
-        event = _events().validate_json(line)
+        return _events().validate_json(line)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         field = ".".join(map(str, error["loc"][1:]))
         raise Damage(f"{field or 'the line'} cannot be read ({error['msg'][:200]})") from None
+
+
+def _check_keys(event: Event, line: bytes, shapes: set[int]) -> None:
+    """Raises `Damage` for a misspelt key. `shapes` caches the sequences of keys that were found sound."""
     if type(event) is RankFinished and line.count(b'":') == _keys_read(event):
-        return event
+        return
     if (shape := hash(tuple(_KEY.findall(line)))) not in shapes:
         _check_fields(event, json.loads(line))
         shapes.add(shape)
-    return event
 
 
 def _keys_read(event: RankFinished) -> int:

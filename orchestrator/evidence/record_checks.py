@@ -25,7 +25,7 @@ class _Running:
     """The slots that have no result yet. An imported trial only says which nodes took part."""
 
 
-class Checks:
+class RecordChecker:
     """Follows a record event by event, and raises `Damage` at the first that no driver would have written."""
 
     def __init__(self) -> None:
@@ -39,16 +39,15 @@ class Checks:
         self._unopened: set[str] = set()
         self._unclosed: set[str] = set()
 
-    def add(self, event: events.Event) -> None:
+    def add(self, event: events.Event, *, has_health_lines: bool) -> None:
+        """`has_health_lines`: the event's driver wrote a line for each node before its jobs, and one after them."""
         match event:
             case events.RankFinished():
                 self._take(self._trial(event.trial), event.result)
             case events.TrialStarted():
                 self._start(event.trial)
             case events.TrialSaved():
-                running = self._trial(event.trial)
-                if event.stretches.keys() != {slot.device for slot in self._slots(running.trial, running.job)}:
-                    raise Damage(f"trial {event.trial} has other devices than those that it saves")
+                self._save(self._trial(event.trial), event)
             case events.TrialFinished():
                 self._finish(self._trial(event.trial), event)
             case events.HealthRead():
@@ -57,7 +56,7 @@ class Checks:
                 _known("node", [event.node], self._fleet)
                 self._watched.discard(event.node)
             case events.FleetFound():
-                self._meet(event)
+                self._meet(event, has_health_lines and not self._is_imported)
             case events.RunStarted():
                 self._begin(event)
             case events.RunEnded(complete=True):
@@ -83,14 +82,13 @@ class Checks:
         for job in event.plan.jobs:
             _known(f"metric of job '{job.name}'", job.accept, job.metrics)
 
-    def _meet(self, fleet: events.FleetFound) -> None:
+    def _meet(self, fleet: events.FleetFound, reads_health: bool) -> None:
         _once("node", [node.name for node in fleet.nodes])
         self._nodes = {node.name: node for node in fleet.nodes}
         _known("node", fleet.unusable, self._nodes)
         # A resume abandons the trials that were running.
         self._running = {}
-        # The releases that wrote no time here wrote nothing for a node that gave no answer after its last job.
-        self._watched = self._nodes.keys() - fleet.unusable.keys() if fleet.time else set()
+        self._watched = self._nodes.keys() - fleet.unusable.keys() if reads_health else set()
         self._unopened, self._unclosed = set(self._watched), set(self._watched)
 
     def _read(self, event: events.HealthRead) -> None:
@@ -128,6 +126,10 @@ class Checks:
             raise Damage(f"trial {running.trial.id} has no rank on {_place(*slot)}, or has its result already")
         if not result.metrics.keys() <= running.job.metrics.keys():
             _known(f"metric of job '{running.job.name}'", result.metrics, running.job.metrics)
+
+    def _save(self, running: _Running, event: events.TrialSaved) -> None:
+        if event.stretches.keys() != {slot.device for slot in self._slots(running.trial, running.job)}:
+            raise Damage(f"trial {event.trial} has other devices than those that it saves")
 
     def _finish(self, running: _Running, event: events.TrialFinished) -> None:
         if running.awaited:

@@ -25,7 +25,7 @@ class Renamer:
                 return _with(event, plan=self._plan(event.plan))
             case events.FleetFound():
                 nodes = [_with(node, name=self._one(node.name)) for node in event.nodes]
-                others = event.bystanders and self._all(event.bystanders)
+                others = self._all(event.bystanders)
                 unusable, left_out = self._keys(event.unusable), self._keys(event.left_out)
                 return _with(event, nodes=nodes, unusable=unusable, left_out=left_out, bystanders=others)
             case events.HealthRead() | events.NodeLost():
@@ -58,7 +58,7 @@ class Renamer:
             partners=[_with(wish, among=self._all(wish.among)) for wish in plan.retest.partners],
             groups={job: list(map(self._all, groups)) for job, groups in plan.retest.groups.items()},
             passed=self._all(plan.retest.passed),
-            due=plan.retest.due and self._values(plan.retest.due),
+            due=self._values(plan.retest.due),
             gpus=self._keys(plan.retest.gpus),
         )
         machines = [_with(machine, name=self._one(machine.name)) for machine in plan.provenance.machines]

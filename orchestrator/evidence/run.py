@@ -16,7 +16,7 @@ from orchestrator.model import events
 from orchestrator.model.fleet import DeviceInfo, NodeInfo
 from orchestrator.model.health import GpuLoad, Health
 from orchestrator.model.job import Job
-from orchestrator.model.plan import Plan
+from orchestrator.model.plan import Plan, Retest
 from orchestrator.model.provenance import is_other_machine
 from orchestrator.model.topology import listed_paths
 
@@ -194,13 +194,11 @@ class Evidence:
 
     def _keep_due_jobs(self) -> None:
         """A retest's plan also has the jobs that a node needs only if it turns out to have a new GPU."""
-        if self.plan.retest and self.plan.retest.due is not None:
-            self.plan = self.plan.model_copy(update={"jobs": list(filter(self._due_for, self.started.plan.jobs))})
+        if retest := self.plan.retest:
+            jobs = [job for job in self.started.plan.jobs if self._due_for(job, retest)]
+            self.plan = self.plan.model_copy(update={"jobs": jobs})
 
-    def _due_for(self, job: Job) -> set[str]:
-        retest = self.plan.retest
-        if not retest or retest.due is None:
-            return self.names
+    def _due_for(self, job: Job, retest: Retest) -> set[str]:
         due = set(retest.due.get(job.name, ()))
         for name, known in retest.gpus.items():
             if name in self.nodes and not self.nodes[name].uuids.issubset(known):
@@ -212,7 +210,7 @@ class Evidence:
         retest = self.plan.retest
         if not retest:
             return set()
-        others = self.names - self._due_for(job)
+        others = self.names - self._due_for(job, retest)
         if job.layout.span == "one":
             return others | self.partners
         has_enough = len(self.partners) >= max((wish.count for wish in retest.partners), default=1)
@@ -233,7 +231,7 @@ class Evidence:
     def rejudge(self, jobs: Iterable[Job], identify: Callable[[DeviceInfo], DeviceInfo] = lambda one: one) -> None:
         """Replaces each job's rules by those of the given job of the same name, for `report --rules`.
 
-        An older record lacks some peaks. They come from the given jobs, and from today's catalogue.
+        A new rule may need a peak that the run did not. It comes from the given job, and from `identify`'s catalogue.
         """
         given = {job.name: job for job in jobs}
         self.rejudged = {job.name for job in self.plan.jobs if given.get(job.name, job).accept != job.accept}
@@ -288,16 +286,13 @@ class Evidence:
     @property
     def seen(self) -> set[str]:
         """The nodes that the run found and could have tested, whether it did or not."""
-        return set(self.nodes).union((self.fleet and self.fleet.bystanders) or ())
+        return set(self.nodes).union(self.fleet.bystanders if self.fleet else ())
 
     @property
     def fleet_size(self) -> int:
         """How many nodes the cluster has, with those that are absent or that this run leaves out."""
-        fleet, plan = self.fleet, self.plan
-        others = fleet.bystanders if fleet else ()
-        if others is None:
-            others = list(fleet.left_out) if fleet and plan.selected else ()
-        return max(len(self.names.union(self.nodes, plan.cluster.nodes or others)), plan.earlier_fleet.size)
+        known = self.names.union(self.nodes, self.plan.cluster.nodes or self.seen)
+        return max(len(known), self.plan.earlier_fleet.size)
 
     @property
     def is_one_node_cluster(self) -> bool:

@@ -20,7 +20,7 @@ class RunningTrial:
 
 
 class Timeline:
-    """The times in a record. An older one does not say when a trial began, so there it began with its nodes' last."""
+    """The times in a record, on one clock: a `resume` whose clock is behind is shifted to follow the last driver."""
 
     def __init__(self, started: float) -> None:
         self.started = self.last_time = started
@@ -38,24 +38,21 @@ class Timeline:
         """By trial."""
         self.resumes = 0
         self._behind = 0.0
-        self._free_since: dict[str, float] = {}
 
-    def resume(self, time: float | None) -> None:
-        self.resumes, self.running = self.resumes + 1, {}
-        if time:
-            self._behind = max(0, self.last_time - time)
-            self.paused += max(0, time - self.last_time)
-            self.met = self.advance(time)
+    def resume(self, time: float) -> None:
+        self.resumes += 1
+        self.running = {}
+        self._behind = max(0, self.last_time - time)
+        self.paused += max(0, time - self.last_time)
+        self.met = self.advance(time)
 
     def advance(self, time: float) -> float:
-        """A moment of the record, by the first driver's clock. Time never runs backwards."""
+        """Converts the latest driver's time to the timeline's clock, and moves `last_time` up to it."""
         self.last_time = max(self.last_time, time + self._behind)
         return time + self._behind
 
     def begin(self, event: events.TrialStarted) -> None:
-        free_since = (self._free_since.get(node, self.met) for node in event.trial.nodes)
-        began = event.time + self._behind if event.time else max(free_since)
-        self.running[event.trial.id] = RunningTrial(event.trial, began)
+        self.running[event.trial.id] = RunningTrial(event.trial, event.time + self._behind)
 
     def finish(self, event: events.TrialFinished, job: Job) -> None:
         running = self.running.pop(event.trial)
@@ -65,4 +62,3 @@ class Timeline:
         for node in trial.nodes:
             self.busy[job.name][node] += seconds + trial.carried_over
             self.longest[job.name][node] = max(self.longest[job.name][node], seconds)
-            self._free_since[node] = ended

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from orchestrator.history.judged import JudgedRun
 from orchestrator.model.notes import Repair
-from orchestrator.model.plan import EarlierRun, ImportedFile
+from orchestrator.model.plan import ImportedFile
 
 # Files that were saved this close together were copied, which says nothing of when they were measured.
 _COPIED_TOGETHER_SECONDS = 2
@@ -105,10 +105,9 @@ def _repeats(file: ImportedFile, earlier: ImportedFile) -> bool:
 
 
 def _named_by(run: JudgedRun, runs: Sequence[JudgedRun]) -> Iterator[JudgedRun]:
-    """A run is known by its start or else by its folder's name, which is all that an older record has."""
-    plan, others = run.evidence.plan, [other for other in runs if other is not run]
-    older = [EarlierRun(name=plan.baseline_run, started=-1, resumes=0)] if plan.baseline_run else []
-    for named in plan.follows or older:
+    """The runs that this one's plan follows, each matched by its start time or else by its folder's name."""
+    others = [other for other in runs if other is not run]
+    for named in run.evidence.plan.follows:
         found = [other for other in others if other.evidence.started.time == named.started]
         found = found or [other for other in others if _folder(other.name) == _folder(named.name)]
         # What a later `resume` has added to it may be newer than this run.

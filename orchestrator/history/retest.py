@@ -126,7 +126,6 @@ def _plan(
     env = {k: v for k, v in like.evidence.plan.cluster.env.items() if all(p.cluster.env.get(k) == v for p in plans)}
     jobs = {check: _job(signoff, check, name, env) for check, name in names.items()}
     completed = [names[check] for check in checks if _ran_elsewhere(check, targets)]
-    is_older = any(plan.secrets is None for plan in plans)
     changes = {
         "suite": "+".join(dict.fromkeys(check.names[0].suite for check in due)),
         "jobs": [jobs[check] for check in checks],
@@ -141,7 +140,7 @@ def _plan(
         "follows": followed((run.name, run.evidence) for run in signoff.runs),
         "requires_own_health": any(run.evidence.plan.requires_own_health for run in signoff.runs),
         "retest": retest,
-        "secrets": None if is_older else sorted({name for plan in plans for name in plan.secrets or ()}),
+        "secrets": sorted({name for plan in plans for name in plan.secrets}),
     }
     return like.evidence.plan.model_copy(update=changes)
 

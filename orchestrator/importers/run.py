@@ -41,7 +41,7 @@ def as_events(
         format=events.FORMAT, version=__version__, time=now, plan=plan, imported_from=list(files.values())
     )
     return itertools.chain(
-        (started, events.FleetFound(device=None, nodes=_nodes(values, cluster))),
+        (started, events.FleetFound(time=now, device=None, nodes=_nodes(values, cluster))),
         _trials({job.name: own for job, own in jobs}, files, ran_before, now),
         (events.RunEnded(time=now, complete=True),),
     )
@@ -120,6 +120,6 @@ def _trials(
                     own_trial += [events.RankResult(node=node, device=device, **outcome) for node in nodes]
             for (_, caveat), results in sorted(trials.items(), key=lambda item: item[0][0]):
                 number = next(numbers)
-                yield events.TrialStarted(trial=events.Trial(id=number, job=name, nodes=nodes, ranks=ranks))
+                yield events.TrialStarted(trial=events.Trial(id=number, job=name, nodes=nodes, ranks=ranks), time=now)
                 yield from (events.RankFinished(trial=number, result=result) for result in results)
                 yield events.TrialFinished(trial=number, time=now, caveat=caveat)

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, GetPydanticSchema, ValidationInfo, model_validator
+from pydantic import Field, GetPydanticSchema
 from pydantic_core import core_schema
 
 from orchestrator.model.cluster import DeviceKind
@@ -187,20 +187,14 @@ class RunStarted(Fact):
     plan: Plan
     imported_from: list[str] | None = None
     sorts_endings: bool = True
-    """Its results say which errors are the hardware's. A record from before that keeps the rules of its time."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _as_recorded(cls, given: Any, info: ValidationInfo) -> Any:
-        """A run that starts now always sorts them, so only a stored line can lack the field."""
-        return {"sorts_endings": False} | given if info.mode == "json" and isinstance(given, dict) else given
+    """Its results say which errors are the hardware's. If they do not, every job is taken to be known to run."""
 
 
 class FleetFound(Fact):
     """Written at the start, and again by each `resume`."""
 
     event: Literal["fleet_found"] = "fleet_found"
-    time: Moment | None = None
+    time: Moment
     ray: str | None = None
     address: str | None = None
     """That of a Ray which was already running."""
@@ -210,12 +204,12 @@ class FleetFound(Fact):
     unusable: dict[str, str] = Field(default_factory=dict)
     """Nodes that cannot be tested, with the reason and the remedy."""
     left_out: dict[str, str] = Field(default_factory=dict)
-    bystanders: list[str] | None = None
-    """Those left out only because they were not asked for. An older record does not say."""
+    bystanders: list[str] = Field(default_factory=list)
+    """The nodes that were left out only because they were not asked for."""
 
 
 class HealthRead(Fact):
-    """A snapshot of one node's hardware, from before or after the jobs."""
+    """A snapshot of one node's hardware, taken before or after the jobs."""
 
     event: Literal["health_read"] = "health_read"
     node: str
@@ -237,7 +231,7 @@ class TrialStarted(Fact):
 
     event: Literal["trial_started"] = "trial_started"
     trial: Trial
-    time: Moment | None = None
+    time: Moment
 
 
 class RankFinished(Fact):

@@ -46,8 +46,8 @@ class Retest(Fact):
     """By job, the pairs and groups of the earlier run that are to run again."""
     passed: list[str] = Field(default_factory=list)
     """The nodes that could be partners, in this retest or in a retest of it."""
-    due: dict[str, list[str]] | None = None
-    """By job, the nodes that have it open. In an older record, every node is due for every job."""
+    due: dict[str, list[str]]
+    """By job, the nodes that have it open."""
     gpus: dict[str, list[str]] = Field(default_factory=dict)
     """By node, the UUIDs that it had. One that turns out to have another is due for every job."""
     origins: dict[str, Origin] = Field(default_factory=dict)
@@ -107,11 +107,11 @@ class Plan(Fact):
     follows: list[EarlierRun] = Field(default_factory=list)
     imported: list[ImportedFile] = Field(default_factory=list)
     requires_own_health: bool = False
-    """Each health source that a GPU node's hardware has must be read. An older record required only those named."""
+    """Whether a GPU node must have every health source of its hardware read, and not only the cluster file's."""
     retest: Retest | None = None
     submission: Submission | None = None
-    secrets: list[str] | None = None
-    """The names in the placeholders that hide something. Others are the user's text; an older record does not say."""
+    secrets: list[str] = Field(default_factory=list)
+    """The names in the `<secret:NAME>` placeholders that hide something. Any other is the user's own text."""
 
     @property
     def expected(self) -> list[str] | None:

@@ -63,8 +63,8 @@ def test_a_name_stands_for_one_value_and_never_for_the_users_own_text():
     assert recorded(with_secrets(kept)) == kept
 
 
-def test_in_an_older_record_every_placeholder_is_ours():
-    assert with_secrets(plan_of("<secret:DB>")).jobs == plan_of(ENV["DB"]).jobs
+def test_a_placeholder_that_the_plan_lists_is_restored():
+    assert with_secrets(plan_of("<secret:DB>").model_copy(update={"secrets": ["DB"]})).jobs == plan_of(ENV["DB"]).jobs
 
 
 def test_a_retest_keeps_the_overrides_and_the_skipped_jobs_as_they_were(tmp_path):

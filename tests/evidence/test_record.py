@@ -69,7 +69,6 @@ def lines(tmp_path_factory):
     fleet, written = Fleet(3, gpus=2, noise=QUIET), []
     fleet.broken = {"gpu0003": "lost"}
     fleet.run([job(), job("rails", "rail"), job("all", "cluster")], written.append)
-    written[1] = written[1].model_copy(update={"time": 1.0})
     first = next(n for n, event in enumerate(written) if isinstance(event, events.TrialFinished))
     written[first] = written[first].model_copy(update={"load": {"gpu0001": {"GPU-gpu0001-0": GpuLoad(samples=9)}}})
     return lines_of(tmp_path_factory.mktemp("run"), written)

@@ -119,7 +119,7 @@ def rejudged(evidence, accept):
 def resumed(evidence, machines, nodes=None, **found):
     """The evidence after a `resume` on these machines."""
     engine = Engine(evidence, lambda event: None)
-    engine.emit(events.FleetFound(device="cuda", nodes=nodes or machines.nodes(), **found))
+    engine.emit(events.FleetFound(time=evidence.last_time, device="cuda", nodes=nodes or machines.nodes(), **found))
     return machines.finish(engine)
 
 

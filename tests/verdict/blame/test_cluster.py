@@ -172,9 +172,8 @@ def test_a_total_is_meant_for_the_nodes_that_were_left_out_too():
     record = []
     machines.run(plan, record.append, machines.nodes()[:3])
     assert blamed(Evidence.replay(record)) == each(3, "fail limit")
-    for said in ({"bystanders": [N4]}, {"bystanders": None, "left_out": {N4: "not in --nodes"}}):
-        record[1] = record[1].model_copy(update=said)
-        assert blamed(Evidence.replay(record)) == each(3, "inconclusive limit")
+    record[1] = record[1].model_copy(update={"bystanders": [N4]})
+    assert blamed(Evidence.replay(record)) == each(3, "inconclusive limit")
     assert "all nodes" in findings_of(Evidence.replay(record), 1)[0].remedy
 
 

@@ -1,13 +1,10 @@
 """An unknown ending fails a node only in the company of nodes that completed the job. A hardware fault needs none."""
 
-import json
-
 import pytest
 
 from benchmarks.simulator import job
 from orchestrator.evidence.run import Evidence
 from orchestrator.history.baseline import with_baseline
-from orchestrator.model import events
 from tests.support.fleets import FLOOR, fleet
 from tests.support.runs import ran, retested
 from tests.support.scenarios import blamed, each, findings_of, imported, run, sick, verdicts
@@ -72,7 +69,6 @@ def test_a_link_between_the_only_two_nodes_is_not_blamed():
 def test_a_record_from_before_endings_were_sorted_keeps_its_verdict():
     record = []
     sick(1, {1: "error"}).run([job(accept=FLOOR)], record.append)
-    line = json.loads(record[0].model_dump_json())
-    for stored, verdict in ((line, "inconclusive"), ({k: v for k, v in line.items() if k != "sorts_endings"}, "fail")):
-        started = events.RunStarted.model_validate_json(json.dumps(stored))
+    for sorts_endings, verdict in ((True, "inconclusive"), (False, "fail")):
+        started = record[0].model_copy(update={"sorts_endings": sorts_endings})
         assert blamed(Evidence.replay([started, *record[1:]])) == {1: f"{verdict} crash"}
