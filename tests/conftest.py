@@ -1,8 +1,20 @@
+import gc
+
 import pytest
 
 pytest_plugins = ["pytester", "tests.skips"]
 
 SHARED_CLUSTERS = ("started_hosts", "head")
+
+
+def pytest_configure():
+    # As the command line does: simulated fleets are many objects that stay in use.
+    gc.set_threshold(100_000, 20, 100)
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection walks all of torch, and each collected test.
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)

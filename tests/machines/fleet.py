@@ -1,7 +1,9 @@
 """A simulated fleet of one make, whose inventory and health come from the package's real readers."""
 
 import copy
+import pickle
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -25,10 +27,23 @@ from orchestrator.report.view import View
 from tests.machines.makes import build
 
 _SAMPLES = 10
+_READINGS = {}
 
 
 def read(parts):
-    """A snapshot of a machine, and what a trial's sampler sees of each GPU."""
+    """A snapshot of a machine, and what a trial's sampler sees of each GPU. Equal machines are read only once."""
+    content = pickle.dumps((parts.functions, parts.gpus, parts.adapters, parts.files))
+    if content not in _READINGS:
+        _READINGS[content] = _write_and_read(parts)
+    return _READINGS[content]
+
+
+@cache
+def _jobs_of(suite):
+    return load_plan(suite).jobs
+
+
+def _write_and_read(parts):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         root = parts.write(Path(folder))
         parts.install(patch)
@@ -116,7 +131,7 @@ class MachineFleet(hardware.PhysicalFleet):
 
     def judged(self, suite="quick", only=None, **stated):
         """The view of a run of a bundled suite, with each job run once. `stated` is the cluster file."""
-        jobs = [job for job in load_plan(suite).jobs if not only or job.name in only]
+        jobs = [job for job in _jobs_of(suite) if not only or job.name in only]
         jobs = [job.model_copy(update={"repeats": 1, "rounds": min(job.rounds, 2)}) for job in jobs]
         plan = self.plan(jobs, **self._make.states | stated)
         self._cluster, self._has_begun = plan.cluster, False

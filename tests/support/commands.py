@@ -164,6 +164,7 @@ def _as_a_new_process(arguments, env=None, cwd=ROOT):
             patch.delenv(name)
         for name, value in environment.items():
             patch.setenv(name, value)
+        patch.setattr(gc, "freeze", lambda: None)  # What a command leaves behind must still be collected.
         patch.setattr(sys, "argv", ["orchestrator", *map(str, arguments)])
         for name in ("stdout", "stderr", "excepthook"):
             patch.setattr(sys, name, getattr(sys, f"__{name}__"))
@@ -173,7 +174,6 @@ def _as_a_new_process(arguments, env=None, cwd=ROOT):
             yield
         finally:
             _forget_modules(sys.modules.keys() - modules, {Path(entry) for entry in sys.path if entry not in path})
-            gc.unfreeze()
             gc.enable()
             gc.set_threshold(*thresholds)
 
