@@ -13,8 +13,8 @@ from orchestrator.history.due import is_of_one_run
 from orchestrator.history.retest import plan_retest
 from orchestrator.history.signoff import Signoff
 from orchestrator.model.plan import Plan
-from orchestrator.report.outcome import command
 from orchestrator.util import text
+from orchestrator.util.command_line import command
 from orchestrator.util.errors import bad_input
 
 

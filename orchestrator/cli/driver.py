@@ -23,10 +23,11 @@ from orchestrator.model import events
 from orchestrator.model.length import length_of
 from orchestrator.model.plan import Plan
 from orchestrator.model.user_code import check_same_work
-from orchestrator.report.outcome import command, worded
+from orchestrator.report.outcome import worded
 from orchestrator.report.wording.gists import with_part
 from orchestrator.report.wording.peaks import without_a_verdict
 from orchestrator.util import clock, hosts, secrets, text
+from orchestrator.util.command_line import command
 from orchestrator.util.errors import CannotRun, HeadLost, InputError, Problem, bad_input
 from orchestrator.util.files import is_a_full_disk
 from orchestrator.verdict.checks import is_waived

@@ -11,8 +11,8 @@ from orchestrator.evidence import record
 from orchestrator.evidence.run import Evidence
 from orchestrator.report import folder as report_folder
 from orchestrator.report import terminal
-from orchestrator.report.outcome import command
 from orchestrator.report.view import View
+from orchestrator.util.command_line import command
 from orchestrator.util.errors import CannotRun
 
 

@@ -18,7 +18,7 @@ from orchestrator.evidence import record
 from orchestrator.evidence.renaming import Renamer
 from orchestrator.evidence.run import Evidence
 from orchestrator.hardware.catalogue import identify
-from orchestrator.history.belonging import Marks, strangers
+from orchestrator.history.belonging import ClusterSignature, strangers
 from orchestrator.history.digest import Digest, digest_of
 from orchestrator.history.identity import common_names
 from orchestrator.history.judged import JudgedRun
@@ -48,7 +48,7 @@ def open_signoff(
         JudgedRun(str(folder), _renamed(folder, evidence, names))
         for (folder, evidence), names in zip(opened.values(), renamings, strict=True)
     ]
-    _refuse(strangers([Marks.of(run.name, run.evidence) for run in judged], described, str(cluster)))
+    _refuse(strangers([ClusterSignature.of(run.name, run.evidence) for run in judged], described, str(cluster)))
     options = [word for pair in (("--cluster", cluster), ("--notes", notes)) if pair[1] for word in map(str, pair)]
     identify_gpu = partial(identify, cluster=described)
     signoff = Signoff(judged, described, noted.notes if noted else None, identify_gpu, options=options)

@@ -90,7 +90,7 @@ class _Member(NamedTuple):
     nvlink_peers: int
 
 
-class _Group(NamedTuple):
+class _GroupShape(NamedTuple):
     """All that a group's peaks depend on."""
 
     members: tuple[_Member, ...]
@@ -127,7 +127,7 @@ class Peaks:
         # A loopback goes from one rail to the next, and rails may meet only at the spine.
         shape = members, crosses and site.share_nvlink(job, nodes), leaves_racks or job.is_loopback, job.is_loopback
         if (known := self._known.get((job.name, shape))) is None:
-            group = _Group(*shape)
+            group = _GroupShape(*shape)
             found = {name: self._peak(name, metric, group) for name, metric in job.metrics.items() if metric.peak}
             known = self._known[job.name, shape] = GroupPeaks(found, len(group.models) > 1)
         return known
@@ -171,7 +171,7 @@ class Peaks:
             )
         return self._members[name, index]
 
-    def _peak(self, name: str, metric: Metric, group: _Group) -> Peak | NoPeak:
+    def _peak(self, name: str, metric: Metric, group: _GroupShape) -> Peak | NoPeak:
         figure = str(metric.peak)
         if metric.collective:
             peak = self._bus(metric.collective, group)
@@ -190,12 +190,12 @@ class Peaks:
             seconds += metric.gb_per_tflop / link.healthy
         return dataclasses.replace(peak, value=100, healthy=100 / seconds / peak.value, healthy_source=None)
 
-    def _bus(self, op: str, group: _Group) -> Peak | NoPeak:
+    def _bus(self, op: str, group: _GroupShape) -> Peak | NoPeak:
         """A collective's bus bandwidth is that of the slowest link which its data must cross."""
         links = [link for member in dict.fromkeys(group.members) for link in self._links(op, member, group)]
         return _slowest(links or [NoPeak(HOST)])
 
-    def _links(self, op: str, member: _Member, group: _Group) -> Iterator[Peak | NoPeak]:
+    def _links(self, op: str, member: _Member, group: _GroupShape) -> Iterator[Peak | NoPeak]:
         devices = [] if self._on_cpu else [self._models[name] for name in member.models]
         if group.is_loopback:
             member = member._replace(ranks=1)  # NCCL treats each GPU as a node of its own.
@@ -262,7 +262,7 @@ def _to_host(device: DeviceInfo, member: _Member, metric: str = "") -> Peak | No
     return Peak(link.gb_per_sec, healthy, HOST, path=f"{link} between the GPU and the CPU")
 
 
-def _flows(op: str, member: _Member, group: _Group) -> float:
+def _flows(op: str, member: _Member, group: _GroupShape) -> float:
     """The bus bandwidth, as a multiple of what one rank can send to another node."""
     if op == "all_to_all":
         # Only the chunks for other nodes cross the network, and the bus bandwidth counts them all.

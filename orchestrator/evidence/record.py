@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import re
-import shlex
 import shutil
 import tempfile
 import time
@@ -20,6 +19,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from orchestrator.evidence.record_checks import Damage, RecordChecker
 from orchestrator.evidence.upgrade import Upgrade
 from orchestrator.model.events import FORMAT, Event, RankFinished, RunStarted
+from orchestrator.util.command_line import command
 from orchestrator.util.errors import CannotRun, bad_input, closest
 from orchestrator.util.files import sha256_of
 
@@ -113,7 +113,7 @@ class Writer:
 
 def cannot_write(folder: Path, error: OSError) -> CannotRun:
     """For a run that `resume` can finish."""
-    resume = shlex.join(["orchestrator", "resume", f"./{folder}" if str(folder).startswith("-") else str(folder)])
+    resume = command("resume", [str(folder)])
     return CannotRun(
         f"cannot write to {folder}: {error.strerror}. What was recorded is kept. Make room, then: {resume}"
     )

@@ -13,7 +13,7 @@ _REMEDY = "Leave it out, or take each cluster's runs by themselves."
 
 
 @dataclass(frozen=True)
-class Marks:
+class ClusterSignature:
     """What tells a run's cluster from others."""
 
     run: str
@@ -24,7 +24,7 @@ class Marks:
     """By node, where the run was of the whole fleet."""
 
     @classmethod
-    def of(cls, run: str, evidence: Evidence) -> "Marks":
+    def of(cls, run: str, evidence: Evidence) -> "ClusterSignature":
         plan = evidence.plan
         uuids = {name: frozenset(d.uuid for d in node.devices if d.uuid) for name, node in evidence.nodes.items()}
         return cls(
@@ -35,9 +35,15 @@ class Marks:
         )
 
 
-def strangers(runs: Sequence[Marks], cluster: Cluster | None = None, file: str | None = None) -> Iterator[Problem]:
+def strangers(
+    runs: Sequence[ClusterSignature], cluster: Cluster | None = None, file: str | None = None
+) -> Iterator[Problem]:
     """A problem for each run that is of another cluster than the file's or, without one, than the first run's."""
-    marks = [Marks(str(file), cluster.name, frozenset(cluster.nodes or ()), {}), *runs] if cluster else list(runs)
+    marks = (
+        [ClusterSignature(str(file), cluster.name, frozenset(cluster.nodes or ()), {}), *runs]
+        if cluster
+        else list(runs)
+    )
     named = next((one for one in marks if one.cluster), None)
     first = next((one for one in marks if one.nodes), marks[0])
     joined, size = set(first.nodes), 0
@@ -59,6 +65,6 @@ def strangers(runs: Sequence[Marks], cluster: Cluster | None = None, file: str |
             yield Problem(message, _REMEDY, one.run)
 
 
-def _share_only_names(one: Marks, other: Marks) -> bool:
+def _share_only_names(one: ClusterSignature, other: ClusterSignature) -> bool:
     shared = one.gpus.keys() & other.gpus.keys()
     return len(shared) >= FEWEST_ALIKE and all(one.gpus[name].isdisjoint(other.gpus[name]) for name in shared)

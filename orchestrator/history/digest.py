@@ -9,9 +9,9 @@ from typing import NamedTuple
 from orchestrator.evidence.counting import comparable
 from orchestrator.evidence.direction import LARGEST, best, upper_median
 from orchestrator.evidence.observations import Observation
-from orchestrator.history.belonging import Marks
+from orchestrator.history.belonging import ClusterSignature
 from orchestrator.history.judged import JudgedRun
-from orchestrator.history.work import fingerprint
+from orchestrator.history.work import work_key
 from orchestrator.model.job import Better, Job
 from orchestrator.model.severity import Verdict
 
@@ -29,7 +29,7 @@ class Measure(NamedTuple):
     """Its devices are rails, and not GPUs."""
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """A node, or one of its devices or rails."""
 
     node: str
@@ -55,7 +55,7 @@ class Lapse(NamedTuple):
 class Digest:
     """One run's verdicts and values."""
 
-    marks: Marks
+    marks: ClusterSignature
     suite: str
     started: float
     complete: bool
@@ -65,19 +65,19 @@ class Digest:
     failed: set[str]
     """For a fault that not every node had."""
     lapses: dict[str, set[Lapse]]
-    gpus: dict[Place, Gpu]
-    values: dict[Measure, dict[Place, float]]
+    gpus: dict[Location, Gpu]
+    values: dict[Measure, dict[Location, float]]
     partners: dict[tuple[str, str], frozenset[str]]
     """By job and node, those of its planned pairs. Paths differ, so only values over the same ones compare."""
 
 
 def digest_of(run: JudgedRun) -> Digest:
     evidence, nodes = run.evidence, run.reported.nodes
-    values: dict[Measure, dict[Place, float]] = defaultdict(dict)
+    values: dict[Measure, dict[Location, float]] = defaultdict(dict)
     partners: dict[tuple[str, str], set[str]] = defaultdict(set)
     followed = {job.name: job for job in run.jobs.values() if job.layout.span in ("one", "two")}
     for job in () if evidence.plan.retest else followed.values():
-        work, is_paired = json.dumps(fingerprint(job), sort_keys=True), job.layout.span == "two"
+        work, is_paired = json.dumps(work_key(job), sort_keys=True), job.layout.span == "two"
         planned = [
             o for o in comparable(job, evidence.observations[job.name]) if not is_paired or o.trial.purpose == "first"
         ]
@@ -91,7 +91,7 @@ def digest_of(run: JudgedRun) -> Digest:
                     hardware = evidence.site.kind(*place)
                     values[Measure(run.suite, job.name, metric, better, hardware, work, is_paired)][place] = value
     return Digest(
-        marks=Marks.of(run.name, evidence),
+        marks=ClusterSignature.of(run.name, evidence),
         suite=run.suite,
         started=evidence.started.time,
         complete=evidence.complete,
@@ -110,7 +110,7 @@ def digest_of(run: JudgedRun) -> Digest:
             for name, node in nodes.items()
         },
         gpus={
-            Place(name, device.index): Gpu(device.uuid, device.serial)
+            Location(name, device.index): Gpu(device.uuid, device.serial)
             for name, node in evidence.nodes.items()
             for device in node.devices
             if device.uuid
@@ -120,7 +120,7 @@ def digest_of(run: JudgedRun) -> Digest:
     )
 
 
-def _values(observations: Iterable[Observation], job: Job, metric: str) -> Iterator[tuple[Place, float]]:
+def _values(observations: Iterable[Observation], job: Job, metric: str) -> Iterator[tuple[Location, float]]:
     """A part's usual reading. In pairs it is the best with two or more partners, so that it is not a partner's."""
     readings, partners = defaultdict(list), defaultdict(set)
     is_paired, about = job.layout.span == "two", job.metrics[metric]
@@ -136,4 +136,4 @@ def _values(observations: Iterable[Observation], job: Job, metric: str) -> Itera
                 partners[node, device].add(one.nodes)
     for place, own in readings.items():
         if not is_paired or len(partners[place]) > 1:
-            yield Place(*place), (best if is_paired else upper_median)(own, about.better)
+            yield Location(*place), (best if is_paired else upper_median)(own, about.better)

@@ -8,6 +8,7 @@ from orchestrator.evidence.run import Evidence
 from orchestrator.model.fleet import NodeInfo
 from orchestrator.model.provenance import KnownMachine, likeness
 from orchestrator.util.errors import bad_input
+from orchestrator.util.spelling import common_spellings
 
 Renaming = dict[str, str]
 
@@ -19,7 +20,10 @@ def common_names(runs: Sequence[Evidence], listed: Sequence[str] = ()) -> list[R
     renamed = {run: {name: by_machine[run].get(name, name) for name in _names_in(run)} for run in in_order}
     # A live run has the spelling by which a retest will find the node.
     ranked = sorted(in_order, key=lambda run: run.is_imported)
-    spelled = _spellings([list(listed), *(list(renamed[run].values()) for run in ranked)])
+    spelled, ambiguous = common_spellings([listed, *(renamed[run].values() for run in ranked)])
+    if ambiguous:
+        short, full_names = next(iter(ambiguous.items()))
+        raise bad_input(f"'{short}' may be {' or '.join(sorted(full_names))}", "Use the full names in every run.")
     return [{old: spelled[new] for old, new in renamed[run].items() if spelled[new] != old} for run in runs]
 
 
@@ -88,30 +92,3 @@ def _shared(runs: Iterable[Evidence], marks: Callable[[NodeInfo], list[str]]) ->
     """What two nodes of one run have in common tells no machine from another."""
     counts = (Counter(mark for node in run.nodes.values() for mark in set(marks(node))) for run in runs)
     return {mark for count in counts for mark, times in count.items() if times > 1}
-
-
-def _spellings(sources: Sequence[Sequence[str]]) -> Renaming:
-    """Letter case plays no part, and a full name is its first part, unless one source has both. The first is kept."""
-    full_names: dict[str, set[str]] = defaultdict(set)
-    apart: set[str] = set()
-    for names in sources:
-        own = Counter(name.casefold() for name in set(names))
-        apart.update(key for key, times in own.items() if times > 1)
-        for key in own:
-            short, dot, _ = key.partition(".")
-            if dot and not short.isdigit():
-                full_names[short].add(key)
-                apart.update((short, key) if short in own else ())
-    every = {name.casefold() for names in sources for name in names}
-    same_as = {}
-    for short, keys in full_names.items():
-        if short in every and short not in apart:
-            if len(keys) > 1:
-                raise bad_input(f"'{short}' may be {' or '.join(sorted(keys))}", "Use the full names in every run.")
-            same_as[keys.pop()] = short
-    first: Renaming = {}
-    spelled = {}
-    for name in (name for names in sources for name in names):
-        key = name.casefold()
-        spelled[name] = name if key in apart else first.setdefault(same_as.get(key, key), name)
-    return spelled

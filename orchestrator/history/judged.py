@@ -11,7 +11,7 @@ from typing import Literal
 from orchestrator.evidence.counting import measured
 from orchestrator.evidence.observations import Observation
 from orchestrator.evidence.run import Evidence, with_env
-from orchestrator.history.work import IMPORTED
+from orchestrator.history.work import IMPORTED_SUITE
 from orchestrator.model.job import Job
 from orchestrator.model.severity import Severity
 from orchestrator.verdict.causes import MissedLimit
@@ -29,7 +29,7 @@ class JudgedRun:
         """On its own terms. A sign-off has waivers of its own."""
         self.held, self.strict = evidence, self.judgement
         """The evidence and the judgement on the terms of a sign-off."""
-        self.suite = IMPORTED if evidence.is_imported else evidence.plan.suite
+        self.suite = IMPORTED_SUITE if evidence.is_imported else evidence.plan.suite
         self.jobs = {job.name: with_env(job, evidence.plan) for job in evidence.plan.jobs}
         """With the cluster file's env."""
 

@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from orchestrator.history.digest import Digest, Lapse, Place
+from orchestrator.history.digest import Digest, Lapse, Location
 from orchestrator.verdict.blame import chance
 
-Key = TypeVar("Key", str, Place)
+Key = TypeVar("Key", str, Location)
 
 _FEWEST_TIMES = 3
 # The chance that we accept, for one node, in each of the three ways to be named.
@@ -30,11 +30,11 @@ def offences(runs: Sequence[Digest]) -> dict[str, Offence]:
     """For each node the gravest, and of those the most exact."""
     tested = Counter(node for run in runs for node in run.verdicts)
     anywhere = Counter[str]()
-    lapses: dict[tuple[str, str], Counter[Place]] = defaultdict(Counter)
-    measured: dict[tuple[str, str], Counter[Place]] = defaultdict(Counter)
+    lapses: dict[tuple[str, str], Counter[Location]] = defaultdict(Counter)
+    measured: dict[tuple[str, str], Counter[Location]] = defaultdict(Counter)
     for run, own in zip(runs, _own_lapses(runs), strict=True):
         anywhere.update({place.node for places in own.values() for place in places})
-        places: dict[str, set[Place]] = defaultdict(set, {job: set(bad) for job, bad in own.items()})
+        places: dict[str, set[Location]] = defaultdict(set, {job: set(bad) for job, bad in own.items()})
         for measure, values in run.values.items():
             places[measure.job].update(values)
         for job in places:
@@ -49,14 +49,14 @@ def offences(runs: Sequence[Digest]) -> dict[str, Offence]:
     return found | {n: Offence(True, failures[n], tested[n]) for n in _standing_out(failures, tested, _BY_CHANCE)}
 
 
-def _own_lapses(runs: Sequence[Digest]) -> Iterator[dict[str, set[Place]]]:
+def _own_lapses(runs: Sequence[Digest]) -> Iterator[dict[str, set[Location]]]:
     """For each run, by job. A pair that is slow again counts only once, since that may be its link."""
     seen: set[tuple[str, Lapse]] = set()
     for run in runs:
         own = defaultdict(set)
         for node, lapse in ((node, lapse) for node, lapses in run.lapses.items() for lapse in lapses):
             if not lapse.partner or (node, lapse) not in seen:
-                own[lapse.job].add(Place(node, lapse.device))
+                own[lapse.job].add(Location(node, lapse.device))
             seen.add((node, lapse))
         yield own
 

@@ -13,7 +13,7 @@ from orchestrator.history.inventory import Inventory
 from orchestrator.history.job_checks import JobCheck, job_checks
 from orchestrator.history.judged import Carried, JudgedRun, as_severe
 from orchestrator.history.order import Order
-from orchestrator.history.standing import Findings, Standing
+from orchestrator.history.standing import Settlement, Standing
 from orchestrator.history.terms import Terms
 from orchestrator.history.waivers import Waivers
 from orchestrator.model.cluster import Cluster
@@ -23,6 +23,7 @@ from orchestrator.model.severity import Verdict, verdict_of
 from orchestrator.util.hosts import ordered
 from orchestrator.verdict.causes import Discount, NotRun, Untested
 from orchestrator.verdict.checks import (
+    EXPECTATIONS,
     PRESENCE,
     Check,
     CheckKey,
@@ -32,14 +33,13 @@ from orchestrator.verdict.checks import (
     verdict_from,
 )
 from orchestrator.verdict.findings import Finding
-from orchestrator.verdict.health.expectations import EXPECTATIONS
 
 _Remarks = dict[CheckKey | None, list[Carried]]
 """By job, the warnings and gaps of the last run that had any say. Those of no job are under None."""
 
 
 @dataclass
-class SignedNode:
+class NodeSignoff:
     """One node's checks, and the findings and warnings behind them."""
 
     checks: dict[CheckKey, Check]
@@ -83,7 +83,7 @@ class Signoff:
             check.count_passes(self.inventory)
         self.clearing = Clearing(order, self.inventory, self.check_of)
         self._waivers = Waivers(self.runs, self.jobs, cluster, self.notes)
-        found = Findings(order, self.inventory, self.clearing)
+        found = Settlement(order, self.inventory, self.clearing)
         self.cleared = found.cleared
         self.uncleared = list(map(self._with_waiver, found.standing))
         self.standing = self._distinct(self.uncleared)
@@ -111,7 +111,7 @@ class Signoff:
             latest[one.carried.place, one.carried.part, self.key_of(one.carried), identity] = one
         return list(latest.values())
 
-    def _node(self, name: str, standing: list[Standing]) -> SignedNode:
+    def _node(self, name: str, standing: list[Standing]) -> NodeSignoff:
         measured = hardware_checks_over(self.runs, name, self.terms.cluster, self.inventory)
         measured |= {check.key: check.measured(name) for check in self.jobs}
         own: dict[CheckKey, list[Finding]] = defaultdict(list, {key: [] for key in measured})
@@ -132,7 +132,7 @@ class Signoff:
         away = (one for one in remarks.get(PRESENCE, ()) if one.finding.kind in ("absent", "unusable"))
         warnings += [as_severe(one, "warning") for one in away]
         unsaid = (one for one in warnings if one.finding.identity not in said)
-        return SignedNode(checks, [*standing, *map(Standing, (*gaps, *unsaid))])
+        return NodeSignoff(checks, [*standing, *map(Standing, (*gaps, *unsaid))])
 
     def _remarks(self, name: str) -> _Remarks:
         remarks: _Remarks = {}

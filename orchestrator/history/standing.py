@@ -40,7 +40,7 @@ class Cleared(NamedTuple):
     gpu_was_replaced: bool = False
 
 
-class Findings:
+class Settlement:
     """Holds each finding against every other run."""
 
     def __init__(self, order: Order, inventory: Inventory, clearing: Clearing) -> None:

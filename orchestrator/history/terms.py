@@ -1,8 +1,8 @@
 """The strictest terms that any of several runs, or the cluster file that is signed, has stated."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from orchestrator.evidence.counting import measured
 from orchestrator.evidence.run import Evidence
@@ -10,15 +10,17 @@ from orchestrator.history.baseline import Readings, earlier_fleet, sound_reading
 from orchestrator.history.job_checks import JobCheck
 from orchestrator.history.judged import JudgedRun
 from orchestrator.history.pooling import common_peers
-from orchestrator.model.cluster import Cluster, Infiniband
+from orchestrator.model.cluster import NODE_REQUIREMENTS, Cluster, Infiniband
 from orchestrator.model.fleet import DeviceInfo
 from orchestrator.model.job import Job, Rule
 from orchestrator.model.plan import EarlierFleet
 from orchestrator.util.errors import Problem
+from orchestrator.util.optional import highest, lowest
 from orchestrator.verdict.assess import evidence_of
 from orchestrator.verdict.limits.derive import Limits
 
-T = TypeVar("T")
+# The keys of a cluster file that all runs of a sign-off share.
+_COMMON = (*NODE_REQUIREMENTS, "network_gbps", "oversubscription", "batches", "gpu_catalogue")
 
 
 class Terms:
@@ -116,12 +118,6 @@ class Terms:
         return held.held_to(held.plan.model_copy(update={"baseline": held.plan.baseline | changed}))
 
 
-_COMMON = (
-    *("gpu", "gpus_per_node", "nvlinks_per_gpu", "versions", "infiniband", "require_health"),
-    *("network_gbps", "oversubscription", "batches", "gpu_catalogue"),
-)
-
-
 def _is_on_gpus(run: JudgedRun) -> bool:
     return bool(run.evidence.fleet and run.evidence.fleet.device == "cuda")
 
@@ -141,24 +137,20 @@ def _grades(evidence: Evidence, name: str) -> list[tuple[set[str], set[str | Non
     ]
 
 
-def _pick(choose: Callable[..., T], values: Iterable[T | None]) -> T | None:
-    return choose((value for value in values if value is not None), default=None)
-
-
 def _merged(files: Sequence[Cluster]) -> Cluster:
     """Of what cannot be ordered, such as a version, the last that is stated counts."""
     ports = [file.infiniband for file in files if file.infiniband]
     infiniband = Infiniband(
         ports=list(dict.fromkeys(name for one in ports for name in one.ports)),
-        active_ports=_pick(max, (one.active_ports for one in ports)),
-        rate_gbps=_pick(max, (one.rate_gbps for one in ports)),
+        active_ports=highest(one.active_ports for one in ports),
+        rate_gbps=highest(one.rate_gbps for one in ports),
     )
     return Cluster(
         gpu=next((file.gpu for file in reversed(files) if file.gpu), None),
-        gpus_per_node=_pick(max, (file.gpus_per_node for file in files)),
-        nvlinks_per_gpu=_pick(max, (file.nvlinks_per_gpu for file in files)),
-        network_gbps=_pick(max, (file.network_gbps for file in files)),
-        oversubscription=_pick(min, (file.oversubscription for file in files)),
+        gpus_per_node=highest(file.gpus_per_node for file in files),
+        nvlinks_per_gpu=highest(file.nvlinks_per_gpu for file in files),
+        network_gbps=highest(file.network_gbps for file in files),
+        oversubscription=lowest(file.oversubscription for file in files),
         infiniband=infiniband if ports else None,
         require_health=list(dict.fromkeys(source for file in files for source in file.require_health)),
         versions={part: version for file in files for part, version in file.versions.items()},
@@ -196,11 +188,11 @@ def _strictest_rule(rules: Sequence[Rule]) -> Rule:
     relief = [rule.or_of_healthy for rule in rules if rule.of_peak]
     return rules[0].model_copy(
         update={
-            "min": _pick(max, (rule.min for rule in rules)),
-            "max": _pick(min, (rule.max for rule in rules)),
-            "of_peak": _pick(max, (rule.of_peak for rule in rules)),
-            "or_of_healthy": None if None in relief else _pick(max, relief),
-            "peers": _pick(min, (rule.peers for rule in rules)),
+            "min": highest(rule.min for rule in rules),
+            "max": lowest(rule.max for rule in rules),
+            "of_peak": highest(rule.of_peak for rule in rules),
+            "or_of_healthy": None if None in relief else highest(relief),
+            "peers": lowest(rule.peers for rule in rules),
             "source": "the strictest rule of the runs",
         }
     )

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from orchestrator.history import drift
-from orchestrator.history.digest import Digest, Gpu, Measure, Place
+from orchestrator.history.digest import Digest, Gpu, Location, Measure
 from orchestrator.history.offenders import offences
 from orchestrator.util.hosts import ordered
 
-Part = Gpu | tuple[Place, tuple[Gpu, ...] | frozenset[str]]
+Part = Gpu | tuple[Location, tuple[Gpu, ...] | frozenset[str]]
 """A GPU keeps its series wherever it is moved. A node has one for each set of GPUs, and a NIC for each of partners."""
 
 
@@ -19,7 +19,7 @@ class Trend:
     """One part's values of one measure, by the number of the run."""
 
     measure: Measure
-    place: Place
+    place: Location
     gpu: Gpu | None
     values: dict[int, float]
     change: float
@@ -54,7 +54,7 @@ class History:
         for trend in (trend for measure in self.measures for trend in self._trends(measure)):
             self.trends[trend.place.node].append(trend)
 
-    def _part(self, number: int, measure: Measure, place: Place) -> Part:
+    def _part(self, number: int, measure: Measure, place: Location) -> Part:
         run = self.runs[number]
         if measure.across_nodes:
             return place, run.partners[measure.job, place.node]

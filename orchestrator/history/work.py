@@ -7,7 +7,7 @@ from orchestrator.model.job import Job
 from orchestrator.model.plan import Origin, Plan
 from orchestrator.model.user_code import changed_files
 
-IMPORTED = "imported data"
+IMPORTED_SUITE = "imported data"
 """The suite of every imported job."""
 
 
@@ -23,7 +23,7 @@ def differences(one: Job, other: Job) -> list[str]:
     return changed_params(one, other) + [key for key in keys if getattr(one, key) != getattr(other, key)]
 
 
-def fingerprint(job: Job) -> object:
+def work_key(job: Job) -> object:
     """The same for jobs without `differences`, unless a release between them has added a parameter that is on."""
     return job.workload, job.scope, job.group, job.env, _stated(_work(job))
 
@@ -47,8 +47,8 @@ def origins(plan: Plan) -> dict[str, Origin]:
     jobs = sorted((*plan.jobs, *plan.skipped), key=lambda job: job.name)
     found = {}
     for place, job in enumerate(jobs):
-        turn = 0 if job.is_imported else sum(fingerprint(job) == fingerprint(other) for other in jobs[:place])
-        found[job.name] = Origin(suite=IMPORTED if job.is_imported else plan.suite, job=job.name, turn=turn)
+        turn = 0 if job.is_imported else sum(work_key(job) == work_key(other) for other in jobs[:place])
+        found[job.name] = Origin(suite=IMPORTED_SUITE if job.is_imported else plan.suite, job=job.name, turn=turn)
     return found
 
 
@@ -62,7 +62,7 @@ def is_same_work(job: Job, plan: Plan, other: Job, other_plan: Plan) -> bool:
             job.params == other.params if job.params and other.params else job.name.casefold() == other.name.casefold()
         )
     # A later release may have given the same job a new parameter. Jobs of other names must agree in all.
-    if job.name != other.name and fingerprint(job) != fingerprint(other):
+    if job.name != other.name and work_key(job) != work_key(other):
         return False
     return not (job.runs_own_code and changed_files(plan, other_plan))
 

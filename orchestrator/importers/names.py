@@ -2,8 +2,7 @@
 
 import itertools
 import re
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +12,7 @@ from orchestrator.model.cluster import Cluster
 from orchestrator.model.topology import listed_paths
 from orchestrator.util import hosts
 from orchestrator.util.errors import InputError, Problem, bad_input, counted
+from orchestrator.util.spelling import common_spellings, name_key
 
 
 def matched(values: list[ImportedValue], given: Sequence[str], cluster: Cluster) -> list[ImportedValue]:
@@ -30,43 +30,25 @@ def matched(values: list[ImportedValue], given: Sequence[str], cluster: Cluster)
             message = f"{Counter(names).most_common(1)[0][0]} is named twice"
             raise bad_input(message, "Name each node once.", firsts[group].file, firsts[group].line)
     first: dict[str, str] = {}
-    jobs = {job: first.setdefault(_key(job), job) for job in dict.fromkeys(one.job for one in values)}
+    jobs = {job: first.setdefault(name_key(job), job) for job in dict.fromkeys(one.job for one in values)}
     return [
         one if (jobs[one.job], nodes[one.nodes]) == one[:2] else one._replace(job=jobs[one.job], nodes=nodes[one.nodes])
         for one in values
     ]
 
 
-@lru_cache(maxsize=2**17)
-def _key(name: str) -> str:
-    """The same for names that differ only in letter case, or in how an accent is stored."""
-    return unicodedata.normalize("NFC", name.casefold())
-
-
 def _spellings(found: dict[str, ImportedValue], listed: Collection[str]) -> dict[str, str]:
-    """The cluster file's spelling, or else the first. A full name and its first part are one node."""
-    spelling: dict[str, str] = {}
-    for name in (*listed, *found):
-        spelling.setdefault(_key(name), name)
-    full_names = defaultdict(list)
-    for key, name in spelling.items():
-        if "." in key and (short := key.partition(".")[0]) in spelling:
-            full_names[short].append(name)
+    """The cluster file's spelling, or else the first short one. Only the cluster file can tell like names apart."""
+    short_first = sorted(found, key=lambda name: "." in name)
+    common, ambiguous = common_spellings([listed, *([name] for name in short_first)])
     problems = []
-    for short, names in full_names.items():
-        forms = [spelling[short], *names]
-        stated = [name for name in forms if name in listed]
-        if stated == forms or (len(stated) > 1 and stated[0] == forms[0]):
-            continue  # The cluster file says that these are different nodes.
-        if len(names) == 1:
-            spelling[short] = spelling[_key(names[0])] = (stated or forms)[0]
-        else:
-            place = next(one for name, one in found.items() if _key(name).partition(".")[0] == short)
-            remedy = "Use the full names in every file, the cluster file too."
-            problems.append(Problem(f"'{forms[0]}' may be {' or '.join(names)}", remedy, place.file, place.line))
+    for short, full_names in ambiguous.items():
+        value = next(value for name, value in found.items() if name_key(name).partition(".")[0] == name_key(short))
+        remedy = "Use the full names in every file, the cluster file too."
+        problems.append(Problem(f"'{short}' may be {' or '.join(full_names)}", remedy, value.file, value.line))
     if problems:
         raise InputError(*counted(problems))
-    return {name: name if name in listed else spelling[_key(name)] for name in found}
+    return common
 
 
 def hosts_of_files(files: Sequence[Path], given: Sequence[str]) -> list[Sequence[str]]:
@@ -107,12 +89,12 @@ def family(name: str) -> str:
 @lru_cache(maxsize=2**17)
 def _short(name: str) -> str:
     """An address has no short form."""
-    return _key(name if name.replace(".", "").isdigit() else name.partition(".")[0])
+    return name_key(name if name.replace(".", "").isdigit() else name.partition(".")[0])
 
 
 def named_in(path: Path, given: Sequence[str]) -> tuple[str, ...]:
     """The hosts that are whole words of the file's name or, failing that, of its folder's, and no part of another."""
-    for part, form in itertools.product((_key(path.stem), _key(path.parent.name)), (_key, _short)):
+    for part, form in itertools.product((name_key(path.stem), name_key(path.parent.name)), (name_key, _short)):
         if found := [(name, word) for name in given if is_word_of(word := form(name), part)]:
             return tuple(name for name, word in found if not any(word in other != word for _, other in found))
     return ()

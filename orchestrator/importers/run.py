@@ -14,7 +14,7 @@ from orchestrator.importers.jobs import jobs_of
 from orchestrator.importers.measurement import ImportedValue
 from orchestrator.importers.outcomes import outcomes
 from orchestrator.model import events
-from orchestrator.model.cluster import Cluster
+from orchestrator.model.cluster import NODE_REQUIREMENTS, Cluster
 from orchestrator.model.fleet import DeviceInfo, NodeInfo
 from orchestrator.model.job import Job
 from orchestrator.model.plan import ImportedFile, Plan
@@ -23,7 +23,6 @@ from orchestrator.util.hosts import natural, ordered
 
 # The files cannot show what a node has, only who was measured and where they stand.
 _KEPT = ("name", "nodes", "racks", "topology", "oversubscription", "batches", "gpu_catalogue", "waive")
-_EXPECTATIONS = ("gpu", "gpus_per_node", "nvlinks_per_gpu", "versions", "infiniband", "require_health")
 
 
 def as_events(
@@ -49,7 +48,7 @@ def as_events(
 
 def left_to_the_signoff(cluster: Cluster) -> list[str]:
     """What the cluster file expects of a node, and an import does not check."""
-    return [key for key in _EXPECTATIONS if getattr(cluster, key)]
+    return [key for key in NODE_REQUIREMENTS if getattr(cluster, key)]
 
 
 def _files_of(jobs: Sequence[tuple[Job, list[ImportedValue]]]) -> list[ImportedFile]:

@@ -11,6 +11,9 @@ from orchestrator.util.units import Count, Duration, Env, Hosts, PciId, Ratio, T
 DeviceKind = Literal["cpu", "cuda"]
 Rate = Annotated[float, Field(gt=0)] | None
 
+NODE_REQUIREMENTS = ("gpu", "gpus_per_node", "nvlinks_per_gpu", "versions", "infiniband", "require_health")
+"""The keys of `Cluster` that say what every node must have."""
+
 
 class Rates(Spec):
     """How fast a GPU computes and moves data."""

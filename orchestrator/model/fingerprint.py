@@ -17,7 +17,7 @@ _Shared = Annotated[str, AfterValidator(sys.intern)]
 """Healthy devices all have the same text, which a large fleet then holds only once."""
 
 
-class Place(NamedTuple):
+class StepOperator(NamedTuple):
     """One operator of one step."""
 
     step: int
@@ -37,12 +37,12 @@ class Marks(Fact):
     steps: tuple[Annotated[_Shared, Field(pattern="^([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$")], ...]
     """As `marks_of` gives them."""
 
-    def place(self, index: int, other: str) -> Place:
+    def place(self, index: int, other: str) -> StepOperator:
         """The first operator at which the step with this index differs from the same step of another run."""
         dtype, operators = self.rotation[index % len(self.rotation)]
         names, own, theirs = operators.split(","), base64.b64decode(self.steps[index]), base64.b64decode(other)
         same = next((n for n, (one, two) in enumerate(zip(own, theirs, strict=False)) if one != two), 0)
-        return Place(index + 1, dtype, names[min(same // _MARK_BYTES, len(names) - 1)])
+        return StepOperator(index + 1, dtype, names[min(same // _MARK_BYTES, len(names) - 1)])
 
 
 def marks_of(hashes: Sequence[int]) -> str:

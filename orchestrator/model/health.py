@@ -1,12 +1,13 @@
 """The names and shapes that the record and `report.json` hold about hardware health."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Literal
 
 from pydantic import Field
 
 from orchestrator.model.amd import AmdState
 from orchestrator.model.machine import HostAudit, Port
+from orchestrator.util.optional import highest, lowest
 from orchestrator.util.spec import Fact
 
 HealthSource = Literal["nvml", "amdgpu", "kernel_log", "infiniband", "host"]
@@ -122,15 +123,11 @@ class GpuLoad(Fact):
         return GpuLoad(
             samples=self.samples + 1,
             throttled=self.throttled | {name: self.throttled.get(name, 0) + 1 for name in throttled},
-            max_temperature_c=_extreme(max, self.max_temperature_c, temperature),
-            max_power_w=_extreme(max, self.max_power_w, power),
-            min_sm_clock_mhz=_extreme(min, self.min_sm_clock_mhz, clock),
-            max_pcie_generation=_extreme(max, self.max_pcie_generation, pcie_generation),
+            max_temperature_c=highest([self.max_temperature_c, temperature]),
+            max_power_w=highest([self.max_power_w, power]),
+            min_sm_clock_mhz=lowest([self.min_sm_clock_mhz, clock]),
+            max_pcie_generation=highest([self.max_pcie_generation, pcie_generation]),
         )
-
-
-def _extreme(pick: Callable[..., Any], *values: float | None) -> Any:
-    return pick((value for value in values if value is not None), default=None)
 
 
 class KernelError(Fact):

@@ -16,7 +16,7 @@ from orchestrator.report import lists
 from orchestrator.report.leads import lead_of
 from orchestrator.report.model import Finding, NodeReport
 from orchestrator.report.outcome import Outcome, sentence
-from orchestrator.report.shortfalls import PASSING, job_status, shortfalls
+from orchestrator.report.shortfalls import PASSING, job_status_text, shortfalls
 from orchestrator.report.view import View
 from orchestrator.util import hosts
 from orchestrator.util.spec import Fact
@@ -73,7 +73,7 @@ def _rows(view: Outcome, node: NodeReport) -> Iterator[_Row]:
 
     def status_in(job: str | None) -> str | None:
         status = node.jobs.get(job or "")
-        return job_status(view, node.name, job) if job and status == "pass" else status
+        return job_status_text(view, node.name, job) if job and status == "pass" else status
 
     for f in (*node.findings, *node.warnings):
         yield _Row(f.check, status_in(f.check), f.device, None, None, None, f.severity, f.metric, f.value, f.message)

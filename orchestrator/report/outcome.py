@@ -1,7 +1,6 @@
 """Verdicts in words, whether they are one run's or a sign-off's. Summaries and formats for programs need no more."""
 
 import copy
-import shlex
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -150,11 +149,6 @@ def partial_of(plan: Plan) -> str | None:
 def caveats_of(plan: Plan) -> list[str]:
     skipped = [f"{partial_of(plan)}; not run: {', '.join(job.name for job in plan.skipped)}"] if plan.skipped else []
     return skipped + [f"the suite was changed by --set {override}" for override in plan.overrides]
-
-
-def command(name: str, runs: Iterable[str], *options: str) -> str:
-    """As a shell needs it. A folder whose name starts with a dash must not be read as an option."""
-    return shlex.join(["orchestrator", name, *("./" * run.startswith("-") + run for run in runs), *options])
 
 
 def moment(seconds: float) -> str:

@@ -9,7 +9,7 @@ from orchestrator.evidence.observations import Observation
 from orchestrator.report import html, summary
 from orchestrator.report.charts import charts_of
 from orchestrator.report.model import NodeReport
-from orchestrator.report.shortfalls import PASSING, job_status, shortfalls
+from orchestrator.report.shortfalls import PASSING, job_status_text, shortfalls
 from orchestrator.report.view import View
 
 # Percent worse than the median at which a cell gets darker.
@@ -79,7 +79,7 @@ def _heat_map(view: View) -> list[tuple[NodeReport, list[Cell]]]:
             off = max(-_FURTHEST, min(_FURTHEST, off))
             shade = sum(-sign * off > step for step in _SHADES)
         status = _status(view, node, job, readings[node.name].get(job, []))
-        return Cell(job, status, job_status(view, node.name, job), main[job], own, off, shade)
+        return Cell(job, status, job_status_text(view, node.name, job), main[job], own, off, shade)
 
     nodes = sorted(
         view.report.nodes, key=lambda node: (node.verdict == "pass", node.verdict, not view.fabric[node.name])

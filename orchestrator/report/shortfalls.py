@@ -123,7 +123,7 @@ def failed_parts(view: Outcome, node: str, job: str | None = None) -> str:
     return _listed([part_of(fault) for fault in view.fabric[node] if job in (None, fault.check)])
 
 
-def job_status(view: Outcome, node: str, job: str) -> str:
+def job_status_text(view: Outcome, node: str, job: str) -> str:
     """How a node stands in a job, for a row that shows all its readings."""
     status = view.nodes[node].jobs[job]
     if status not in PASSING:

@@ -4,11 +4,11 @@ from typing import Literal
 
 from orchestrator.model.length import Length
 from orchestrator.report.leads import lead_of, leads
-from orchestrator.report.outcome import command
 from orchestrator.report.tables import wrap
 from orchestrator.report.terminal import lead_lines
 from orchestrator.report.view import View
 from orchestrator.util import hosts, text
+from orchestrator.util.command_line import command
 from orchestrator.util.spec import Fact
 from orchestrator.verdict.progress import Progress
 

@@ -8,7 +8,7 @@ from orchestrator.evidence.peaks import NoPeak
 from orchestrator.evidence.reasons import Detail
 from orchestrator.hardware.health.source import HardwareFault
 from orchestrator.model.events import CaveatKind
-from orchestrator.model.fingerprint import Place
+from orchestrator.model.fingerprint import StepOperator
 from orchestrator.model.health import HealthKind
 from orchestrator.verdict.limits.inner_parts import SlowInside
 from orchestrator.verdict.limits.limit import Limit
@@ -146,7 +146,7 @@ class OddChecksum:
     majority: str | None
     """None where no checksum has a majority."""
     votes: int
-    place: Place | None = None
+    place: StepOperator | None = None
     """In a fingerprint, where it first differs. The checksums are then the marks of that step."""
 
 

@@ -17,6 +17,8 @@ JobStatus = Literal["pass", "warning", "fail", "inconclusive", "not_run", "not_a
 
 IN_THE_CLUSTER_FILE = "`waive` in the cluster file"
 _EXPECTATION_OF = {"gpu_count": "gpus_per_node", "gpu_model": "gpu", "version": "versions"}
+EXPECTATIONS = tuple(_EXPECTATION_OF.values())
+"""The cluster file's keys that are checks of their own. Its other requirements are rules of a health source."""
 _MISSED_LIMITS = ("limit", *_EXPECTATION_OF)
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field, model_validator
 
-from orchestrator.model.fingerprint import Marks, Place, marks_of
+from orchestrator.model.fingerprint import Marks, StepOperator, marks_of
 from orchestrator.util.units import Count, Duration
 from orchestrator.workloads.base import FullRank, Params, Workload, higher
 
@@ -104,9 +104,9 @@ class _Passes:
             steps=tuple(marks_of(hashes.tolist()) for hashes in self._first),
         )
 
-    def first_difference(self) -> Place | None:
+    def first_difference(self) -> StepOperator | None:
         for index, differed in self._differed.items():
             if True in (flags := differed.tolist()):
                 dtype = self._training.types[index % len(self._training.types)]
-                return Place(index + 1, dtype, self._operators[dtype][flags.index(True)])
+                return StepOperator(index + 1, dtype, self._operators[dtype][flags.index(True)])
         return None

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.history.belonging import Marks, strangers
+from orchestrator.history.belonging import ClusterSignature, strangers
 from orchestrator.history.judged import JudgedRun
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.health import GpuHealth, Health, KernelError
@@ -259,7 +259,10 @@ def test_imported_runs_are_one_suite():
 
 def test_runs_of_another_cluster_are_told():
     def told(*runs, cluster=None):
-        return [problem.message for problem in strangers([Marks.of(r.name, r.evidence) for r in runs], cluster, "c")]
+        return [
+            problem.message
+            for problem in strangers([ClusterSignature.of(r.name, r.evidence) for r in runs], cluster, "c")
+        ]
 
     nodes = fleet(6).nodes()
     ours, theirs = ran(fleet(6), [OTHER], found=nodes[:3]), ran(fleet(6), [OTHER], found=nodes[3:])

@@ -7,8 +7,8 @@ from orchestrator.history.due import Due, can_run, due_in, limited_to
 from orchestrator.history.job_checks import JobName
 from orchestrator.history.judged import JudgedRun
 from orchestrator.history.signoff import Signoff
-from orchestrator.report.outcome import command
 from orchestrator.util import hosts
+from orchestrator.util.command_line import command
 from orchestrator.verdict.causes import Untested
 
 Step = tuple[str, str]

@@ -5,7 +5,7 @@ from pathlib import Path
 from orchestrator.report import fabric_page, node_page
 from orchestrator.report.formats import renderer
 from orchestrator.report.markdown import bullets, joined
-from orchestrator.report.shortfalls import job_status
+from orchestrator.report.shortfalls import job_status_text
 from orchestrator.report.signoff.view import SignoffView
 from orchestrator.report.tables import escaped, markdown_table
 from orchestrator.util.files import write_atomically
@@ -27,7 +27,11 @@ def page_of(view: SignoffView, name: str) -> str:
     """The node's standing in each check, and then its page from each run that found a fault which stands."""
     node = next(node for node in view.report.nodes if node.name == name)
     checks = [
-        (check, job_status(view, name, check), node.passed_in.get(check, "") if status in ("pass", "warning") else "")
+        (
+            check,
+            job_status_text(view, name, check),
+            node.passed_in.get(check, "") if status in ("pass", "warning") else "",
+        )
         for check, status in node.jobs.items()
     ]
     checks += [(one.name, one.state.replace("_", " "), "") for one in node.checks if one.kind != "job"]

@@ -2,12 +2,9 @@
 
 from orchestrator.evidence.run import Evidence
 from orchestrator.model.cluster import Cluster
-from orchestrator.verdict.checks import CheckKey, Measured
+from orchestrator.verdict.checks import EXPECTATIONS, CheckKey, Measured
 from orchestrator.verdict.health.health import expected_sources, lacks_the_hardware, not_checked, required_sources
 from orchestrator.verdict.health.inventory import by_component, stated_versions
-
-EXPECTATIONS = ("gpus_per_node", "gpu", "versions")
-"""The other keys that expect something of a node are the rules of a health source."""
 
 
 def hardware_checks(evidence: Evidence, name: str) -> dict[CheckKey, Measured]:
