@@ -102,7 +102,7 @@ def history(runs: Sequence[Path], form: str) -> int:
     else:
         digests = _distinct(partial(_digested, run) for run in runs)
     found = History(list(digests.values()))
-    _refuse(strangers([run.marks for run in found.runs]))
+    _refuse(strangers([run.signature for run in found.runs]))
     report = words.report_of(found)
     if form == "html":
         from orchestrator.report import history_page

@@ -8,19 +8,22 @@ from orchestrator.model.job import Job
 
 
 def measured(job: Job, observations: Iterable[Observation]) -> list[Observation]:
-    """Those that completed the job itself, less their impossible values. A bad group's pieces do other work."""
+    """The observations that completed the job, without their impossible values.
+
+    The pairs into which a bad group was split are left out, since they do other work than the job.
+    """
     can_be_split = job.layout.span in ("group", "all")
     completed = [one for one in observations if one.status == "ok" and not (can_be_split and one.trial.split)]
     return screened(job, completed)
 
 
 def comparable(job: Job, observations: Iterable[Observation]) -> list[Observation]:
-    """Of the measured ones, those that can stand for their hardware: at full length, under a normal round's load."""
+    """The measured observations that ran at full length and under a normal round's load, and so can be compared."""
     return [one for one in measured(job, observations) if not one.trial.shortened and not one.trial.alone]
 
 
 def first_of_each(observations: Iterable[Observation]) -> list[Observation]:
-    """One for each group, so that retested suspects do not outvote the rest."""
+    """The first observation of each group, so that retested suspects do not outweigh the rest."""
     firsts: dict[GroupId, Observation] = {}
     for observation in observations:
         firsts.setdefault(observation.group, observation)

@@ -19,13 +19,13 @@ def slower_by(level: float, times: float, better: Better) -> float:
 
 
 def median(values: Iterable[float]) -> float:
-    """Halves the middle values before it adds them, so that the largest floats do not overflow."""
+    """The median. It halves the middle values before adding them, so that the largest floats do not overflow."""
     ranked = sorted(values)
     return ranked[len(ranked) // 2] / 2 + ranked[(len(ranked) - 1) // 2] / 2
 
 
 def upper_median(values: Iterable[float], better: Better) -> float:
-    """Of two middle values, the better."""
+    """The median, or the better of the two middle values."""
     return statistics.median_high(values) if better == "higher" else statistics.median_low(values)
 
 

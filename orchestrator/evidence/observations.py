@@ -80,10 +80,10 @@ class Observation:
     detail: Detail = ""
     phase: str | None = None
     culprits: Sequence[RankResult] = ()
-    """The ranks that the failure began with, where their own state tells."""
+    """The ranks that the failure began with. Empty if their state does not show it."""
     metrics: dict[str, float] = field(default_factory=dict)
     impossible: tuple[OddValue, ...] = ()
-    """The values that were taken out of `metrics` and `results`, as no readings."""
+    """The values that were taken out of `metrics` and `results`, because they cannot be real."""
     odd_values: tuple[OddValue, ...] = field(init=False)
     nodes: tuple[str, ...] = field(init=False)
     group: GroupId = field(init=False)
@@ -94,7 +94,7 @@ class Observation:
         self.odd_values = tuple(self._odd_values())
 
     def _odd_values(self) -> Iterator[OddValue]:
-        """Each rank's and each inner part's too, since the group's worst, sum or mean would hide them."""
+        """Looks at each rank and inner part too, since the group's worst, sum or mean would hide their odd values."""
         for result in self.results:
             for name, value in result.metrics.items():
                 if not 0 < value < math.inf:
@@ -158,8 +158,9 @@ def observe(
         groups[result.device if per_device else None].append(result)
     observations = []
     for device, ranks in groups.items():
-        setting, own = site.setting(job, trial.nodes, device), peaks.of(job, trial.nodes, device, site)
-        observation = Observation(trial, device, ranks, setting, own, load, began, ended)
+        setting = site.setting(job, trial.nodes, device)
+        group_peaks = peaks.of(job, trial.nodes, device, site)
+        observation = Observation(trial, device, ranks, setting, group_peaks, load, began, ended)
         _conclude(observation, job, nodes, health)
         observations.append(observation)
     return observations
@@ -212,11 +213,13 @@ def combine(job: Job, results: Sequence[RankResult]) -> dict[str, float]:
 def _utilisation_of_the_slowest_model(
     job: Job, results: Sequence[RankResult], nodes: Mapping[str, NodeInfo]
 ) -> dict[str, float]:
-    """A training step's utilisation on the GPUs with the lowest peak, which set its floor. Faster GPUs mostly wait."""
+    """In a group of mixed GPU models, the training utilisation of the slowest model. Faster GPUs mostly wait."""
     found = {}
     for name, metric in job.metrics.items():
+        if metric.gb_per_tflop is None:
+            continue
         by_peak: dict[float, list[float]] = defaultdict(list)
-        for result in results if metric.gb_per_tflop is not None else ():
+        for result in results:
             device = nodes[result.node].device(result.device or 0)
             if device and name in result.metrics and (peak := device.peaks.get(str(metric.peak))):
                 by_peak[peak].append(result.metrics[name])
@@ -237,7 +240,7 @@ def _asks_for_sockets(job: Job) -> bool:
 def _missed_the_nics(
     job: Job, results: Sequence[RankResult], node: NodeInfo, snapshots: Sequence[Health]
 ) -> tuple[Status, Reason]:
-    """What a loopback comes to that is not known to have used RDMA. Adapters that are all down must not excuse it."""
+    """The status of a loopback test that did not use RDMA: a set-up error if the node has adapters, even dead ones."""
     on_gpus = any(device.uuid for device in node.devices)
     if on_gpus and not _asks_for_sockets(job):
         if not any(result.used_sockets for result in results):
@@ -253,14 +256,26 @@ def _culprits(status: Status, failed: list[RankResult], results: Sequence[RankRe
     Error text is never used, since it can name an innocent host. This is only a hint, and convicts nobody.
     """
     if status == "crash":
-        own = [r for r in failed if r.status == "died"] or [r for r in failed if r.status == "error"]
-        own = own or [r for r in results if r.frozen]
-        earliest = min((result.ended_after or 0 for result in own), default=0)
-        return [result for result in own if (result.ended_after or 0) <= earliest + _SAME_MOMENT]
+        return _first_to_crash(failed, results)
     if status == "hang":
-        if frozen := [result for result in failed if result.frozen]:
-            return frozen
-        least = min(result.progress or (0, 0) for result in failed)
-        behind = [result for result in failed if (result.progress or (0, 0)) == least]
-        return behind if len(behind) < len(results) or len(results) == 1 else []
+        return _holding_up(failed, results)
     return failed
+
+
+def _first_to_crash(failed: list[RankResult], results: Sequence[RankResult]) -> list[RankResult]:
+    candidates = (
+        [result for result in failed if result.status == "died"]
+        or [result for result in failed if result.status == "error"]
+        or [result for result in results if result.frozen]
+    )
+    earliest = min((result.ended_after or 0 for result in candidates), default=0)
+    return [result for result in candidates if (result.ended_after or 0) <= earliest + _SAME_MOMENT]
+
+
+def _holding_up(failed: list[RankResult], results: Sequence[RankResult]) -> list[RankResult]:
+    """The frozen ranks, or else those that are behind the others. Empty if all got equally far."""
+    if frozen := [result for result in failed if result.frozen]:
+        return frozen
+    least = min(result.progress or (0, 0) for result in failed)
+    behind = [result for result in failed if (result.progress or (0, 0)) == least]
+    return behind if len(behind) < len(results) or len(results) == 1 else []

@@ -10,9 +10,9 @@ _TOGETHER_SECONDS = 60
 
 
 def outages(losses: Iterable[NodeLost], tested: Collection[NodeInfo], site: Site) -> list[set[str]]:
-    """Three or more nodes that were lost together are an outage, as is a whole rack, or all nodes but the driver's.
+    """The sets of nodes that were lost together: three or more, a whole rack, or all nodes but the driver's.
 
-    The last is what a head that is itself cut off would see.
+    The last case is what the driver sees when its own node is cut off.
     """
     spells, names = list(_spells(losses)), {node.name for node in tested}
     remote = {node.name for node in tested if not node.hosts_driver}

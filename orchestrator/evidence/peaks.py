@@ -59,7 +59,7 @@ class NoPeak:
 
 @dataclass(frozen=True, eq=False)
 class GroupPeaks:
-    """By metric. Groups of like hardware over a like path share one of these, so it can be a key."""
+    """A group's peaks, by metric. Groups of like hardware over a like path share one object, so it can be a key."""
 
     of: Mapping[str, Peak | NoPeak]
     mixes_models: bool
@@ -142,7 +142,7 @@ class Peaks:
 
     @cached_property
     def _usual_gbps(self) -> dict[str, float]:
-        """By kind of node. One whose own NICs are down or slow is held to the network of those like it."""
+        """The commonest network rate of each kind of node. It stands in where a node's own ports give none."""
         rates = defaultdict(list)
         for name, machine in self._machines.items():
             if machine.network_gbps:
@@ -151,25 +151,29 @@ class Peaks:
 
     def _member(self, name: str, index: int | None) -> _Member:
         if (name, index) not in self._members:
-            node, machine = self._nodes[name], self._machines[name]
-            devices = [device for device in node.devices if index in (None, device.index)]
-            slots, gbps = node.gpus or len(node.devices) or 1, machine.stated_gbps
-            to_nics = [machine.gb_per_sec_to_nics]
-            if not gbps and not self._on_cpu and machine.compute_nics:  # gloo does not use RDMA ports.
-                whole = machine.network_gbps or self._usual_gbps.get(node.kind, 0)
-                gbps = whole * slots / machine.gpu_count
-                to_nics.append(machine.gb_per_sec_into_nics)
-            host_links = [link for device in devices if not self._on_cpu and (link := machine.host_link(device))]
-            self._members[name, index] = _Member(
-                models=tuple(sorted(set(map(_model_of, devices)))),
-                ranks=len(devices) or 1,
-                slots=slots,
-                gbps=gbps or 0,
-                host_link=min(host_links, key=lambda link: link.gb_per_sec, default=None),
-                to_nics=min(filter(None, to_nics), default=None),
-                nvlink_peers=machine.nvlink_peers,
-            )
+            self._members[name, index] = self._new_member(name, index)
         return self._members[name, index]
+
+    def _new_member(self, name: str, index: int | None) -> _Member:
+        node, machine = self._nodes[name], self._machines[name]
+        devices = [device for device in node.devices if index in (None, device.index)]
+        slots = node.gpus or len(node.devices) or 1
+        gbps = machine.stated_gbps
+        to_nics = [machine.gb_per_sec_to_nics]
+        if not gbps and not self._on_cpu and machine.compute_nics:  # gloo does not use RDMA ports.
+            whole = machine.network_gbps or self._usual_gbps.get(node.kind, 0)
+            gbps = whole * slots / machine.gpu_count
+            to_nics.append(machine.gb_per_sec_into_nics)
+        host_links = [link for device in devices if not self._on_cpu and (link := machine.host_link(device))]
+        return _Member(
+            models=tuple(sorted(set(map(_model_of, devices)))),
+            ranks=len(devices) or 1,
+            slots=slots,
+            gbps=gbps or 0,
+            host_link=min(host_links, key=lambda link: link.gb_per_sec, default=None),
+            to_nics=min(filter(None, to_nics), default=None),
+            nvlink_peers=machine.nvlink_peers,
+        )
 
     def _peak(self, name: str, metric: Metric, group: _GroupShape) -> Peak | NoPeak:
         figure = str(metric.peak)
@@ -177,11 +181,20 @@ class Peaks:
             peak = self._bus(metric.collective, group)
             algorithm, bus = bandwidths(metric.collective, 1, 1, group.ranks)
             return peak.times(algorithm / bus) if figure == "algbw" and bus and isinstance(peak, Peak) else peak
-        devices = [(self._models[model], member) for member in dict.fromkeys(group.members) for model in member.models]
-        own = [_to_host(one, member, name) if figure == HOST else _of_model(one, figure) for one, member in devices]
-        peak = _slowest(own or [NoPeak(figure)])
+        peak = self._of_slowest_device(name, figure, group)
         if metric.gb_per_tflop is None or isinstance(peak, NoPeak):
             return peak
+        return self._utilisation(peak, metric, group)
+
+    def _of_slowest_device(self, name: str, figure: str, group: _GroupShape) -> Peak | NoPeak:
+        peaks = []
+        for member in dict.fromkeys(group.members):
+            for device in map(self._models.__getitem__, member.models):
+                peaks.append(_to_host(device, member, name) if figure == HOST else _of_model(device, figure))
+        return _slowest(peaks or [NoPeak(figure)])
+
+    def _utilisation(self, peak: Peak, metric: Metric, group: _GroupShape) -> Peak | NoPeak:
+        """The peak of a training job's utilisation, in percent of the GPU's `peak`."""
         # A healthy step is taken to compute and then to communicate, which is slower than one that overlaps the two.
         seconds = 1 / (_TRAINING_SHARE_OF_MATMUL * peak.healthy)
         if metric.gb_per_tflop and group.ranks > 1:
@@ -202,19 +215,22 @@ class Peaks:
         crosses = group.is_loopback or (len(group.members) > 1 and not group.over_nvlink)
         if member.ranks > 1 or not crosses:
             yield from (self._between_gpus(op, device, member) for device in devices)
-        if not crosses:
-            return
+        if crosses:
+            yield from self._network_links(op, member, group, has_gpus=bool(devices))
+
+    def _network_links(self, op: str, member: _Member, group: _GroupShape, has_gpus: bool) -> Iterator[Peak | NoPeak]:
         if not member.gbps:
             yield NoPeak(NETWORK, on_cpu=self._on_cpu)
             return
-        flows, slower = _flows(op, member, group), (group.leaves_racks and self._cluster.oversubscription) or 1
+        flows = _flows(op, member, group)
+        slower = (group.leaves_racks and self._cluster.oversubscription) or 1
         one_flow = member.gbps / 8 / member.slots / slower
         healthy = one_flow * _HEALTHY_SHARE[NETWORK]
         source = "the cluster file" if self._cluster.network_gbps else None
         network = Peak(one_flow, healthy, NETWORK, source=source, gbps=member.gbps, oversubscription=slower)
         # CPU ranks have no NICs of their own, so one flow can fill the node's link.
         yield network.times(flows * member.ranks if self._on_cpu and op == "send_recv" else flows)
-        if devices and member.to_nics:
+        if has_gpus and member.to_nics:
             healthy = member.to_nics * _HEALTHY_SHARE[HOST]
             yield Peak(member.to_nics, healthy, HOST, path="PCIe between the GPUs and their NICs").times(flows)
 
@@ -237,12 +253,12 @@ class Peaks:
 
 
 def _model_of(device: DeviceInfo) -> str:
-    """torch may give two models the same name, and one model several."""
+    """The catalogue key if there is one, since torch may give two models the same name, and one model several."""
     return device.model or device.name
 
 
 def _of_model(device: DeviceInfo, figure: str, metric: str = "") -> Peak | NoPeak:
-    """What the model reaches in this very metric goes before what it reaches in the peak's own."""
+    """The catalogue's peak for a device. A healthy figure for this very metric is preferred to the general one."""
     if figure == "half":
         figure = "fp16" if "fp16" in device.peaks and "bf16" not in device.peaks else "bf16"
     if not (value := device.peaks.get(figure)):
@@ -272,6 +288,7 @@ def _flows(op: str, member: _Member, group: _GroupShape) -> float:
 
 
 def _slowest(links: Sequence[Peak | NoPeak]) -> Peak | NoPeak:
+    """The lowest peak, with the lowest healthy value. If any link's peak is unknown, so is the result."""
     peaks = [link for link in links if isinstance(link, Peak)]
     if len(peaks) < len(links):
         return next(link for link in links if isinstance(link, NoPeak))

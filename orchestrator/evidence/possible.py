@@ -1,4 +1,4 @@
-"""Sets aside the values that are no readings: a rate or a time of zero or less, and all that is not finite."""
+"""Takes out the values that cannot be real: a rate or a time of zero or less, and all that is not finite."""
 
 import dataclasses
 import math
@@ -20,7 +20,7 @@ _LARGE_COUNT = 10
 
 
 class Screen:
-    """Knows which values of one job's metrics are possible: by their rules, their names, or the other readings."""
+    """Decides which values of one job's metrics are possible, from their rules, their names, or the other readings."""
 
     def __init__(self, job: Job, observations: Sequence[Observation], baseline: Baseline | None = None) -> None:
         self._job = job
@@ -61,7 +61,7 @@ class Screen:
         return odd.value != _NOT_MEASURED and not self._reads_like_a_rate[odd.metric]
 
     def _is_allowed_by_its_rule(self, odd: OddValue) -> bool:
-        """A bound of zero or less says that such values are expected. Only a rate's `min: 0` says nothing."""
+        """Whether the rule has a bound of zero or less, and so expects such values. Not so for a rate's `min: 0`."""
         rule = self._job.accept.get(odd.metric)
         lowest = min((bound for bound in (rule.min, rule.max) if bound is not None), default=1) if rule else 1
         quantity = quantity_of(odd.metric)
@@ -70,7 +70,7 @@ class Screen:
         return lowest < 0 or odd.value == 0 or quantity is None
 
     def _is_a_phase(self, metric: str) -> bool:
-        """A step may spend no time in one of the phases that `profile` times."""
+        """Whether it is the time of one of `profile`'s phases, in which a step may well spend no time."""
         return self._job.workload == "profile" and metric.endswith("_ms") and "step_time" not in metric
 
     def _others_read_like_a_rate(self, metric: str) -> bool:

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 
 class Reason(Enum):
-    """Why something was not tested, where policy itself is the one that knows."""
+    """The reasons that we work out ourselves, and do not quote from the record."""
 
     NEEDS_TWO_NODES = auto()
     NO_NVLINK_DOMAIN = auto()
@@ -42,4 +42,4 @@ class TransportChanged:
 
 
 Detail = str | Reason | MetricsNotPrinted | RdmaUnused | TransportChanged
-"""A `str` is quoted from the record, such as a rank's error. Policy passes it on unread."""
+"""A `str` is quoted from the record, such as a rank's error. No verdict depends on its words."""

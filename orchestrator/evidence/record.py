@@ -43,7 +43,7 @@ def _line_of(event: Event) -> bytes:
 
 
 class Writer:
-    """The one writer of a record. The lock dies with its process."""
+    """Appends to a record, and locks it against other writers. The lock is released if the process dies."""
 
     def __init__(self, folder: Path, *, resume: bool = False) -> None:
         self.path = folder / NAME
@@ -66,7 +66,7 @@ class Writer:
         self._drop_torn_line()
 
     def _lock(self) -> None:
-        """`is_being_written` holds the lock for a moment, so a refusal is not taken at its first word."""
+        """Tries several times, since `is_being_written` holds the lock for a moment."""
         for _ in range(_LOCK_TRIES):
             with contextlib.suppress(BlockingIOError):
                 return fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -90,7 +90,7 @@ class Writer:
             raise cannot_write(self.path.parent, error) from None
 
     def appended(self, events: Iterator[Event]) -> Iterator[Event]:
-        """Appends events that are all known already, many at a time, and hands them on. It keeps all or none."""
+        """Appends the events in batches, and yields them. If that fails, the folder is emptied."""
         with emptied_on_failure(self.path.parent, "give the command again."):
             while batch := list(itertools.islice(events, _BATCH)):
                 self._write(b"".join(map(_line_of, batch)))
@@ -112,7 +112,7 @@ class Writer:
 
 
 def cannot_write(folder: Path, error: OSError) -> CannotRun:
-    """For a run that `resume` can finish."""
+    """The error for a run whose folder cannot be written, with the command that resumes it."""
     resume = command("resume", [str(folder)])
     return CannotRun(
         f"cannot write to {folder}: {error.strerror}. What was recorded is kept. Make room, then: {resume}"
@@ -121,7 +121,10 @@ def cannot_write(folder: Path, error: OSError) -> CannotRun:
 
 @contextlib.contextmanager
 def emptied_on_failure(folder: Path, then: str) -> Iterator[None]:
-    """For filling a folder from `make_empty` with what can be made again, so that the same --out works next time."""
+    """Empties the folder if writing fails or is interrupted, so that the same --out works next time.
+
+    Only for a folder from `make_empty`, and for content that can be made again. `then` ends the error's remedy.
+    """
     try:
         yield
     except OSError as error:
@@ -144,7 +147,7 @@ def _empty(folder: Path) -> None:
 
 
 def is_being_written(folder: Path) -> bool:
-    """Whether a driver holds the record. Any other trouble with the file is for `replay` to tell."""
+    """Whether a driver holds the record's lock. Other errors are left for `replay` to report."""
     try:
         with (folder / NAME).open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -158,7 +161,7 @@ def sha256(folder: Path) -> str:
 
 
 def make_empty(folder: Path) -> None:
-    """A folder for a new run or a sign-off. Nothing that is there is ever overwritten."""
+    """Makes the folder for a new run or a sign-off. Refuses one that cannot be written or is not empty."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -215,14 +218,17 @@ def _check_keys(event: Event, line: bytes, shapes: set[int]) -> None:
 
 
 def _keys_read(event: RankFinished) -> int:
-    """A line with no more keys than these has no unknown one. That spares millions of lines a closer look."""
+    """How many keys the event was read from. A line with no more than that has no unknown key."""
     result = event.result
     named = len(result.metrics) + len(result.samples) + len(result.not_applicable) + len(result.details)
     return len(event.model_fields_set) + len(result.model_fields_set) + named
 
 
 def _check_fields(read: object, written: Any) -> None:
-    """Another release's field is ignored. But one of ours with a damaged name must not quietly take its default."""
+    """Raises `Damage` for an unknown key that resembles a missing field, which would silently take its default.
+
+    Other unknown keys are another release's, and are ignored.
+    """
     if isinstance(read, BaseModel):
         fields = type(read).model_fields
         for key, value in written.items():
@@ -240,6 +246,7 @@ def _check_fields(read: object, written: Any) -> None:
 
 
 def _check_format(line: bytes, path: Path) -> None:
+    """Refuses a file whose first line does not start a record, or starts one of a newer format."""
     try:
         first = json.loads(line)
         starts = first["event"] == RunStarted.model_fields["event"].default and line.endswith(b"\n")

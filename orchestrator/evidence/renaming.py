@@ -14,7 +14,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class Renamer:
-    """Knows each place in a record that holds a node's name."""
+    """Renames nodes in an event. Each field of the record that holds a node's name must be handled here."""
 
     def __init__(self, names: Mapping[str, str]) -> None:
         self._names = names

@@ -1,7 +1,8 @@
-"""A run's record, folded into what policy reads."""
+"""A run's record in memory, arranged for judging."""
 
 import copy
 import dataclasses
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -165,40 +166,51 @@ class Evidence:
                 self.observations[trial.job] += self._observe(running, ranks, {}, max(running.began, self.last_time))
 
     def _meet(self, fleet: events.FleetFound) -> None:
-        """Takes in the nodes that were found. After a resume, one that has results keeps its first inventory."""
+        """Takes in the nodes that a driver found, at the start of the run or at a `resume`."""
+        available_before = self.available
+        if self.fleet:
+            self._resume(fleet)
+        self.fleet, self.unusable, self.complete = fleet, dict(fleet.unusable), False
+        self._update_inventory(fleet.nodes)
+        self.site = Site(self.plan.cluster, self.nodes)
+        self._peaks = Peaks(self.plan.cluster, self.nodes, self.health, self.on_cpu)
+        if self.last_trial and not self.available <= available_before:
+            self.enlarged_after.append(self.last_trial)
+        self._keep_due_jobs()
+
+    def _resume(self, fleet: events.FleetFound) -> None:
+        """Forgets what held only for the previous driver."""
         self.give_up_running()
-        before, self.resumed_after = self.available, self.last_trial
+        self.timeline.resume(fleet.time)
+        self.resumed_after = self.last_trial
         self.transports = Transports()  # The site may have mended its set-up.
         self.closed -= {node.name for node in fleet.nodes}
-        if self.fleet:
-            self.timeline.resume(fleet.time)
         for name, snapshots in self.health.items():
             self.pauses[name].add(len(snapshots))
         for name in set[str]().union(*self.outages):
             del self.lost[name]  # It gets another chance.
-        self.fleet, self.unusable, self.complete = fleet, dict(fleet.unusable), False
-        measured = {name for found in self.observations.values() for one in found for name in one.nodes}
-        changed = {node.name for node in fleet.nodes if _has_changed(self.nodes.get(node.name, node), node)}
+
+    def _update_inventory(self, found: list[NodeInfo]) -> None:
+        """A node that has results keeps its first inventory, and becomes unusable if its devices have changed."""
+        observations = itertools.chain.from_iterable(self.observations.values())
+        measured = {name for observation in observations for name in observation.nodes}
+        changed = {node.name for node in found if _has_changed(self.nodes.get(node.name, node), node)}
         for work in [work for work in self.saved if not changed.isdisjoint(work.nodes)]:
             del self.saved[work]
-        for node in fleet.nodes:
+        for node in found:
             if node.name not in measured and (node.name not in self.nodes or node.name not in self.unusable):
                 self.nodes[node.name] = node
             elif node.name in changed:
                 self.unusable.setdefault(node.name, Reason.DEVICES_CHANGED)
-        self.site = Site(self.plan.cluster, self.nodes)
-        self._peaks = Peaks(self.plan.cluster, self.nodes, self.health, self.on_cpu)
-        if self.last_trial and not self.available <= before:
-            self.enlarged_after.append(self.last_trial)
-        self._keep_due_jobs()
 
     def _keep_due_jobs(self) -> None:
-        """A retest's plan also has the jobs that a node needs only if it turns out to have a new GPU."""
+        """Drops the jobs of a retest that no node is due for. Its plan has them in case a node has a new GPU."""
         if retest := self.plan.retest:
             jobs = [job for job in self.started.plan.jobs if self._due_for(job, retest)]
             self.plan = self.plan.model_copy(update={"jobs": jobs})
 
     def _due_for(self, job: Job, retest: Retest) -> set[str]:
+        """The nodes of a retest that must run the job: those that have it open, and those with a new GPU."""
         due = set(retest.due.get(job.name, ()))
         for name, known in retest.gpus.items():
             if name in self.nodes and not self.nodes[name].uuids.issubset(known):
@@ -221,7 +233,7 @@ class Evidence:
         return job.name in self.plan.earlier_fleet.completed or not self.started.sorts_endings
 
     def has_closing_snapshot(self, name: str) -> bool:
-        """A `resume` that has no trial left to run still reads the node twice."""
+        """Whether the node's health was read after its jobs, or twice by a `resume` that had no trial left to run."""
         snapshots = len(self.health.get(name, ()))
         if not self.plan.requires_own_health:
             return snapshots > 1 or not self.complete
@@ -253,17 +265,16 @@ class Evidence:
         other.nodes = {name: _identified(node, identify) for name, node in self.nodes.items()}
         site = other.site = Site(plan.cluster, other.nodes)
         peaks = Peaks(plan.cluster, other.nodes, self.health, self.on_cpu)
-        other.observations = {
-            job.name: [
+        other.observations = {}
+        for job in (with_env(job, plan) for job in plan.jobs):
+            other.observations[job.name] = [
                 dataclasses.replace(
-                    one,
-                    setting=site.setting(job, one.nodes, one.device),
-                    peaks=peaks.of(job, one.nodes, one.device, site),
+                    observation,
+                    setting=site.setting(job, observation.nodes, observation.device),
+                    peaks=peaks.of(job, observation.nodes, observation.device, site),
                 )
-                for one in self.observations[job.name]
+                for observation in self.observations[job.name]
             ]
-            for job in (with_env(job, plan) for job in plan.jobs)
-        }
         return other
 
     def job(self, name: str) -> Job:
@@ -296,7 +307,7 @@ class Evidence:
 
     @property
     def is_one_node_cluster(self) -> bool:
-        """Whether nothing shows that a job across nodes could have had a second node."""
+        """Whether the cluster has only one node, as far as the run and the cluster file show."""
         cluster = self.plan.cluster
         return self.fleet_size < 2 and bool(cluster.nodes or len(listed_paths(cluster)) < 2)
 
@@ -313,7 +324,7 @@ class Evidence:
 
     @property
     def outages(self) -> list[set[str]]:
-        """Each is a set of nodes that were lost together."""
+        """The sets of nodes that were lost together."""
         present = self.available.union(self.lost)
         return outages(self.lost.values(), [node for node in self.nodes.values() if node.name in present], self.site)
 
@@ -323,6 +334,7 @@ class Evidence:
 
 
 def with_env(job: Job, plan: Plan) -> Job:
+    """The job with the cluster file's env added, which is what its ranks run under."""
     return job.model_copy(update={"env": plan.cluster.env | job.env})
 
 
@@ -336,12 +348,13 @@ def _has_changed(was: NodeInfo, now: NodeInfo) -> bool:
 
 
 def _under_rules_of(given: Job, job: Job) -> Job:
-    """The given job's peaks hold only for the same work, however long it ran."""
+    """The job with the rules of `given`, and with the peaks that it lacks if both do the same work."""
     metrics = dict(job.metrics)
     if _work(given) == _work(job):
         for name in metrics.keys() & given.metrics.keys():
             peak = given.metrics[name].model_dump(include={"peak", "collective", "gb_per_tflop"})
-            metrics[name] = metrics[name] if metrics[name].peak else metrics[name].model_copy(update=peak)
+            if not metrics[name].peak:
+                metrics[name] = metrics[name].model_copy(update=peak)
     return job.model_copy(update={"accept": given.accept, "metrics": metrics})
 
 

@@ -21,9 +21,9 @@ class Transports:
         """Each further trial of these nodes starts new processes, since used ones would fall back again."""
 
     def check(self, trial: Trial, job: Job, observations: Sequence[Observation]) -> None:
-        """Voids a finished trial in which a transport changed. Again in new processes, it is a set-up error.
+        """Voids the observations of a trial in which a transport changed, except those with a wrong result.
 
-        A wrong result stands, whichever way the data went.
+        If it happens again in fresh processes, they become set-up errors.
         """
         first = self._first[frozenset(job.env.items())]
         ranks = [result for one in observations for result in one.results if result.network]
@@ -37,9 +37,11 @@ class Transports:
         culprits = again or odd
         earlier = first[culprits[0].node]
         detail = TransportChanged(tuple(sorted(earlier)), tuple(sorted(_transports(culprits[:1]) - earlier)))
-        for one in (one for one in observations if one.status != "wrong"):
-            one.status, one.detail, one.culprits = "setup" if again else "void", detail, culprits
-            one.metrics, one.phase = {}, None
+        for observation in observations:
+            if observation.status != "wrong":
+                observation.status = "setup" if again else "void"
+                observation.detail, observation.culprits = detail, culprits
+                observation.metrics, observation.phase = {}, None
         self.changed.update(rank.node for rank in odd)
 
 

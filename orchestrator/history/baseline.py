@@ -42,13 +42,8 @@ def with_baseline(plan: Plan, earlier: Evidence, name: str, *, is_bundled: bool 
                 Problem(f"the baseline has no job '{job.name}'", "Use a run with that job, or leave the job out.", name)
             )
             continue
-        if changed := (changed_params if job.is_imported or old.is_imported else differences)(job, old):
-            message = f"job '{job.name}' differs from the baseline's in {', '.join(sorted(changed))}"
-            remedy = "measure it in the same way" if job.is_imported else "use the same suite"
-            problems.append(Problem(message, f"Only the same work can be compared: {remedy}.", name))
-        baseline[job.name] = {}
-        for (key, metric), own in by_setting(sound_readings(earlier, judgement, job.name), job).items():
-            baseline[job.name].setdefault(key, {})[metric] = [one.metrics[metric] for one in own]
+        problems += _other_work(job, old, name)
+        baseline[job.name] = _readings(sound_readings(earlier, judgement, job.name), job)
     if problems:
         raise InputError(*problems)
     # A whole fleet is the better judge of what is usual now, since it may have been upgraded.
@@ -61,6 +56,23 @@ def with_baseline(plan: Plan, earlier: Evidence, name: str, *, is_bundled: bool 
     )
 
 
+def _other_work(job: Job, old: Job, baseline: str) -> list[Problem]:
+    """A problem if the baseline's job of the same name did other work."""
+    changed = changed_params(job, old) if job.is_imported or old.is_imported else differences(job, old)
+    if not changed:
+        return []
+    message = f"job '{job.name}' differs from the baseline's in {', '.join(sorted(changed))}"
+    remedy = "measure it in the same way" if job.is_imported else "use the same suite"
+    return [Problem(message, f"Only the same work can be compared: {remedy}.", baseline)]
+
+
+def _readings(observations: Iterable[Observation], job: Job) -> Readings:
+    readings: Readings = {}
+    for (setting, metric), alike in by_setting(observations, job).items():
+        readings.setdefault(setting, {})[metric] = [observation.metrics[metric] for observation in alike]
+    return readings
+
+
 def ran_elsewhere(observations: Iterable[Observation], tested: Collection[str]) -> bool:
     """Whether each of the nodes to be tested has another that completed the job."""
     nodes = {node for one in observations if one.status == "ok" for node in one.nodes}
@@ -68,7 +80,7 @@ def ran_elsewhere(observations: Iterable[Observation], tested: Collection[str]) 
 
 
 def followed(earlier: Iterable[tuple[str, Evidence]]) -> list[EarlierRun]:
-    """What a plan records of the runs that it names, and of those that they name."""
+    """The runs for a plan's `follows`: the given ones, and those that they follow."""
     found = []
     for name, evidence in earlier:
         own = EarlierRun(name=name, started=evidence.started.time, resumes=evidence.timeline.resumes)
@@ -77,7 +89,7 @@ def followed(earlier: Iterable[tuple[str, Evidence]]) -> list[EarlierRun]:
 
 
 def sound_readings(run: Evidence, judgement: Judgement, job: str) -> list[Observation]:
-    """Each group's first, of the parts against which the job found nothing."""
+    """The first observation of each group, leaving out the nodes and paths that the job found fault with."""
     accused = {
         node
         for node, verdict in (judgement.nodes | judgement.partners).items()
@@ -89,7 +101,7 @@ def sound_readings(run: Evidence, judgement: Judgement, job: str) -> list[Observ
 
 
 def by_setting(observations: Iterable[Observation], job: Job) -> dict[tuple[str, str], list[Observation]]:
-    """By each name that a baseline has for a setting, and by each metric that the job holds to peers."""
+    """The observations by setting and by metric with a `peers` rule. Each is also listed under its bare hardware."""
     metrics = [metric for metric, rule in job.accept.items() if rule.peers]
     found = defaultdict(list)
     for one in observations:
@@ -100,7 +112,7 @@ def by_setting(observations: Iterable[Observation], job: Job) -> dict[tuple[str,
 
 
 def _took_a_bad_path(one: Observation, result: Assessment) -> bool:
-    """The nodes behind a slow uplink or spine pass, but what they read through it is no standard."""
+    """Whether it crossed a failed link, rack or spine. Its nodes pass, but its reading must not set a limit."""
     return (
         any(set(link.nodes).issubset(one.nodes) for link in result.links)
         or any(not set(rack.nodes).isdisjoint(one.nodes) for rack in result.racks)
@@ -109,7 +121,7 @@ def _took_a_bad_path(one: Observation, result: Assessment) -> bool:
 
 
 def earlier_fleet(earlier: Evidence, judgement: Judgement, *, with_examples: bool = True) -> EarlierFleet:
-    """What the earlier run knew from its own baseline is kept, so that a retest of a retest knows the whole fleet."""
+    """What a run shows of the fleet, with what it knew from its own baseline, for a retest of a retest."""
     inherited = earlier.plan.earlier_fleet
     domains = Counter(node.nvlink_domain for node in earlier.nodes.values())
     passed = [
@@ -118,8 +130,9 @@ def earlier_fleet(earlier: Evidence, judgement: Judgement, *, with_examples: boo
         if node.verdict == "pass" and earlier.health.get(name)
     ]
     examples = by_kind(passed, earlier.plan.cluster) | by_kind(inherited.examples, earlier.plan.cluster)
+    joining = {domain for domain, nodes in domains.items() if domain and nodes > 1}
     return EarlierFleet(
         size=earlier.fleet_size,
-        nvlink_domains=sorted({*inherited.nvlink_domains, *(one for one, n in domains.items() if one and n > 1)}),
-        examples=[one for like in examples.values() for one in like[:_EXAMPLES] if with_examples],
+        nvlink_domains=sorted(joining.union(inherited.nvlink_domains)),
+        examples=[example for like in examples.values() for example in like[:_EXAMPLES] if with_examples],
     )

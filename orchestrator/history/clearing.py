@@ -1,4 +1,4 @@
-"""Whether a later pass speaks to a finding: it must have put the part through what showed the fault."""
+"""Decides whether a later run clears a finding. It must have put the part through the test that showed the fault."""
 
 import copy
 import math
@@ -51,7 +51,7 @@ _OF_ANOTHER_PART = re.compile(r"\b(gpu|driver|firmware|fan)s?\d*\b", re.IGNORECA
 
 
 class Clearing:
-    """Holds findings against the other runs of a sign-off."""
+    """Checks findings against the other runs of a sign-off."""
 
     def __init__(self, order: Order, inventory: Inventory, check_of: dict[tuple[JudgedRun, str], JobCheck]) -> None:
         self._order = order
@@ -60,7 +60,7 @@ class Clearing:
         self._found_by = cache(_found_by)
 
     def objection(self, carried: Carried, later: JudgedRun) -> Objection | None:
-        """None if that run clears the finding."""
+        """Why the later run does not clear the finding, or None if it does."""
         if later is carried.run:
             return "not_repeated"
         objection = self._of_job(carried, carried.job, later) if carried.job else self._of_hardware(carried, later)
@@ -70,6 +70,7 @@ class Clearing:
         return "less_work" if was and len(now.devices) < len(was.devices) else None
 
     def _of_job(self, carried: Carried, job: Job, later: JudgedRun) -> Objection | None:
+        """For a finding of a job: the later run must have passed the same work, later, on terms as strict."""
         check, nodes = self._check_of[carried.run, job.name], carried.concerned
         again = check.runs.get(later)
         if not any(later.tried[again or job.name, node] for node in nodes):
@@ -82,7 +83,7 @@ class Clearing:
         if not again:
             return "other_work"
         if carried.place == "node" and later not in check.passes[nodes[0]]:
-            return _OBJECTION_OF.get(check.discounted.get((nodes[0], later), ""), "not_repeated")
+            return _OBJECTION_OF.get(check.discounted[nodes[0]].get(later, ""), "not_repeated")
         if carried.place != "node" and _is_found_again(carried, later, again):
             return "not_repeated"
         if carried.finding.kind == "hang" and later.jobs[again].timeout > job.timeout:
@@ -90,7 +91,7 @@ class Clearing:
         return _lacks_the_trial(carried, later, again) or self._keeps_the_part(carried, job, (found, read), again)
 
     def _keeps_the_part(self, carried: Carried, job: Job, span: tuple[Moment, Moment], again: str) -> Objection | None:
-        """A part that has given a wrong result passes most of the time, so only its replacement clears it."""
+        """Objects if the part that gave a wrong result has not been replaced, since it would pass most of the time."""
         if not carried.is_a_wrong_result:
             return None
         name, later = carried.nodes[0], span[1].run
@@ -109,6 +110,7 @@ class Clearing:
         return "same_disk" if is_a_disk else "same_memory"
 
     def _of_hardware(self, carried: Carried, later: JudgedRun) -> Objection | None:
+        """For any other finding: the later run must have read the same source clean, after the same load."""
         finding, earlier, node = carried.finding, carried.run.evidence, next(iter(carried.nodes), "")
         is_alike = earlier.fleet and later.evidence.fleet and earlier.fleet.device == later.evidence.fleet.device
         is_later = self._order.is_after(self._order.start_of(later), self._order.end_of(carried.run))
@@ -124,7 +126,7 @@ class Clearing:
         return None
 
     def load_of(self, carried: Carried) -> list[JobCheck]:
-        """The work under which a node was lost, or a hardware fault appeared. Only the same can show it mended."""
+        """The jobs under which a node was lost or a hardware fault appeared. A retest must repeat them."""
         run, finding, name = carried.run, carried.finding, carried.nodes[0]
         loads = [
             job.name
@@ -144,7 +146,7 @@ class Clearing:
         return [self._check_of[run, job] for job in loads]
 
     def _clean_snapshots(self, carried: Carried) -> int:
-        """How many the node had before the first that shows the fault. One that only samples show came at the end."""
+        """How many snapshots came before the first that shows the fault. If none shows it, all but the last."""
         evidence, name = carried.run.held, carried.nodes[0]
         snapshots = len(evidence.health.get(name, ()))
         fault = name, carried.finding.identity
@@ -164,7 +166,10 @@ def _disks(run: JudgedRun, job: str, node: str) -> set[str]:
 
 
 def _is_unread(carried: Carried, later: JudgedRun) -> bool:
-    """A part of the source that the earlier run could not read either is no loss, unless that is the finding."""
+    """Whether the later run failed to read the finding's source.
+
+    Parts of the source that the earlier run could not read either do not count, unless that is the finding.
+    """
     finding, node = carried.finding, carried.nodes[0]
     unread = {part for part in not_checked(later.held, node) if part.partition(".")[0] == finding.source}
     never_read = not_checked(carried.run.held, node).keys() - {finding.source}
@@ -173,6 +178,7 @@ def _is_unread(carried: Carried, later: JudgedRun) -> bool:
 
 
 def _is_against(finding: Finding, found: Finding) -> bool:
+    """Whether `found`, of the later run, shows that the check of the earlier finding is still not clean."""
     if found.severity != "warning":
         return key_of(found) == key_of(finding) != PRESENCE
     return isinstance(found.cause, HardwareFault) and found.cause.is_left_over and found.identity == finding.identity
@@ -187,6 +193,7 @@ def _is_found_again(carried: Carried, later: JudgedRun, job: str) -> bool:
 
 
 def _lacks_the_trial(carried: Carried, later: JudgedRun, job: str) -> Objection | None:
+    """Objects unless the later run completed a trial like the one that showed the fault."""
     finding, shown, nodes = carried.finding, carried.run.shown_in(carried.finding), carried.concerned
     like = [one for node in nodes for one in later.completed(job, node) if _is_like(one, shown, carried)]
     if carried.place != "node":

@@ -67,25 +67,24 @@ def compare(old: Evidence, new: Evidence, tolerance: float) -> Comparison:
     """Verdicts, metrics, inventory and links, for the nodes that both runs have. What got worse comes first."""
     both = Signoff([JudgedRun("old", old), JudgedRun("new", new)], in_given_order=True)
     before, after = (run.reported for run in both.runs)
+    shared = old.names & new.names
+    common = ordered(shared)
+    metrics, skipped = _comparable_metrics(old, new)
+    changes = [
+        change
+        for job, names in metrics.items()
+        for metric in names
+        for change in _metric_changes(old, new, job, metric, tolerance)
+        if change.node in shared
+    ]
     not_cleared = {}
-    common = ordered(old.names & new.names)
-    skipped: list[NotCompared] = []
-    jobs: list[str] = []
-    changes = [change for change in _metrics(old, new, tolerance, jobs, skipped) if change.node in common]
     for name in common:
         was, now = before.nodes[name].verdict, after.nodes[name].verdict
         if _RANK[now] < _RANK[was] and (left := _left_open(name, both)):
             not_cleared[name] = left
         elif was != now:
-            changes.append(
-                Change(
-                    node=name,
-                    direction="worse" if _RANK[now] > _RANK[was] else "better",
-                    subject="verdict",
-                    old=was,
-                    new=now,
-                )
-            )
+            direction: Direction = "worse" if _RANK[now] > _RANK[was] else "better"
+            changes.append(Change(node=name, direction=direction, subject="verdict", old=was, new=now))
         if name in old.nodes and name in new.nodes:
             changes += _inventory(old.nodes[name], new.nodes[name])
     changes += _fabric(both)
@@ -93,7 +92,7 @@ def compare(old: Evidence, new: Evidence, tolerance: float) -> Comparison:
     changes.sort(key=lambda c: (c.direction != "worse", position.get(c.node, len(position)), c.subject != "verdict"))
     return Comparison(
         nodes_compared=len(common),
-        jobs_compared=jobs,
+        jobs_compared=list(metrics),
         changes=changes,
         not_compared=skipped,
         only_old=list(ordered(old.names - new.names)),
@@ -106,7 +105,7 @@ def compare(old: Evidence, new: Evidence, tolerance: float) -> Comparison:
 
 
 def _left_open(name: str, both: Signoff) -> tuple[str | None, Objection] | None:
-    """A verdict is better only if what decided the old one was tried again, on the same terms."""
+    """The job and the reason, if the new run did not repeat what decided the old verdict, on the same terms."""
     old, new = both.runs
     node = old.reported.nodes[name]
     for finding in (finding for finding in node.findings if finding.severity == node.verdict):
@@ -114,19 +113,21 @@ def _left_open(name: str, both: Signoff) -> tuple[str | None, Objection] | None:
             for job in (job for job, status in node.jobs.items() if status in ("not_run", "inconclusive")):
                 if new not in both.check_of[old, job].runs:
                     return job, "other_work" if job in new.jobs else "not_repeated"
-                if both.check_of[old, job].discounted.get((name, new)):
+                if both.check_of[old, job].discounted[name].get(new):
                     return job, "laxer_terms"
         elif objection := both.clearing.objection(Carried(finding, old, "node", (name,)), new):
             return finding.job, objection
     return None
 
 
-def _metrics(
-    old: Evidence, new: Evidence, tolerance: float, compared: list[str], skipped: list[NotCompared]
-) -> Iterator[Change]:
-    """Compares the metrics that have rules, or else a job's first. Others, such as jitter, move from run to run."""
+def _comparable_metrics(old: Evidence, new: Evidence) -> tuple[dict[str, list[str]], list[NotCompared]]:
+    """By job, the metrics to compare; and the jobs and metrics that the runs do not share.
+
+    Only metrics with rules are compared, or else a job's first. Others, such as jitter, move from run to run.
+    """
     earlier = {job.name: job for job in old.plan.jobs}
-    skipped += [NotCompared(name, "only_old") for name in earlier if name not in new.observations]
+    compared = {}
+    skipped = [NotCompared(name, "only_old") for name in earlier if name not in new.observations]
     for job in new.plan.jobs:
         was = earlier.get(job.name)
         if not was or not _does_the_same_work(was, job):
@@ -135,34 +136,40 @@ def _metrics(
         in_both = [name for name in job.metrics if name in was.metrics]
         skipped += [NotCompared(job.name, "only_new", name) for name in job.accept if name not in in_both]
         skipped += [NotCompared(job.name, "only_old", name) for name in was.accept if name not in in_both]
-        directed = [name for name in in_both if not job.metrics[name].unjudged]
         if in_both or not job.metrics:
-            compared.append(job.name)
-        for metric in [name for name in in_both if name in job.accept or name in was.accept] or directed[:1]:
-            better = job.metrics[metric].better
-            then, now = _values(old, job.name, metric), _values(new, job.name, metric)
-            for key in sorted(then.keys() & now.keys(), key=str):
-                slower = is_worse(now[key], worse_by(then[key], tolerance, better), better)
-                if slower or is_worse(worse_by(then[key], -tolerance, better), now[key], better):
-                    yield Change(
-                        node=key[0],
-                        device=key[1],
-                        direction="worse" if slower else "better",
-                        subject=f"{job.name} {metric}",
-                        job=job.name,
-                        metric=metric,
-                        old=then[key],
-                        new=now[key],
-                    )
+            with_rules = [name for name in in_both if name in job.accept or name in was.accept]
+            compared[job.name] = with_rules or [name for name in in_both if not job.metrics[name].unjudged][:1]
+    return compared, skipped
+
+
+def _metric_changes(old: Evidence, new: Evidence, job: str, metric: str, tolerance: float) -> Iterator[Change]:
+    """The readings that moved by more than the tolerance, in percent."""
+    better = new.job(job).metrics[metric].better
+    then, now = _values(old, job, metric), _values(new, job, metric)
+    for key in sorted(then.keys() & now.keys(), key=str):
+        got_worse = is_worse(now[key], worse_by(then[key], tolerance, better), better)
+        got_better = is_worse(worse_by(then[key], -tolerance, better), now[key], better)
+        if got_worse or got_better:
+            node, device, _ = key
+            yield Change(
+                node=node,
+                device=device,
+                direction="worse" if got_worse else "better",
+                subject=f"{job} {metric}",
+                job=job,
+                metric=metric,
+                old=then[key],
+                new=now[key],
+            )
 
 
 def _does_the_same_work(was: Job, job: Job) -> bool:
-    """Another `env` is compared, since trying one is a reason to compare."""
+    """Whether the jobs can be compared. `env` may differ, since trying another is a reason to compare."""
     return (was.workload, was.scope) == (job.workload, job.scope) and not changed_params(was, job)
 
 
 def _values(run: Evidence, name: str, metric: str) -> dict[tuple[str, int | None, int], float]:
-    """Each node's reading. With partners it is the best, so that a slow partner is not its regression."""
+    """The metric by node, device and group size. With partners it is the best, so that a slow one does not count."""
     job = run.job(name)
     readings = defaultdict(list)
     for one in comparable(job, run.observations[name]):
@@ -170,10 +177,8 @@ def _values(run: Evidence, name: str, metric: str) -> dict[tuple[str, int | None
             for node in one.nodes:
                 readings[node, one.device, len(one.nodes)].append(one.metrics[metric])
     better = job.metrics[metric].better
-    return {
-        key: (upper_median if run.is_imported and job.layout.span == "one" else best)(values, better)
-        for key, values in readings.items()
-    }
+    pick = upper_median if run.is_imported and job.layout.span == "one" else best
+    return {key: pick(values, better) for key, values in readings.items()}
 
 
 def _inventory(old: NodeInfo, new: NodeInfo) -> Iterator[Change]:

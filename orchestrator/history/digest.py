@@ -1,8 +1,8 @@
-"""The little that `history` keeps of each run, so that it never holds more than one record."""
+"""The summary that `history` keeps of each run, so that it never holds more than one record in memory."""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from orchestrator.history.judged import JudgedRun
 from orchestrator.history.work import work_key
 from orchestrator.model.job import Better, Job
 from orchestrator.model.severity import Verdict
+from orchestrator.verdict.findings import Finding
 
 
 class Measure(NamedTuple):
@@ -26,7 +27,7 @@ class Measure(NamedTuple):
     hardware: str
     work: str
     across_nodes: bool
-    """Its devices are rails, and not GPUs."""
+    """Whether it is of a job of pairs, whose device indices mean rails and not GPUs."""
 
 
 class Location(NamedTuple):
@@ -37,7 +38,7 @@ class Location(NamedTuple):
 
 
 class Gpu(NamedTuple):
-    """What tells one GPU from the next in its slot."""
+    """Identifies a GPU, whichever slot it is in."""
 
     uuid: str
     serial: str | None
@@ -55,7 +56,7 @@ class Lapse(NamedTuple):
 class Digest:
     """One run's verdicts and values."""
 
-    marks: ClusterSignature
+    signature: ClusterSignature
     suite: str
     started: float
     complete: bool
@@ -63,65 +64,86 @@ class Digest:
     """It repeats what an earlier run found, on a few nodes, so it adds to no series and to no count."""
     verdicts: dict[str, Verdict]
     failed: set[str]
-    """For a fault that not every node had."""
+    """The nodes that failed for a fault that not every node had."""
     lapses: dict[str, set[Lapse]]
     gpus: dict[Location, Gpu]
     values: dict[Measure, dict[Location, float]]
     partners: dict[tuple[str, str], frozenset[str]]
-    """By job and node, those of its planned pairs. Paths differ, so only values over the same ones compare."""
+    """By job and node, its partners in the planned pairs. Paths differ, so only values over the same ones compare."""
 
 
 def digest_of(run: JudgedRun) -> Digest:
     evidence, nodes = run.evidence, run.reported.nodes
-    values: dict[Measure, dict[Location, float]] = defaultdict(dict)
-    partners: dict[tuple[str, str], set[str]] = defaultdict(set)
     followed = {job.name: job for job in run.jobs.values() if job.layout.span in ("one", "two")}
-    for job in () if evidence.plan.retest else followed.values():
-        work, is_paired = json.dumps(work_key(job), sort_keys=True), job.layout.span == "two"
-        planned = [
-            o for o in comparable(job, evidence.observations[job.name]) if not is_paired or o.trial.purpose == "first"
-        ]
-        for pair in {one.nodes for one in planned} if is_paired else ():
-            for node, partner in (pair, pair[::-1]):
-                partners[job.name, node].add(partner)
-        for metric in () if job.only_reads_health else job.main_metrics:
-            better = job.metrics[metric].better
-            for place, value in _values(planned, job, metric):
-                if place.node in nodes:
-                    hardware = evidence.site.kind(*place)
-                    values[Measure(run.suite, job.name, metric, better, hardware, work, is_paired)][place] = value
+    values: dict[Measure, dict[Location, float]] = {}
+    partners: dict[tuple[str, str], frozenset[str]] = {}
+    if not evidence.plan.retest:
+        for job in followed.values():
+            planned = _planned(job, evidence.observations[job.name])
+            values |= _measures(run, job, planned)
+            partners |= {(job.name, node): frozenset(met) for node, met in _partners(job, planned).items()}
     return Digest(
-        marks=ClusterSignature.of(run.name, evidence),
+        signature=ClusterSignature.of(run.name, evidence),
         suite=run.suite,
         started=evidence.started.time,
         complete=evidence.complete,
         is_retest=bool(evidence.plan.retest),
         verdicts={name: node.verdict for name, node in nodes.items()},
         failed={name for name, node in nodes.items() if node.has_own_failure},
-        lapses={
-            name: {
-                Lapse(str(f.job), f.device, f.partner)
-                for f in node.findings
-                if f.severity != "fail"
-                and f.job in followed
-                and f.kind in ("limit", "crash", "hang")
-                and not f.fleet_wide
-            }
-            for name, node in nodes.items()
-        },
+        lapses={name: _lapses(node.findings, followed) for name, node in nodes.items()},
         gpus={
             Location(name, device.index): Gpu(device.uuid, device.serial)
             for name, node in evidence.nodes.items()
             for device in node.devices
             if device.uuid
         },
-        values=dict(values),
-        partners={key: frozenset(met) for key, met in partners.items()},
+        values=values,
+        partners=partners,
     )
 
 
+def _planned(job: Job, observations: Iterable[Observation]) -> list[Observation]:
+    """Without the extra pairs that were tried for a suspect, which differ from run to run."""
+    is_paired = job.layout.span == "two"
+    return [one for one in comparable(job, observations) if not is_paired or one.trial.purpose == "first"]
+
+
+def _partners(job: Job, observations: Iterable[Observation]) -> dict[str, set[str]]:
+    partners = defaultdict(set)
+    if job.layout.span == "two":
+        for left, right in {observation.nodes for observation in observations}:
+            partners[left].add(right)
+            partners[right].add(left)
+    return partners
+
+
+def _measures(run: JudgedRun, job: Job, observations: list[Observation]) -> dict[Measure, dict[Location, float]]:
+    if job.only_reads_health:
+        return {}
+    work, is_paired = json.dumps(work_key(job), sort_keys=True), job.layout.span == "two"
+    values: dict[Measure, dict[Location, float]] = defaultdict(dict)
+    for metric in job.main_metrics:
+        better = job.metrics[metric].better
+        for place, value in _values(observations, job, metric):
+            if place.node in run.reported.nodes:
+                hardware = run.evidence.site.kind(*place)
+                values[Measure(run.suite, job.name, metric, better, hardware, work, is_paired)][place] = value
+    return values
+
+
+def _lapses(findings: Iterable[Finding], jobs: Container[str | None]) -> set[Lapse]:
+    return {
+        Lapse(str(finding.job), finding.device, finding.partner)
+        for finding in findings
+        if finding.severity != "fail"
+        and finding.job in jobs
+        and finding.kind in ("limit", "crash", "hang")
+        and not finding.fleet_wide
+    }
+
+
 def _values(observations: Iterable[Observation], job: Job, metric: str) -> Iterator[tuple[Location, float]]:
-    """A part's usual reading. In pairs it is the best with two or more partners, so that it is not a partner's."""
+    """Each part's usual reading. In pairs it is the best with two or more partners, so that a slow one is ignored."""
     readings, partners = defaultdict(list), defaultdict(set)
     is_paired, about = job.layout.span == "two", job.metrics[metric]
     by_rank = about.points_at_a_device and not is_paired

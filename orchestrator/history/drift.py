@@ -31,7 +31,9 @@ class Line(NamedTuple):
     spread: float
     """The sum of the squared distances of its runs from their mean."""
     squares: float
+    """The sum of the squared distances of its points from the line."""
     freedom: int
+    """The degrees of freedom."""
 
     @property
     def change(self) -> float:
@@ -56,7 +58,10 @@ def against_the_fleet(series: Mapping[Key, Points]) -> dict[Key, Points]:
 
 
 def trends(series: Mapping[Key, Points]) -> Iterator[tuple[Key, Line, bool]]:
-    """Each part's line, and whether it is a drift. It is through all its runs, unless only the latest show a drift."""
+    """Each part's fitted line, and whether it is a drift.
+
+    The line is through all of the part's runs, unless only its latest runs show a drift.
+    """
     steps = [abs(b[1] - a[1]) for points in series.values() for a, b in itertools.pairwise(points)]
     # For normal noise, the median step from one run to the next is 0.95 standard deviations.
     hiccup = _HICCUP * max(_LEAST_NOISE, statistics.median(steps or [0]) / 0.95)
@@ -78,15 +83,14 @@ def trends(series: Mapping[Key, Points]) -> Iterator[tuple[Key, Line, bool]]:
 
 
 def falls(points: Points, line: Line) -> bool:
-    """Whether the values themselves fall, from the first half of the line's runs to the second, as it says in part."""
+    """Whether the values fall between the two halves of the line's runs, by at least a quarter of the line's change."""
     values = [value for run, value in points if line.first <= run <= line.last]
-    return (
-        statistics.median(values[len(values) // 2 :]) - statistics.median(values[: len(values) // 2]) < line.change / 4
-    )
+    half = len(values) // 2
+    return statistics.median(values[half:]) - statistics.median(values[:half]) < line.change / 4
 
 
 def _fitted(points: Points, hiccup: float) -> Line:
-    """Drops the point that is furthest below the line while that is a hiccup, up to a quarter of them."""
+    """Fits a line, dropping up to a quarter of the points where they are more than `hiccup` below it."""
     kept = list(points)
     while True:
         runs, values = zip(*kept, strict=True)

@@ -3,7 +3,8 @@
 from collections import defaultdict
 
 from orchestrator.history.job_checks import JobCheck
-from orchestrator.history.signoff import Signoff
+from orchestrator.history.judged import Carried
+from orchestrator.history.signoff import NodeSignoff, Signoff
 from orchestrator.model.length import length_of
 
 Due = dict[JobCheck, set[str]]
@@ -15,7 +16,7 @@ def can_run(check: JobCheck) -> bool:
 
 
 def due_in(signoff: Signoff) -> Due:
-    """In the order of the checks, with those that were imported."""
+    """The nodes that are due for each check, in the order of the checks. Imported checks are included."""
     due: Due = defaultdict(set)
     for one in signoff.of_the_network:
         carried = one.carried
@@ -27,23 +28,28 @@ def due_in(signoff: Signoff) -> Due:
         if one.carried.place == "node" and not one.carried.job and one.finding.severity != "warning":
             of_hardware[one.carried.nodes[0]].append(one.carried)
     for name, node in signoff.nodes.items():
-        unmet = {key for key, check in node.checks.items() if check.state in ("open", "failed")}
-        own = [check for check in signoff.jobs if check.key in unmet]
-        for carried in of_hardware[name]:
-            if carried.run.evidence.is_imported:
-                own += [check for check in signoff.jobs if carried.run in check.runs and check.job.layout.per_device]
-                unmet.discard(signoff.key_of(carried))
-            else:
-                own += signoff.clearing.load_of(carried)
-        if any(key.kind != "job" for key in unmet):
-            own += _to_read_the_hardware(signoff, own)
-        for check in own:
+        for check in _due_for_node(signoff, node, of_hardware[name]):
             due[check].add(name)
     return {check: due[check] for check in signoff.jobs if due.get(check)}
 
 
+def _due_for_node(signoff: Signoff, node: NodeSignoff, of_hardware: list[Carried]) -> list[JobCheck]:
+    """Its unmet jobs, those that provoked its hardware faults, and one job to have its health read, if need be."""
+    unmet = {key for key, check in node.checks.items() if check.state in ("open", "failed")}
+    due = [check for check in signoff.jobs if check.key in unmet]
+    for carried in of_hardware:
+        if carried.run.evidence.is_imported:
+            due += [check for check in signoff.jobs if carried.run in check.runs and check.job.layout.per_device]
+            unmet.discard(signoff.key_of(carried))
+        else:
+            due += signoff.clearing.load_of(carried)
+    if any(key.kind != "job" for key in unmet):
+        due += _to_read_the_hardware(signoff, due)
+    return due
+
+
 def _to_read_the_hardware(signoff: Signoff, due: list[JobCheck]) -> list[JobCheck]:
-    """Every run reads its nodes' health, so any job will do. It must be on GPUs, if the cluster has any."""
+    """The cheapest job, unless one is due anyway, since any run reads its nodes' health. GPU jobs are preferred."""
     live = [check for check in signoff.jobs if can_run(check)]
     fitting = [check for check in live if not check.last_run.evidence.on_cpu] or live
     if not fitting or any(check in fitting for check in due):
@@ -61,7 +67,7 @@ def is_of_one_run(signoff: Signoff) -> bool:
 
 
 def limited_to(signoff: Signoff, due: Due, *, all_nodes: bool = False, all_jobs: bool = False) -> Due:
-    """One run by itself answers only for what it was asked to do, and not for the nodes and jobs that it left out."""
+    """For a sign-off of one run, leaves out the nodes and jobs that the run itself was told to leave out."""
     if not is_of_one_run(signoff):
         return due
     limited, run = {}, signoff.runs[0]

@@ -16,7 +16,7 @@ _BEST_LAST = ("no", "not_applicable", "yes")
 def hardware_checks_over(
     runs: Sequence[JudgedRun], name: str, cluster: Cluster, inventory: Inventory
 ) -> dict[CheckKey, Measured]:
-    """All that any run or the common terms ask for, each with whether some run has read it on this machine."""
+    """The checks that any run or the common terms ask for, and whether some run has read each on this machine."""
     having = [run for run in runs if name in run.evidence.nodes]
     checks: dict[CheckKey, Measured] = {PRESENCE: "yes" if having else "no"}
     own = sources_for(inventory.nodes.get(name) or NodeInfo(name=name))

@@ -32,7 +32,7 @@ def _names_in(run: Evidence) -> list[str]:
 
 
 def _by_machine(runs: Sequence[Evidence]) -> dict[Evidence, Renaming]:
-    """A machine has the last name that it was given. One that we numbered, for lack of a name, keeps its first."""
+    """For each run, the name of each node's machine: its latest, or its first if we had to number it ourselves."""
     shared_hosts = _shared(runs, lambda node: [node.host] if node.host else [])
     shared_marks = _shared(runs, lambda node: node.machine_ids)
     shared_addresses = _shared(runs, lambda node: [node.address] if node.address else [])
@@ -41,16 +41,17 @@ def _by_machine(runs: Sequence[Evidence]) -> dict[Evidence, Renaming]:
         return node.host in shared_hosts and bool(re.fullmatch(rf"{re.escape(str(node.host))}(-\d+)?", node.name))
 
     def machine_of(node: NodeInfo) -> KnownMachine:
-        """Addresses pass from one machine to the next, so they count only where the names say even less."""
+        """Keeps the address only for a numbered node, since addresses pass from one machine to the next."""
         address = node.address if is_numbered(node) and node.address not in shared_addresses else None
         marks = [mark for mark in node.machine_ids if mark not in shared_marks]
         return KnownMachine(name=node.name, address=address, machine_ids=marks)
 
     found = [(run, node) for run in runs for node in run.nodes.values()]
-    found = [one for one in reversed(found) if not is_numbered(one[1])] + [one for one in found if is_numbered(one[1])]
+    named = [(run, node) for run, node in reversed(found) if not is_numbered(node)]
+    numbered = [(run, node) for run, node in found if is_numbered(node)]
     known = _Machines()
     names: dict[Evidence, Renaming] = defaultdict(dict)
-    for run, node in found:
+    for run, node in named + numbered:
         machine = machine_of(node)
         name = known.name_of(machine)
         if name is None:
@@ -79,16 +80,18 @@ class _Machines:
 
     def name_of(self, machine: KnownMachine) -> str | None:
         names = (name for mark in (*machine.machine_ids, machine.address) for name in self._names_with[mark])
-        return next((name for name in names if any(_is_same(machine, one) for one in self.by_name[name])), None)
+        return next((name for name in names if any(_is_same(machine, known) for known in self.by_name[name])), None)
 
 
-def _is_same(one: KnownMachine, other: KnownMachine) -> bool:
-    """A NIC that has moved to another machine does not make that the first one."""
-    shared = len(set(one.machine_ids).intersection(other.machine_ids))
-    return 2 * shared > min(len(one.machine_ids), len(other.machine_ids)) if shared else bool(likeness(one, other))
+def _is_same(machine: KnownMachine, other: KnownMachine) -> bool:
+    """Whether most of their hardware ids agree. One is not enough, since a NIC may have moved between machines."""
+    shared = len(set(machine.machine_ids).intersection(other.machine_ids))
+    if not shared:
+        return bool(likeness(machine, other))
+    return 2 * shared > min(len(machine.machine_ids), len(other.machine_ids))
 
 
 def _shared(runs: Iterable[Evidence], marks: Callable[[NodeInfo], list[str]]) -> set[str]:
-    """What two nodes of one run have in common tells no machine from another."""
+    """The values that two nodes of one run have in common, and which therefore identify no machine."""
     counts = (Counter(mark for node in run.nodes.values() for mark in set(marks(node))) for run in runs)
     return {mark for count in counts for mark, times in count.items() if times > 1}

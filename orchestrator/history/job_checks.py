@@ -49,11 +49,13 @@ class JobCheck:
     names: list[JobName] = field(default_factory=list)
     asked_by: dict[JudgedRun, Job] = field(default_factory=dict)
     """The runs that did this work or skipped it, each with its own job."""
+    runs: dict[JudgedRun, str] = field(default_factory=dict)
+    """The runs that did this work, each with its name for the job."""
     passes: dict[str, list[JudgedRun]] = field(default_factory=lambda: defaultdict(list))
     """By node, the runs in which it met the check."""
     not_applicable: dict[str, Detail] = field(default_factory=dict)
-    discounted: dict[tuple[str, JudgedRun], Discount] = field(default_factory=dict)
-    """Why a node's pass in a run does not count."""
+    discounted: dict[str, dict[JudgedRun, Discount]] = field(default_factory=lambda: defaultdict(dict))
+    """By node and run, why its pass does not count."""
 
     @property
     def key(self) -> CheckKey:
@@ -65,7 +67,7 @@ class JobCheck:
 
     @property
     def last_run(self) -> JudgedRun:
-        """One that died before it found its nodes does not know what kind of ranks the work has."""
+        """The last run that asked for it. One that found its nodes is preferred, since it knows the kind of ranks."""
         return ([run for run in self.asked_by if run.evidence.fleet] or list(self.asked_by))[-1]
 
     def takes(self, job: Job, turn: int, run: JudgedRun) -> bool:
@@ -76,15 +78,15 @@ class JobCheck:
             return False
         return is_same_work(self.job, self.defined_by.evidence.plan, job, run.evidence.plan)
 
-    @property
-    def runs(self) -> dict[JudgedRun, str]:
-        """Those that did this work, each with its name for it."""
-        return {run: job.name for run, job in self.asked_by.items() if job.name in run.jobs}
+    def add(self, run: JudgedRun, job: Job) -> None:
+        self.asked_by[run] = job
+        if job.name in run.jobs:
+            self.runs[run] = job.name
 
     @property
     def spellings(self) -> set[str]:
-        """All by which a user may name it."""
-        return {one for own in self.names for one in (str(own), own.label, own.job)}
+        """All the names by which a user may refer to it."""
+        return {spelling for name in self.names for spelling in (str(name), name.label, name.job)}
 
     def measured(self, node: str) -> Measured:
         return "yes" if self.passes.get(node) else "not_applicable" if node in self.not_applicable else "no"
@@ -93,7 +95,10 @@ class JobCheck:
         return max((len(one.nodes) for run, job in self.runs.items() for one in run.completed(job, node)), default=0)
 
     def count_passes(self, inventory: Inventory) -> None:
-        """A pass counts if it is of the machine as it is now, and meets the strictest terms of any run."""
+        """Fills in `passes`, `discounted` and `not_applicable`.
+
+        A pass counts if it is of the machine as it is now, and meets the strictest terms of any run.
+        """
         floors, runs, short = self._floors(), self.runs, self._short_of_gpus()
         # What another tool skipped on every node of one import may be no fact of their hardware.
         can_be_run = self.job.is_imported and any(run.strict.jobs[job].cleared for run, job in runs.items())
@@ -103,22 +108,23 @@ class JobCheck:
                 why_not, readings = run.strict.jobs[job].not_applicable.get(node), run.completed(job, node)
                 if why_not is None and not run.has_passed(node, job):
                     if node in run.judgement.jobs[job].cleared:
-                        self.discounted[node, run] = "laxer_terms"
+                        self.discounted[node][run] = "laxer_terms"
                 elif not inventory.is_as_it_was(run, job, node):
-                    self.discounted[node, run] = "other_hardware"
+                    self.discounted[node][run] = "other_hardware"
                 elif why_not is not None:
-                    self.not_applicable |= {} if can_be_run else {node: why_not}
+                    if not can_be_run:
+                        self.not_applicable[node] = why_not
                 elif node in short.get(run, ()):
-                    self.discounted[node, run] = "fewer_gpus"
+                    self.discounted[node][run] = "fewer_gpus"
                 elif readings and checks_values and not any(map(_checks_values, readings)):
-                    self.discounted[node, run] = "unchecked"
+                    self.discounted[node][run] = "unchecked"
                 elif not _reaches(readings, floors):
-                    self.discounted[node, run] = "laxer_terms"
+                    self.discounted[node][run] = "laxer_terms"
                 else:
                     self.passes[node].append(run)
 
     def _short_of_gpus(self) -> dict[JudgedRun, set[str]]:
-        """By run, the nodes with fewer than most like nodes have in any run, where no cluster file gives the number."""
+        """By run, the nodes with fewer GPUs than is usual for their model, unless a cluster file gives the number."""
         if self.last_run.evidence.on_cpu or (self.job.is_imported and not self.job.layout.per_device):
             return {}
         found = [(run, node) for run in self.runs for node in run.evidence.nodes.values() if node.gpus and node.devices]
@@ -134,13 +140,15 @@ class JobCheck:
         return short
 
     def _floors(self) -> dict[tuple[str, Setting], Limit]:
-        """A cluster file that states lower peaks does not lower the floors that another run had."""
+        """The highest `of_peak` floors of any run, so that a cluster file with lower peaks cannot lower them."""
+        if len(self.runs) < 2 or self.job.layout.span not in ("one", "two"):
+            return {}
         highest: dict[tuple[str, Setting], Limit] = {}
-        for run, job in self.runs.items() if len(self.runs) > 1 and self.job.layout.span in ("one", "two") else ():
+        for run, job in self.runs.items():
             own = (limit for limit in run.judgement.jobs[job].limits if limit.rule == "of_peak")
             # Nodes of one kind may be built with different links. Each has at least the lowest of their floors.
-            lowest = {(x.metric, x.setting): x for x in sorted(own, key=lambda limit: -limit.bound)}
-            highest |= {key: x for key, x in lowest.items() if x.bound >= highest.get(key, x).bound}
+            lowest = {(limit.metric, limit.setting): limit for limit in sorted(own, key=lambda limit: -limit.bound)}
+            highest |= {key: limit for key, limit in lowest.items() if limit.bound >= highest.get(key, limit).bound}
         # Distances are left out, since `oversubscription` has a rule of its own.
         return {key: limit for key, limit in highest.items() if limit.setting.distance <= 0}
 
@@ -150,16 +158,18 @@ def _checks_values(one: Observation) -> bool:
 
 
 def _reaches(readings: Iterable[Observation], floors: dict[tuple[str, Setting], Limit]) -> bool:
-    """Whether each device has a reading that misses none of them."""
+    """Whether each device has a reading that meets all the floors."""
+    if not floors:
+        return True
     by_device: dict[int | None, bool] = defaultdict(bool)
-    for one in readings if floors else ():
+    for one in readings:
         own = ((floors.get((metric, one.setting)), value) for metric, value in one.metrics.items())
         by_device[one.device] |= all(limit.holds(value) for limit, value in own if limit)
     return all(by_device.values())
 
 
 def job_checks(runs: Sequence[JudgedRun]) -> tuple[list[JobCheck], dict[tuple[JudgedRun, str], JobName]]:
-    """The union over the runs, which are in order; and the name that each run's jobs have in the sign-off."""
+    """A check for each piece of work in the runs, which are in order; and the sign-off's name for each run's jobs."""
     checks: list[JobCheck] = []
     names: dict[tuple[JudgedRun, str], JobName] = {}
     works = Counter[JobName]()
@@ -168,12 +178,12 @@ def job_checks(runs: Sequence[JudgedRun]) -> tuple[list[JobCheck], dict[tuple[Ju
         origin_of = origins(plan)
         for job in (with_env(job, plan) for job in (*plan.jobs, *plan.skipped)):
             origin = origin_of[job.name]
-            check = next((one for one in checks if one.takes(job, origin.turn, run)), None)
+            check = next((known for known in checks if known.takes(job, origin.turn, run)), None)
             if check is None:
                 checks.append(check := JobCheck(job, origin.turn))
-            check.asked_by[run] = job
+            check.add(run, job)
             plain = JobName(origin.suite, origin.job)
-            name = next((one for one in check.names if one.plain == plain), None)
+            name = next((known for known in check.names if known.plain == plain), None)
             if name is None:
                 works[plain] += 1
                 check.names.append(name := plain._replace(number=works[plain]))

@@ -26,9 +26,9 @@ class JudgedRun:
         self.name = name
         self.evidence = evidence
         self.judgement: Judgement = judge(evidence, with_waivers=False)
-        """On its own terms. A sign-off has waivers of its own."""
+        """By the run's own rules, without its waivers: a sign-off decides for itself what is waived."""
         self.held, self.strict = evidence, self.judgement
-        """The evidence and the judgement on the terms of a sign-off."""
+        """The evidence and the judgement on a sign-off's terms, once `hold_to` has been called."""
         self.suite = IMPORTED_SUITE if evidence.is_imported else evidence.plan.suite
         self.jobs = {job.name: with_env(job, evidence.plan) for job in evidence.plan.jobs}
         """With the cluster file's env."""
@@ -44,7 +44,7 @@ class JudgedRun:
 
     @cached_property
     def reported(self) -> Judgement:
-        """As its own report has it."""
+        """The judgement that the run's own report has, with its waivers."""
         return judge(self.evidence) if self.evidence.plan.cluster.waive else self.judgement
 
     @cached_property
@@ -62,13 +62,14 @@ class JudgedRun:
         return [one for one in measured(self.jobs[job], self.tried[job, node]) if not one.trial.shortened]
 
     def has_passed(self, node: str, job: str) -> bool:
-        """On the sign-off's terms, and with nothing found against it on the run's own."""
+        """Whether the node passed the job on the sign-off's terms, with nothing against it on the run's own."""
         if node not in self.strict.nodes or node not in self.strict.jobs[job].cleared:
             return False
         own = (finding for finding in self.judgement.nodes[node].findings if not finding.is_a_gap)
         return all(f.severity == "warning" for f in (*self.strict.nodes[node].findings, *own) if f.job == job)
 
     def shown_in(self, finding: Finding) -> Observation | None:
+        """The observation that a finding rests on."""
         observations = self.held.observations.get(finding.job or "", ())
         in_trial = (one for one in observations if one.trial.id == finding.trial)
         return next((one for one in in_trial if one.device in (None, finding.device) or finding.device is None), None)
@@ -80,8 +81,10 @@ class JudgedRun:
         """
         own = list(self._found_in(self.judgement))
         yield from own
+        if self.strict is self.judgement:
+            return
         known = {(one.part, one.finding.identity, one.finding.severity) for one in own}
-        for one in self._found_in(self.strict) if self.strict is not self.judgement else ():
+        for one in self._found_in(self.strict):
             severity = one.finding.severity if one.finding.is_about_hardware else "inconclusive"
             if known.isdisjoint((one.part, one.finding.identity, other) for other in (severity, "fail")):
                 yield dataclasses.replace(as_severe(one, severity), is_of_stricter_terms=True)
@@ -111,7 +114,7 @@ class Carried:
 
     @property
     def job(self) -> Job | None:
-        """None for a lost node too, whichever job it was in."""
+        """The job that found it. None for a finding of no job, and for a lost node, whichever job it was in."""
         return None if self.finding.kind == "lost" else self.run.jobs.get(self.finding.job or "")
 
     @property
@@ -130,13 +133,19 @@ class Carried:
 
     @property
     def partners_needed(self) -> int:
-        """A fault that comes and goes may spare a few pairs, and where all are to be tried it may hide a bad link."""
+        """How many partners the node must pass with to clear a finding in a job of pairs, or 0 if any will do.
+
+        A fault that comes and goes may spare a few pairs. Under `rounds: all`, the node's fault may have hidden a bad
+        link.
+        """
         job, cause = self.job, self.finding.cause
         if self.place != "node" or not job or job.layout.span != "two" or self.finding.is_a_gap:
             return 0
         others = len(self.run.evidence.nodes) - 1
+        if job.rounds == "all":
+            return others
         at_times = isinstance(cause, MissedLimit) and cause.grounds and cause.grounds.ruling == "too_often"
-        return others if job.rounds == "all" else min(job.rounds, others) if at_times else 0
+        return min(job.rounds, others) if at_times else 0
 
     @property
     def is_a_wrong_result(self) -> bool:
@@ -150,7 +159,9 @@ class Carried:
             return frozenset()
         node, shown = self.run.evidence.nodes[self.nodes[0]], self.run.shown_in(finding)
         culprits = {rank.device for rank in (shown.culprits if shown else ()) if rank.node == node.name}
-        indices = {finding.device} if finding.device is not None else culprits if subject == "own_device" else set()
+        indices = culprits if subject == "own_device" else set()
+        if finding.device is not None:
+            indices = {finding.device}
         return frozenset(one.uuid for one in node.devices if one.uuid and (one.index in indices or not indices))
 
 

@@ -27,7 +27,7 @@ class Offence(NamedTuple):
 
 
 def offences(runs: Sequence[Digest]) -> dict[str, Offence]:
-    """For each node the gravest, and of those the most exact."""
+    """The repeat offenders. Failures are named before lapses, and lapses on one device before those of the node."""
     tested = Counter(node for run in runs for node in run.verdicts)
     anywhere = Counter[str]()
     lapses: dict[tuple[str, str], Counter[Location]] = defaultdict(Counter)
@@ -42,15 +42,17 @@ def offences(runs: Sequence[Digest]) -> dict[str, Offence]:
             measured[run.suite, job].update(places[job])
     found = {node: Offence(False, anywhere[node], tested[node]) for node in _standing_out(anywhere, tested, _BY_CHANCE)}
     parts = sum(map(len, measured.values())) / max(1, len(tested))
-    for key, counts in lapses.items():
-        for place in _standing_out(counts, measured[key], _BY_CHANCE / parts):
-            found[place.node] = Offence(False, counts[place], measured[key][place], key[1], place.device)
+    for (suite, job), counts in lapses.items():
+        for place in _standing_out(counts, measured[suite, job], _BY_CHANCE / parts):
+            found[place.node] = Offence(False, counts[place], measured[suite, job][place], job, place.device)
     failures = Counter(node for run in runs for node in run.failed)
-    return found | {n: Offence(True, failures[n], tested[n]) for n in _standing_out(failures, tested, _BY_CHANCE)}
+    for node in _standing_out(failures, tested, _BY_CHANCE):
+        found[node] = Offence(True, failures[node], tested[node])
+    return found
 
 
 def _own_lapses(runs: Sequence[Digest]) -> Iterator[dict[str, set[Location]]]:
-    """For each run, by job. A pair that is slow again counts only once, since that may be its link."""
+    """For each run, where the lapses were, by job. A pair that is slow again counts once, since it may be its link."""
     seen: set[tuple[str, Lapse]] = set()
     for run in runs:
         own = defaultdict(set)
@@ -62,9 +64,10 @@ def _own_lapses(runs: Sequence[Digest]) -> Iterator[dict[str, set[Location]]]:
 
 
 def _standing_out(counts: Mapping[Key, int], runs: Mapping[Key, int], risk: float) -> Iterator[Key]:
-    """The fleet's rate leaves out those that stand out from its median, so that they do not hide each other.
+    """The keys whose count is too high to be chance, at the rate of the rest of the fleet.
 
-    A small fleet shows its rate only roughly, so the rate is taken two standard errors higher.
+    That rate leaves out all that stand out from the median, so that they do not hide each other. A small fleet shows
+    its rate only roughly, so it is taken two standard errors higher.
     """
 
     def is_unlikely(key: Key, rate: float) -> bool:

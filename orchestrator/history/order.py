@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from orchestrator.history.judged import JudgedRun
-from orchestrator.model.notes import Repair
+from orchestrator.model.notes import Period, Repair
 from orchestrator.model.plan import ImportedFile
 
 # Files that were saved this close together were copied, which says nothing of when they were measured.
@@ -23,7 +23,7 @@ class Moment(NamedTuple):
 
 
 class Order:
-    """A run that names another comes after it. Other runs go by their clocks, less what those are known to be out."""
+    """Orders runs and readings. A run comes after those that it follows; others go by their corrected clocks."""
 
     def __init__(self, runs: Sequence[JudgedRun], repairs: Sequence[Repair] = (), *, as_given: bool = False) -> None:
         self._repairs = repairs
@@ -33,7 +33,9 @@ class Order:
         except CycleError:  # Folders that were renamed can seem to name each other.
             in_order, self._named = list(runs), {run: set() for run in runs}
         self._ahead: dict[JudgedRun, float] = defaultdict(float)
+        """How far a run's clock may be fast: it seems to end after a run that follows it has started."""
         self._behind: dict[JudgedRun, float] = defaultdict(float)
+        """How far a run's clock may be slow: it seems to start before a run that it follows has ended."""
         for run in in_order:
             start = run.evidence.started.time
             for earlier in list(self._named[run]):
@@ -55,7 +57,7 @@ class Order:
         return Moment(run, run.evidence.last_time)
 
     def latest(self, moment: Moment) -> float:
-        """The latest that it can have been."""
+        """The latest true time of a moment, allowing for a slow clock."""
         return moment.time + self._behind[moment.run]
 
     def span_of(self, run: JudgedRun, job: str, nodes: Sequence[str]) -> tuple[Moment, Moment]:
@@ -72,7 +74,7 @@ class Order:
         return Moment(run, min(times)), Moment(run, max(times))
 
     def _imported(self, run: JudgedRun, job: str, node: str) -> Iterator[Moment]:
-        """For each file. One that is imported again keeps its first age, unless it was saved after a repair."""
+        """When each file was measured. A file that is imported again keeps its age, unless saved after a repair."""
         files = self._files.get((job, node), [])
         for own in (file for its, file in files if its is run):
             repaired = [one.at.start for one in self._repairs if node in one.node and one.at.start < own.modified]
@@ -81,21 +83,24 @@ class Order:
             first = same[0][0]
             yield Moment(first, first.evidence.started.time, min(file.modified for _, file in same))
 
-    def is_after(self, one: Moment, other: Moment) -> bool:
+    def is_after(self, moment: Moment, other: Moment) -> bool:
         """Whether the first is surely the later."""
-        if one.saved and other.saved and abs(one.saved - other.saved) > _COPIED_TOGETHER_SECONDS:
-            return one.saved > other.saved
-        if one.saved and not other.run.evidence.is_imported and one.saved < other.time:
+        if moment.saved and other.saved and abs(moment.saved - other.saved) > _COPIED_TOGETHER_SECONDS:
+            return moment.saved > other.saved
+        if moment.saved and not other.run.evidence.is_imported and moment.saved < other.time:
             return False
-        if other.run in self._named[one.run] or one.run in self._named[other.run]:
-            return other.run in self._named[one.run]
-        return one.run is not other.run and one.time - self._ahead[one.run] > self.latest(other)
+        if other.run in self._named[moment.run] or moment.run in self._named[other.run]:
+            return other.run in self._named[moment.run]
+        return moment.run is not other.run and moment.time - self._ahead[moment.run] > self.latest(other)
 
     def repairs_between(self, node: str, earlier: Moment, later: Moment) -> list[Repair]:
-        """To the minute. One that only names the day of either reading may have come on the wrong side of it."""
+        """The node's repairs that surely lie between two readings. One dated only by the day of a reading may not."""
         start, end = earlier.time - self._ahead[earlier.run], self.latest(later)
-        own = (one for one in self._repairs if node in one.node)
-        return [r for r in own if start < min(r.at.end, r.at.start + 60) and max(r.at.start, r.at.end - 60) < end]
+
+        def is_between(at: Period) -> bool:
+            return start < min(at.end, at.start + 60) and max(at.start, at.end - 60) < end
+
+        return [repair for repair in self._repairs if node in repair.node and is_between(repair.at)]
 
 
 def _repeats(file: ImportedFile, earlier: ImportedFile) -> bool:

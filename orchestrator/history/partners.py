@@ -1,6 +1,7 @@
 """The other nodes that a retest needs: its partners, and the pairs and groups that it repeats."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from orchestrator.evidence.site import Site
 from orchestrator.history.job_checks import JobCheck
@@ -37,7 +38,7 @@ def possible_partners(signoff: Signoff, targets: Sequence[str], named: Sequence[
 
 
 def groups_to_repeat(signoff: Signoff, check: JobCheck, targets: set[str]) -> list[list[str]]:
-    """A pair or a large group runs again only where a few partners could not show what it did."""
+    """The pairs and groups that must run again as they were, since a few new partners could not show their fault."""
     job = signoff.terms.jobs[check]
     on_a_total = any(job.metrics[name].grows_with_the_group for name in job.accept)
     if job.layout.span == "all" and on_a_total:
@@ -62,7 +63,9 @@ def _bad_trials(signoff: Signoff, check: JobCheck, targets: set[str]) -> Iterato
     A node's bad pairs need no repeating, as any partner will do.
     """
     span = check.job.layout.span
-    for one in signoff.standing if span != "one" else ():
+    if span == "one":
+        return
+    for one in signoff.standing:
         carried, finding = one.carried, one.finding
         shown = carried.run.shown_in(finding)
         if shown and finding.severity != "warning" and signoff.key_of(carried) == check.key:
@@ -75,16 +78,27 @@ def _bad_trials(signoff: Signoff, check: JobCheck, targets: set[str]) -> Iterato
 def wishes(
     signoff: Signoff, targets: Sequence[str], passed: set[str], groups: dict[str, list[list[str]]]
 ) -> Iterator[Wish]:
-    """The other nodes of what is repeated, and two for each rack. From elsewhere, they might only show its uplink."""
+    """The partners that a retest wants: the other nodes of what it repeats, and some near each target.
+
+    Partners from another rack might only show the state of the uplink.
+    """
     if mates := passed.intersection(node for again in groups.values() for group in again for node in group):
         yield Wish(count=len(mates), among=list(hosts.ordered(mates)))
     count = dict.fromkeys(targets, _PARTNERS)
     for carried in (one.carried for one in signoff.standing):
         if carried.partners_needed and carried.nodes[0] in count:
             count[carried.nodes[0]] = max(count[carried.nodes[0]], carried.partners_needed)
+    yield from _nearest_partners(signoff, count, passed)
+
+
+def _nearest_partners(signoff: Signoff, count: dict[str, int], passed: set[str]) -> Iterator[Wish]:
+    """A wish for each kind of target. It prefers the target's NVLink domain, hardware and rack, then a nearby name.
+
+    `count` is the number of partners that each target needs.
+    """
     cluster, inventory = signoff.terms.cluster_to_test(signoff.runs[-1]), signoff.inventory.nodes
     site, listed = Site(cluster, inventory), listed_paths(cluster)
-    in_order = hosts.ordered({*targets, *passed, *signoff.known})
+    in_order = hosts.ordered({*count, *passed, *signoff.known})
     place = {node: index for index, node in enumerate(in_order)}
 
     def whereabouts(node: str) -> tuple[object, ...]:
@@ -93,14 +107,14 @@ def wishes(
         return found and found.nvlink_domain, found and site.kind(node), rack
 
     known = {node: whereabouts(node) for node in in_order}
-    for own, target in {known[node]: node for node in sorted(targets, key=count.__getitem__)}.items():
-        costs = {
-            node: (
-                *(its not in (None, ours) for its, ours in zip(known[node], own, strict=True)),
-                abs(place[node] - place[target]),
-            )
-            for node in in_order
-            if node in passed
-        }
-        if among := sorted(costs, key=costs.__getitem__):
-            yield Wish(count=count[target], among=among)
+
+    def distance(target: str, node: str) -> tuple[int, ...]:
+        differs = (theirs not in (None, ours) for theirs, ours in zip(known[node], known[target], strict=True))
+        return *differs, abs(place[node] - place[target])
+
+    # Of targets that stand alike, the one that needs the most partners speaks for all.
+    neediest = {known[node]: node for node in sorted(count, key=count.__getitem__)}
+    candidates = [node for node in in_order if node in passed]
+    for target in neediest.values():
+        if candidates:
+            yield Wish(count=count[target], among=sorted(candidates, key=partial(distance, target)))

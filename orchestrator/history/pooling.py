@@ -14,9 +14,10 @@ K = TypeVar("K")
 
 
 def common_peers(job: Job, runs: Sequence[list[Observation]], baselines: Iterable[Readings], on_cpu: bool) -> Readings:
-    """Each group counts once, however often it ran. A baseline, a large run or the fast nodes can set a higher level.
+    """The readings that set a job's `peers` limits in a sign-off.
 
-    So the order of the runs does not matter, and nor does whether slow nodes ran by themselves.
+    They are each group's median over all runs, unless a baseline, a large run or the fast nodes set a higher level. So
+    the order of the runs does not matter, and nor does whether slow nodes ran by themselves.
     """
     of_runs = [by_setting(run, job) for run in runs]
     peers: Readings = defaultdict(dict)
@@ -43,6 +44,7 @@ class _Pool:
         self.values = list(_medians((one.group, one.metrics[metric]) for one in self._readings).values())
 
     def best_of(self, candidates: Sequence[list[float]]) -> list[float]:
+        """The list with the best median, among those that are long enough to be peers. Otherwise the first."""
         best = candidates[0]
         for values in (values for values in candidates[1:] if len(values) >= FEWEST_PEERS):
             if len(best) < FEWEST_PEERS or is_worse(median(best), median(values), self._better):
@@ -57,13 +59,13 @@ class _Pool:
         return len(set(nodes)) >= max(FEWEST_PEERS, len(self._nodes) / 4)
 
     def of_large_runs(self) -> list[list[float]]:
-        """Those that are better by more than noise, as where the whole fleet has slowed down since."""
+        """The values of each large run that is better than the pool by more than noise, as before a slowdown."""
         large = (run for run in self._runs if self._is_many(node for one in run for node in one.nodes))
         values = ([one.metrics[self._metric] for one in run] for run in large)
         return [own for own in values if self._beats_the_median(median(own), 0.5)]
 
     def of_fast_nodes(self, on_cpu: bool) -> list[float]:
-        """As in one run: a quarter of the nodes beat the median, or a tenth of the devices by twice the tolerance."""
+        """The values of the fast devices, if a quarter of the nodes beat the median or a tenth of devices by far."""
         if self._is_of_groups:
             return []
         own = (((node, one.device), one.metrics[self._metric]) for one in self._readings for node in one.nodes)

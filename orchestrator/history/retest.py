@@ -33,7 +33,7 @@ class Planned(NamedTuple):
 def plan_retest(
     signoff: Signoff, nodes: Sequence[str] | None = None, partners: Sequence[str] = (), only: Sequence[str] = ()
 ) -> Planned | None:
-    """None where a run could settle nothing. A node that is named, and has nothing open, gets every job."""
+    """Plans a retest, or returns None if none could settle anything. A named node with nothing open gets every job."""
     runnable = [check for check in signoff.jobs if can_run(check)]
     chosen = [check for check in runnable if not only or not check.spellings.isdisjoint(only)]
     _check_names(signoff, runnable, nodes or (), only)
@@ -41,10 +41,7 @@ def plan_retest(
     if is_of_one_run(signoff):
         due = limited_to(signoff, due, all_nodes=bool(nodes), all_jobs=bool(only))
         chosen = [check for check in chosen if only or check.runs]
-    everything, due = due, {check: due[check].intersection(nodes or due[check]) for check in chosen if check in due}
-    for name in set(nodes or ()).difference(*due.values()):
-        due |= {check: due.get(check, set()) | {name} for check in chosen}
-    due = {check: names for check, names in due.items() if names}
+    everything, due = due, _narrowed(due, chosen, nodes or ())
     if not due:
         return None
     like = _model_run(list(due))
@@ -55,6 +52,14 @@ def plan_retest(
     live = (run for run in signoff.runs if not run.evidence.is_imported)
     alike = [run for run in live if ranks_of(run.evidence) == ranks_of(like.evidence)]
     return Planned(_plan(signoff, like, due, fitting, skipped, partners), like, alike, left)
+
+
+def _narrowed(due: Due, chosen: Sequence[JobCheck], nodes: Sequence[str]) -> Due:
+    """What is due of the chosen checks, on these nodes if any are named. A named node with nothing due gets all."""
+    due = {check: due[check].intersection(nodes or due[check]) for check in chosen if check in due}
+    if with_nothing_due := set(nodes).difference(*due.values()):
+        due |= {check: due.get(check, set()) | with_nothing_due for check in chosen}
+    return {check: names for check, names in due.items() if names}
 
 
 def _check_names(signoff: Signoff, checks: Sequence[JobCheck], nodes: Sequence[str], only: Sequence[str]) -> None:
@@ -77,13 +82,13 @@ def _seen_by(run: JudgedRun) -> set[str]:
 
 
 def _model_run(checks: Sequence[JobCheck]) -> JudgedRun:
-    """The last run of the newest work. Work of the user's own code goes first, since that needs a working folder."""
-    check = [one for one in checks if one.job.runs_own_code][-1:] or checks[-1:]
-    return check[0].last_run
+    """The run whose set-up the retest copies: the last of the newest work, or of the newest of the user's own code."""
+    of_own_code = [check for check in checks if check.job.runs_own_code]
+    return (of_own_code or checks)[-1].last_run
 
 
 def _can_run_like(check: JobCheck, like: JudgedRun) -> bool:
-    """One run has one kind of rank, and one working folder."""
+    """Whether the check can run with the ranks and the working folder of that run."""
     if like in check.asked_by:
         return True
     own, other = check.last_run.evidence, like.evidence
@@ -100,26 +105,14 @@ def _plan(
     skipped: Sequence[JobCheck],
     partners: Sequence[str],
 ) -> Plan:
-    targets = hosts.ordered(set[str]().union(*due.values()))
-    passed = possible_partners(signoff, targets, partners)
+    targets = _targets(due)
+    gpus = _gpus_in_doubt(signoff, targets)
     # Only the run itself can see that a GPU was replaced, and the node then needs every job.
-    doubted = {one.carried.nodes[0] for one in signoff.standing if one.carried.place == "node"}
-    gpus = {name: sorted(own) for name in targets if name in doubted and (own := signoff.inventory.gpus[name])}
     checks = [check for check in fitting if check in due or gpus]
     names = _job_names([*checks, *skipped])
-    groups = {names[check]: again for check in due if (again := groups_to_repeat(signoff, check, due[check]))}
-    wanted = [Wish(count=len(partners), among=list(partners))] if partners else []
-    wanted = wanted or list(wishes(signoff, targets, passed, groups))
-    retest = Retest(
-        partners=wanted if any(check.job.layout.span != "one" for check in checks) else [],
-        groups=groups,
-        passed=list(hosts.ordered(passed)),
-        due={names[check]: list(hosts.ordered(nodes)) for check, nodes in due.items()},
-        gpus=gpus,
-        runs=list(dict.fromkeys(name for run in signoff.runs for name in _with_those_before(run))),
-        signoff_options=signoff.options,
-        origins={names[check]: _origin(check) for check in names},
-    )
+    retest = _retest(signoff, due, names, gpus, partners)
+    if all(check.job.layout.span == "one" for check in checks):
+        retest = retest.model_copy(update={"partners": []})
     runs = [run for run in signoff.runs if any(run in check.asked_by for check in names)]
     plans = [run.evidence.plan for run in runs]
     # The rest of each cluster file's env is in its jobs.
@@ -130,7 +123,7 @@ def _plan(
         "suite": "+".join(dict.fromkeys(check.names[0].suite for check in due)),
         "jobs": [jobs[check] for check in checks],
         "skipped": [jobs[check] for check in skipped],
-        "overrides": list(dict.fromkeys(one for plan in plans for one in plan.overrides)),
+        "overrides": list(dict.fromkeys(override for plan in plans for override in plan.overrides)),
         "cluster": signoff.terms.cluster_to_test(like).model_copy(update={"env": env}),
         "selected": list(targets),
         "excluded": [],
@@ -143,6 +136,38 @@ def _plan(
         "secrets": sorted({name for plan in plans for name in plan.secrets}),
     }
     return like.evidence.plan.model_copy(update=changes)
+
+
+def _gpus_in_doubt(signoff: Signoff, targets: Sequence[str]) -> dict[str, list[str]]:
+    """The UUIDs of each target that has a finding against it, and may therefore have been repaired."""
+    doubted = {standing.carried.nodes[0] for standing in signoff.standing if standing.carried.place == "node"}
+    return {name: sorted(uuids) for name in targets if name in doubted and (uuids := signoff.inventory.gpus[name])}
+
+
+def _retest(
+    signoff: Signoff, due: Due, names: dict[JobCheck, str], gpus: dict[str, list[str]], partners: Sequence[str]
+) -> Retest:
+    targets = _targets(due)
+    passed = possible_partners(signoff, targets, partners)
+    groups = {names[check]: again for check in due if (again := groups_to_repeat(signoff, check, due[check]))}
+    if partners:
+        wanted = [Wish(count=len(partners), among=list(partners))]
+    else:
+        wanted = list(wishes(signoff, targets, passed, groups))
+    return Retest(
+        partners=wanted,
+        groups=groups,
+        passed=list(hosts.ordered(passed)),
+        due={names[check]: list(hosts.ordered(nodes)) for check, nodes in due.items()},
+        gpus=gpus,
+        runs=list(dict.fromkeys(name for run in signoff.runs for name in _with_those_before(run))),
+        signoff_options=signoff.options,
+        origins={names[check]: _origin(check) for check in names},
+    )
+
+
+def _targets(due: Due) -> Sequence[str]:
+    return hosts.ordered(set[str]().union(*due.values()))
 
 
 def _with_those_before(run: JudgedRun) -> list[str]:
@@ -162,7 +187,7 @@ def _origin(check: JobCheck) -> Origin:
 
 
 def _job_names(checks: Sequence[JobCheck]) -> dict[JobCheck, str]:
-    """A job keeps its name, unless another has it too."""
+    """Each check's job name in the retest, with its suite and a number added where names would clash."""
     uses = Counter(check.names[0].job for check in checks)
     names, taken = {}, defaultdict[str, int](int)
     for check in checks:
@@ -174,7 +199,7 @@ def _job_names(checks: Sequence[JobCheck]) -> dict[JobCheck, str]:
 
 
 def _job(signoff: Signoff, check: JobCheck, name: str, common_env: dict[str, str]) -> Job:
-    """With the shortest timeout, since a longer one does not clear a hang."""
+    """The check's job under the strictest rules, and with the shortest timeout, since a longer one clears no hang."""
     job = signoff.terms.jobs[check]
     env = {key: value for key, value in job.env.items() if common_env.get(key) != value}
     timeout = min(one.timeout for one in check.asked_by.values())

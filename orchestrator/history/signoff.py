@@ -35,7 +35,7 @@ from orchestrator.verdict.checks import (
 from orchestrator.verdict.findings import Finding
 
 _Remarks = dict[CheckKey | None, list[Carried]]
-"""By job, the warnings and gaps of the last run that had any say. Those of no job are under None."""
+"""By check, a node's warnings and gaps in the last run that tested it there. Other warnings are under None."""
 
 
 @dataclass
@@ -51,7 +51,11 @@ class NodeSignoff:
 
 
 class Signoff:
-    """The checks are the union over all runs, at the strictest terms that any has stated."""
+    """Judges several runs together. Its checks are the union over all runs, at the strictest terms of any.
+
+    `Order` sorts the runs, `job_checks` collects their work, and `Terms` judges each run again on common terms.
+    `Settlement` then sorts the findings into those that a later run cleared and those that stand.
+    """
 
     def __init__(
         self,
@@ -76,81 +80,96 @@ class Signoff:
         self.jobs, self.job_names = job_checks(self.runs)
         self.check_of = {(run, job.name): check for check in self.jobs for run, job in check.asked_by.items()}
         self.terms = Terms(self.runs, self.jobs, cluster, len(self.known.union(self.names)), identify)
-        for run in self.runs:
-            run.hold_to(self.terms.held(run))
         self.inventory = Inventory(order)
-        for check in self.jobs:
-            check.count_passes(self.inventory)
+        self._judge_on_common_terms()
         self.clearing = Clearing(order, self.inventory, self.check_of)
         self._waivers = Waivers(self.runs, self.jobs, cluster, self.notes)
-        found = Settlement(order, self.inventory, self.clearing)
-        self.cleared = found.cleared
-        self.uncleared = list(map(self._with_waiver, found.standing))
+        settlement = Settlement(order, self.inventory, self.clearing)
+        self.cleared = settlement.cleared
+        self.uncleared = list(map(self._with_waiver, settlement.standing))
         self.standing = self._distinct(self.uncleared)
         """Each fault once, however many runs found it."""
-        against = defaultdict(list)
-        for one in self.standing:
-            against[one.carried.nodes[0] if one.carried.place == "node" else None].append(one)
-        self.nodes = {name: self._node(name, against[name]) for name in self.names}
+        self.nodes = self._sign_nodes()
         self.standing += map(self._with_waiver, list(self._never_as_a_whole()))
+
+    def _judge_on_common_terms(self) -> None:
+        for run in self.runs:
+            run.hold_to(self.terms.held(run))
+        for check in self.jobs:
+            check.count_passes(self.inventory)
+
+    def _sign_nodes(self) -> dict[str, NodeSignoff]:
+        against = defaultdict(list)
+        for standing in self.standing:
+            if standing.carried.place == "node":
+                against[standing.carried.nodes[0]].append(standing)
+        return {name: self._node(name, against[name]) for name in self.names}
 
     def key_of(self, carried: Carried) -> CheckKey:
         return self.check_of[carried.run, carried.job.name].key if carried.job else key_of(carried.finding)
 
     def _with_waiver(self, one: Standing) -> Standing:
-        """A link or a rack needs one for each of its nodes, and a finding of the run for every node."""
+        """Adds the waiver, if each node concerned has one: those of a link or a rack, or all for a finding of a run."""
         key = self.key_of(one.carried)
         reasons = [self._waivers.of(name, key) for name in one.carried.nodes or self.names]
         return dataclasses.replace(one, waiver=reasons[0]) if reasons and all(reasons) else one
 
-    def _distinct(self, standing: Sequence[Standing]) -> list[Standing]:
-        """Of one fault that several runs found, the last failure or else the last doubt."""
+    def _distinct(self, uncleared: Sequence[Standing]) -> list[Standing]:
+        """Keeps one finding of each fault that several runs found: the last failure, or else the last doubt."""
         latest: dict[object, Standing] = {}
-        for one in sorted(standing, key=lambda one: one.carried.finding.severity == "fail" and not one.of_a_partner):
+        for one in sorted(uncleared, key=lambda one: one.carried.finding.severity == "fail" and not one.of_a_partner):
             identity = dataclasses.replace(one.finding, job=None).identity
             latest[one.carried.place, one.carried.part, self.key_of(one.carried), identity] = one
         return list(latest.values())
 
-    def _node(self, name: str, standing: list[Standing]) -> NodeSignoff:
+    def _node(self, name: str, against: list[Standing]) -> NodeSignoff:
+        """Settles the node's checks, and adds a reason for each that is open without a finding."""
         measured = hardware_checks_over(self.runs, name, self.terms.cluster, self.inventory)
         measured |= {check.key: check.measured(name) for check in self.jobs}
-        own: dict[CheckKey, list[Finding]] = defaultdict(list, {key: [] for key in measured})
-        for one in standing:
-            own[self.key_of(one.carried)].append(one.finding)
-        checks = {key: settled(key, measured.get(key, "no"), own[key], self._waivers.of(name, key)) for key in own}
-        remarks, gaps = self._remarks(name), []
-        if verdict_from(checks.values()) != "fail":
-            unexplained = [key for key, check in checks.items() if check.state == "open" and not own[key]]
-            gaps = self._gaps(name, unexplained, remarks)
-        findings = [one.finding for one in standing]
-        if verdict_from(checks.values()) == "pass" and not has_measured_anything(checks.values(), findings):
+        by_check: dict[CheckKey, list[Finding]] = defaultdict(list, {key: [] for key in measured})
+        for standing in against:
+            by_check[self.key_of(standing.carried)].append(standing.finding)
+        checks = {
+            key: settled(key, measured.get(key, "no"), findings, self._waivers.of(name, key))
+            for key, findings in by_check.items()
+        }
+        verdict, remarks, gaps = verdict_from(checks.values()), self._remarks(name), []
+        findings = [standing.finding for standing in against]
+        if verdict == "pass" and not has_measured_anything(checks.values(), findings):
             checks[PRESENCE] = Check(PRESENCE, "open")
             gaps = [Carried(Finding("inconclusive", NotRun("nothing_applies")), self.runs[-1], "node", (name,))]
-        said = {one.identity for one in (*findings, *(gap.finding for gap in gaps))}
-        warnings = [one for found in remarks.values() for one in found if one.finding.severity == "warning"]
-        # The last run could not have the node, and its earlier passes stand.
-        away = (one for one in remarks.get(PRESENCE, ()) if one.finding.kind in ("absent", "unusable"))
-        warnings += [as_severe(one, "warning") for one in away]
-        unsaid = (one for one in warnings if one.finding.identity not in said)
-        return NodeSignoff(checks, [*standing, *map(Standing, (*gaps, *unsaid))])
+        elif verdict != "fail":
+            unexplained = [key for key, check in checks.items() if check.state == "open" and not by_check[key]]
+            gaps = self._gaps(name, unexplained, remarks)
+        warnings = _warnings(remarks, besides=[*findings, *(gap.finding for gap in gaps)])
+        return NodeSignoff(checks, [*against, *map(Standing, gaps + warnings)])
 
     def _remarks(self, name: str) -> _Remarks:
         remarks: _Remarks = {}
         for run in self.runs:
-            if node := run.strict.nodes.get(name):
-                had_a_say = [self.check_of[run, job].key for job, status in node.jobs.items() if status != "not_run"]
-                had_a_say += [PRESENCE] * (not run.evidence.is_imported)
-                new: _Remarks = {key: [] for key in had_a_say} | ({None: []} if run.evidence.health.get(name) else {})
-                for finding in node.findings:
-                    if finding.severity == "warning" or finding.is_a_gap:
-                        carried = Carried(finding, run, "node", (name,))
-                        key = self.key_of(carried) if carried.job or finding.is_a_gap else None
-                        new.setdefault(key, []).append(carried)
-                remarks |= new
+            if name in run.strict.nodes:
+                remarks |= self._remarks_in(run, name)
+        return remarks
+
+    def _remarks_in(self, run: JudgedRun, name: str) -> _Remarks:
+        """Has an entry, if only an empty one, for all that the run tested, so that it replaces earlier runs'."""
+        node = run.strict.nodes[name]
+        remarks: _Remarks = {
+            self.check_of[run, job].key: [] for job, status in node.jobs.items() if status != "not_run"
+        }
+        if not run.evidence.is_imported:
+            remarks[PRESENCE] = []
+        if run.evidence.health.get(name):
+            remarks[None] = []
+        for finding in node.findings:
+            if finding.severity == "warning" or finding.is_a_gap:
+                carried = Carried(finding, run, "node", (name,))
+                key = self.key_of(carried) if carried.job or finding.is_a_gap else None
+                remarks.setdefault(key, []).append(carried)
         return remarks
 
     def _gaps(self, name: str, unexplained: Sequence[CheckKey], remarks: _Remarks) -> list[Carried]:
-        """Why each of these checks has no reading. A run's own words go first."""
+        """Findings that say why each of these checks has no reading. A run's own finding is used if there is one."""
         gaps: list[Carried] = []
         untested: dict[tuple[JudgedRun, Discount], list[str]] = defaultdict(list)
         jobs = {check.key: check for check in self.jobs}
@@ -168,7 +187,7 @@ class Signoff:
         return gaps + [Carried(Finding("inconclusive", cause), run, "node", (name,)) for run, cause in causes]
 
     def _never_as_a_whole(self) -> Iterator[Standing]:
-        """Many runs of a few nodes each do not make one of the cluster, nor runs of one rack each one of the spine."""
+        """Doubts about jobs across nodes that passed only on parts of the cluster, or never crossed some uplink."""
         accepted = [name for name, node in self.nodes.items() if node.verdict == "pass"]
         site = Site(self.terms.cluster_to_test(self.runs[-1]), self.inventory.nodes)
         for check in self.jobs:
@@ -195,7 +214,7 @@ class Signoff:
 
     @property
     def of_the_network(self) -> list[Standing]:
-        """Links, racks and findings of a run, but not a link with an end, or a rack, that has left the cluster."""
+        """The findings of links, racks and runs, without those of links and racks that have left the cluster."""
 
         def is_there(carried: Carried) -> bool:
             present = [name in self.nodes for name in carried.nodes]
@@ -217,12 +236,23 @@ class Signoff:
         return verdict_of([*(node.verdict for node in self.nodes.values()), *network, ending])
 
 
+def _warnings(remarks: _Remarks, besides: Sequence[Finding]) -> list[Carried]:
+    """The warnings among a node's remarks, without those that repeat one of the findings `besides`."""
+    warnings = [remark for found in remarks.values() for remark in found if remark.finding.severity == "warning"]
+    # The last run could not have the node, and its earlier passes stand.
+    away = (remark for remark in remarks.get(PRESENCE, ()) if remark.finding.kind in ("absent", "unusable"))
+    warnings += [as_severe(remark, "warning") for remark in away]
+    said = {finding.identity for finding in besides}
+    return [warning for warning in warnings if warning.finding.identity not in said]
+
+
 def _why_untested(check: JobCheck, name: str) -> Discount:
-    discounts = [why for (node, _), why in check.discounted.items() if node == name]
-    return discounts[-1] if discounts else "never" if check.runs else "skipped"
+    if discounts := check.discounted[name]:
+        return list(discounts.values())[-1]
+    return "never" if check.runs else "skipped"
 
 
 def _belonging(run: JudgedRun) -> set[str]:
-    """A node that the cluster file names, or that was left out by name, must not drop out of sight."""
+    """The nodes that a run shows to be the cluster's, with those that it only names or excludes."""
     plan = run.evidence.plan
     return run.evidence.names.union(run.evidence.partners, plan.cluster.nodes or (), plan.excluded)

@@ -26,7 +26,7 @@ class Standing:
 
     @property
     def finding(self) -> Finding:
-        """A partner gets no verdict from a retest, so what is found against it only puts it in doubt."""
+        """The finding after its waiver. A failure of a retest's partner is only a doubt, as partners get no verdict."""
         finding = excused(self.carried.finding, self.waiver)
         is_a_doubt = self.of_a_partner and finding.severity == "fail"
         return dataclasses.replace(finding, severity="inconclusive") if is_a_doubt else finding
@@ -41,7 +41,7 @@ class Cleared(NamedTuple):
 
 
 class Settlement:
-    """Holds each finding against every other run."""
+    """Sorts the findings of all runs into those that another run has cleared, and those that stand."""
 
     def __init__(self, order: Order, inventory: Inventory, clearing: Clearing) -> None:
         self._order, self._inventory, self._clearing = order, inventory, clearing
@@ -67,20 +67,27 @@ class Settlement:
         self.standing.append(dataclasses.replace(one, objection=last))
 
     def _clear(self, one: Standing, cleared: Cleared) -> None:
-        """A GPU that gave a wrong result takes that with it to any node. One of several suspects takes a doubt."""
+        """Records it as cleared. If a GPU that gave a wrong result is now in another node, the finding moves there.
+
+        That node fails if it has all the suspected GPUs, and is in doubt if it has some.
+        """
         carried, suspects = one.carried, one.carried.suspect_gpus
         self.cleared.append(cleared)
-        for name, held in self._inventory.gpus.items() if suspects else ():
+        if not suspects:
+            return
+        for name, held in self._inventory.gpus.items():
+            if held.isdisjoint(suspects) or (name,) == carried.nodes:
+                continue
             severity: Severity = "fail" if suspects <= held else "inconclusive"
-            for device in self._inventory.nodes[name].devices if held & suspects and (name,) != carried.nodes else ():
+            found_in = self._inventory.changed.get(name, self._order.start_of(cleared.by)).run
+            for device in self._inventory.nodes[name].devices:
                 if device.uuid in suspects:
                     finding = dataclasses.replace(carried.finding, device=device.index, severity=severity)
                     moved = dataclasses.replace(carried, finding=finding, nodes=(name,))
-                    found_in = self._inventory.changed.get(name, self._order.start_of(cleared.by)).run
                     self.standing.append(Standing(moved, (found_in, "same_gpu"), one.of_a_partner))
 
     def _missing_gpus(self) -> Iterator[Standing]:
-        """A run of one node cannot tell that it has fewer GPUs than it had."""
+        """Doubts about nodes that now have fewer GPUs than before, which a run of one node cannot notice."""
         counted = {one.carried.nodes[0] for one in self.standing if one.finding.kind == "gpu_count"}
         last = {name: run for run in self._order.runs for name, node in run.evidence.nodes.items() if node.uuids}
         for name, run in last.items():
@@ -91,7 +98,7 @@ class Settlement:
 
 
 def _of_partners(run: JudgedRun) -> Iterator[Standing]:
-    """A partner's doubt in a job is left out, since it may be the doing of the node that is retested."""
+    """The failures and hardware doubts of a retest's partners. A doubt in a job may be the retested node's doing."""
     for name, partner in run.judgement.partners.items():
         for finding in partner.findings:
             if finding.severity == "fail" or (finding.is_about_hardware and finding.severity != "warning"):

@@ -24,7 +24,7 @@ _COMMON = (*NODE_REQUIREMENTS, "network_gbps", "oversubscription", "batches", "g
 
 
 class Terms:
-    """One cluster file, and for each check one set of rules and of peers. Every run is judged by them."""
+    """The cluster file, rules and peers by which a sign-off judges every run."""
 
     def __init__(
         self,
@@ -37,19 +37,20 @@ class Terms:
         self._runs, self._signed = runs, signed
         self._has_gpus = any(_is_on_gpus(run) for run in runs)
         self.cluster = self._strictest(on_gpus=self._has_gpus)
+        self._cluster_on_cpus = self._strictest(on_gpus=False) if self._has_gpus else self.cluster
         self.jobs = {check: _under_strictest_rules(check) for check in checks}
         self.fleet = _fleet(runs, size)
         self._held = {run: self._hold(run, checks, identify) for run in runs}
         self.peers = {check: self._peers(check) for check in checks}
 
     def cluster_for(self, run: JudgedRun) -> Cluster:
-        """The run's own, with the common expectations. What GPUs must have is not asked of a run on CPUs."""
-        common = self._strictest(on_gpus=False) if self._has_gpus and run.evidence.on_cpu else self.cluster
+        """The run's cluster file with the common expectations. What GPUs must have is not asked of a run on CPUs."""
+        common = self._cluster_on_cpus if run.evidence.on_cpu else self.cluster
         keys = ("oversubscription", "batches") if run.evidence.is_imported else _COMMON
         return run.evidence.plan.cluster.model_copy(update={key: getattr(common, key) for key in keys})
 
     def cluster_to_test(self, like: JudgedRun) -> Cluster:
-        """For a retest: with the signed file's waivers, and the last word on who is there and how they are joined."""
+        """The cluster file for a retest: with the common waivers, every listed node, and the latest topology."""
         files = [*(run.evidence.plan.cluster for run in self._runs), *([self._signed] if self._signed else [])]
         network = next((file for file in reversed(files) if file.racks or file.topology), files[-1])
         listed = list(dict.fromkeys(name for file in files for name in file.nodes or ()))
@@ -70,6 +71,7 @@ class Terms:
                     yield Problem(f"{metric} of {name} must be {bounds}", remedy)
 
     def _strictest(self, *, on_gpus: bool) -> Cluster:
+        """Merges the cluster files of the imports, and of the runs on GPUs or of those on CPUs."""
         runs = [run for run in self._runs if run.evidence.is_imported or _is_on_gpus(run) == on_gpus]
         signed = [self._signed] if self._signed and on_gpus == self._has_gpus else []
         files = [run.evidence.plan.cluster for run in runs]
@@ -77,29 +79,37 @@ class Terms:
         across = [run.evidence.plan.cluster for run in runs if run.evidence.plan.crosses_nodes]
         merged = _merged([*files, *signed])
         # What only loosens the terms must be granted by the file that is signed or, without one, by every run's.
-        loosened: dict[str, Any] = {"waive": [w for w in merged.waive if all(w in one.waive for one in signed or live)]}
-        if any(one.oversubscription is None for one in signed or across):
-            loosened["oversubscription"] = None
-        if not all(one.batches for one in signed or files):
-            loosened["batches"] = {}
-        if merged.nvlinks_per_gpu == 0 and any(one.nvlinks_per_gpu is None for one in signed or live):
-            loosened["nvlinks_per_gpu"] = None
-        return merged.model_copy(update=loosened)
+        waive = [name for name in merged.waive if all(name in file.waive for file in signed or live)]
+        changes: dict[str, Any] = {"waive": waive}
+        if any(file.oversubscription is None for file in signed or across):
+            changes["oversubscription"] = None
+        if not all(file.batches for file in signed or files):
+            changes["batches"] = {}
+        if merged.nvlinks_per_gpu == 0 and any(file.nvlinks_per_gpu is None for file in signed or live):
+            changes["nvlinks_per_gpu"] = None
+        return merged.model_copy(update=changes)
 
     def _hold(
         self, run: JudgedRun, checks: Sequence[JobCheck], identify: Callable[[DeviceInfo], DeviceInfo]
     ) -> Evidence:
+        """The run's evidence under the common cluster file and rules, but still with its own peers."""
         evidence, plan = run.evidence, run.evidence.plan
         rules = {check.asked_by[run].name: self.jobs[check] for check in checks if run in check.asked_by}
         jobs = [_with_rules_of(rules[job.name], job) for job in plan.jobs]
-        fleet = plan.earlier_fleet
-        # A few nodes by themselves cannot tell what hardware is usual, nor that there are others to run with.
-        if not evidence.is_imported and len(evidence.nodes) < self.fleet.size:
-            size = fleet.size if evidence.fleet_size > 1 else self.fleet.size
-            usual = {"examples": self.fleet.examples or fleet.examples, "nvlink_domains": self.fleet.nvlink_domains}
-            fleet = fleet.model_copy(update={"size": size, **usual})
-        changes = {"cluster": self.cluster_for(run), "jobs": jobs, "earlier_fleet": fleet}
-        return evidence.held_to(plan.model_copy(update=changes), identify if self._signed else lambda one: one)
+        changes = {"cluster": self.cluster_for(run), "jobs": jobs, "earlier_fleet": self._fleet_for(evidence)}
+        return evidence.held_to(plan.model_copy(update=changes), identify if self._signed else lambda device: device)
+
+    def _fleet_for(self, evidence: Evidence) -> EarlierFleet:
+        """Tells a run of only a few nodes what hardware is usual, and that there are other nodes to run with."""
+        own = evidence.plan.earlier_fleet
+        if evidence.is_imported or len(evidence.nodes) >= self.fleet.size:
+            return own
+        changes = {
+            "size": own.size if evidence.fleet_size > 1 else self.fleet.size,
+            "examples": self.fleet.examples or own.examples,
+            "nvlink_domains": self.fleet.nvlink_domains,
+        }
+        return own.model_copy(update=changes)
 
     def _peers(self, check: JobCheck) -> Readings:
         job = self.jobs[check]
@@ -110,12 +120,17 @@ class Terms:
         return common_peers(job, runs, baselines, check.last_run.evidence.on_cpu)
 
     def held(self, run: JudgedRun) -> Evidence:
-        """A run keeps its own peers wherever the common ones would grade each of its readings alike."""
+        """The run's evidence on the common terms. It keeps its own peers where they would grade each reading alike."""
         held = self._held[run]
         shared = {check.runs[run]: peers for check, peers in self.peers.items() if peers and _is_shared(check, run)}
-        common = held.held_to(held.plan.model_copy(update={"baseline": held.plan.baseline | shared}))
+        common = _with_peers(held, shared)
         changed = {job: peers for job, peers in shared.items() if _grades(held, job) != _grades(common, job)}
-        return held.held_to(held.plan.model_copy(update={"baseline": held.plan.baseline | changed}))
+        return _with_peers(held, changed)
+
+
+def _with_peers(evidence: Evidence, peers: dict[str, Readings]) -> Evidence:
+    """A copy in which these jobs have these peers."""
+    return evidence.held_to(evidence.plan.model_copy(update={"baseline": evidence.plan.baseline | peers}))
 
 
 def _is_on_gpus(run: JudgedRun) -> bool:
@@ -132,13 +147,13 @@ def _grades(evidence: Evidence, name: str) -> list[tuple[set[str], set[str | Non
     limits = Limits(of_job)
     judged = map(limits.judge, measured(of_job.job, of_job.observations))
     return [
-        ({one.limit.metric for one in missed}, {one.metric for one in unapplied if one.severity != "warning"})
+        ({miss.limit.metric for miss in missed}, {gap.metric for gap in unapplied if gap.severity != "warning"})
         for missed, unapplied in judged
     ]
 
 
 def _merged(files: Sequence[Cluster]) -> Cluster:
-    """Of what cannot be ordered, such as a version, the last that is stated counts."""
+    """The strictest value of each key. Of values that have no order, such as versions, the last one counts."""
     ports = [file.infiniband for file in files if file.infiniband]
     infiniband = Infiniband(
         ports=list(dict.fromkeys(name for one in ports for name in one.ports)),
@@ -161,7 +176,7 @@ def _merged(files: Sequence[Cluster]) -> Cluster:
 
 
 def _fleet(runs: Sequence[JudgedRun], size: int) -> EarlierFleet:
-    """The first of the widest runs says what hardware is usual."""
+    """What the runs show of the fleet. The first of the widest runs says what hardware is usual."""
     live = [run for run in runs if not run.evidence.is_imported]
     if not live:
         return EarlierFleet(size=size)

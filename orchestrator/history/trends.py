@@ -11,7 +11,7 @@ from orchestrator.history.offenders import offences
 from orchestrator.util.hosts import ordered
 
 Part = Gpu | tuple[Location, tuple[Gpu, ...] | frozenset[str]]
-"""A GPU keeps its series wherever it is moved. A node has one for each set of GPUs, and a NIC for each of partners."""
+"""What a series is of: a GPU, wherever it is moved; a node with one set of GPUs; or a NIC with one set of partners."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class History:
         return run.gpus.get(place) or (place, self._held[number].get(place.node, ()))
 
     def _trends(self, measure: Measure) -> Iterator[Trend]:
-        """A measure that can be zero or less, such as a droop, has no share to lose."""
+        """Each part's trend in a measure. There are none if it is often zero or less, as a droop is."""
         numbers = [number for number, run in enumerate(self.runs) if measure in run.values]
         values: dict[Part, dict[int, float]] = defaultdict(dict)
         for number in numbers:
@@ -71,22 +71,26 @@ class History:
         every = sum(len(self.runs[number].values[measure]) for number in numbers)
         if sum(map(len, values.values())) < 0.9 * every:
             return
-        sign, turn = 1 if measure.better == "higher" else -1, {number: n for n, number in enumerate(numbers)}
+        sign = 1 if measure.better == "higher" else -1
+        turn = {number: n for n, number in enumerate(numbers)}
         series = {part: [(turn[n], sign * math.log(v)) for n, v in own.items()] for part, own in values.items()}
         for part, line, is_a_drift in drift.trends(drift.against_the_fleet(series)):
             # Where the others have got better, this part has not got worse.
             is_a_drift = is_a_drift and drift.falls(series[part], line)
-            if isinstance(part, Gpu):
-                gpu, now = part, self.gpus.get(part)
-            else:
-                is_current = measure.across_nodes or part[1] == self._latest.get(part[0].node, ())
-                gpu, now = None, part[0] if is_current else None
-            if now:
+            if now := self._location_now(part, measure):
+                gpu = part if isinstance(part, Gpu) else None
                 change = sign * math.expm1(min(700, sign * line.change))
                 yield Trend(measure, now, gpu, values[part], change, line.last - line.first + 1, is_a_drift)
 
+    def _location_now(self, part: Part, measure: Measure) -> Location | None:
+        """None for a GPU that has been taken out, or for a node whose GPUs have since changed."""
+        if isinstance(part, Gpu):
+            return self.gpus.get(part)
+        location, gpus = part
+        return location if measure.across_nodes or gpus == self._latest.get(location.node, ()) else None
+
     def drifts(self, name: str) -> list[Trend]:
-        """The steepest of each device. A device that drifts also explains its node's drift."""
+        """The node's steepest drift on each device. One of the whole node is left out if a device explains it."""
         worst: dict[int | None, Trend] = {}
         for trend in sorted(self.trends[name], key=lambda trend: trend.change):
             if trend.is_a_drift:

@@ -10,7 +10,7 @@ from orchestrator.verdict.checks import IN_THE_CLUSTER_FILE, CheckKey
 
 
 class Waivers:
-    """Those of the notes, and those of the cluster file that is signed or, without one, of every run concerned."""
+    """The waivers of the notes and of the signed cluster file. Without that file, those that every run's file has."""
 
     def __init__(
         self, runs: Sequence[JudgedRun], jobs: Sequence[JobCheck], signed: Cluster | None, notes: Notes

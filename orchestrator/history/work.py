@@ -11,37 +11,37 @@ IMPORTED_SUITE = "imported data"
 """The suite of every imported job."""
 
 
-def changed_params(one: Job, other: Job) -> list[str]:
-    """A parameter that only one of the jobs has came with a later release, and makes no difference."""
-    own, others = _work(one), _work(other)
+def changed_params(job: Job, other: Job) -> list[str]:
+    """The parameters that differ. One that only one job has came with a later release, and does not count."""
+    own, others = _work(job), _work(other)
     return [key for key in own if key in others and _stated(own[key]) != _stated(others[key])]
 
 
-def differences(one: Job, other: Job) -> list[str]:
+def differences(job: Job, other: Job) -> list[str]:
     """The keys that make one trial of these jobs differ."""
     keys = ("workload", "scope", "group", "env")
-    return changed_params(one, other) + [key for key in keys if getattr(one, key) != getattr(other, key)]
+    return changed_params(job, other) + [key for key in keys if getattr(job, key) != getattr(other, key)]
 
 
 def work_key(job: Job) -> object:
-    """The same for jobs without `differences`, unless a release between them has added a parameter that is on."""
+    """A value that is equal for jobs without `differences`, unless a release has added a parameter that is on."""
     return job.workload, job.scope, job.group, job.env, _stated(_work(job))
 
 
 def _work(job: Job) -> dict[str, Any]:
-    """`half` is bf16 on every GPU on which a job in bf16 measures anything."""
+    """The parameters, with `half` as bf16, which it is on every GPU on which a job in bf16 measures anything."""
     return job.params | {"dtype": "bf16"} if job.params.get("dtype") == "half" else job.params
 
 
 def _stated(value: Any) -> Any:
-    """Leaves out what is unset or off, as a switch from a later release is."""
+    """The value without its unset and false keys, which may be switches that a later release added."""
     if isinstance(value, dict):
         return {key: _stated(inner) for key, inner in value.items() if inner is not None and inner is not False}
     return value
 
 
 def origins(plan: Plan) -> dict[str, Origin]:
-    """By job, with those that were skipped. A suite may do the same work twice, and then means it to be done twice."""
+    """The origin of each job, skipped ones too. Jobs of one suite that do the same work get different turns."""
     if plan.retest and plan.retest.origins:
         return plan.retest.origins
     jobs = sorted((*plan.jobs, *plan.skipped), key=lambda job: job.name)
@@ -58,9 +58,9 @@ def is_same_work(job: Job, plan: Plan, other: Job, other_plan: Plan) -> bool:
         return False
     if job.is_imported:
         # A test that failed on every node of an import does not say what it would have measured.
-        return (
-            job.params == other.params if job.params and other.params else job.name.casefold() == other.name.casefold()
-        )
+        if not (job.params and other.params):
+            return job.name.casefold() == other.name.casefold()
+        return job.params == other.params
     # A later release may have given the same job a new parameter. Jobs of other names must agree in all.
     if job.name != other.name and work_key(job) != work_key(other):
         return False
@@ -68,6 +68,6 @@ def is_same_work(job: Job, plan: Plan, other: Job, other_plan: Plan) -> bool:
 
 
 def ranks_of(run: Evidence) -> tuple[bool, int | None]:
-    """Whether they ran on CPUs, and `ranks_per_node` unless it only says what would have happened anyway."""
+    """Whether the ranks ran on CPUs, and `ranks_per_node` if it made a difference."""
     has_spare_gpus = any(0 < len(node.devices) < (node.gpus or 0) for node in run.nodes.values())
     return run.on_cpu, run.plan.cluster.ranks_per_node if run.on_cpu or has_spare_gpus else None

@@ -46,12 +46,12 @@ def classify(text: str, *, log: str = "", code: tuple[Tool, int] | None = None) 
 
 
 def gravest(endings: Iterable[Ending]) -> Ending:
-    """The one that counts, of a test with several errors."""
+    """Of a test's several errors, the one that decides how it ended."""
     return min(endings, key=_precedence, default=UNKNOWN)
 
 
 def _precedence(ending: Ending) -> int:
-    """A set-up error explains the errors beside it that say nothing. It does not excuse a fault of the device."""
+    """Hardware first, then a device fault of unknown cause, then set-up, then errors that match nothing."""
     if ending.kind == "unknown":
         return 1 if ending.words else 3
     return 0 if ending.kind == "hardware" else 2
@@ -80,7 +80,7 @@ def _of_xid(found: re.Match[str]) -> Ending:
 
 
 def _of_nvls(text: str, log: str) -> Ending | None:
-    """A failure that NCCL logged and then got past must not excuse a later one."""
+    """An NVLink SHARP failure from NCCL's log, if the error quotes it. One that NCCL got past does not count."""
     said = next((said for said in signs.NVLS_IN_LOG.findall(log or text) if said in text), None)
     return Ending("setup", said, signs.NVLS) if said else None
 

@@ -166,15 +166,15 @@ class RankResult(Fact):
 
 
 class Stretch(Fact):
-    """A part of one rank's long trial that has been timed and checked."""
+    """A part of one rank's long trial that has been timed and checked, and is saved for a `resume`."""
 
     seconds: float
-    """Of the trial's duration."""
+    """How much of the trial's duration it covers."""
     steps: int = Field(gt=0)
     means: Series
     """Seconds a step, over equal shares of the steps."""
     began_cold: bool = False
-    """It is the first of its trial."""
+    """Whether it is the first stretch of its trial."""
 
 
 class RunStarted(Fact):
@@ -197,7 +197,7 @@ class FleetFound(Fact):
     time: Moment
     ray: str | None = None
     address: str | None = None
-    """That of a Ray which was already running."""
+    """The address of the Ray cluster, if it was already running."""
     local_nodes: int | None = None
     device: DeviceKind | None
     nodes: list[NodeInfo]

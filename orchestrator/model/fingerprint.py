@@ -1,4 +1,4 @@
-"""The hashes of a deterministic training run, and where two such runs part."""
+"""The hashes of a deterministic training run, and where two such runs first differ."""
 
 import base64
 import hashlib
@@ -30,23 +30,24 @@ class StepOperator(NamedTuple):
 
 
 class Marks(Fact):
-    """What one device computed in each step."""
+    """Short hashes of what one device computed in each step."""
 
     rotation: tuple[tuple[_Shared, _Shared], ...] = Field(min_length=1)
-    """The types in their order, each with its operators, which commas divide."""
+    """The data types that the steps cycle through, each with its comma-separated operators."""
     steps: tuple[Annotated[_Shared, Field(pattern="^([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$")], ...]
     """As `marks_of` gives them."""
 
     def place(self, index: int, other: str) -> StepOperator:
         """The first operator at which the step with this index differs from the same step of another run."""
         dtype, operators = self.rotation[index % len(self.rotation)]
-        names, own, theirs = operators.split(","), base64.b64decode(self.steps[index]), base64.b64decode(other)
-        same = next((n for n, (one, two) in enumerate(zip(own, theirs, strict=False)) if one != two), 0)
+        names = operators.split(",")
+        byte_pairs = zip(base64.b64decode(self.steps[index]), base64.b64decode(other), strict=False)
+        same = next((offset for offset, (ours, theirs) in enumerate(byte_pairs) if ours != theirs), 0)
         return StepOperator(index + 1, dtype, names[min(same // _MARK_BYTES, len(names) - 1)])
 
 
 def marks_of(hashes: Sequence[int]) -> str:
     """One step's hashes, an operator each, as the record keeps them."""
-    marks = [hashlib.blake2b(str(one).encode(), digest_size=_MARK_BYTES).digest() for one in hashes]
+    marks = [hashlib.blake2b(str(value).encode(), digest_size=_MARK_BYTES).digest() for value in hashes]
     marks.append(hashlib.blake2b(str(list(hashes)).encode(), digest_size=_STEP_BYTES).digest())
     return base64.b64encode(b"".join(marks)).decode()

@@ -96,7 +96,7 @@ class GpuHealth(Fact):
     """None for NVIDIA's GPUs."""
 
     def serves(self, uuid: str | None) -> bool:
-        """Whether this is the device's own GPU, or its MIG parent. CUDA and NVML give a slice different prefixes."""
+        """Whether this is the GPU with that UUID, or its MIG parent. CUDA and NVML give a slice different prefixes."""
         return bool(uuid) and (uuid == self.uuid or any(one[4:] == str(uuid)[4:] for one in self.mig_slices or ()))
 
 
@@ -135,7 +135,7 @@ class KernelError(Fact):
 
     kind: KernelErrorKind
     code: int
-    """That of an Xid or SXid. Other kinds have 0."""
+    """The number of an Xid or SXid. Other kinds have 0."""
     pci: str
     """Empty for the host's own errors."""
     marked_fatal: bool = False

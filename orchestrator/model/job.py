@@ -108,7 +108,7 @@ class Job(Fact):
 
     @property
     def main_metrics(self) -> list[str]:
-        """Those with rules, or else the workload's first that can be judged."""
+        """The metrics that have rules, or else the workload's first that can be judged."""
         return list(self.accept) or [name for name, one in self.metrics.items() if not one.unjudged][:1]
 
     @property

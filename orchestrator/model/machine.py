@@ -30,7 +30,7 @@ class Port(Fact):
     firmware: str | None = None
     counters: dict[str, int] = Field(default_factory=dict)
     members: list[PortMember] = Field(default_factory=list)
-    """Those of a bond. Its rate is then that of the members which carry traffic."""
+    """The links of a bond. Its rate is then that of the members which carry traffic."""
     hides_members: bool = False
     """It is a bond whose members cannot be seen, as in a pod. Its rate may then be that of only one."""
     is_plane: bool = False
@@ -48,7 +48,7 @@ class Port(Fact):
 
     @property
     def is_efa(self) -> bool:
-        """AWS's driver names no link layer."""
+        """Whether it is an AWS EFA port, whose driver names no link layer."""
         return self.link_layer == "Unknown"
 
     @property
@@ -64,10 +64,12 @@ class Port(Fact):
     def built_gbps(self) -> float:
         """What it would carry with all its members up, or zero where that is unknown."""
         up = sum(member.active for member in self.members)
-        return 0 if self.hides_members else self.gbps * len(self.members) / up if up else self.gbps
+        if self.hides_members:
+            return 0
+        return self.gbps * len(self.members) / up if up else self.gbps
 
     def is_among(self, *names: str) -> bool:
-        """An adapter's name, like mlx5_0, stands for each of its ports."""
+        """Whether the port is named, by itself or by its adapter, like mlx5_0."""
         return self.name in names or self.adapter in names
 
 
@@ -75,9 +77,9 @@ class PciLink(Fact):
     """One PCIe link on the way from the CPU to a GPU or NIC. A value is None where sysfs does not know it."""
 
     address: str
-    """That of its lower end: the device itself, or a switch above it."""
+    """The address of its lower end: the device itself, or a switch above it."""
     slot_address: str | None = None
-    """That of its upper end."""
+    """The address of its upper end."""
     generation: int | None = None
     width: int | None = None
     max_generation: int | None = None
@@ -123,14 +125,14 @@ class PciDevice(Fact):
 
 
 class Platform(Fact):
-    """What a machine of this make cannot tell of itself. None is a figure that it can."""
+    """Facts about a make of machine that cannot be read from the machine. None is a figure that can be."""
 
     name: str = ""
     gpu_pcie_width: int | None = None
     host_pcie: tuple[int, int] | None = None
     """The generation and width of the narrowest link between a GPU and the CPU."""
     gbps_per_gpu: float | None = None
-    """Of its compute network."""
+    """The compute network's rate for each GPU."""
     source: str = ""
 
 

@@ -15,7 +15,7 @@ class EarlierFleet(Fact):
 
     size: int = 0
     nvlink_domains: list[str] = Field(default_factory=list)
-    """Those that join two nodes or more."""
+    """The NVLink domains that join two nodes or more."""
     examples: list[tuple[NodeInfo, Health]] = Field(default_factory=list)
     """A few nodes of each kind that passed. They say what hardware is usual."""
     completed: list[str] = Field(default_factory=list)
@@ -23,14 +23,14 @@ class EarlierFleet(Fact):
 
 
 class Wish(Fact):
-    """A retest wants this many partners, and takes the first that are free."""
+    """How many partners a retest wants, and the candidates in order. It takes the first that are free."""
 
     count: int
     among: list[str]
 
 
 class Origin(Fact):
-    """Where a job comes from."""
+    """The suite and job that a retest's job was copied from."""
 
     suite: str
     job: str
@@ -53,9 +53,9 @@ class Retest(Fact):
     origins: dict[str, Origin] = Field(default_factory=dict)
     """By job."""
     runs: list[str] = Field(default_factory=list)
-    """Those whose sign-off it is for."""
+    """The runs whose sign-off the retest is for."""
     signoff_options: list[str] = Field(default_factory=list)
-    """The files that it was given, which the sign-off needs too."""
+    """The `--cluster` and `--notes` options that it was given, which the sign-off needs too."""
 
 
 class EarlierRun(Fact):
@@ -67,7 +67,7 @@ class EarlierRun(Fact):
 
 
 class ImportedFile(Fact):
-    """Tells a new measurement from an old file that is imported again."""
+    """Identifies an imported file, so that importing it again does not count as a new measurement."""
 
     sha256: str
     modified: float

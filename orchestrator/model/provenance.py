@@ -23,7 +23,7 @@ class KnownMachine(Fact):
 
 
 class Provenance(Fact):
-    """Where a plan was made, and what the runs that it continues have met."""
+    """Where a plan was made, and the machines and folders of the runs that it continues."""
 
     started_in: str | None = None
     """The driver's folder, from which a user's workload is imported where no working folder is shipped."""
@@ -35,7 +35,7 @@ class Provenance(Fact):
 
 
 def without_shared_marks(machines: Collection[KnownMachine]) -> list[KnownMachine]:
-    """Drops the marks that are found at several addresses at once, as those of cloned machines are."""
+    """Drops the hardware ids that are found at several addresses at once, as those of cloned machines are."""
     addresses = defaultdict(set)
     for machine in machines:
         for mark in machine.machine_ids:
@@ -46,21 +46,24 @@ def without_shared_marks(machines: Collection[KnownMachine]) -> list[KnownMachin
     ]
 
 
-def likeness(one: KnownMachine, other: KnownMachine) -> int:
-    """0 for different machines, and more for more evidence. The address counts only where no marks can be compared."""
-    if _kinds(one.machine_ids) & _kinds(other.machine_ids):
-        return 2 * len(set(one.machine_ids).intersection(other.machine_ids))
-    return int(one.address is not None and one.address == other.address)
+def likeness(machine: KnownMachine, other: KnownMachine) -> int:
+    """How sure it is that the two are one machine: 0 if not, and more for more shared hardware ids.
+
+    The address counts only where they have no ids of the same kind.
+    """
+    if _kinds(machine.machine_ids) & _kinds(other.machine_ids):
+        return 2 * len(set(machine.machine_ids).intersection(other.machine_ids))
+    return int(machine.address is not None and machine.address == other.address)
 
 
-def is_other_machine(one: NodeInfo, other: NodeInfo) -> bool:
-    """Whether their marks can be compared, and all differ."""
-    can_be_compared = _kinds(one.machine_ids) & _kinds(other.machine_ids)
-    return bool(can_be_compared) and set(one.machine_ids).isdisjoint(other.machine_ids)
+def is_other_machine(node: NodeInfo, other: NodeInfo) -> bool:
+    """Whether the two have hardware ids of the same kind, and share none."""
+    can_be_compared = _kinds(node.machine_ids) & _kinds(other.machine_ids)
+    return bool(can_be_compared) and set(node.machine_ids).isdisjoint(other.machine_ids)
 
 
 def _kinds(marks: Iterable[str]) -> set[str]:
-    """Which marks can be read depends on the user and on the container."""
+    """The kinds of these hardware ids. Which kinds can be read depends on the user and on the container."""
     return {mark.partition(":")[0] for mark in marks}
 
 
@@ -80,5 +83,5 @@ def first_named(fleets: Iterable[Sequence[KnownMachine]]) -> list[KnownMachine]:
 
 
 def _is_renamed(earlier: KnownMachine, machine: KnownMachine, fleet: Sequence[KnownMachine]) -> bool:
-    """Not so where the fleet has several Ray nodes at that address, each of which needs a name."""
-    return bool(likeness(earlier, machine)) and sum(one.address == machine.address for one in fleet) == 1
+    """Whether it is the earlier machine under a new name. Several Ray nodes at one address each keep their own."""
+    return bool(likeness(earlier, machine)) and sum(other.address == machine.address for other in fleet) == 1

@@ -8,6 +8,6 @@ Severity = Literal["fail", "inconclusive", "warning"]
 
 
 def verdict_of(severities: Iterable[Severity | Verdict]) -> Verdict:
-    """One failure is enough to fail, and one doubt is enough not to pass. Warnings decide nothing."""
+    """`fail` if any is a failure, else `inconclusive` if any is, else `pass`. Warnings play no part."""
     seen = set(severities)
     return "fail" if "fail" in seen else "inconclusive" if "inconclusive" in seen else "pass"

@@ -31,7 +31,7 @@ class Topology:
         return bool(self._paths)
 
     def above(self, node: str) -> tuple[str, ...]:
-        """Innermost first. It is empty for a node that has no place."""
+        """The switches above a node, innermost first. Empty for a node that the topology does not place."""
         return self._paths.get(node, ())
 
     def rack(self, node: str) -> str | None:
@@ -83,7 +83,10 @@ def _labelled_paths(cluster: Cluster, nodes: Mapping[str, NodeInfo]) -> Paths:
 
 
 def switched_paths(switches: Mapping[str, Switch]) -> Paths:
-    """Switches of one level that share a switch below, like a fat tree's spines, count as one: a flow may take any."""
+    """The path upwards from each node of these switches.
+
+    Switches of one level that share a switch below, like a fat tree's spines, are merged, since a flow may take any.
+    """
     children = {name: switch.switches or [] for name, switch in switches.items()}
     height: dict[str, int] = {}
     for name in TopologicalSorter(children).static_order():

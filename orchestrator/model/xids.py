@@ -13,7 +13,7 @@ def is_fatal(kind: str, code: int, line: str = "") -> bool:
 
 
 def says_fatal(kind: str, code: int, line: str) -> bool:
-    """For the Xids and SXids whose code alone does not tell."""
+    """Whether the kernel's line calls it fatal, for the Xids and SXids whose code alone does not tell."""
     if kind == "Xid" and code == _OF_RECOVERY:
         return bool(re.search(r" to 0x\w+ \([^)]*(Reset|Reboot)", line))
     return (kind == "SXid" or code in _OF_NVLINK) and bool(re.search(r"[ ,]Fatal\b", line))

@@ -7,7 +7,7 @@ from orchestrator.report.model import NodeReport
 
 
 def common_failures(nodes: Sequence[NodeReport]) -> Iterator[str]:
-    """One for each job, or kind of expectation. It names the models unless all of the fleet's are among them."""
+    """A note for each job or expectation. It names the GPU models, unless those are all that the fleet has."""
     model_of = {
         node.name: node.inventory.devices[0].name for node in nodes if node.inventory and node.inventory.devices
     }

@@ -24,14 +24,14 @@ _STYLE: Any = {
 
 
 def drawn(figures: Iterable[tuple[str, Figure]]) -> list[tuple[str, Markup]]:
-    """Captions and drawings. The figures must be made as they are asked for, so that they get the style."""
+    """Turns captioned figures into SVG. Pass a generator: a figure gets the style only if it is made in here."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, in its own fonts.
         return [(caption, _svg(figure)) for caption, figure in figures]
 
 
 def new_axes(height: float = 2.7, left: float = 0.14, bottom: float = 0.18, width: float = 5.6) -> tuple[Figure, Any]:
-    """With room above them for `add_legend`."""
+    """A figure and its axes, with room above them for `add_legend`."""
     figure = Figure(figsize=(width, height))
     axes = figure.add_axes((left, bottom, 0.96 - left, 1 - 0.3 / height - bottom))
     axes.locator_params(nbins=4)
@@ -39,7 +39,7 @@ def new_axes(height: float = 2.7, left: float = 0.14, bottom: float = 0.18, widt
 
 
 def add_legend(axes: Any) -> None:
-    """Above the axes, where it covers no data and no other label."""
+    """Puts the legend above the axes, where it covers no data and no other label."""
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0, columnspacing=1, handlelength=1.6)
 
 

@@ -18,7 +18,7 @@ _MOST_ROWS = 16
 
 
 def pages(view: Outcome) -> dict[PurePath, list[LinkFinding]]:
-    """Each page's place in a folder, with its findings."""
+    """By the path of each page in a run folder, its findings."""
     found = defaultdict(list)
     for fault in (*view.report.links, *view.report.racks):
         is_rack = isinstance(fault, RackFinding)
@@ -28,7 +28,7 @@ def pages(view: Outcome) -> dict[PurePath, list[LinkFinding]]:
 
 
 def render(faults: Sequence[tuple[LinkFinding, View]]) -> str:
-    """Each finding comes with the run that made it."""
+    """The page of one link or rack, from its findings, each with the run that made it."""
     first, view = faults[0]
     blocks = [
         f"# {first.noun.capitalize()} {escaped(first.name)}: FAIL" + (f" ({view.partial})" if view.partial else ""),
@@ -58,8 +58,8 @@ def _trials(view: View, fault: LinkFinding) -> Iterator[str]:
     own = [one for one in own if one.device == bad.device]
     is_inside = members.issuperset(bad.nodes)
     metric = fault.metric or next(iter(view.main_metrics(job)), "")
-    for title, like in (("Over this path", True), ("The same nodes over other paths", False)):
-        if rows := [_row(view, one, metric) for one in own if (members.issuperset(one.nodes) == is_inside) == like]:
+    for title, inside in (("Over this path", is_inside), ("The same nodes over other paths", not is_inside)):
+        if rows := [_row(view, one, metric) for one in own if members.issuperset(one.nodes) == inside]:
             more = f", the last {_MOST_ROWS} of {len(rows)}" if len(rows) > _MOST_ROWS else ""
             yield f"{title}{'' if bad.device is None else f', on rail {bad.device}'}{more}:"
             yield markdown_table(("trial", "purpose", "nodes", "status", metric), rows[-_MOST_ROWS:])

@@ -41,7 +41,7 @@ class PartTrend(Fact):
 
 
 class HistoryFinding(Fact):
-    """What no single run shows of a node."""
+    """A drift or a repeated offence, which no single run shows."""
 
     kind: Literal["drift", "repeat_offender"]
     message: str
@@ -83,39 +83,41 @@ class HistoryReport(Fact):
 
     @property
     def headline(self) -> str:
-        found = [sum(any(f.kind == k for f in n.findings) for n in self.nodes) for k in ("drift", "repeat_offender")]
-        what = f"{found[0]:,} drifting, {text.plural(found[1], 'repeat offender')}" if any(found) else "no finding"
+        kinds = [{finding.kind for finding in node.findings} for node in self.nodes]
+        drifting, offending = sum("drift" in own for own in kinds), sum("repeat_offender" in own for own in kinds)
+        what = f"{drifting:,} drifting, {text.plural(offending, 'repeat offender')}" if any(kinds) else "no finding"
         when = " to ".join(dict.fromkeys(minute(run.started) for run in (self.runs[0], self.runs[-1])))
         return f"{text.plural(len(self.nodes), 'node')} in {text.plural(len(self.runs), 'run')}, {when} UTC: {what}"
 
 
 def report_of(history: History) -> HistoryReport:
-    runs = history.runs
-    longest = max((sum(measure in run.values for run in runs) for measure in history.measures), default=0)
-    notes = [f"drift shows only in {FEWEST_RUNS} or more runs of the same work"] * (longest < FEWEST_RUNS)
+    runs = [
+        RunInHistory(run=run.signature.run, suite=run.suite, started=moment(run.started), complete=run.complete)
+        for run in history.runs
+    ]
+    return HistoryReport(runs=runs, notes=list(_notes(history)), nodes=[_node(history, name) for name in history.names])
+
+
+def _notes(history: History) -> Iterator[str]:
+    longest = max((sum(measure in run.values for run in history.runs) for measure in history.measures), default=0)
+    if longest < FEWEST_RUNS:
+        yield f"drift shows only in {FEWEST_RUNS} or more runs of the same work"
     for measure in history.measures:
-        first, *_ = medians = list(fleet_medians(history, measure).values())
-        if len(medians) >= FEWEST_RUNS and is_worse(
-            medians[-1], worse_by(first, _NOTED, measure.better), measure.better
-        ):
+        medians = list(fleet_medians(history, measure).values())
+        first, last = medians[0], medians[-1]
+        if len(medians) >= FEWEST_RUNS and is_worse(last, worse_by(first, _NOTED, measure.better), measure.better):
             what = f"{title_of(history, measure)} {measure.metric}"
-            notes.append(
-                f"the whole fleet got worse in {what}, from {text.number(first)} to {text.number(medians[-1])}"
-            )
-    return HistoryReport(
-        runs=[
-            RunInHistory(run=r.marks.run, suite=r.suite, started=moment(r.started), complete=r.complete) for r in runs
-        ],
-        notes=notes + [f"{run.marks.run} is incomplete" for run in runs if not run.complete],
-        nodes=[
-            NodeHistory(
-                name=name,
-                findings=[*map(of_drift, history.drifts(name)), *_of_offence(history.offences.get(name))],
-                verdicts=[run.verdicts.get(name) for run in runs],
-                trends=[_part_trend(one, len(runs)) for one in sorted(history.trends[name], key=lambda t: t.change)],
-            )
-            for name in history.names
-        ],
+            yield f"the whole fleet got worse in {what}, from {text.number(first)} to {text.number(last)}"
+    yield from (f"{run.signature.run} is incomplete" for run in history.runs if not run.complete)
+
+
+def _node(history: History, name: str) -> NodeHistory:
+    worst_first = sorted(history.trends[name], key=lambda trend: trend.change)
+    return NodeHistory(
+        name=name,
+        findings=[*map(of_drift, history.drifts(name)), *_of_offence(history.offences.get(name))],
+        verdicts=[run.verdicts.get(name) for run in history.runs],
+        trends=[_part_trend(trend, len(history.runs)) for trend in worst_first],
     )
 
 
@@ -162,21 +164,21 @@ def _of_offence(offence: Offence | None) -> Iterator[HistoryFinding]:
 
 
 def fleet_medians(history: History, measure: Measure) -> dict[int, float]:
-    """By the number of the run, where that had most of the parts."""
+    """The fleet's median by the number of the run, for the runs that measured most of the parts."""
     found = {n: run.values[measure] for n, run in enumerate(history.runs) if measure in run.values}
     width = statistics.median_high(map(len, found.values()))
     return {number: median(values.values()) for number, values in found.items() if 2 * len(values) > width}
 
 
 def title_of(history: History, measure: Measure) -> str:
-    """The job, with what tells it from others of its name."""
+    """The job's name, with its suite or hardware where another job has the same name."""
     same = [one for one in history.measures if (one.job, one.metric) == (measure.job, measure.metric)]
     suite = f"{measure.suite}/" * any(one.suite != measure.suite for one in same)
     return suite + measure.job + f", {measure.hardware}" * any(one.hardware != measure.hardware for one in same)
 
 
 def fleet_rows(history: History) -> Iterator[tuple[str, ...]]:
-    """What all parts share is no drift of any, so it is shown here."""
+    """How the fleet's median of each measure has moved. Drift is measured against the fleet, and leaves that out."""
     for measure in history.measures:
         first, *_ = medians = list(fleet_medians(history, measure).values())
         change = f"{medians[-1] / first - 1:+.1%}" if first > 0 else ""

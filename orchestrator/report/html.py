@@ -36,5 +36,5 @@ def filled(template: str, **values: Any) -> str:
 
 
 def verdicts_of(view: Outcome) -> dict[str, Any]:
-    """What `opening.html` and `findings.html` need."""
+    """The variables that `opening.html` and `findings.html` need."""
     return {"view": view, "report": view.report, "leads": leads(view), "entries": summary.entries(view)}

@@ -20,14 +20,18 @@ def matrices_of(one: Observation) -> dict[str, _Matrix]:
 
 
 def tables_of(one: Observation) -> Iterator[str]:
-    """For the node's page."""
+    """Markdown tables of the values between devices and of each NUMA node, for the node's page."""
     devices = [result.device or 0 for result in one.results]
     for metric, matrix in matrices_of(one).items():
-        rows = [[str(a), *(text.number(matrix[a, b]) if (a, b) in matrix else "-" for b in devices)] for a in devices]
+        rows = [[str(sender), *(_cell(matrix.get((sender, to))) for to in devices)] for sender in devices]
         table = markdown_table(["from", *(f"to {device}" for device in devices)], rows)
         yield f"{escaped(metric)} between devices, in trial {one.trial.id}:\n\n{table}"
     values = {(p.number, p.metric): p.value for result in one.results for p in result.parts if p.kind == "numa_node"}
     if metrics := list(dict.fromkeys(metric for _, metric in values)):
         numbers = sorted({number for number, _ in values})
-        rows = [[str(n), *(text.number(values[n, m]) if (n, m) in values else "-" for m in metrics)] for n in numbers]
+        rows = [[str(number), *(_cell(values.get((number, metric))) for metric in metrics)] for number in numbers]
         yield f"Each NUMA node, in trial {one.trial.id}:\n\n" + markdown_table(["NUMA node", *metrics], rows)
+
+
+def _cell(value: float | None) -> str:
+    return "-" if value is None else text.number(value)

@@ -34,7 +34,7 @@ def _one_end_of_each_link(view: Outcome, usable: Set[str]) -> dict[str, LinkFind
     }
     held = {}
     while links := {name: ends for name, ends in links.items() if ends}:
-        name = max(links, key=lambda one: len(links[one]))
+        name = max(links, key=lambda node: len(links[node]))
         held[name] = next(iter(links[name].values()))
         for end in links.pop(name):
             del links[end][name]
@@ -42,9 +42,9 @@ def _one_end_of_each_link(view: Outcome, usable: Set[str]) -> dict[str, LinkFind
 
 
 def with_evidence(view: Outcome) -> list[NodeReport]:
-    """The nodes that something speaks against, each with only the findings that do."""
+    """The nodes to drain, each with only those findings that show a fault of its own."""
     passed = {job for node in view.report.nodes for job, status in node.jobs.items() if status in ("pass", "warning")}
-    holders = Counter(sort for node in view.report.nodes for sort in set(map(_sort, node.findings)))
+    holders = Counter(sort for node in view.report.nodes for sort in set(map(_likeness, node.findings)))
     seen = sum(node.inventory is not None for node in view.report.nodes)
 
     def is_evidence(node: NodeReport, finding: Finding) -> bool:
@@ -55,21 +55,21 @@ def with_evidence(view: Outcome) -> list[NodeReport]:
         if finding.kind in _BAD_TRIALS:
             is_behind_a_fault = any(fault.check == finding.check for fault in view.fabric[node.name])
             # Where no node has passed the job, the limit or the set-up is as likely at fault.
-            is_alone_and_slow = finding.kind == "limit" and holders[_sort(finding)] == 1
+            is_alone_and_slow = finding.kind == "limit" and holders[_likeness(finding)] == 1
             return not is_behind_a_fault and (finding.check in passed or is_alone_and_slow)
         lacks_gpus = finding.kind == "gpu_count" and finding.value is not None and view.report.device is not None
-        return (lacks_gpus or finding.kind in _BAD_HARDWARE) and holders[_sort(finding)] < max(2, seen)
+        return (lacks_gpus or finding.kind in _BAD_HARDWARE) and holders[_likeness(finding)] < max(2, seen)
 
     found = ((node, [f for f in node.findings if is_evidence(node, f)]) for node in view.report.nodes)
     return [node.model_copy(update={"findings": own}) for node, own in found if own]
 
 
-def _sort(finding: Finding) -> tuple[object, ...]:
+def _likeness(finding: Finding) -> tuple[object, ...]:
     return finding.check, finding.kind, finding.metric, finding.topic
 
 
 def notes(view: Outcome, form: str) -> Iterator[str]:
-    """For stderr, since a list has no room for them: who is not on it, and why."""
+    """Says which nodes were left off a list, and why. The lines go to stderr, since the list has no room for them."""
     left_off: dict[str, list[str]] = defaultdict(list)
     if form == "passed-nodes":
         for name, fault in held_back(view).items():

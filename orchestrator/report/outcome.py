@@ -1,4 +1,4 @@
-"""Verdicts in words, whether they are one run's or a sign-off's. Summaries and formats for programs need no more."""
+"""What the summaries and the formats for programs read: the verdicts of one run or of a sign-off, in words."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -37,7 +37,7 @@ class Outcome(ABC):
                 self.fabric[name].append(fault)
 
     def only(self: Same, name: str) -> Same:
-        """The part that concerns one node."""
+        """A copy that is narrowed to one node."""
         part, report = copy.copy(self), self.report
         part.nodes = {name: self.nodes[name]}
         part.report = report.model_copy(
@@ -58,14 +58,18 @@ class Outcome(ABC):
 
     @property
     def to_drain(self) -> list[str]:
-        """The nodes that fail for something which not all like nodes have."""
-        return [n.name for n in self.report.nodes if any(f.severity == "fail" and not f.fleet_wide for f in n.findings)]
+        """The nodes that fail for a fault of their own, and not for one that the whole fleet has."""
+        return [
+            node.name
+            for node in self.report.nodes
+            if any(finding.severity == "fail" and not finding.fleet_wide for finding in node.findings)
+        ]
 
     @property
     def headline(self) -> str:
-        """What decided the verdict comes first, so that it never follows a count of nodes that all passed."""
+        """The counts of verdicts. If every node passed and the run did not, the reason comes first."""
         report, passed = self.report, len(self.named("pass"))
-        parts = [f"{n:,} {word}" for v, word in _NOT_PASSED if (n := len(self.named(v)))]
+        parts = [f"{count:,} {word}" for verdict, word in _NOT_PASSED if (count := len(self.named(verdict)))]
         failed = Counter(noun for noun, _ in {(fault.noun, fault.name) for fault in (*report.links, *report.racks)})
         parts += [f"{text.plural(n, noun)} failed" for noun, n in sorted(failed.items())]
         if of_the_run := sum(finding.severity != "warning" for finding in report.findings):
@@ -99,7 +103,7 @@ class Outcome(ABC):
     @property
     @abstractmethod
     def next_steps(self) -> list[tuple[str, str]]:
-        """Each is a sentence, and a command or nothing."""
+        """What to do next, each as a sentence and a command, which may be empty."""
 
 
 _NOT_PASSED = (("fail", "failed"), ("inconclusive", "inconclusive"))
@@ -164,7 +168,7 @@ def subject(finding: Finding) -> str:
 
 
 def sentence(finding: Finding) -> str:
-    """A finding, without its node."""
+    """A finding's job, metric, device and message, without its node."""
     device = f"device {finding.device}" if finding.device is not None else ""
     lead = ", ".join(part for part in (subject(finding), device) if part)
     return f"{lead}: {finding.message}" if lead else finding.message

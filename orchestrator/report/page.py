@@ -36,7 +36,7 @@ def _sign(view: View, job: str) -> int:
 
 
 def _best_readings(view: View) -> dict[str, dict[str, list[Observation]]]:
-    """By node and job, each device's reading with its best partner, so that a slow partner does not show as its own."""
+    """By node and job, each device's reading with its best partner, so that a slow partner is not held against it."""
     found: dict[str, dict[str, list[Observation]]] = defaultdict(lambda: defaultdict(list))
     for job, observations in view.observations.items():
         metric = next(iter(view.main_metrics(job)), "")

@@ -1,4 +1,4 @@
-"""Why a reading misses its limit although its node passes the job. No row with such a reading says "pass"."""
+"""Says why a reading misses its limit although its node passes the job, for rows that must not just say "pass"."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from orchestrator.report.model import LinkFinding
 from orchestrator.report.outcome import Outcome
 from orchestrator.report.view import View
 from orchestrator.util import hosts, text
+from orchestrator.verdict.limits.limit import Limit
 
 PASSING = ("pass", "warning")
 MISSES = "misses the limit"
@@ -21,7 +22,7 @@ _Attempt = tuple[int, int | None]
 
 
 class Shortfalls:
-    """The readings of a run that miss a limit, each with what slowed it, and the values that are no readings."""
+    """The readings of a run that miss a limit, each with what slowed it; and the values that cannot be real."""
 
     def __init__(self, view: View) -> None:
         self.impossible: dict[tuple[str, str], list[Observation]] = defaultdict(list)
@@ -40,20 +41,16 @@ class Shortfalls:
                 self._void[one.trial.id, one.device] = f"no reading: {odd.metric} is {text.number(odd.value)}"
 
     def _add_slow(self, view: View, job: str) -> None:
+        if not view.limits[job]:
+            return
         limits = defaultdict(list)
         for limit in view.limits[job]:
             limits[limit.setting].append(limit)
         slow: list[Observation] = []
         good: list[Observation] = []
-        for one in measured(view.jobs[job], view.observations[job]) if limits else ():
-            if self._void and self.is_void(one):
-                continue
-            for limit in limits[one.setting]:
-                if limit.metric in one.metrics and not limit.holds(one.metrics[limit.metric]):
-                    slow.append(one)
-                    break
-            else:
-                good.append(one)
+        for one in measured(view.jobs[job], view.observations[job]):
+            if not self.is_void(one):
+                (slow if _misses_any(one.metrics, limits[one.setting]) else good).append(one)
         if not slow:
             return
         good_groups = {one.group for one in good}
@@ -65,7 +62,7 @@ class Shortfalls:
                 self._by_node[node, job][why] = None
 
     def of(self, one: Observation, status: str = "pass") -> str | None:
-        """For the row of one attempt, on the page of a node with this status in the job. None if it met its limits."""
+        """The status text of one attempt, for a node with this `status` in the job. None if it met its limits."""
         why = self._slow.get((one.trial.id, one.device))
         return self._void.get((one.trial.id, one.device)) or (why if status in PASSING else why and MISSES)
 
@@ -76,8 +73,12 @@ class Shortfalls:
         return list(self._by_node.get((node, job), ()))
 
 
+def _misses_any(metrics: dict[str, float], limits: list[Limit]) -> bool:
+    return any(limit.metric in metrics and not limit.holds(metrics[limit.metric]) for limit in limits)
+
+
 def _why_slow(view: View, one: Observation, never_good: Sequence[str], good_groups: set[GroupId]) -> str:
-    """The explanations are in order of how well the job's own readings support them."""
+    """What slowed a reading. The explanations are tried in order of how well the job's readings support them."""
     faults = _faults_on_the_way(view, one)
     found_here = [fault for fault in faults if fault.job == one.trial.job and fault.device in (None, one.device)]
     failed = view.spared.intersection(one.nodes) if len(one.nodes) > 1 else set()
@@ -108,7 +109,7 @@ _OF_VIEW: WeakKeyDictionary[View, Shortfalls] = WeakKeyDictionary()
 
 
 def shortfalls(view: View) -> Shortfalls:
-    """Worked out once, for all the pages of a run."""
+    """The run's `Shortfalls`, which are worked out once for all its pages."""
     if view not in _OF_VIEW:
         _OF_VIEW[view] = Shortfalls(view)
     return _OF_VIEW[view]
@@ -124,7 +125,7 @@ def failed_parts(view: Outcome, node: str, job: str | None = None) -> str:
 
 
 def job_status_text(view: Outcome, node: str, job: str) -> str:
-    """How a node stands in a job, for a row that shows all its readings."""
+    """A node's status in a job, in words. If it passed with readings that miss a limit, what slowed those."""
     status = view.nodes[node].jobs[job]
     if status not in PASSING:
         return status.replace("_", " ")

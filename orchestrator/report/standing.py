@@ -30,7 +30,7 @@ class Status(Fact):
 
 
 def status_of(view: View, progress: Progress, is_held: bool) -> Status:
-    """A run is running for as long as a driver holds its record, which is until the reports are written."""
+    """`is_held` says that a driver holds the record, which it does until the reports are written."""
     failed = view.named("fail")
     return Status(
         state="running" if is_held else "complete" if view.report.complete else "interrupted",

@@ -26,7 +26,7 @@ class _Stored(Fact):
 
 
 def changed_verdicts(view: View, path: Path) -> str | None:
-    """None where they agree, or where the run has yet to write its report."""
+    """Says how today's verdicts differ from those in `report.json`. None if they agree, or it is not written yet."""
     if view.report.running or not path.exists():
         return None
     try:

@@ -49,13 +49,12 @@ def entries(view: Outcome) -> list[Entry]:
         *(("run", "", finding) for finding in view.report.findings),
         *((fault.noun, fault.name, fault) for fault in (*view.report.racks, *view.report.links)),
     ]
-    kinds: dict[object, list[tuple[str, Finding]]] = defaultdict(list)
+    kinds: dict[tuple[str, object], list[tuple[str, Finding]]] = defaultdict(list)
     for what, who, finding in found:
-        kinds[
-            what, finding.severity, finding.check, finding.kind, finding.metric, finding.topic, finding.waiver
-        ].append((who, finding))
+        likeness = finding.severity, finding.check, finding.kind, finding.metric, finding.topic, finding.waiver
+        kinds[what, likeness].append((who, finding))
     listed = []
-    for (what, *_), group in kinds.items():  # type: ignore[misc]
+    for (what, _), group in kinds.items():
         same = len({sentence(finding) for _, finding in group}) == 1
         if what != "run" and (len(group) > _MOST_ALIKE or (same and len(group) > 1)):
             listed.append(_merged(what, group, same))
@@ -85,26 +84,35 @@ def _merged(what: str, group: list[tuple[str, Finding]], same: bool) -> Entry:
 
 
 def _standing(view: Outcome, node: NodeReport) -> tuple[str, str, str, str]:
-    """A job in which one of the node's links or racks failed is not passed, although the node is not to blame."""
+    """A node's row, after its name. A job in which its link or rack failed does not count as passed."""
     applies = {job: status for job, status in node.jobs.items() if status != "not_applicable"}
     missed = [job for job, status in applies.items() if status not in PASSING]
     faults = view.fabric[node.name]
     behind = [job for job, status in applies.items() if status in PASSING and any(f.check == job for f in faults)]
     passed = f"{len(applies) - len(missed) - len(behind)} of {len(applies)}"
-    labels = [job + " (waived)" * (applies[job] == "waived") for job in missed if applies[job] != "not_run"]
-    not_run = [f"{job} (not run)" for job in missed if applies[job] == "not_run"]
-    labels += not_run if len(not_run) < _MOST_ALIKE else [f"{len(not_run)} not run"]
-    unlisted = (f for f in node.findings if f.check not in missed and not (f.run and f.kind == "not_run" and not_run))
-    other = dict.fromkeys(f.kind.replace("_", " ") for f in unlisted)
-    labels = [*other, *(labels if len(missed) < len(applies) or not other else [])]
+    labels = _not_passed(node, missed, passed_any=len(missed) < len(applies))
     if behind:
         labels.append(f"{', '.join(behind)} ({failed_parts(view, node.name)})")
     devices = node.inventory.kind if node.inventory and node.inventory.devices else "-"
     return verdict_shown(view, node), devices, passed, ", ".join(labels)
 
 
+def _not_passed(node: NodeReport, missed: list[str], passed_any: bool) -> list[str]:
+    """The kinds of the findings that belong to no missed job, and then the missed jobs."""
+    jobs = [job + " (waived)" * (node.jobs[job] == "waived") for job in missed if node.jobs[job] != "not_run"]
+    not_run = [f"{job} (not run)" for job in missed if node.jobs[job] == "not_run"]
+    jobs += not_run if len(not_run) < _MOST_ALIKE else [f"{len(not_run)} not run"]
+    kinds = dict.fromkeys(
+        finding.kind.replace("_", " ")
+        for finding in node.findings
+        if finding.check not in missed and not (finding.run and finding.kind == "not_run" and not_run)
+    )
+    # Where no job passed, such a finding is the reason, and the list of all jobs would add nothing.
+    return [*kinds, *jobs] if passed_any or not kinds else list(kinds)
+
+
 def verdict_shown(view: Outcome, node: NodeReport) -> str:
-    """A node that passed behind a failed rack or link gets that in place of its verdict."""
+    """The node's verdict, or `bad rack` or `bad link` if it passed behind one."""
     faults = view.fabric[node.name]
     return f"bad {faults[-1].noun}" if faults and node.verdict == "pass" else node.verdict
 
@@ -120,7 +128,7 @@ def node_rows(view: Outcome) -> list[tuple[str, ...]]:
 
 
 def limit_text(view: View, job: str, metric: str, settings: Container[Setting] | None = None) -> str:
-    """The tightest on each side, for each kind of hardware, and for each level of the network that differs."""
+    """A metric's tightest limits: for each side, each kind of hardware, and each level of the network that differs."""
     bounds: dict[tuple[str, str, int], float] = {}
     for limit in view.limits[job]:
         if limit.metric == metric and (settings is None or limit.setting in settings):
@@ -132,7 +140,7 @@ def limit_text(view: View, job: str, metric: str, settings: Container[Setting] |
 
 
 def catches_text(job: JobReport, *metrics: str) -> str:
-    """The smallest loss that the limits catch wherever it is. Several metrics give a range."""
+    """The smallest loss that the limits catch in every setting. Several metrics give a range."""
     tightest: dict[str, dict[object, float | None]] = defaultdict(dict)
     for limit in sorted(job.limits, key=lambda one: one.bound * (1 if one.side == "min" else -1)):
         if limit.metric in metrics:
@@ -164,17 +172,23 @@ def remarks(view: View) -> list[str]:
     ]
     if caught := [f"{job.name} {loss}" for job in report.jobs if (loss := catches_text(job, *job.accept))]:
         lines.append(f"smallest loss that a job catches: {', '.join(caught)}")
-    by_reach = defaultdict(list)
-    for job in report.jobs:
-        if job.switches:
-            idle = f"; not the uplinks of {hosts.fold(job.idle_uplinks)}" if job.idle_uplinks else ""
-            uplinks = f"the uplinks of {hosts.fold(job.uplinks)}" if job.uplinks else "no uplink"
-            by_reach[f"crossed {hosts.fold(job.switches)}, and {uplinks}{idle if job.uplinks else ''}"].append(job.name)
-    lines += [f"{', '.join(jobs)}: {reach}" for reach, jobs in by_reach.items()]
+    lines += _switches_crossed(report.jobs)
     for (name, metric), void in shortfalls(view).impossible.items():
         nodes = hosts.fold(node for one in void for node in one.nodes)
         lines.append(f"{name}: left out {text.plural(len(void), 'impossible value')} of {metric} ({nodes})")
     return lines + gaps_of(view, {name for name, snapshots in view.evidence.health.items() if snapshots})
+
+
+def _switches_crossed(jobs: list[JobReport]) -> list[str]:
+    """A line for each set of jobs that crossed the same switches and uplinks."""
+    by_reach = defaultdict(list)
+    for job in jobs:
+        if job.switches:
+            uplinks = f"the uplinks of {hosts.fold(job.uplinks)}" if job.uplinks else "no uplink"
+            if job.uplinks and job.idle_uplinks:
+                uplinks += f"; not the uplinks of {hosts.fold(job.idle_uplinks)}"
+            by_reach[f"crossed {hosts.fold(job.switches)}, and {uplinks}"].append(job.name)
+    return [f"{', '.join(names)}: {reach}" for reach, names in by_reach.items()]
 
 
 def gaps_of(view: Outcome, with_health: Container[str]) -> list[str]:

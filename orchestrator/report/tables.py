@@ -1,4 +1,4 @@
-"""Tables for terminals and for Markdown, in which all text stays text."""
+"""Tables for terminals and for Markdown. Names and messages are escaped, so that they cannot act as markup."""
 
 import itertools
 import re
@@ -70,13 +70,13 @@ def escaped(line: str) -> str:
 
 
 def code(line: str) -> str:
-    """Inline, where nothing is escaped, so that a command can also be pasted from the file itself."""
+    """Inline Markdown code. Nothing in it is escaped, so that a command can be pasted from the file itself."""
     ticks = "`" * max([1, *(len(run) + 1 for run in re.findall("`+", line))])
     return f"{ticks} {printable(line)} {ticks}" if "`" in line else f"`{printable(line)}`"
 
 
 def markdown_table(headers: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
-    """Padded here, since tabulate would take a third of the time that a large fleet's reports need."""
+    """A Markdown table, padded by hand: tabulate would take a third of the time of a large fleet's reports."""
     cells = [list(map(escaped, map(str.strip, row))) for row in (headers, *rows)]
     widths = [max(map(len, column)) for column in itertools.zip_longest(*cells, fillvalue="")]
     header, *body = (f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)

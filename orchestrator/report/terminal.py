@@ -20,7 +20,7 @@ def render(view: View, colour: bool = False) -> str:
 
 
 def framed(view: Outcome, tables: Iterable[str], remarks: Iterable[str], colour: bool) -> str:
-    """The verdicts, with what is particular to a run or to a sign-off below them."""
+    """The text that a run and a sign-off share, followed by the caller's own tables and remarks."""
 
     def painted(lines: list[str], word: str) -> list[str]:
         if colour:
@@ -37,12 +37,12 @@ def framed(view: Outcome, tables: Iterable[str], remarks: Iterable[str], colour:
         findings += [line for detail in entry.details for line in wrap(detail, first="    ", rest="      ")]
     nodes = table(summary.NODE_HEADERS, summary.node_rows(view))
     closing = [line for remark in remarks for line in wrap(remark, rest="    ")]
-    blocks = [opening, lead, _steps(view), [nodes], findings, *([one] for one in tables), closing]
+    blocks = [opening, lead, _steps(view), [nodes], findings, *([block] for block in tables), closing]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
 def lead_lines(found: Sequence[Lead]) -> list[list[str]]:
-    """In columns. A name that is too long for its column gets a line above."""
+    """The lines of each lead, in columns. A name that is too long for its column gets a line above."""
     names = [printable(f"{one.severity.upper()} {one.who}") for one in found]
     name_width = max((len(name) for name in names if len(name) <= _WIDEST_NAME), default=2)
     part_width = max((len(one.part) for one in found if len(one.part) <= _WIDEST_PART), default=0)
@@ -56,7 +56,7 @@ def lead_lines(found: Sequence[Lead]) -> list[list[str]]:
 
 
 def _steps(view: Outcome) -> list[str]:
-    """A command is never wrapped, so that it can be pasted."""
+    """The lines under "Next". A command is never wrapped, so that it can be pasted."""
     lines: list[str] = []
     for step, command in view.next_steps:
         lines += wrap(step + ":" * bool(command), first="      " if lines else "Next: ", rest="        ")

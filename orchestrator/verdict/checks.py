@@ -53,7 +53,7 @@ def key_of(finding: Finding) -> CheckKey:
 
 
 def excused(finding: Finding, waiver: str | None) -> Finding:
-    """A waiver turns a doubt or a missed limit into a warning. It never excuses a wrong result."""
+    """The finding as a warning, if it is waived and is a doubt or a missed limit. Wrong results are never excused."""
     is_a_doubt = finding.severity == "inconclusive" and finding.kind not in ("wrong", "checksum")
     is_a_miss = finding.severity == "fail" and finding.kind in _MISSED_LIMITS
     if waiver and (is_a_doubt or is_a_miss):
@@ -62,7 +62,7 @@ def excused(finding: Finding, waiver: str | None) -> Finding:
 
 
 def waiver_in(evidence: Evidence, key: CheckKey) -> str | None:
-    """The run's own cluster file can waive a job or a health source."""
+    """The reason for a waiver, if the run's own cluster file waives this job or health source."""
     return IN_THE_CLUSTER_FILE if key.kind != "expectation" and key.name in evidence.plan.cluster.waive else None
 
 
@@ -71,7 +71,7 @@ def is_waived(evidence: Evidence, finding: Finding) -> bool:
 
 
 def settled(key: CheckKey, measured: Measured, findings: Sequence[Finding], waiver: str | None) -> Check:
-    """`findings` are the check's own, and have been `excused`. The lack of any is not enough to meet it."""
+    """The state of a check, from its findings, which have been `excused`. Without a reading it cannot be met."""
     verdict = verdict_of(finding.severity for finding in findings)
     if verdict != "pass":
         return Check(key, "failed" if verdict == "fail" else "open")
@@ -93,7 +93,7 @@ def job_status(check: Check, findings: Sequence[Finding]) -> JobStatus:
 
 
 def has_measured_anything(checks: Iterable[Check], findings: Iterable[Finding]) -> bool:
-    """Waivers and jobs that do not apply cannot add up to a pass. A waived limit was at least measured."""
+    """Whether a job was met, or measured and waived. Without that a node cannot pass, whatever is waived."""
     has_met_a_job = any(check.key.kind == "job" and check.state == "met" for check in checks)
     return has_met_a_job or any(finding.waiver and finding.kind == "limit" for finding in findings)
 

@@ -14,7 +14,7 @@ _NOT_ON_EVERY_GPU = ("tf32", "bf16", "fp8")
 
 
 class Unjudgeable(NamedTuple):
-    """A figure that nothing gives, with the jobs and the nodes that need it."""
+    """A peak that is not known, with the jobs and the nodes that need it."""
 
     lacking: NoPeak
     jobs: list[str]
@@ -66,4 +66,5 @@ def _applies(evidence: Evidence, job: Job, node: NodeInfo) -> bool:
         return len(evidence.nodes) > 1 and (job.group != "nvlink-domain" or bool(node.nvlink_domain))
     if job.is_loopback and not node.rdma_ports:
         return False
-    return len(node.devices) > any(metric.collective for metric in job.metrics.values())
+    is_collective = any(metric.collective for metric in job.metrics.values())
+    return len(node.devices) >= (2 if is_collective else 1)

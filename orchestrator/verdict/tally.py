@@ -62,7 +62,7 @@ class Tally:
     def _by_check(
         self, findings: list[Finding], measured: Mapping[CheckKey, Measured]
     ) -> dict[CheckKey, list[Finding]]:
-        """A fault of the hardware also counts against the jobs that read its health."""
+        """The findings of each check. A fault of the hardware also counts against the jobs that read its health."""
         own: dict[CheckKey, list[Finding]] = defaultdict(list, {key: [] for key in measured})
         readers = [CheckKey("job", job.name) for job in self._evidence.plan.jobs if job.only_reads_health]
         for finding in findings:
@@ -70,15 +70,15 @@ class Tally:
             # A GPU at its power cap is how every loaded GPU runs, and says nothing of one job.
             if stands or finding.waiver or (key in own and finding.kind != "throttle"):
                 own[key].append(finding)
-            for reader in readers if stands and finding.is_about_hardware else ():
-                if reader in own:
+            if stands and finding.is_about_hardware:
+                for reader in filter(own.__contains__, readers):
                     own[reader].append(finding)
         return own
 
     def _gaps(
         self, name: str, checks: list[Check], findings: list[Finding], jobs: Mapping[str, JobStatus]
     ) -> list[Finding]:
-        """Why checks are open that no finding is about. A node that has failed or was lost needs no further reason."""
+        """Findings that say why checks are open, where no other does. A failed or lost node gets none."""
         if any(check.state == "failed" for check in checks) or name in self._evidence.lost:
             return []
         if missing := tuple(job for job, status in jobs.items() if status == "not_run"):
@@ -110,7 +110,7 @@ class Tally:
         return [Finding("inconclusive", NotRun("no_partner" if is_alone else "no_group"), job) for job in missing]
 
     def _devices_without_results(self, job: str, name: str) -> tuple[int, ...]:
-        """Empty unless others of the node have results."""
+        """The node's devices that have no result in the job. Empty if none of them has one."""
         node = self._evidence.nodes.get(name)
         every = [device.index for device in node.devices] if node else []
         found = tuple(index for index in every if GroupId((name,), index) not in self._groups_in(job))

@@ -15,7 +15,7 @@ Step = tuple[str, str]
 
 
 def next_steps(signoff: Signoff, nodes: Sequence[str]) -> list[Step]:
-    """For these of the sign-off's nodes."""
+    """The steps that would settle what these of the sign-off's nodes have open."""
     options, is_narrowed = signoff.options, len(nodes) < len(signoff.names)
     due = {check: own for check, every in due_in(signoff).items() if (own := every.intersection(nodes))}
     steps = [*_unfinished(signoff, due), *_by_hand(signoff, nodes), *_namesakes(signoff, due)]
@@ -38,7 +38,7 @@ def _unfinished(signoff: Signoff, due: Due) -> Iterator[Step]:
 
 
 def _by_hand(signoff: Signoff, nodes: Sequence[str]) -> Iterator[Step]:
-    """No retest clears a wrong result until its part is replaced."""
+    """Asks for the parts that gave wrong results to be replaced, since no retest clears those."""
     parts = defaultdict(list)
     for name in nodes:
         for carried in (one.carried for one in signoff.nodes[name].findings if one.carried.is_a_wrong_result):
@@ -63,7 +63,7 @@ def _imports(due: Due) -> Iterator[Step]:
 
 
 def _namesakes(signoff: Signoff, due: Due) -> Iterator[Step]:
-    """Every node owes the work of every run, which may not be what was meant by a trial with other parameters."""
+    """Points out runs that did different work under one name. Every node owes both, which may not be meant."""
     runs_of: dict[JobName, list[str]] = defaultdict(list)
     for check in signoff.jobs:
         for name in check.names:
@@ -81,7 +81,7 @@ def _namesakes(signoff: Signoff, due: Due) -> Iterator[Step]:
 
 
 def _scope(signoff: Signoff, due: Due, is_narrowed: bool) -> list[str]:
-    """A retest of one run keeps to the nodes and jobs that the run was given, unless it is told otherwise."""
+    """The `--nodes` and `--only` that the retest needs, as that of one run keeps to what the run was given."""
     exceeds = limited_to(signoff, due) != due
     options = ["--nodes", hosts.fold(set[str]().union(*due.values()))] if exceeds or is_narrowed else []
     if exceeds and not all(check.runs for check in due):

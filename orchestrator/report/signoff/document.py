@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, get_args
 
 from orchestrator.evidence.site import Site
+from orchestrator.history.job_checks import JobCheck
 from orchestrator.report import markdown, summary, terminal
 from orchestrator.report.leads import lead_of, leads
 from orchestrator.report.lists import held_back
@@ -66,32 +67,16 @@ def sections(view: SignoffView) -> Iterator[Section]:
     report = view.report
     if parties := [(role, name) for role, name in report.parties if name]:
         yield Section("Parties", "", ("", "name"), parties)
-    for verdict, title, meaning in (
-        ("fail", "Rejected nodes", "failed a check, and no later run has cleared that"),
-        ("inconclusive", "Open nodes", "could be neither accepted nor rejected"),
-    ):
-        nodes = [node for node in report.nodes if node.verdict == verdict]
-        rows = [(node.name, lead_of(node).reason.partition(": ")[2], *_hardware(node)) for node in nodes]
-        intro = f"{text.plural(len(nodes), 'node')} {meaning}." if nodes else "None."
-        yield Section(title, intro, ("node", "gravest cause", "devices", "serials"), rows)
-    accepted = [(n.name, *_hardware(n), text.number(n.node_hours)) for n in report.nodes if n.verdict == "pass"]
-    intro = (
-        f"{text.plural(len(accepted), 'node')} met every check that applies and is not waived." if accepted else "None."
-    )
-    if behind := hosts.fold(held_back(view)):
-        intro += f" {behind} cannot yet train with the others, since a link or a rack has failed."
-    yield Section("Accepted nodes", intro, ("node", "devices", "serials", "hours under load"), accepted)
-    found = [(node.name, f) for node in report.nodes for f in node.findings if f.kind != "not_run"]
-    found += [(f"{fault.noun} {fault.name}", fault) for fault in (*report.links, *report.racks)]
-    found += [("the run", finding) for finding in report.findings]
-    if found:
-        standing = [(who, f.severity, sentence(f), f.limit_source or "", f.run or "") for who, f in found]
+    yield _not_accepted(view, "fail", "Rejected nodes", "failed a check, and no later run has cleared that")
+    yield _not_accepted(view, "inconclusive", "Open nodes", "could be neither accepted nor rejected")
+    yield _accepted(view)
+    if standing := _finding_rows(view):
         yield Section("Findings that stand", "", ("who", "severity", "finding", "limit", "run"), standing)
     if view.waived or report.waivers:
         yield Section("Waivers", "These checks need not be met.", ("nodes", "check", "reason"), _waiver_rows(view))
     if noted := [(hosts.fold(one.nodes), one.part, one.at, one.note) for one in report.repairs]:
         yield Section("Repairs", "As the notes have them.", ("nodes", "part", "when", "note"), noted)
-    if repairs := [(part, one) for part, own in _repairs(view) for one in own]:
+    if repairs := [(part, finding) for part, cleared in _repairs(view) for finding in cleared]:
         yield Section("Findings that were cleared", "", ("who", "finding"), repairs)
     yield Section("What was tested", "The number of nodes, for each check.", _CHECK_HEADERS, list(_check_rows(view)))
     gaps = [*_untested(view), *_gaps(view)]
@@ -106,6 +91,33 @@ def sections(view: SignoffView) -> Iterator[Section]:
     yield Section("Records", intro, (*_RUN_HEADERS, "SHA-256"), runs)
     signers = [(role, getattr(report.parties, role) or "", "", "") for role in ("buyer", "vendor")]
     yield Section("Signatures", "", ("for the", "name", "date", "signature"), signers)
+
+
+def _not_accepted(view: SignoffView, verdict: str, title: str, meaning: str) -> Section:
+    nodes = [node for node in view.report.nodes if node.verdict == verdict]
+    rows = [(node.name, lead_of(node).reason.partition(": ")[2], *_hardware(node)) for node in nodes]
+    intro = f"{text.plural(len(nodes), 'node')} {meaning}." if nodes else "None."
+    return Section(title, intro, ("node", "gravest cause", "devices", "serials"), rows)
+
+
+def _accepted(view: SignoffView) -> Section:
+    nodes = [node for node in view.report.nodes if node.verdict == "pass"]
+    rows = [(node.name, *_hardware(node), text.number(node.node_hours)) for node in nodes]
+    intro = f"{text.plural(len(nodes), 'node')} met every check that applies and is not waived." if nodes else "None."
+    if behind := hosts.fold(held_back(view)):
+        intro += f" {behind} cannot yet train with the others, since a link or a rack has failed."
+    return Section("Accepted nodes", intro, ("node", "devices", "serials", "hours under load"), rows)
+
+
+def _finding_rows(view: SignoffView) -> list[tuple[str, ...]]:
+    report = view.report
+    found = [(node.name, finding) for node in report.nodes for finding in node.findings if finding.kind != "not_run"]
+    found += [(f"{fault.noun} {fault.name}", fault) for fault in (*report.links, *report.racks)]
+    found += [("the run", finding) for finding in report.findings]
+    return [
+        (who, finding.severity, sentence(finding), finding.limit_source or "", finding.run or "")
+        for who, finding in found
+    ]
 
 
 def _waiver_rows(view: SignoffView) -> list[tuple[str, str, str]]:
@@ -155,17 +167,27 @@ def _untested(view: SignoffView) -> Iterator[str]:
     yield from (f"no result for {names}: {', '.join(checks)}" for names, checks in lacking.items())
     for key, check in view.checks.items():
         if check.job.layout.span in ("group", "all"):
-            sizes = {name: check.largest_group(name) for name in view.nodes if check.passes.get(name)}
-            usual = statistics.median_low(sizes.values()) if sizes else 0
-            for size in sorted({size for size in sizes.values() if size < SMALLEST_LIKE_GROUP * usual}):
-                few = hosts.fold(name for name in sizes if sizes[name] == size)
-                yield f"{key} passed on {few} only in a group of {text.plural(size, 'node')}"
-        elif check.job.layout.span == "two" and len(fleet := view.signoff.names) > 1:
-            tried = {one.nodes for run, job in check.runs.items() for n in fleet for one in run.completed(job, n)}
-            yield f"{key} tried {len(tried):,} of {text.plural(math.comb(len(fleet), 2), 'link')}"
-            site = Site(check.defined_by.evidence.plan.cluster, view.signoff.inventory.nodes)
-            if idle := set(site.uplinks([*view.signoff.inventory.nodes])).difference(*map(site.uplinks, tried)):
-                yield f"{key} did not cross the uplinks of {hosts.fold(idle)}"
+            yield from _small_groups(view, str(key), check)
+        elif check.job.layout.span == "two" and len(view.signoff.names) > 1:
+            yield from _links_tried(view, str(key), check)
+
+
+def _small_groups(view: SignoffView, label: str, check: JobCheck) -> Iterator[str]:
+    """The nodes that passed only in a much smaller group than most."""
+    sizes = {name: check.largest_group(name) for name in view.nodes if check.passes.get(name)}
+    usual = statistics.median_low(sizes.values()) if sizes else 0
+    for size in sorted({size for size in sizes.values() if size < SMALLEST_LIKE_GROUP * usual}):
+        few = hosts.fold(name for name in sizes if sizes[name] == size)
+        yield f"{label} passed on {few} only in a group of {text.plural(size, 'node')}"
+
+
+def _links_tried(view: SignoffView, label: str, check: JobCheck) -> Iterator[str]:
+    fleet, inventory = view.signoff.names, view.signoff.inventory.nodes
+    tried = {one.nodes for run, job in check.runs.items() for name in fleet for one in run.completed(job, name)}
+    yield f"{label} tried {len(tried):,} of {text.plural(math.comb(len(fleet), 2), 'link')}"
+    site = Site(check.defined_by.evidence.plan.cluster, inventory)
+    if idle := set(site.uplinks(list(inventory))).difference(*map(site.uplinks, tried)):
+        yield f"{label} did not cross the uplinks of {hosts.fold(idle)}"
 
 
 def _gaps(view: SignoffView) -> list[str]:

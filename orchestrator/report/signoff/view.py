@@ -47,22 +47,25 @@ class SignoffView(Outcome):
         self._strict_view = cache(
             lambda run: self._own_view(run) if run.strict is run.judgement else View(run.held, run.name, run.strict)
         )
-        runs, notes = signoff.runs, signoff.notes
-        self._hours = {run: _node_hours(run) for run in runs}
+        self._hours = {run: _node_hours(run) for run in signoff.runs}
         self.repairs = self._repairs()
         """By node, link or rack."""
         self.checks = {name: signoff.check_of[job] for job, name in signoff.job_names.items()}
+        super().__init__(self._report(digests))
+        self.report.notes.extend(self.caveats)
+
+    def _report(self, digests: Mapping[str, str]) -> SignoffReport:
+        signoff, runs, notes = self.signoff, self.signoff.runs, self.signoff.notes
         fleets = [run.evidence.fleet for run in runs if run.evidence.fleet]
         named = (run.evidence.plan.cluster.name for run in runs)
-        parts = [one for one in signoff.of_the_network if one.carried.nodes and not one.finding.waiver]
-        of_the_run = (one for one in (*signoff.of_the_network, *self._warnings()) if one not in parts)
-        report = SignoffReport(
+        links, racks, of_the_run = self._network_findings()
+        return SignoffReport(
             format=FORMAT,
             verdict=signoff.verdict,
             complete=not signoff.unfinished,
             suite=", ".join(dict.fromkeys(name.suite for name in self.checks)),
             skipped_jobs=[str(name) for name, check in self.checks.items() if not check.runs],
-            overrides=list(dict.fromkeys(one for run in runs for one in run.evidence.plan.overrides)),
+            overrides=list(dict.fromkeys(override for run in runs for override in run.evidence.plan.overrides)),
             cluster=(signoff.cluster and signoff.cluster.name) or next(filter(None, named), None),
             device=next((fleet.device for fleet in fleets if fleet.device), None),
             started=moment(runs[0].evidence.started.time),
@@ -70,13 +73,9 @@ class SignoffView(Outcome):
             version=__version__,
             notes=[],
             nodes=[self._node(name) for name in signoff.names],
-            links=[LinkFinding(**self._worded(s), nodes=[*s.carried.nodes]) for s in parts if not s.carried.rack],
-            racks=[
-                RackFinding(**self._worded(s), nodes=[*s.carried.nodes], rack=s.carried.rack)
-                for s in parts
-                if s.carried.rack
-            ],
-            findings=[Finding(**self._worded(one)) for one in of_the_run],
+            links=links,
+            racks=racks,
+            findings=of_the_run,
             left_out=dict.fromkeys(hosts.ordered(signoff.known.difference(signoff.names)), "not in the cluster file"),
             jobs=[self._job(name, check) for name, check in self.checks.items()],
             measurements=[],
@@ -86,23 +85,37 @@ class SignoffView(Outcome):
             repairs=[NotedRepair(nodes=r.node, part=r.part, at=r.at.written, note=r.note) for r in notes.repairs],
             waivers=[NotedWaiver(nodes=w.node, check=w.check, reason=w.reason) for w in notes.waivers],
         )
-        super().__init__(report)
-        report.notes.extend(self.caveats)
+
+    def _network_findings(self) -> tuple[list[LinkFinding], list[RackFinding], list[Finding]]:
+        """Those of links, of racks, and of the run. A waived link or rack has not failed, and goes with the last."""
+        links, racks, of_the_run = [], [], []
+        for standing in (*self.signoff.of_the_network, *self._warnings()):
+            carried, fields = standing.carried, self._worded(standing)
+            if not carried.nodes or standing.finding.waiver:
+                of_the_run.append(Finding(**fields))
+            elif carried.rack:
+                racks.append(RackFinding(**fields, nodes=list(carried.nodes), rack=carried.rack))
+            else:
+                links.append(LinkFinding(**fields, nodes=list(carried.nodes)))
+        return links, racks, of_the_run
 
     def view_of(self, name: str | None) -> View:
         return self._own_view(next(run for run in self.signoff.runs if run.name == name))
 
     def _repairs(self) -> dict[str, list[str]]:
-        """One for each job and kind of finding in a run."""
-        cleared = (one for one in self.signoff.cleared if not one.carried.is_of_stricter_terms)
-        by_job = {(c.carried.part, c.carried.run, c.carried.finding.job, c.carried.finding.kind): c for c in cleared}
+        """By part, a sentence for each job and kind of finding that was cleared."""
+        by_job = {}
+        for one in self.signoff.cleared:
+            carried = one.carried
+            if not carried.is_of_stricter_terms:
+                by_job[carried.part, carried.run, carried.finding.job, carried.finding.kind] = one
         found: dict[str, dict[str, None]] = defaultdict(dict)
         for one in by_job.values():
             found[one.carried.part][self._repair(one)] = None
         return {part: list(own) for part, own in found.items()}
 
     def _warnings(self) -> Iterator[Standing]:
-        """Those of each suite's widest run, and the last of equally wide ones."""
+        """The run-wide warnings of each suite's widest run, or of the last of equally wide ones."""
         widest = {run.suite: run for run in sorted(self.signoff.runs, key=lambda run: len(run.evidence.nodes))}
         found = {f: run for run in widest.values() for f in run.judgement.findings if f.severity == "warning"}
         return (Standing(Carried(finding, run, "run")) for finding, run in found.items())
@@ -120,14 +133,7 @@ class SignoffView(Outcome):
             fields |= {"suite": run.suite, "message": f"{run.suite}: {fields['message']}"}
             fields["gist"] = fields["gist"]._replace(cause=f"{run.suite}: {fields['gist'].cause}")
         fields["topic"] += fields["message"] if finding.is_a_gap and not finding.job else ""
-        if finding.waiver and carried.place in ("link", "rack"):
-            fields["message"] = f"{carried.part}: {fields['message']}"
-        fields["message"] += "; it was only a partner in that run" * one.of_a_partner
-        fields["message"] += "; it met that run's own limits and expectations" * carried.is_of_stricter_terms
-        if one.objection and not finding.waiver:
-            later, objection = one.objection
-            why = f"{later.name} does not clear this, since {wording.OBJECTIONS[objection]}"
-            fields["message"] = f"{fields['message'].removesuffix('.')}. {why}"
+        fields["message"] = _in_context(fields["message"], one)
         return fields
 
     def _repair(self, one: Cleared) -> str:
@@ -164,12 +170,12 @@ class SignoffView(Outcome):
             node_hours=round(sum(hours.get(name, 0) for hours in self._hours.values()), 3),
         )
 
-    def _status(self, job: JobCheck, check: Check, standing: list[Standing]) -> JobStatus:
-        """As in a run, a fault of the hardware shows in the jobs that read its health."""
-        of_hardware = [one.finding for one in standing if one.finding.is_about_hardware and job.job.only_reads_health]
+    def _status(self, job: JobCheck, check: Check, against: list[Standing]) -> JobStatus:
+        """A node's status in a job. As in a run, a fault of the hardware shows in the jobs that read its health."""
+        of_hardware = [one.finding for one in against if one.finding.is_about_hardware and job.job.only_reads_health]
         if (verdict := verdict_of(finding.severity for finding in of_hardware)) != "pass":
             return verdict
-        own = (one.finding for one in standing if self.signoff.key_of(one.carried) == job.key)
+        own = (one.finding for one in against if self.signoff.key_of(one.carried) == job.key)
         return job_status(check, [finding for finding in own if not finding.is_a_gap])
 
     def measured_in(self, check: JobCheck) -> tuple[View, str] | None:
@@ -227,9 +233,27 @@ class SignoffView(Outcome):
         return advice.next_steps(self.signoff, list(self.nodes))
 
 
+def _in_context(message: str, standing: Standing) -> str:
+    """A finding's message, with what only the sign-off knows of it."""
+    carried, is_waived = standing.carried, standing.finding.waiver
+    if is_waived and carried.place in ("link", "rack"):
+        message = f"{carried.part}: {message}"
+    if standing.of_a_partner:
+        message += "; it was only a partner in that run"
+    if carried.is_of_stricter_terms:
+        message += "; it met that run's own limits and expectations"
+    if standing.objection and not is_waived:
+        later, objection = standing.objection
+        message = (
+            f"{message.removesuffix('.')}. {later.name} does not clear this, since {wording.OBJECTIONS[objection]}"
+        )
+    return message
+
+
 def _node_hours(run: JudgedRun) -> dict[str, float]:
     hours: dict[str, float] = defaultdict(float)
     for job, busy in run.evidence.timeline.busy.items():
-        for node, seconds in () if run.jobs[job].only_reads_health else busy.items():
-            hours[node] += seconds / 3600
+        if not run.jobs[job].only_reads_health:
+            for node, seconds in busy.items():
+                hours[node] += seconds / 3600
     return hours

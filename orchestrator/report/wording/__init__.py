@@ -80,5 +80,5 @@ def topic_of(finding: Finding) -> str:
 
 
 def _without_numbers(detail: Detail) -> str:
-    """A node's own error is free text, in which the same trouble differs by addresses and counts."""
+    """The start of an error without its digits, since the same trouble differs by addresses and counts."""
     return re.sub(r"\d+", "", of_detail(detail))[:60]

@@ -27,7 +27,7 @@ _MOST_METRICS_NAMED = 3
 
 
 def remedy_of(cause: causes.JobCause) -> str | None:
-    """None where the remedy for a run holds for an import too."""
+    """The remedy for an imported result, or None where that of a live run holds too."""
     match cause:
         case causes.MissedLimit() | causes.HardFailure() if cause.grounds:
             return _BY_RULING.get(cause.grounds.ruling)

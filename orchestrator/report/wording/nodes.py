@@ -35,24 +35,11 @@ def of_node_cause(cause: causes.NodeCause, finding: Finding) -> Words:
             reason, _, last = of_detail(cause.detail).rpartition(". ")
             return Words(reason, last) if reason else Words(last)
         case causes.Lost():
-            message = f"stopped answering, and was given up after {text.duration(cause.silent_for)}"
-            if finding.fleet_wide:
-                remedy = "Check the head and its network, then `orchestrator resume` the run."
-                return Words(f"{message}, as was every node but the driver's", remedy)
-            if cause.in_outage_of:
-                remedy = "Check the power and the network that they share, then `orchestrator resume` the run."
-                return Words(f"{message}, in an outage of {cause.in_outage_of} nodes", remedy)
-            return Words(message, "Check its power, network and kernel log.")
+            return _of_lost(cause, finding)
         case causes.GpuUnopened():
             return Words(of_detail(cause.detail))
-        case causes.TooFewGpus() if cause.is_stated:
-            return Words(f"has {text.plural(cause.found, 'GPU')} of {cause.expected}")
-        case causes.TooFewGpus() if cause.is_imported:
-            message = f"the files name {text.plural(cause.found, 'device')} of it, and {cause.expected} of most nodes"
-            return Words(message, "Check that it has all its GPUs, and import the results of each.")
         case causes.TooFewGpus():
-            message = f"has {text.plural(cause.found, 'GPU')}, where most nodes with that model have {cause.expected}"
-            return Words(message, "State the right number as gpus_per_node in the cluster file.")
+            return _of_too_few_gpus(cause)
         case causes.UntestedGpus():
             return Words(f"has {text.plural(cause.found, 'GPU')}, and ranks_per_node tests only {cause.tested}")
         case causes.OtherGpuModel():
@@ -63,13 +50,8 @@ def of_node_cause(cause: causes.NodeCause, finding: Finding) -> Words:
         case causes.OddVersion():
             others = f"{cause.count} of {cause.out_of} nodes have {cause.usual}"
             return Words(f"{cause.component} is {cause.version}, where {others}")
-        case causes.OtherVersion() if cause.version:
-            return Words(f"{cause.component} is {cause.version}, and the cluster file expects {cause.expected}")
         case causes.OtherVersion():
-            return Words(
-                f"the cluster file expects {cause.component} {cause.expected}, but the node does not give that version",
-                "Let Ray's workers read it, or take it out of `versions`.",
-            )
+            return _of_other_version(cause)
         case causes.NoGpuDirect():
             return Words(
                 "GPUDirect RDMA is off, so NCCL's traffic went through host memory: "
@@ -85,6 +67,36 @@ def of_node_cause(cause: causes.NodeCause, finding: Finding) -> Words:
                 f"write `waive: [{finding.source}]` in the cluster file."
             )
             return Words(f"{cause.source} must be read, but it was not checked: {of_detail(cause.detail)}", remedy)
+
+
+def _of_lost(cause: causes.Lost, finding: Finding) -> Words:
+    message = f"stopped answering, and was given up after {text.duration(cause.silent_for)}"
+    if finding.fleet_wide:
+        remedy = "Check the head and its network, then `orchestrator resume` the run."
+        return Words(f"{message}, as was every node but the driver's", remedy)
+    if cause.in_outage_of:
+        remedy = "Check the power and the network that they share, then `orchestrator resume` the run."
+        return Words(f"{message}, in an outage of {cause.in_outage_of} nodes", remedy)
+    return Words(message, "Check its power, network and kernel log.")
+
+
+def _of_too_few_gpus(cause: causes.TooFewGpus) -> Words:
+    if cause.is_stated:
+        return Words(f"has {text.plural(cause.found, 'GPU')} of {cause.expected}")
+    if cause.is_imported:
+        message = f"the files name {text.plural(cause.found, 'device')} of it, and {cause.expected} of most nodes"
+        return Words(message, "Check that it has all its GPUs, and import the results of each.")
+    message = f"has {text.plural(cause.found, 'GPU')}, where most nodes with that model have {cause.expected}"
+    return Words(message, "State the right number as gpus_per_node in the cluster file.")
+
+
+def _of_other_version(cause: causes.OtherVersion) -> Words:
+    if cause.version:
+        return Words(f"{cause.component} is {cause.version}, and the cluster file expects {cause.expected}")
+    return Words(
+        f"the cluster file expects {cause.component} {cause.expected}, but the node does not give that version",
+        "Let Ray's workers read it, or take it out of `versions`.",
+    )
 
 
 def _devices(indices: Collection[int | None]) -> str:

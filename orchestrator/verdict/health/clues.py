@@ -16,9 +16,9 @@ _MOST_CLUES = 3
 
 
 def with_clues(evidence: Evidence, name: str, findings: list[Finding], settings: Sequence[Finding]) -> list[Finding]:
-    """One node's findings. The faults that fail it come first among a slow reading's clues.
+    """One node's findings, each missed limit with the hardware faults that could have caused it, gravest first.
 
-    `settings` are those of every node, which can only explain what is slow on every node.
+    `settings` are findings that every node has, so they can only explain what is slow on every node.
     """
     gravest_first = sorted((*findings, *settings), key=lambda finding: finding.severity)
     faults = [(f, f.cause) for f in gravest_first if isinstance(f.cause, HardwareFault | NoGpuDirect)]
@@ -35,6 +35,7 @@ def with_clues(evidence: Evidence, name: str, findings: list[Finding], settings:
 
 
 def _loaded(job: Job, missed: MissedLimit) -> set[Resource]:
+    """The resources that the metric which missed its limit depends on."""
     metric, loaded = job.metrics[missed.limit.metric], set[Resource]()
     if job.subject == "host" and not metric.points_at_a_device:
         return loaded
@@ -50,7 +51,7 @@ def _loaded(job: Job, missed: MissedLimit) -> set[Resource]:
 
 
 def _nics(evidence: Evidence, name: str, finding: Finding) -> set[str]:
-    """Those that NCCL named for the slow reading. The set is empty where it named none."""
+    """The NICs that NCCL named for the slow reading, if it named any."""
     trial = (one for one in evidence.observations[str(finding.job)] if one.trial.id == finding.trial)
     ranks = (rank for one in trial if one.device in (None, finding.device) for rank in one.ranks_on(name))
     listed = " ".join(re.findall(r"\((.*?)\)", " ".join(rank.network or "" for rank in ranks)))

@@ -48,7 +48,7 @@ class JoinedLate(HardwareFault):
 
 
 def domain_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
-    """By each tray's last snapshot, since a fabric takes a while to come up."""
+    """Findings for trays outside their domain. The last snapshot counts, since a fabric takes a while to come up."""
     trays = {name: gpus for name in evidence.nodes if (gpus := _tray_gpus(evidence, name))}
     domain_of = {name: gpus[0].nvlink_domain for name, gpus in trays.items() if _share_a_domain(gpus)}
     # A domain that an earlier run knew has two trays or more.
@@ -68,7 +68,7 @@ def domain_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
 
 
 def _tray_gpus(evidence: Evidence, name: str) -> list[GpuHealth]:
-    """None for a board that is not meant to be in a domain, or whose GPUs have findings that say more."""
+    """The node's GPUs that should be in a rack's domain. Empty if there are none, or other findings say more."""
     devices = [device for device in evidence.nodes[name].devices if device.links.nvlink_rack]
     if not devices or evidence.plan.cluster.nvlinks_per_gpu == 0:
         return []
@@ -84,9 +84,10 @@ def _share_a_domain(gpus: list[GpuHealth]) -> bool:
 
 
 def _is_left_out(evidence: Evidence, name: str, domain: str, sizes: Counter[str]) -> bool:
-    """A domain's name is its rack's, and then its clique's. A run on some nodes may have one tray of each clique."""
+    """Whether the tray is alone in its clique, beside other cliques of its rack. A domain is named RACK-CLIQUE."""
     if sizes[domain] > 1 or [name] in evidence.plan.cluster.batches.values():
         return False
     rack = domain.rpartition("-")[0]
     others = [size for other, size in sizes.items() if other != domain and other.rpartition("-")[0] == rack]
-    return max(others, default=0) > bool(evidence.plan.selected)
+    # A run on some of the nodes may have one tray of each clique.
+    return max(others, default=0) >= (2 if evidence.plan.selected else 1)

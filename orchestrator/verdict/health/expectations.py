@@ -1,4 +1,4 @@
-"""A node's checks that are no jobs: its health sources, and what the cluster file expects of it."""
+"""A node's checks other than its jobs: its health sources, and what the cluster file expects of it."""
 
 from orchestrator.evidence.run import Evidence
 from orchestrator.model.cluster import Cluster
@@ -8,7 +8,7 @@ from orchestrator.verdict.health.inventory import by_component, stated_versions
 
 
 def hardware_checks(evidence: Evidence, name: str) -> dict[CheckKey, Measured]:
-    """Each that the run read or had to read. The files of an import cannot show any."""
+    """The health sources and expectations that the run read or had to read, and whether it did. An import has none."""
     if evidence.is_imported:
         return {}
     cluster, checks = evidence.plan.cluster, dict[CheckKey, Measured]()

@@ -10,7 +10,7 @@ from orchestrator.verdict.findings import Finding
 
 
 def gpu_direct_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
-    """One for each node, however many jobs showed it. Sockets never have GPUDirect, so no remedy would help them."""
+    """One warning for each node that used RDMA without GPUDirect. Sockets never have it, and are left out."""
     without: dict[str, list[RankResult]] = defaultdict(list)
     for observations in evidence.observations.values():
         for result in (result for one in observations for result in one.results):

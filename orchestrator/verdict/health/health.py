@@ -20,7 +20,7 @@ _GRAVITY = {"warning": 0, "inconclusive": 1, "fail": 2}
 
 
 def health_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
-    """A fault that several snapshots show is one finding: the gravest, with the facts of the last."""
+    """Each node's hardware faults. One that several snapshots show is given once, at its gravest and latest."""
     typical, loads, available = _typical(evidence), _loads(evidence), evidence.available
     for name in evidence.nodes:
         seen = _faults(evidence, name, typical.get(evidence.site.kind(name), {}), loads[name])
@@ -34,11 +34,13 @@ def health_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
 
 
 def _typical(evidence: Evidence) -> dict[str, dict[HealthSource, Any]]:
-    """By kind of node, and by source. The baseline's examples go first, since a few suspects may share a fault."""
+    """What each source finds usual on each kind of node. The baseline wins, since a few suspects may share a fault."""
     cluster = evidence.plan.cluster
     own = [(node, snapshots[0]) for name, node in evidence.nodes.items() if (snapshots := evidence.health.get(name))]
     like = by_kind(own, cluster) | by_kind(evidence.plan.earlier_fleet.examples, cluster)
-    return {kind: {name: one.typical(nodes, cluster) for name, one in SOURCES.items()} for kind, nodes in like.items()}
+    return {
+        kind: {name: source.typical(nodes, cluster) for name, source in SOURCES.items()} for kind, nodes in like.items()
+    }
 
 
 def by_kind(nodes: Sequence[tuple[NodeInfo, Health]], cluster: Cluster) -> dict[str, list[tuple[NodeInfo, Health]]]:
@@ -49,7 +51,7 @@ def by_kind(nodes: Sequence[tuple[NodeInfo, Health]], cluster: Cluster) -> dict[
 
 
 def _loads(evidence: Evidence) -> dict[str, dict[str, list[GpuLoad]]]:
-    """By node and UUID."""
+    """The GPUs' samples under load, by node and UUID."""
     found: dict[str, dict[str, list[GpuLoad]]] = defaultdict(lambda: defaultdict(list))
     for _, name, uuid, load in evidence.loads:
         found[name][uuid].append(load)
@@ -59,37 +61,37 @@ def _loads(evidence: Evidence) -> dict[str, dict[str, list[GpuLoad]]]:
 def _faults(
     evidence: Evidence, name: str, typical: Mapping[HealthSource, Any], loads: Mapping[str, Sequence[GpuLoad]]
 ) -> Iterator[tuple[HealthSource, HardwareFault]]:
-    """Counters start again when a machine reboots, so a snapshot is only held against those of the same boot."""
+    """What each source finds in each snapshot. Counters are compared within one boot, since a reboot resets them."""
     snapshots = evidence.health.get(name, [])
     since_boot: dict[str | None, Health] = {}
     since_resume: dict[str | None, Health] = {}
     machines: dict[int, Machine] = {}
+    sources = sorted(sources_for(evidence.nodes[name]))
     for index, now in enumerate(snapshots):
         if resumed := index in evidence.pauses.get(name, ()):
             since_resume = {}
-        for source in sorted(sources_for(evidence.nodes[name])):
-            faults = SOURCES[source].judge(
-                Checkup(
-                    node=evidence.nodes[name],
-                    cluster=evidence.plan.cluster,
-                    on_cpu=evidence.on_cpu,
-                    now=now,
-                    is_last=index == len(snapshots) - 1,
-                    is_closing=index == len(snapshots) - 1 and name in evidence.closed,
-                    first=snapshots[0],
-                    first_since_boot=since_boot.setdefault(now.boot_id, now),
-                    first_since_resume=since_resume.setdefault(now.boot_id, now),
-                    before_pause=snapshots[index - 1] if resumed else None,
-                    typical=typical[source],
-                    loads=loads,
-                    machines=machines,
-                )
+        is_last = index == len(snapshots) - 1
+        for source in sources:
+            checkup = Checkup(
+                node=evidence.nodes[name],
+                cluster=evidence.plan.cluster,
+                on_cpu=evidence.on_cpu,
+                now=now,
+                is_last=is_last,
+                is_closing=is_last and name in evidence.closed,
+                first=snapshots[0],
+                first_since_boot=since_boot.setdefault(now.boot_id, now),
+                first_since_resume=since_resume.setdefault(now.boot_id, now),
+                before_pause=snapshots[index - 1] if resumed else None,
+                typical=typical[source],
+                loads=loads,
+                machines=machines,
             )
-            yield from ((source, fault) for fault in faults)
+            yield from ((source, fault) for fault in SOURCES[source].judge(checkup))
 
 
 def expected_sources(evidence: Evidence, name: str) -> dict[HealthSource, Source]:
-    """Those for the node's hardware, and any other that the cluster file names."""
+    """The health sources for the node's hardware, and any other that the cluster file names."""
     own = sources_for(evidence.nodes.get(name) or NodeInfo(name=name))
     named = evidence.plan.cluster.require_health
     return {key: source for key, source in SOURCES.items() if key in own or key in named}
@@ -115,7 +117,7 @@ def lacks_the_hardware(evidence: Evidence, name: str, source: HealthSource) -> b
 
 
 def required_sources(evidence: Evidence, name: str) -> set[HealthSource]:
-    """Those that the cluster file names or needs and, on GPUs, all that the node's hardware has."""
+    """The sources that must be read: those that the cluster file names or needs and, on GPUs, all of the node's."""
     cluster, sources = evidence.plan.cluster, expected_sources(evidence, name)
     required = {key for key, one in sources.items() if key in cluster.require_health or one.is_required_by(cluster)}
     if evidence.plan.requires_own_health and not evidence.on_cpu:
@@ -124,7 +126,10 @@ def required_sources(evidence: Evidence, name: str) -> set[HealthSource]:
 
 
 def _required_but_not_checked(evidence: Evidence, name: str) -> Iterator[Finding]:
-    """A required source must be read both before and after the jobs, and in full if the cluster file names it."""
+    """A finding for each required source that was not read before and after the jobs.
+
+    One that the cluster file names must also be read in full.
+    """
     required = required_sources(evidence, name)
     lacking = not_checked(evidence, name) if required else {}
     if evidence.complete and not evidence.has_closing_snapshot(name):

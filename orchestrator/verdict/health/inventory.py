@@ -7,6 +7,7 @@ from orchestrator.evidence.run import Evidence
 from orchestrator.hardware.health.source import most_common
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import COMPONENTS, NodeInfo
+from orchestrator.model.severity import Severity
 from orchestrator.verdict.causes import (
     GpuUnopened,
     Lost,
@@ -43,7 +44,7 @@ def _usual_counts(nodes: Iterable[NodeInfo]) -> dict[str, int]:
 
 
 def _gpus(node: NodeInfo, cluster: Cluster, usual: dict[str, int], is_imported: bool) -> Iterator[Finding]:
-    """A node fails for lacking what the cluster file states. Lacking what most nodes have is only inconclusive."""
+    """Findings on the number and model of GPUs. Fewer than stated is a failure; fewer than usual is inconclusive."""
     if node.gpus is None:
         return
     stated = cluster.gpus_per_node
@@ -60,13 +61,13 @@ def _gpus(node: NodeInfo, cluster: Cluster, usual: dict[str, int], is_imported: 
 
 
 def by_component(cluster: Cluster) -> dict[str, str]:
-    """By the inventory's own spelling of each component."""
+    """The cluster file's versions, keyed by the inventory's spelling of each component."""
     spelled = {component.lower(): component for component in COMPONENTS}
     return {spelled.get(key.lower(), key): version for key, version in cluster.versions.items()}
 
 
 def stated_versions(node: NodeInfo, stated: Mapping[str, str]) -> Iterator[Finding]:
-    """As in pip, torch's 2.13.0 also stands for 2.13.0+cu128."""
+    """A finding for each version that is not the stated one. As in pip, 2.13.0 also matches 2.13.0+cu128."""
     for component, expected in stated.items():
         version = node.versions.get(component)
         if not version or expected not in (version, version.partition("+")[0]):
@@ -96,13 +97,6 @@ def _losses(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
     for name, lost in evidence.lost.items():
         phase = "trial" if lost.job else "between trials"
         cause = Lost(lost.silent_for, len(outage_of.get(name, ())))
-        yield (
-            name,
-            Finding(
-                "inconclusive" if cause.in_outage_of else "fail",
-                cause,
-                lost.job,
-                phase=phase,
-                fleet_wide=bool(cause.in_outage_of) and lost_everyone,
-            ),
-        )
+        severity: Severity = "inconclusive" if cause.in_outage_of else "fail"
+        fleet_wide = bool(cause.in_outage_of) and lost_everyone
+        yield name, Finding(severity, cause, lost.job, phase=phase, fleet_wide=fleet_wide)

@@ -12,7 +12,7 @@ _FEWEST_SAMPLES = 2
 
 
 def throttling_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
-    """Each GPU fails by itself. A power cap is the usual state under load, so one warning speaks for the node."""
+    """A finding for each GPU that fails by throttling, and one warning a node for each harmless reason."""
     found = {}
     indices = {(name, one.uuid): one.index for name, node in evidence.nodes.items() for one in node.devices}
     for job, name, uuid, load in evidence.loads:
@@ -25,6 +25,6 @@ def throttling_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
 
 
 def _severity(throttled: Throttled) -> Severity:
-    """NVML also shows a plain hardware slowdown for a moment when clocks change, so that must last 1% of the trial."""
+    """Fatal reasons fail. A plain hardware slowdown must last 1% of the trial, since clock changes show it too."""
     in_passing = throttled.reason == "hardware slowdown" and throttled.share < 0.01
     return "fail" if throttled.reason in FATAL_THROTTLES and not in_passing else "warning"
