@@ -13,13 +13,21 @@ def measured(job: Job, observations: Iterable[Observation]) -> list[Observation]
     The pairs into which a bad group was split are left out, since they do other work than the job.
     """
     can_be_split = job.layout.span in ("group", "all")
-    completed = [one for one in observations if one.status == "ok" and not (can_be_split and one.trial.split)]
+    completed = [
+        observation
+        for observation in observations
+        if observation.status == "ok" and not (can_be_split and observation.trial.split)
+    ]
     return screened(job, completed)
 
 
 def comparable(job: Job, observations: Iterable[Observation]) -> list[Observation]:
     """The measured observations that ran at full length and under a normal round's load, and so can be compared."""
-    return [one for one in measured(job, observations) if not one.trial.shortened and not one.trial.alone]
+    return [
+        observation
+        for observation in measured(job, observations)
+        if not observation.trial.shortened and not observation.trial.alone
+    ]
 
 
 def first_of_each(observations: Iterable[Observation]) -> list[Observation]:

@@ -123,8 +123,8 @@ class Observation:
         ]
 
     def worst_rank(self, metric: str, side: str, devices: Collection[int | None] = ()) -> RankResult:
-        ranks = (r for r in self.results if metric in r.metrics and (not devices or r.device in devices))
-        return (min if side == "min" else max)(ranks, key=lambda r: r.metrics[metric])
+        ranks = (rank for rank in self.results if metric in rank.metrics and (not devices or rank.device in devices))
+        return (min if side == "min" else max)(ranks, key=lambda rank: rank.metrics[metric])
 
     @property
     def straggler(self) -> Straggler | None:
@@ -133,7 +133,8 @@ class Observation:
         if len(timed) < 2 or self.peaks.mixes_models:
             return None
         slowest = self.worst_rank(OWN_TIME, "max")
-        others = [r for r in timed if r.node != slowest.node] or [r for r in timed if r is not slowest]
+        on_other_nodes = [result for result in timed if result.node != slowest.node]
+        others = on_other_nodes or [result for result in timed if result is not slowest]
         usual = statistics.median(result.metrics[OWN_TIME] for result in others)
         own = slowest.metrics[OWN_TIME]
         return Straggler(slowest.node, slowest.device, own, usual) if own > _STRAGGLER_MARGIN * usual else None
@@ -230,7 +231,9 @@ def _utilisation_of_the_slowest_model(
 
 def _idle_rdma(job: Job, results: Sequence[RankResult], nodes: Mapping[str, NodeInfo]) -> list[RankResult]:
     """The ranks that used sockets although their node has RDMA ports, unless the job asks for sockets."""
-    return [] if _asks_for_sockets(job) else [r for r in results if r.used_sockets and nodes[r.node].rdma_ports]
+    if _asks_for_sockets(job):
+        return []
+    return [result for result in results if result.used_sockets and nodes[result.node].rdma_ports]
 
 
 def _asks_for_sockets(job: Job) -> bool:

@@ -137,7 +137,8 @@ class Peaks:
         machines = {}
         for name, node in self._nodes.items():
             snapshots = self._health.get(name) or [Health()]
-            machines[name] = Machine(node, next((one for one in snapshots if one.ports), snapshots[0]), self._cluster)
+            with_ports = next((snapshot for snapshot in snapshots if snapshot.ports), snapshots[0])
+            machines[name] = Machine(node, with_ports, self._cluster)
         return machines
 
     @cached_property

@@ -75,7 +75,12 @@ class Screen:
 
     def _others_read_like_a_rate(self, metric: str) -> bool:
         """Whether half of the values or more are above zero, and are no small counts."""
-        values = [r.metrics[metric] for one in self._observations for r in one.results if metric in r.metrics]
+        values = [
+            result.metrics[metric]
+            for observation in self._observations
+            for result in observation.results
+            if metric in result.metrics
+        ]
         values += [value for earlier in self._baseline.values() for value in earlier.get(metric, ())]
         positive = [value for value in values if 0 < value < math.inf]
         if not positive or 2 * len(positive) < len(values):
@@ -87,7 +92,7 @@ class Screen:
 def screened(job: Job, observations: Sequence[Observation], baseline: Baseline | None = None) -> list[Observation]:
     """All of a job's observations, without their impossible values."""
     screen = Screen(job, observations, baseline)
-    return [screen.apply(one) if one.odd_values else one for one in observations]
+    return [screen.apply(observation) if observation.odd_values else observation for observation in observations]
 
 
 def _without(result: RankResult, metrics: Mapping[str, OddValue]) -> RankResult:

@@ -76,7 +76,8 @@ class Renamer:
         topology = cluster.topology
         if topology and topology.switches:
             switches = {
-                key: _with(one, nodes=one.nodes and self._all(one.nodes)) for key, one in topology.switches.items()
+                key: _with(switch, nodes=switch.nodes and self._all(switch.nodes))
+                for key, switch in topology.switches.items()
             }
             topology = _with(topology, switches=switches)
         return _with(

@@ -240,7 +240,9 @@ class Evidence:
         pauses = self.pauses.get(name)
         return name in self.closed or bool(self.complete and pauses and snapshots > max(pauses) + 1)
 
-    def rejudge(self, jobs: Iterable[Job], identify: Callable[[DeviceInfo], DeviceInfo] = lambda one: one) -> None:
+    def rejudge(
+        self, jobs: Iterable[Job], identify: Callable[[DeviceInfo], DeviceInfo] = lambda device: device
+    ) -> None:
         """Replaces each job's rules by those of the given job of the same name, for `report --rules`.
 
         A new rule may need a peak that the run did not. It comes from the given job, and from `identify`'s catalogue.
@@ -253,10 +255,10 @@ class Evidence:
             self.nodes[name] = _identified(node, identify)
         self._peaks = Peaks(self.plan.cluster, self.nodes, self.health, self.on_cpu)
         for job in (with_env(job, self.plan) for job in changed):
-            for one in self.observations[job.name]:
-                one.peaks = self._peaks.of(job, one.nodes, one.device, self.site)
+            for observation in self.observations[job.name]:
+                observation.peaks = self._peaks.of(job, observation.nodes, observation.device, self.site)
 
-    def held_to(self, plan: Plan, identify: Callable[[DeviceInfo], DeviceInfo] = lambda one: one) -> "Evidence":
+    def held_to(self, plan: Plan, identify: Callable[[DeviceInfo], DeviceInfo] = lambda device: device) -> "Evidence":
         """A copy that is judged by another cluster file, and by other rules and peers for the same jobs."""
         other = copy.copy(self)
         other.plan = plan

@@ -26,10 +26,16 @@ class Transports:
         If it happens again in fresh processes, they become set-up errors.
         """
         first = self._first[frozenset(job.env.items())]
-        ranks = [result for one in observations for result in one.results if result.network]
+        ranks = [result for observation in observations for result in observation.results if result.network]
         odd = [rank for rank in ranks if rank.node in first and not _transports([rank]) <= first[rank.node]]
         if not odd:
-            measured = [rank for one in observations if not one.could_not_run for rank in one.results if rank.network]
+            measured = [
+                rank
+                for observation in observations
+                if not observation.could_not_run
+                for rank in observation.results
+                if rank.network
+            ]
             for node, own in _by_node(rank for rank in measured if rank.node not in first).items():
                 first[node] = _transports(own)
             return

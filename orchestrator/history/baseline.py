@@ -75,7 +75,7 @@ def _readings(observations: Iterable[Observation], job: Job) -> Readings:
 
 def ran_elsewhere(observations: Iterable[Observation], tested: Collection[str]) -> bool:
     """Whether each of the nodes to be tested has another that completed the job."""
-    nodes = {node for one in observations if one.status == "ok" for node in one.nodes}
+    nodes = {node for observation in observations if observation.status == "ok" for node in observation.nodes}
     return len(nodes) > 1 or bool(nodes.difference(tested))
 
 
@@ -97,26 +97,30 @@ def sound_readings(run: Evidence, judgement: Judgement, job: str) -> list[Observ
         if finding.job == job and finding.severity != "warning" and not finding.is_a_gap
     }
     firsts = first_of_each(comparable(run.job(job), run.observations[job]))
-    return [one for one in firsts if accused.isdisjoint(one.nodes) and not _took_a_bad_path(one, judgement.jobs[job])]
+    return [
+        observation
+        for observation in firsts
+        if accused.isdisjoint(observation.nodes) and not _took_a_bad_path(observation, judgement.jobs[job])
+    ]
 
 
 def by_setting(observations: Iterable[Observation], job: Job) -> dict[tuple[str, str], list[Observation]]:
     """The observations by setting and by metric with a `peers` rule. Each is also listed under its bare hardware."""
     metrics = [metric for metric, rule in job.accept.items() if rule.peers]
     found = defaultdict(list)
-    for one in observations:
-        for metric in one.metrics.keys() & metrics:
-            for key in {one.setting.label, one.setting.hardware}:
-                found[key, metric].append(one)
+    for observation in observations:
+        for metric in observation.metrics.keys() & metrics:
+            for key in {observation.setting.label, observation.setting.hardware}:
+                found[key, metric].append(observation)
     return found
 
 
-def _took_a_bad_path(one: Observation, result: Assessment) -> bool:
+def _took_a_bad_path(observation: Observation, result: Assessment) -> bool:
     """Whether it crossed a failed link, rack or spine. Its nodes pass, but its reading must not set a limit."""
     return (
-        any(set(link.nodes).issubset(one.nodes) for link in result.links)
-        or any(not set(rack.nodes).isdisjoint(one.nodes) for rack in result.racks)
-        or (one.setting.distance > 0 and result.blames_the_network and bool(result.of_the_run))
+        any(set(link.nodes).issubset(observation.nodes) for link in result.links)
+        or any(not set(rack.nodes).isdisjoint(observation.nodes) for rack in result.racks)
+        or (observation.setting.distance > 0 and result.blames_the_network and bool(result.of_the_run))
     )
 
 

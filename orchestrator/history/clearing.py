@@ -3,6 +3,7 @@
 import copy
 import math
 import re
+from collections.abc import Iterable
 from functools import cache
 from typing import Literal
 
@@ -66,7 +67,7 @@ class Clearing:
         objection = self._of_job(carried, carried.job, later) if carried.job else self._of_hardware(carried, later)
         if objection or carried.place != "node":
             return objection
-        was, now = carried.run.evidence.nodes.get(carried.nodes[0]), later.evidence.nodes[carried.nodes[0]]
+        was, now = carried.run.evidence.nodes.get(carried.node), later.evidence.nodes[carried.node]
         return "less_work" if was and len(now.devices) < len(was.devices) else None
 
     def _of_job(self, carried: Carried, job: Job, later: JudgedRun) -> Objection | None:
@@ -94,7 +95,7 @@ class Clearing:
         """Objects if the part that gave a wrong result has not been replaced, since it would pass most of the time."""
         if not carried.is_a_wrong_result:
             return None
-        name, later = carried.nodes[0], span[1].run
+        name, later = carried.node, span[1].run
         if carried.suspect_gpus:
             return "same_gpu" if carried.suspect_gpus <= self._inventory.gpus[name] else None
         if job.subject != "host" or is_other_machine(carried.run.evidence.nodes[name], later.evidence.nodes[name]):
@@ -127,13 +128,12 @@ class Clearing:
 
     def load_of(self, carried: Carried) -> list[JobCheck]:
         """The jobs under which a node was lost or a hardware fault appeared. A retest must repeat them."""
-        run, finding, name = carried.run, carried.finding, carried.nodes[0]
-        loads = [
-            job.name
-            for job in run.jobs.values()
-            if not job.only_reads_health
-            and (job.name == finding.job or any(one.status in _LOADED for one in run.tried[job.name, name]))
-        ]
+        run, finding, name = carried.run, carried.finding, carried.node
+
+        def has_loaded(job: str) -> bool:
+            return job == finding.job or any(observation.status in _LOADED for observation in run.tried[job, name])
+
+        loads = [job.name for job in run.jobs.values() if not job.only_reads_health and has_loaded(job.name)]
         if finding.kind == "lost":
             # It may have died of the job before, in the first moments of the next.
             finished = [job for job in loads if job != finding.job]
@@ -147,7 +147,7 @@ class Clearing:
 
     def _clean_snapshots(self, carried: Carried) -> int:
         """How many snapshots came before the first that shows the fault. If none shows it, all but the last."""
-        evidence, name = carried.run.held, carried.nodes[0]
+        evidence, name = carried.run.held, carried.node
         snapshots = len(evidence.health.get(name, ()))
         fault = name, carried.finding.identity
         return next((n for n in range(snapshots) if fault in self._found_by(evidence, n + 1)), snapshots - 1)
@@ -161,7 +161,7 @@ def _found_by(evidence: Evidence, snapshots: int) -> set[tuple[str, object]]:
 
 
 def _disks(run: JudgedRun, job: str, node: str) -> set[str]:
-    ranks = (rank for one in run.tried[job, node] for rank in one.ranks_on(node))
+    ranks = (rank for observation in run.tried[job, node] for rank in observation.ranks_on(node))
     return {rank.details["disk"] for rank in ranks if rank.details.get("disk")}
 
 
@@ -170,7 +170,7 @@ def _is_unread(carried: Carried, later: JudgedRun) -> bool:
 
     Parts of the source that the earlier run could not read either do not count, unless that is the finding.
     """
-    finding, node = carried.finding, carried.nodes[0]
+    finding, node = carried.finding, carried.node
     unread = {part for part in not_checked(later.held, node) if part.partition(".")[0] == finding.source}
     never_read = not_checked(carried.run.held, node).keys() - {finding.source}
     never_read -= {finding.cause.source} if isinstance(finding.cause, SourceNotChecked) else set()
@@ -194,44 +194,59 @@ def _is_found_again(carried: Carried, later: JudgedRun, job: str) -> bool:
 
 def _lacks_the_trial(carried: Carried, later: JudgedRun, job: str) -> Objection | None:
     """Objects unless the later run completed a trial like the one that showed the fault."""
-    finding, shown, nodes = carried.finding, carried.run.shown_in(carried.finding), carried.concerned
-    like = [one for node in nodes for one in later.completed(job, node) if _is_like(one, shown, carried)]
-    if carried.place != "node":
-        limits = later.strict.jobs[job].limits
-        like = [one for one in like if all(_meets(one, limit) for limit in limits if limit.setting == one.setting)]
+    finding, nodes = carried.finding, carried.concerned
+    like = _like_trials(carried, later, job)
     took_part = sum(bool(later.completed(job, node)) for node in nodes)
     if not like or (carried.place == "run" and took_part < SMALLEST_LIKE_GROUP * len(nodes)):
         return "less_work"
-    if not finding.blames_link and 2 * len({one.nodes for one in like}) < carried.partners_needed:
+    if not finding.blames_link and 2 * len({observation.nodes for observation in like}) < carried.partners_needed:
         return "less_work"
     # Nodes that disagree would each agree with themselves, if they were tested one at a time.
     is_a_tie = finding.kind == "checksum" and finding.severity != "fail"
     if is_a_tie and _voters(later, job) < min(2, _voters(carried.run, str(finding.job))):
         return "less_work"
-    return "not_read" if finding.kind == "throttle" and not any(one.load.get(nodes[0]) for one in like) else None
+    if finding.kind == "throttle" and not any(observation.load.get(nodes[0]) for observation in like):
+        return "not_read"
+    return None
+
+
+def _like_trials(carried: Carried, later: JudgedRun, job: str) -> list[Observation]:
+    """The later run's observations that are like the bad one. For a part of the network they must also be good."""
+    shown = carried.run.shown_in(carried.finding)
+    completed = (observation for node in carried.concerned for observation in later.completed(job, node))
+    like = [observation for observation in completed if _is_like(observation, shown, carried)]
+    if carried.place == "node":
+        return like
+    return [observation for observation in like if _meets(observation, later.strict.jobs[job].limits)]
 
 
 def _voters(run: JudgedRun, job: str) -> int:
     return sum(bool(run.completed(job, node)) for node in run.evidence.nodes)
 
 
-def _is_like(one: Observation, shown: Observation | None, carried: Carried) -> bool:
+def _is_like(observation: Observation, shown: Observation | None, carried: Carried) -> bool:
     """Whether it has the same device, and about as many nodes inside the part and outside it as the bad trial had."""
     finding, part = carried.finding, set(carried.nodes)
-    if finding.device is not None and one.device not in (None, finding.device):
+    if finding.device is not None and observation.device not in (None, finding.device):
         return False
-    if finding.blames_link and finding.partner not in (None, *one.nodes):
+    if finding.blames_link and finding.partner not in (None, *observation.nodes):
         return False
     is_of_pairs = carried.place == "run" and carried.job and carried.job.layout.span == "two"
     if is_of_pairs and isinstance(finding.cause, MissedLimit | SlowerThanFastNodes | SlowPath):
-        return one.setting.distance == finding.cause.limit.setting.distance
+        return observation.setting.distance == finding.cause.limit.setting.distance
 
     def sides(nodes: tuple[str, ...]) -> tuple[int, int]:
         return len(part.intersection(nodes)), len(set(nodes) - part)
 
     then = sides(shown.nodes) if shown else (0, 0)
-    return all(now >= math.ceil(SMALLEST_LIKE_GROUP * was) for now, was in zip(sides(one.nodes), then, strict=True))
+    return all(
+        now >= math.ceil(SMALLEST_LIKE_GROUP * was) for now, was in zip(sides(observation.nodes), then, strict=True)
+    )
 
 
-def _meets(one: Observation, limit: Limit) -> bool:
-    return limit.metric not in one.metrics or limit.holds(one.metrics[limit.metric])
+def _meets(observation: Observation, limits: Iterable[Limit]) -> bool:
+    return all(
+        limit.holds(observation.metrics[limit.metric])
+        for limit in limits
+        if limit.setting == observation.setting and limit.metric in observation.metrics
+    )

@@ -89,11 +89,14 @@ def compare(old: Evidence, new: Evidence, tolerance: float) -> Comparison:
             changes += _inventory(old.nodes[name], new.nodes[name])
     changes += _fabric(both)
     position = {name: index for index, name in enumerate(common)}
-    changes.sort(key=lambda c: (c.direction != "worse", position.get(c.node, len(position)), c.subject != "verdict"))
+
+    def order(change: Change) -> tuple[bool, int, bool]:
+        return change.direction != "worse", position.get(change.node, len(position)), change.subject != "verdict"
+
     return Comparison(
         nodes_compared=len(common),
         jobs_compared=list(metrics),
-        changes=changes,
+        changes=sorted(changes, key=order),
         not_compared=skipped,
         only_old=list(ordered(old.names - new.names)),
         only_new=list(ordered(new.names - old.names)),
@@ -172,10 +175,10 @@ def _values(run: Evidence, name: str, metric: str) -> dict[tuple[str, int | None
     """The metric by node, device and group size. With partners it is the best, so that a slow one does not count."""
     job = run.job(name)
     readings = defaultdict(list)
-    for one in comparable(job, run.observations[name]):
-        if metric in one.metrics:
-            for node in one.nodes:
-                readings[node, one.device, len(one.nodes)].append(one.metrics[metric])
+    for observation in comparable(job, run.observations[name]):
+        if metric in observation.metrics:
+            for node in observation.nodes:
+                readings[node, observation.device, len(observation.nodes)].append(observation.metrics[metric])
     better = job.metrics[metric].better
     pick = upper_median if run.is_imported and job.layout.span == "one" else best
     return {key: pick(values, better) for key, values in readings.items()}
@@ -207,8 +210,8 @@ def _inventory(old: NodeInfo, new: NodeInfo) -> Iterator[Change]:
 
 def _fabric(both: Signoff) -> Iterator[Change]:
     def faults(run: JudgedRun) -> dict[tuple[str, str], Carried]:
-        own = (one for one in run.against() if one.place != "node" and not one.is_of_stricter_terms)
-        return {(str(one.finding.job), one.part): one for one in own}
+        own = (carried for carried in run.against() if carried.place != "node" and not carried.is_of_stricter_terms)
+        return {(str(carried.finding.job), carried.part): carried for carried in own}
 
     then, now = map(faults, both.runs)
     for job, place in sorted(now.keys() - then.keys()):

@@ -105,7 +105,11 @@ def digest_of(run: JudgedRun) -> Digest:
 def _planned(job: Job, observations: Iterable[Observation]) -> list[Observation]:
     """Without the extra pairs that were tried for a suspect, which differ from run to run."""
     is_paired = job.layout.span == "two"
-    return [one for one in comparable(job, observations) if not is_paired or one.trial.purpose == "first"]
+    return [
+        observation
+        for observation in comparable(job, observations)
+        if not is_paired or observation.trial.purpose == "first"
+    ]
 
 
 def _partners(job: Job, observations: Iterable[Observation]) -> dict[str, set[str]]:
@@ -147,15 +151,15 @@ def _values(observations: Iterable[Observation], job: Job, metric: str) -> Itera
     readings, partners = defaultdict(list), defaultdict(set)
     is_paired, about = job.layout.span == "two", job.metrics[metric]
     by_rank = about.points_at_a_device and not is_paired
-    for one in observations:
+    for observation in observations:
         if by_rank:
-            found = [(r.node, r.device, r.metrics.get(metric)) for r in one.results]
+            found = [(result.node, result.device, result.metrics.get(metric)) for result in observation.results]
         else:
-            found = [(node, one.device, one.metrics.get(metric)) for node in one.nodes]
+            found = [(node, observation.device, observation.metrics.get(metric)) for node in observation.nodes]
         for node, device, value in found:
             if value is not None and abs(value) < LARGEST:
                 readings[node, device].append(value)
-                partners[node, device].add(one.nodes)
+                partners[node, device].add(observation.nodes)
     for place, own in readings.items():
         if not is_paired or len(partners[place]) > 1:
             yield Location(*place), (best if is_paired else upper_median)(own, about.better)

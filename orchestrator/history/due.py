@@ -18,15 +18,15 @@ def can_run(check: JobCheck) -> bool:
 def due_in(signoff: Signoff) -> Due:
     """The nodes that are due for each check, in the order of the checks. Imported checks are included."""
     due: Due = defaultdict(set)
-    for one in signoff.of_the_network:
-        carried = one.carried
-        if carried.job and one.finding.severity != "warning":
-            nodes = signoff.names if one.finding.is_a_gap else carried.concerned
+    for standing in signoff.of_the_network:
+        carried = standing.carried
+        if carried.job and standing.finding.severity != "warning":
+            nodes = signoff.names if standing.finding.is_a_gap else carried.concerned
             due[signoff.check_of[carried.run, carried.job.name]].update(filter(signoff.nodes.__contains__, nodes))
     of_hardware = defaultdict(list)
-    for one in signoff.uncleared:
-        if one.carried.place == "node" and not one.carried.job and one.finding.severity != "warning":
-            of_hardware[one.carried.nodes[0]].append(one.carried)
+    for standing in signoff.uncleared:
+        if standing.carried.place == "node" and not standing.carried.job and standing.finding.severity != "warning":
+            of_hardware[standing.carried.node].append(standing.carried)
     for name, node in signoff.nodes.items():
         for check in _due_for_node(signoff, node, of_hardware[name]):
             due[check].add(name)

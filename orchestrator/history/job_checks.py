@@ -92,20 +92,22 @@ class JobCheck:
         return "yes" if self.passes.get(node) else "not_applicable" if node in self.not_applicable else "no"
 
     def largest_group(self, node: str) -> int:
-        return max((len(one.nodes) for run, job in self.runs.items() for one in run.completed(job, node)), default=0)
+        completed = (observation for run, job in self.runs.items() for observation in run.completed(job, node))
+        return max((len(observation.nodes) for observation in completed), default=0)
 
     def count_passes(self, inventory: Inventory) -> None:
         """Fills in `passes`, `discounted` and `not_applicable`.
 
         A pass counts if it is of the machine as it is now, and meets the strictest terms of any run.
         """
-        floors, runs, short = self._floors(), self.runs, self._short_of_gpus()
+        floors, short = self._floors(), self._short_of_gpus()
         # What another tool skipped on every node of one import may be no fact of their hardware.
-        can_be_run = self.job.is_imported and any(run.strict.jobs[job].cleared for run, job in runs.items())
-        checks_values = any(_checks_values(one) for run, job in runs.items() for one in run.held.observations[job])
-        for run, job in runs.items():
+        can_be_run = self.job.is_imported and any(run.strict.jobs[job].cleared for run, job in self.runs.items())
+        observations = (observation for run, job in self.runs.items() for observation in run.held.observations[job])
+        checks_values = any(map(_checks_values, observations))
+        for run, job in self.runs.items():
             for node in run.strict.nodes:
-                why_not, readings = run.strict.jobs[job].not_applicable.get(node), run.completed(job, node)
+                why_not = run.strict.jobs[job].not_applicable.get(node)
                 if why_not is None and not run.has_passed(node, job):
                     if node in run.judgement.jobs[job].cleared:
                         self.discounted[node][run] = "laxer_terms"
@@ -114,12 +116,8 @@ class JobCheck:
                 elif why_not is not None:
                     if not can_be_run:
                         self.not_applicable[node] = why_not
-                elif node in short.get(run, ()):
-                    self.discounted[node][run] = "fewer_gpus"
-                elif readings and checks_values and not any(map(_checks_values, readings)):
-                    self.discounted[node][run] = "unchecked"
-                elif not _reaches(readings, floors):
-                    self.discounted[node][run] = "laxer_terms"
+                elif why := _discount(run.completed(job, node), node in short.get(run, ()), checks_values, floors):
+                    self.discounted[node][run] = why
                 else:
                     self.passes[node].append(run)
 
@@ -153,8 +151,20 @@ class JobCheck:
         return {key: limit for key, limit in highest.items() if limit.setting.distance <= 0}
 
 
-def _checks_values(one: Observation) -> bool:
-    return one.status in ("ok", "wrong") and not any(result.details.get("unchecked") for result in one.results)
+def _discount(
+    readings: list[Observation], lacks_gpus: bool, must_check_values: bool, floors: dict[tuple[str, Setting], Limit]
+) -> Discount | None:
+    """Why a pass with these readings is worth less than other runs' passes, if it is."""
+    if lacks_gpus:
+        return "fewer_gpus"
+    if readings and must_check_values and not any(map(_checks_values, readings)):
+        return "unchecked"
+    return None if _reaches(readings, floors) else "laxer_terms"
+
+
+def _checks_values(observation: Observation) -> bool:
+    is_unchecked = any(result.details.get("unchecked") for result in observation.results)
+    return observation.status in ("ok", "wrong") and not is_unchecked
 
 
 def _reaches(readings: Iterable[Observation], floors: dict[tuple[str, Setting], Limit]) -> bool:
@@ -162,9 +172,9 @@ def _reaches(readings: Iterable[Observation], floors: dict[tuple[str, Setting], 
     if not floors:
         return True
     by_device: dict[int | None, bool] = defaultdict(bool)
-    for one in readings:
-        own = ((floors.get((metric, one.setting)), value) for metric, value in one.metrics.items())
-        by_device[one.device] |= all(limit.holds(value) for limit, value in own if limit)
+    for observation in readings:
+        own = ((floors.get((metric, observation.setting)), value) for metric, value in observation.metrics.items())
+        by_device[observation.device] |= all(limit.holds(value) for limit, value in own if limit)
     return all(by_device.values())
 
 

@@ -52,27 +52,35 @@ class JudgedRun:
         """By job and node, every observation."""
         found = defaultdict(list)
         for name in self.jobs:
-            for one in self.held.observations[name]:
-                for node in one.nodes:
-                    found[name, node].append(one)
+            for observation in self.held.observations[name]:
+                for node in observation.nodes:
+                    found[name, node].append(observation)
         return found
 
     def completed(self, job: str, node: str) -> list[Observation]:
         """The node's observations of the whole job at full length."""
-        return [one for one in measured(self.jobs[job], self.tried[job, node]) if not one.trial.shortened]
+        return [
+            observation
+            for observation in measured(self.jobs[job], self.tried[job, node])
+            if not observation.trial.shortened
+        ]
 
     def has_passed(self, node: str, job: str) -> bool:
         """Whether the node passed the job on the sign-off's terms, with nothing against it on the run's own."""
         if node not in self.strict.nodes or node not in self.strict.jobs[job].cleared:
             return False
         own = (finding for finding in self.judgement.nodes[node].findings if not finding.is_a_gap)
-        return all(f.severity == "warning" for f in (*self.strict.nodes[node].findings, *own) if f.job == job)
+        return all(
+            finding.severity == "warning" for finding in (*self.strict.nodes[node].findings, *own) if finding.job == job
+        )
 
     def shown_in(self, finding: Finding) -> Observation | None:
         """The observation that a finding rests on."""
-        observations = self.held.observations.get(finding.job or "", ())
-        in_trial = (one for one in observations if one.trial.id == finding.trial)
-        return next((one for one in in_trial if one.device in (None, finding.device) or finding.device is None), None)
+        for observation in self.held.observations.get(finding.job or "", ()):
+            is_of_the_device = finding.device is None or observation.device in (None, finding.device)
+            if observation.trial.id == finding.trial and is_of_the_device:
+                return observation
+        return None
 
     def against(self) -> Iterator["Carried"]:
         """All that was found against a node, a part of the network or the run.
@@ -83,21 +91,21 @@ class JudgedRun:
         yield from own
         if self.strict is self.judgement:
             return
-        known = {(one.part, one.finding.identity, one.finding.severity) for one in own}
-        for one in self._found_in(self.strict):
-            severity = one.finding.severity if one.finding.is_about_hardware else "inconclusive"
-            if known.isdisjoint((one.part, one.finding.identity, other) for other in (severity, "fail")):
-                yield dataclasses.replace(as_severe(one, severity), is_of_stricter_terms=True)
+        known = {(carried.part, carried.finding.identity, carried.finding.severity) for carried in own}
+        for carried in self._found_in(self.strict):
+            severity = carried.finding.severity if carried.finding.is_about_hardware else "inconclusive"
+            if known.isdisjoint((carried.part, carried.finding.identity, other) for other in (severity, "fail")):
+                yield dataclasses.replace(as_severe(carried, severity), is_of_stricter_terms=True)
 
     def _found_in(self, judgement: Judgement) -> Iterator["Carried"]:
         for name, node in judgement.nodes.items():
             own = [Carried(finding, self, "node", (name,)) for finding in node.findings if not finding.is_a_gap]
-            yield from (one for one in own if one.finding.severity != "warning")
+            yield from (carried for carried in own if carried.finding.severity != "warning")
             # A bad link of a failed node is not blamed while the node is. It must not vanish with the node's repair.
-            yield from (as_severe(one, "inconclusive") for one in own if one.finding.blames_link)
+            yield from (as_severe(carried, "inconclusive") for carried in own if carried.finding.blames_link)
         for fault in judgement.fabric:
             yield Carried(fault.finding, self, "rack" if fault.rack else "link", fault.nodes, fault.rack)
-        yield from (Carried(f, self, "run") for f in judgement.findings if f.severity != "warning")
+        yield from (Carried(finding, self, "run") for finding in judgement.findings if finding.severity != "warning")
 
 
 @dataclass(frozen=True)
@@ -116,6 +124,11 @@ class Carried:
     def job(self) -> Job | None:
         """The job that found it. None for a finding of no job, and for a lost node, whichever job it was in."""
         return None if self.finding.kind == "lost" else self.run.jobs.get(self.finding.job or "")
+
+    @property
+    def node(self) -> str:
+        """The node that it is against, where `place` is `node`."""
+        return self.nodes[0]
 
     @property
     def part(self) -> str:
@@ -157,12 +170,14 @@ class Carried:
         finding, subject = self.finding, self.job.subject if self.job else "own_device"
         if not self.is_a_wrong_result or subject == "host":
             return frozenset()
-        node, shown = self.run.evidence.nodes[self.nodes[0]], self.run.shown_in(finding)
+        node, shown = self.run.evidence.nodes[self.node], self.run.shown_in(finding)
         culprits = {rank.device for rank in (shown.culprits if shown else ()) if rank.node == node.name}
         indices = culprits if subject == "own_device" else set()
         if finding.device is not None:
             indices = {finding.device}
-        return frozenset(one.uuid for one in node.devices if one.uuid and (one.index in indices or not indices))
+        return frozenset(
+            device.uuid for device in node.devices if device.uuid and (device.index in indices or not indices)
+        )
 
 
 def as_severe(carried: Carried, severity: Severity) -> Carried:

@@ -64,12 +64,16 @@ class Order:
         """The first and the last reading of these nodes in a job."""
         if run.evidence.is_imported:
             moments = [moment for node in nodes for moment in self._imported(run, job, node)] or [self.start_of(run)]
-            in_order = sorted(moments, key=lambda one: (one.time, one.saved or 0))
-            saved = [one.saved for one in moments if one.saved]
+            in_order = sorted(moments, key=lambda moment: (moment.time, moment.saved or 0))
+            saved = [moment.saved for moment in moments if moment.saved]
             first, last = in_order[0], in_order[-1]
             return first._replace(saved=min(saved, default=None)), last._replace(saved=max(saved, default=None))
         ended = run.evidence.timeline.ended
-        times = [ended.get(one.trial.id, run.evidence.last_time) for node in nodes for one in run.tried[job, node]]
+        times = [
+            ended.get(observation.trial.id, run.evidence.last_time)
+            for node in nodes
+            for observation in run.tried[job, node]
+        ]
         times = times or [run.evidence.last_time]
         return Moment(run, min(times)), Moment(run, max(times))
 
@@ -77,7 +81,9 @@ class Order:
         """When each file was measured. A file that is imported again keeps its age, unless saved after a repair."""
         files = self._files.get((job, node), [])
         for own in (file for its, file in files if its is run):
-            repaired = [one.at.start for one in self._repairs if node in one.node and one.at.start < own.modified]
+            repaired = [
+                repair.at.start for repair in self._repairs if node in repair.node and repair.at.start < own.modified
+            ]
             since = max(repaired, default=0)
             same = [(its, file) for its, file in files if file.modified >= since and _repeats(own, file)]
             first = same[0][0]

@@ -23,14 +23,15 @@ def possible_partners(signoff: Signoff, targets: Sequence[str], named: Sequence[
     passed = {name for run in signoff.runs for name, node in run.reported.nodes.items() if node.verdict == "pass"}
     passed.update(name for name, node in signoff.nodes.items() if node.verdict == "pass")
     passed.update(name for run in signoff.runs if run.evidence.plan.retest for name in run.evidence.plan.retest.passed)
-    of_nodes = (one for one in signoff.standing if one.carried.place == "node")
+    of_nodes = (standing for standing in signoff.standing if standing.carried.place == "node")
     # A waiver accepts a slow network for its own node, and does not make that node a standard for others.
     against = (
-        one
-        for one in of_nodes
-        if one.finding.severity != "warning" or (one.carried.job and one.carried.job.layout.span != "one")
+        standing
+        for standing in of_nodes
+        if standing.finding.severity != "warning"
+        or (standing.carried.job and standing.carried.job.layout.span != "one")
     )
-    passed -= {*targets, *(one.carried.nodes[0] for one in against)}
+    passed -= {*targets, *(standing.carried.node for standing in against)}
     if unfit := set(named) - passed:
         remedy = f"Choose among {hosts.fold(passed)}." if passed else "No other node passed, so leave the option out."
         raise bad_input(f"--partners: {hosts.fold(unfit)} did not pass, or is itself being retested", remedy)
@@ -65,8 +66,8 @@ def _bad_trials(signoff: Signoff, check: JobCheck, targets: set[str]) -> Iterato
     span = check.job.layout.span
     if span == "one":
         return
-    for one in signoff.standing:
-        carried, finding = one.carried, one.finding
+    for standing in signoff.standing:
+        carried, finding = standing.carried, standing.finding
         shown = carried.run.shown_in(finding)
         if shown and finding.severity != "warning" and signoff.key_of(carried) == check.key:
             is_a_path = finding.blames_link or carried.place in ("link", "rack")
@@ -85,9 +86,9 @@ def wishes(
     if mates := passed.intersection(node for again in groups.values() for group in again for node in group):
         yield Wish(count=len(mates), among=list(hosts.ordered(mates)))
     count = dict.fromkeys(targets, _PARTNERS)
-    for carried in (one.carried for one in signoff.standing):
-        if carried.partners_needed and carried.nodes[0] in count:
-            count[carried.nodes[0]] = max(count[carried.nodes[0]], carried.partners_needed)
+    for carried in (standing.carried for standing in signoff.standing):
+        if carried.partners_needed and carried.node in count:
+            count[carried.node] = max(count[carried.node], carried.partners_needed)
     yield from _nearest_partners(signoff, count, passed)
 
 

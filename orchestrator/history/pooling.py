@@ -39,9 +39,10 @@ class _Pool:
         self._metric, self._runs = metric, runs
         self._tolerance, self._better = job.accept[metric].peers or 0, job.metrics[metric].better
         self._is_of_groups = job.layout.span in ("group", "all")
-        self._readings = [one for run in runs for one in run]
-        self._nodes = {node for one in self._readings for node in one.nodes}
-        self.values = list(_medians((one.group, one.metrics[metric]) for one in self._readings).values())
+        self._readings = [observation for run in runs for observation in run]
+        self._nodes = {node for observation in self._readings for node in observation.nodes}
+        by_group = _medians((observation.group, observation.metrics[metric]) for observation in self._readings)
+        self.values = list(by_group.values())
 
     def best_of(self, candidates: Sequence[list[float]]) -> list[float]:
         """The list with the best median, among those that are long enough to be peers. Otherwise the first."""
@@ -60,15 +61,19 @@ class _Pool:
 
     def of_large_runs(self) -> list[list[float]]:
         """The values of each large run that is better than the pool by more than noise, as before a slowdown."""
-        large = (run for run in self._runs if self._is_many(node for one in run for node in one.nodes))
-        values = ([one.metrics[self._metric] for one in run] for run in large)
+        large = (run for run in self._runs if self._is_many(node for observation in run for node in observation.nodes))
+        values = ([observation.metrics[self._metric] for observation in run] for run in large)
         return [own for own in values if self._beats_the_median(median(own), 0.5)]
 
     def of_fast_nodes(self, on_cpu: bool) -> list[float]:
         """The values of the fast devices, if a quarter of the nodes beat the median or a tenth of devices by far."""
         if self._is_of_groups:
             return []
-        own = (((node, one.device), one.metrics[self._metric]) for one in self._readings for node in one.nodes)
+        own = (
+            ((node, observation.device), observation.metrics[self._metric])
+            for observation in self._readings
+            for node in observation.nodes
+        )
         devices = _medians(own)
         fast = {place: value for place, value in devices.items() if self._beats_the_median(value, 1)}
         if not self._is_many(node for node, _ in fast):

@@ -116,7 +116,11 @@ def _plan(
     runs = [run for run in signoff.runs if any(run in check.asked_by for check in names)]
     plans = [run.evidence.plan for run in runs]
     # The rest of each cluster file's env is in its jobs.
-    env = {k: v for k, v in like.evidence.plan.cluster.env.items() if all(p.cluster.env.get(k) == v for p in plans)}
+    env = {
+        name: value
+        for name, value in like.evidence.plan.cluster.env.items()
+        if all(plan.cluster.env.get(name) == value for plan in plans)
+    }
     jobs = {check: _job(signoff, check, name, env) for check, name in names.items()}
     completed = [names[check] for check in checks if _ran_elsewhere(check, targets)]
     changes = {
@@ -140,7 +144,7 @@ def _plan(
 
 def _gpus_in_doubt(signoff: Signoff, targets: Sequence[str]) -> dict[str, list[str]]:
     """The UUIDs of each target that has a finding against it, and may therefore have been repaired."""
-    doubted = {standing.carried.nodes[0] for standing in signoff.standing if standing.carried.place == "node"}
+    doubted = {standing.carried.node for standing in signoff.standing if standing.carried.place == "node"}
     return {name: sorted(uuids) for name in targets if name in doubted and (uuids := signoff.inventory.gpus[name])}
 
 
@@ -177,7 +181,7 @@ def _with_those_before(run: JudgedRun) -> list[str]:
 
 def _ran_elsewhere(check: JobCheck, targets: Sequence[str]) -> bool:
     is_inherited = any(job in run.evidence.plan.earlier_fleet.completed for run, job in check.runs.items())
-    observations = (one for run, job in check.runs.items() for one in run.evidence.observations[job])
+    observations = (observation for run, job in check.runs.items() for observation in run.evidence.observations[job])
     return is_inherited or ran_elsewhere(observations, targets)
 
 
@@ -202,5 +206,5 @@ def _job(signoff: Signoff, check: JobCheck, name: str, common_env: dict[str, str
     """The check's job under the strictest rules, and with the shortest timeout, since a longer one clears no hang."""
     job = signoff.terms.jobs[check]
     env = {key: value for key, value in job.env.items() if common_env.get(key) != value}
-    timeout = min(one.timeout for one in check.asked_by.values())
+    timeout = min(asked.timeout for asked in check.asked_by.values())
     return job.model_copy(update={"name": name, "env": env, "timeout": timeout})

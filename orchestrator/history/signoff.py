@@ -62,7 +62,7 @@ class Signoff:
         runs: Sequence[JudgedRun],
         cluster: Cluster | None = None,
         notes: Notes | None = None,
-        identify: Callable[[DeviceInfo], DeviceInfo] = lambda one: one,
+        identify: Callable[[DeviceInfo], DeviceInfo] = lambda device: device,
         *,
         options: Sequence[str] = (),
         in_given_order: bool = False,
@@ -102,24 +102,28 @@ class Signoff:
         against = defaultdict(list)
         for standing in self.standing:
             if standing.carried.place == "node":
-                against[standing.carried.nodes[0]].append(standing)
+                against[standing.carried.node].append(standing)
         return {name: self._node(name, against[name]) for name in self.names}
 
     def key_of(self, carried: Carried) -> CheckKey:
         return self.check_of[carried.run, carried.job.name].key if carried.job else key_of(carried.finding)
 
-    def _with_waiver(self, one: Standing) -> Standing:
+    def _with_waiver(self, standing: Standing) -> Standing:
         """Adds the waiver, if each node concerned has one: those of a link or a rack, or all for a finding of a run."""
-        key = self.key_of(one.carried)
-        reasons = [self._waivers.of(name, key) for name in one.carried.nodes or self.names]
-        return dataclasses.replace(one, waiver=reasons[0]) if reasons and all(reasons) else one
+        key = self.key_of(standing.carried)
+        reasons = [self._waivers.of(name, key) for name in standing.carried.nodes or self.names]
+        return dataclasses.replace(standing, waiver=reasons[0]) if reasons and all(reasons) else standing
 
     def _distinct(self, uncleared: Sequence[Standing]) -> list[Standing]:
         """Keeps one finding of each fault that several runs found: the last failure, or else the last doubt."""
+
+        def is_a_failure(standing: Standing) -> bool:
+            return standing.carried.finding.severity == "fail" and not standing.of_a_partner
+
         latest: dict[object, Standing] = {}
-        for one in sorted(uncleared, key=lambda one: one.carried.finding.severity == "fail" and not one.of_a_partner):
-            identity = dataclasses.replace(one.finding, job=None).identity
-            latest[one.carried.place, one.carried.part, self.key_of(one.carried), identity] = one
+        for standing in sorted(uncleared, key=is_a_failure):
+            identity = dataclasses.replace(standing.finding, job=None).identity
+            latest[standing.carried.place, standing.carried.part, self.key_of(standing.carried), identity] = standing
         return list(latest.values())
 
     def _node(self, name: str, against: list[Standing]) -> NodeSignoff:
@@ -175,10 +179,10 @@ class Signoff:
         jobs = {check.key: check for check in self.jobs}
         for key in unexplained:
             check = jobs.get(key)
-            said = [one for one in remarks.get(key, ()) if one.finding.is_a_gap]
-            said = said or [one for one in remarks.get(PRESENCE, ()) if not check or one.run in check.runs]
+            said = [carried for carried in remarks.get(key, ()) if carried.finding.is_a_gap]
+            said = said or [carried for carried in remarks.get(PRESENCE, ()) if not check or carried.run in check.runs]
             if said:
-                gaps += [one for one in said if one not in gaps]
+                gaps += [carried for carried in said if carried not in gaps]
             elif check:
                 untested[check.defined_by, _why_untested(check, name)].append(key.name)
             elif key != PRESENCE or len(unexplained) == 1:
@@ -220,7 +224,9 @@ class Signoff:
             present = [name in self.nodes for name in carried.nodes]
             return any(present) if carried.place == "rack" else all(present)
 
-        return [one for one in self.standing if one.carried.place != "node" and is_there(one.carried)]
+        return [
+            standing for standing in self.standing if standing.carried.place != "node" and is_there(standing.carried)
+        ]
 
     @property
     def unfinished(self) -> list[JudgedRun]:
@@ -232,7 +238,7 @@ class Signoff:
     @property
     def verdict(self) -> Verdict:
         ending: Verdict = "pass" if self.names and not self.unfinished else "inconclusive"
-        network = (one.finding.severity for one in self.of_the_network)
+        network = (standing.finding.severity for standing in self.of_the_network)
         return verdict_of([*(node.verdict for node in self.nodes.values()), *network, ending])
 
 

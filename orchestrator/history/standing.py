@@ -48,30 +48,31 @@ class Settlement:
         self.standing: list[Standing] = []
         self.cleared: list[Cleared] = []
         for run in order.runs:
-            for one in (*map(Standing, run.against()), *_of_partners(run)):
-                self._settle(one)
+            for standing in (*map(Standing, run.against()), *_of_partners(run)):
+                self._settle(standing)
         self.standing += list(self._missing_gpus())
 
-    def _settle(self, one: Standing) -> None:
-        carried, gpus = one.carried, one.carried.suspect_gpus
-        if gpus and gpus.isdisjoint(self._inventory.gpus[carried.nodes[0]]):
-            self._clear(one, Cleared(carried, self._inventory.changed[carried.nodes[0]].run, gpu_was_replaced=True))
+    def _settle(self, standing: Standing) -> None:
+        carried, gpus = standing.carried, standing.carried.suspect_gpus
+        if gpus and gpus.isdisjoint(self._inventory.gpus[carried.node]):
+            found_replaced_by = self._inventory.changed[carried.node].run
+            self._clear(standing, Cleared(carried, found_replaced_by, gpu_was_replaced=True))
             return
         last = None
         for run in self._order.runs:
             objection = self._clearing.objection(carried, run)
             if objection is None:
-                self._clear(one, Cleared(carried, run))
+                self._clear(standing, Cleared(carried, run))
                 return
             last = last if objection == "not_repeated" else (run, objection)
-        self.standing.append(dataclasses.replace(one, objection=last))
+        self.standing.append(dataclasses.replace(standing, objection=last))
 
-    def _clear(self, one: Standing, cleared: Cleared) -> None:
+    def _clear(self, standing: Standing, cleared: Cleared) -> None:
         """Records it as cleared. If a GPU that gave a wrong result is now in another node, the finding moves there.
 
         That node fails if it has all the suspected GPUs, and is in doubt if it has some.
         """
-        carried, suspects = one.carried, one.carried.suspect_gpus
+        carried, suspects = standing.carried, standing.carried.suspect_gpus
         self.cleared.append(cleared)
         if not suspects:
             return
@@ -84,11 +85,11 @@ class Settlement:
                 if device.uuid in suspects:
                     finding = dataclasses.replace(carried.finding, device=device.index, severity=severity)
                     moved = dataclasses.replace(carried, finding=finding, nodes=(name,))
-                    self.standing.append(Standing(moved, (found_in, "same_gpu"), one.of_a_partner))
+                    self.standing.append(Standing(moved, (found_in, "same_gpu"), standing.of_a_partner))
 
     def _missing_gpus(self) -> Iterator[Standing]:
         """Doubts about nodes that now have fewer GPUs than before, which a run of one node cannot notice."""
-        counted = {one.carried.nodes[0] for one in self.standing if one.finding.kind == "gpu_count"}
+        counted = {standing.carried.node for standing in self.standing if standing.finding.kind == "gpu_count"}
         last = {name: run for run in self._order.runs for name, node in run.evidence.nodes.items() if node.uuids}
         for name, run in last.items():
             now, had = run.evidence.nodes[name].gpus, self._inventory.most_gpus[name]

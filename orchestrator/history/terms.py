@@ -156,9 +156,9 @@ def _merged(files: Sequence[Cluster]) -> Cluster:
     """The strictest value of each key. Of values that have no order, such as versions, the last one counts."""
     ports = [file.infiniband for file in files if file.infiniband]
     infiniband = Infiniband(
-        ports=list(dict.fromkeys(name for one in ports for name in one.ports)),
-        active_ports=highest(one.active_ports for one in ports),
-        rate_gbps=highest(one.rate_gbps for one in ports),
+        ports=list(dict.fromkeys(name for infiniband in ports for name in infiniband.ports)),
+        active_ports=highest(infiniband.active_ports for infiniband in ports),
+        rate_gbps=highest(infiniband.rate_gbps for infiniband in ports),
     )
     return Cluster(
         gpu=next((file.gpu for file in reversed(files) if file.gpu), None),

@@ -99,7 +99,9 @@ class NodeInfo(Fact):
     @property
     def has_amd_gpus(self) -> bool:
         """By the PCI id, or the build of torch that opened them. An imported node has only their names."""
-        by_device = any((one.pci_id or "").startswith("1002:") or one.name.startswith("AMD") for one in self.devices)
+        by_device = any(
+            (device.pci_id or "").startswith("1002:") or device.name.startswith("AMD") for device in self.devices
+        )
         return bool(self.gpus) and (by_device or self.versions.get("cuda", "").startswith("ROCm"))
 
     @property

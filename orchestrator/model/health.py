@@ -97,7 +97,7 @@ class GpuHealth(Fact):
 
     def serves(self, uuid: str | None) -> bool:
         """Whether this is the GPU with that UUID, or its MIG parent. CUDA and NVML give a slice different prefixes."""
-        return bool(uuid) and (uuid == self.uuid or any(one[4:] == str(uuid)[4:] for one in self.mig_slices or ()))
+        return bool(uuid) and (uuid == self.uuid or any(mig[4:] == str(uuid)[4:] for mig in self.mig_slices or ()))
 
 
 class GpuLoad(Fact):

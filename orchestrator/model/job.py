@@ -109,7 +109,7 @@ class Job(Fact):
     @property
     def main_metrics(self) -> list[str]:
         """The metrics that have rules, or else the workload's first that can be judged."""
-        return list(self.accept) or [name for name, one in self.metrics.items() if not one.unjudged][:1]
+        return list(self.accept) or [name for name, metric in self.metrics.items() if not metric.unjudged][:1]
 
     @property
     def has_peers(self) -> bool:

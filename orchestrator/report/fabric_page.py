@@ -53,23 +53,28 @@ def _members(view: View, names: Sequence[str]) -> Iterator[tuple[str, ...]]:
 def _trials(view: View, fault: LinkFinding) -> Iterator[str]:
     """The trials that are like the bad one, and for comparison those of the same nodes that took another way."""
     members, job = set(fault.nodes), str(fault.job)
-    own = [one for one in view.observations[job] if not members.isdisjoint(one.nodes)]
-    bad = next(one for one in own if one.trial.id == fault.trial and fault.device in (None, one.device))
-    own = [one for one in own if one.device == bad.device]
+    own = [observation for observation in view.observations[job] if not members.isdisjoint(observation.nodes)]
+    bad = next(
+        observation
+        for observation in own
+        if observation.trial.id == fault.trial and fault.device in (None, observation.device)
+    )
+    own = [observation for observation in own if observation.device == bad.device]
     is_inside = members.issuperset(bad.nodes)
     metric = fault.metric or next(iter(view.main_metrics(job)), "")
     for title, inside in (("Over this path", is_inside), ("The same nodes over other paths", not is_inside)):
-        if rows := [_row(view, one, metric) for one in own if members.issuperset(one.nodes) == inside]:
+        alike = [observation for observation in own if members.issuperset(observation.nodes) == inside]
+        if rows := [_row(view, observation, metric) for observation in alike]:
             more = f", the last {_MOST_ROWS} of {len(rows)}" if len(rows) > _MOST_ROWS else ""
             yield f"{title}{'' if bad.device is None else f', on rail {bad.device}'}{more}:"
             yield markdown_table(("trial", "purpose", "nodes", "status", metric), rows[-_MOST_ROWS:])
     yield from how_to_repeat(view, fault, bad)
 
 
-def _row(view: View, one: Observation, metric: str) -> tuple[str, ...]:
-    value = text.number(one.metrics[metric]) if metric in one.metrics else "-"
+def _row(view: View, observation: Observation, metric: str) -> tuple[str, ...]:
+    value = text.number(observation.metrics[metric]) if metric in observation.metrics else "-"
     found = shortfalls(view)
-    status = found.of(one) or one.status
-    if metric in one.metrics and view.misses(one, metric) and not found.is_void(one):
-        status = MISSES if status in (MISSES, one.status) else f"{MISSES}: {status}"
-    return str(one.trial.id), one.trial.purpose, hosts.fold(one.nodes), status, value
+    status = found.of(observation) or observation.status
+    if metric in observation.metrics and view.misses(observation, metric) and not found.is_void(observation):
+        status = MISSES if status in (MISSES, observation.status) else f"{MISSES}: {status}"
+    return str(observation.trial.id), observation.trial.purpose, hosts.fold(observation.nodes), status, value

@@ -172,9 +172,9 @@ def fleet_medians(history: History, measure: Measure) -> dict[int, float]:
 
 def title_of(history: History, measure: Measure) -> str:
     """The job's name, with its suite or hardware where another job has the same name."""
-    same = [one for one in history.measures if (one.job, one.metric) == (measure.job, measure.metric)]
-    suite = f"{measure.suite}/" * any(one.suite != measure.suite for one in same)
-    return suite + measure.job + f", {measure.hardware}" * any(one.hardware != measure.hardware for one in same)
+    same = [other for other in history.measures if (other.job, other.metric) == (measure.job, measure.metric)]
+    suite = f"{measure.suite}/" * any(other.suite != measure.suite for other in same)
+    return suite + measure.job + f", {measure.hardware}" * any(other.hardware != measure.hardware for other in same)
 
 
 def fleet_rows(history: History) -> Iterator[tuple[str, ...]]:
@@ -193,7 +193,7 @@ def fleet_rows(history: History) -> Iterator[tuple[str, ...]]:
 
 def as_text(history: History, report: HistoryReport) -> str:
     def row(node: NodeHistory) -> tuple[str, ...]:
-        worst = next((f"{t.change_pct:+.1f}% in {t.job}, {t.part}" for t in node.trends), "")
+        worst = next((f"{trend.change_pct:+.1f}% in {trend.job}, {trend.part}" for trend in node.trends), "")
         return node.name, "".join(_MARKS[verdict] for verdict in node.verdicts[-_MOST_MARKS:]), worst
 
     def is_notable(node: NodeHistory) -> bool:

@@ -26,15 +26,18 @@ _MOST_CHARTS = 24
 
 
 def render(history: History, report: HistoryReport) -> str:
-    drifts = sorted((trend for name in history.names for trend in history.drifts(name)), key=lambda one: one.change)
+    drifts = sorted((trend for name in history.names for trend in history.drifts(name)), key=lambda trend: trend.change)
     return html.filled(
         "history.html",
         history=report,
         drifts=drawn(
-            (f"{one.place.node}, {of_drift(one).message}", _chart(history, one.measure, one))
-            for one in drifts[:_MOST_CHARTS]
+            (f"{trend.place.node}, {of_drift(trend).message}", _chart(history, trend.measure, trend))
+            for trend in drifts[:_MOST_CHARTS]
         ),
-        fleet=drawn((f"{title_of(history, m)}: {m.metric}", _chart(history, m)) for m in history.measures),
+        fleet=drawn(
+            (f"{title_of(history, measure)}: {measure.metric}", _chart(history, measure))
+            for measure in history.measures
+        ),
         fleet_headers=FLEET_HEADERS,
         fleet_rows=list(fleet_rows(history)),
         nodes=sorted(report.nodes, key=lambda node: (not node.findings, {"pass", None}.issuperset(node.verdicts))),

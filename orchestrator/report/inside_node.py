@@ -11,26 +11,31 @@ _Matrix = dict[tuple[int, int], float]
 """By sender and receiver."""
 
 
-def matrices_of(one: Observation) -> dict[str, _Matrix]:
+def matrices_of(observation: Observation) -> dict[str, _Matrix]:
     found: dict[str, _Matrix] = defaultdict(dict)
-    for result in one.results:
+    for result in observation.results:
         for part in (part for part in result.parts if part.kind == "partner"):
             found[part.metric][part.number, result.device or 0] = part.value
     return found
 
 
-def tables_of(one: Observation) -> Iterator[str]:
+def tables_of(observation: Observation) -> Iterator[str]:
     """Markdown tables of the values between devices and of each NUMA node, for the node's page."""
-    devices = [result.device or 0 for result in one.results]
-    for metric, matrix in matrices_of(one).items():
+    devices = [result.device or 0 for result in observation.results]
+    for metric, matrix in matrices_of(observation).items():
         rows = [[str(sender), *(_cell(matrix.get((sender, to))) for to in devices)] for sender in devices]
         table = markdown_table(["from", *(f"to {device}" for device in devices)], rows)
-        yield f"{escaped(metric)} between devices, in trial {one.trial.id}:\n\n{table}"
-    values = {(p.number, p.metric): p.value for result in one.results for p in result.parts if p.kind == "numa_node"}
+        yield f"{escaped(metric)} between devices, in trial {observation.trial.id}:\n\n{table}"
+    values = {
+        (part.number, part.metric): part.value
+        for result in observation.results
+        for part in result.parts
+        if part.kind == "numa_node"
+    }
     if metrics := list(dict.fromkeys(metric for _, metric in values)):
         numbers = sorted({number for number, _ in values})
         rows = [[str(number), *(_cell(values.get((number, metric))) for metric in metrics)] for number in numbers]
-        yield f"Each NUMA node, in trial {one.trial.id}:\n\n" + markdown_table(["NUMA node", *metrics], rows)
+        yield f"Each NUMA node, in trial {observation.trial.id}:\n\n" + markdown_table(["NUMA node", *metrics], rows)
 
 
 def _cell(value: float | None) -> str:

@@ -35,11 +35,19 @@ def lead_of(node: NodeReport) -> Lead:
     gravest, *others = sorted(node.findings, key=lambda finding: finding.precedence)
     gist = gravest.gist
     noun = gist.part.rpartition(" ")[0]
-    alike = [f for f in (gravest, *others) if _likeness(f) == _likeness(gravest) and f.device is not None]
+    alike = [
+        finding
+        for finding in (gravest, *others)
+        if _likeness(finding) == _likeness(gravest) and finding.device is not None
+    ]
     part = gist.part
     if len(devices := {str(finding.device) for finding in alike}) > 1:
         part = f"{noun}s {hosts.fold(devices).strip('[]')}"
-    rest = (f.gist.part for f in others if f.severity == gravest.severity and f.gist.part not in ("node", "network"))
+    rest = (
+        finding.gist.part
+        for finding in others
+        if finding.severity == gravest.severity and finding.gist.part not in ("node", "network")
+    )
     named = {gist.part, *(finding.gist.part for finding in alike)}
     also = [other for other in dict.fromkeys(rest) if other not in named]
     return Lead(node.verdict, node.name, part, gist.cause + f"; also {', '.join(also)}" * bool(also), gist.action)

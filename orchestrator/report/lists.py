@@ -60,7 +60,7 @@ def with_evidence(view: Outcome) -> list[NodeReport]:
         lacks_gpus = finding.kind == "gpu_count" and finding.value is not None and view.report.device is not None
         return (lacks_gpus or finding.kind in _BAD_HARDWARE) and holders[_likeness(finding)] < max(2, seen)
 
-    found = ((node, [f for f in node.findings if is_evidence(node, f)]) for node in view.report.nodes)
+    found = ((node, [finding for finding in node.findings if is_evidence(node, finding)]) for node in view.report.nodes)
     return [node.model_copy(update={"findings": own}) for node, own in found if own]
 
 

@@ -91,15 +91,23 @@ def _rows(view: Outcome, node: NodeReport) -> Iterator[_Row]:
 
 def _attempt_rows(view: View, node: NodeReport) -> Iterator[_Row]:
     found = shortfalls(view)
-    for one, observation in view.attempts[node.name]:
-        partner = one.nodes[1 - one.nodes.index(node.name)] if len(one.nodes) == 2 else None
-        why = found.of(observation) if node.jobs[one.job] in PASSING else None
-        status = why or node.jobs[one.job]
-        about = one.job, status, one.device, len(one.nodes), partner, one.attempt, one.status
-        for metric, value in one.metrics.items():
-            yield _Row(*about, metric, value, one.message)
-        if not one.metrics:
-            yield _Row(*about, message=one.message)
+    for measurement, observation in view.attempts[node.name]:
+        partner = measurement.nodes[1 - measurement.nodes.index(node.name)] if len(measurement.nodes) == 2 else None
+        why = found.of(observation) if node.jobs[measurement.job] in PASSING else None
+        status = why or node.jobs[measurement.job]
+        about = (
+            measurement.job,
+            status,
+            measurement.device,
+            len(measurement.nodes),
+            partner,
+            measurement.attempt,
+            measurement.status,
+        )
+        for metric, value in measurement.metrics.items():
+            yield _Row(*about, metric, value, measurement.message)
+        if not measurement.metrics:
+            yield _Row(*about, message=measurement.message)
 
 
 def _rows_of_run(view: Outcome) -> Iterator[_Row]:

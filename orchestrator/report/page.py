@@ -40,15 +40,20 @@ def _best_readings(view: View) -> dict[str, dict[str, list[Observation]]]:
     found: dict[str, dict[str, list[Observation]]] = defaultdict(lambda: defaultdict(list))
     for job, observations in view.observations.items():
         metric = next(iter(view.main_metrics(job)), "")
-        firsts = [one for one in first_of_each(comparable(view.jobs[job], observations)) if metric in one.metrics]
+        firsts = [
+            observation
+            for observation in first_of_each(comparable(view.jobs[job], observations))
+            if metric in observation.metrics
+        ]
         sign = _sign(view, job) if firsts else 0
         best: dict[tuple[str, int | None], Observation] = {}
-        for one in firsts:
-            for node in one.nodes:
-                if sign * one.metrics[metric] > sign * best.setdefault((node, one.device), one).metrics[metric]:
-                    best[node, one.device] = one
-        for (node, _), one in best.items():
-            found[node][job].append(one)
+        for observation in firsts:
+            for node in observation.nodes:
+                so_far = best.setdefault((node, observation.device), observation)
+                if sign * observation.metrics[metric] > sign * so_far.metrics[metric]:
+                    best[node, observation.device] = observation
+        for (node, _), observation in best.items():
+            found[node][job].append(observation)
     return found
 
 
@@ -65,7 +70,7 @@ def _heat_map(view: View) -> list[tuple[NodeReport, list[Cell]]]:
     readings = _best_readings(view)
     main = {job: next(iter(view.main_metrics(job)), "") for job in view.jobs}
     values = {
-        name: {job: [one.metrics[main[job]] for one in own] for job, own in readings[name].items()}
+        name: {job: [observation.metrics[main[job]] for observation in own] for job, own in readings[name].items()}
         for name in view.evidence.names | view.evidence.partners
     }
     fleet = {job: [value for own in values.values() for value in own.get(job, ())] for job in view.jobs}

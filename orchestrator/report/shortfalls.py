@@ -35,10 +35,10 @@ class Shortfalls:
             self._add_slow(view, job)
 
     def _add_impossible(self, view: View, job: str) -> None:
-        for one in screened(view.jobs[job], view.observations[job], view.evidence.plan.baseline.get(job)):
-            for odd in one.impossible:
-                self.impossible[job, odd.metric].append(one)
-                self._void[one.trial.id, one.device] = f"no reading: {odd.metric} is {text.number(odd.value)}"
+        for observation in screened(view.jobs[job], view.observations[job], view.evidence.plan.baseline.get(job)):
+            for odd in observation.impossible:
+                self.impossible[job, odd.metric].append(observation)
+                self._void[_attempt(observation)] = f"no reading: {odd.metric} is {text.number(odd.value)}"
 
     def _add_slow(self, view: View, job: str) -> None:
         if not view.limits[job]:
@@ -48,61 +48,76 @@ class Shortfalls:
             limits[limit.setting].append(limit)
         slow: list[Observation] = []
         good: list[Observation] = []
-        for one in measured(view.jobs[job], view.observations[job]):
-            if not self.is_void(one):
-                (slow if _misses_any(one.metrics, limits[one.setting]) else good).append(one)
+        for observation in measured(view.jobs[job], view.observations[job]):
+            if not self.is_void(observation):
+                (slow if _misses_any(observation.metrics, limits[observation.setting]) else good).append(observation)
         if not slow:
             return
-        good_groups = {one.group for one in good}
-        good_ends = {(node, one.device) for one in good for node in one.nodes}
-        for one in slow:
-            never_good = [node for node in one.nodes if (node, one.device) not in good_ends]
-            why = self._slow[one.trial.id, one.device] = _why_slow(view, one, never_good, good_groups)
-            for node in one.nodes:
+        good_groups = {observation.group for observation in good}
+        good_ends = {(node, observation.device) for observation in good for node in observation.nodes}
+        for observation in slow:
+            never_good = [node for node in observation.nodes if (node, observation.device) not in good_ends]
+            why = self._slow[_attempt(observation)] = _why_slow(view, observation, never_good, good_groups)
+            for node in observation.nodes:
                 self._by_node[node, job][why] = None
 
-    def of(self, one: Observation, status: str = "pass") -> str | None:
+    def of(self, observation: Observation, status: str = "pass") -> str | None:
         """The status text of one attempt, for a node with this `status` in the job. None if it met its limits."""
-        why = self._slow.get((one.trial.id, one.device))
-        return self._void.get((one.trial.id, one.device)) or (why if status in PASSING else why and MISSES)
+        attempt = _attempt(observation)
+        if attempt in self._void:
+            return self._void[attempt]
+        if attempt in self._slow:
+            return self._slow[attempt] if status in PASSING else MISSES
+        return None
 
-    def is_void(self, one: Observation) -> bool:
-        return (one.trial.id, one.device) in self._void
+    def is_void(self, observation: Observation) -> bool:
+        return _attempt(observation) in self._void
 
     def in_job(self, node: str, job: str) -> list[str]:
         return list(self._by_node.get((node, job), ()))
+
+
+def _attempt(observation: Observation) -> _Attempt:
+    return observation.trial.id, observation.device
 
 
 def _misses_any(metrics: dict[str, float], limits: list[Limit]) -> bool:
     return any(limit.metric in metrics and not limit.holds(metrics[limit.metric]) for limit in limits)
 
 
-def _why_slow(view: View, one: Observation, never_good: Sequence[str], good_groups: set[GroupId]) -> str:
+def _why_slow(view: View, observation: Observation, never_good: Sequence[str], good_groups: set[GroupId]) -> str:
     """What slowed a reading. The explanations are tried in order of how well the job's readings support them."""
-    faults = _faults_on_the_way(view, one)
-    found_here = [fault for fault in faults if fault.job == one.trial.job and fault.device in (None, one.device)]
-    failed = view.spared.intersection(one.nodes) if len(one.nodes) > 1 else set()
-    if found_here and not (failed and set(found_here[0].nodes).issuperset(one.nodes)):
+    faults = _faults_on_the_way(view, observation)
+    found_here = [
+        fault for fault in faults if fault.job == observation.trial.job and fault.device in (None, observation.device)
+    ]
+    failed = view.spared.intersection(observation.nodes) if len(observation.nodes) > 1 else set()
+    if found_here and not (failed and set(found_here[0].nodes).issuperset(observation.nodes)):
         return f"slowed by {part_of(found_here[0])}"
-    if one.group in good_groups:
+    if observation.group in good_groups:
         return "slow once; most repeats met the limit" if view.evidence.is_imported else "cleared by a retest"
     if failed:
         return f"slowed by {hosts.fold(failed)}"
     if faults:
         return f"slowed by {part_of(faults[0])}"
-    if len(one.nodes) == 1:
+    if len(observation.nodes) == 1:
         # A CPU retest is held to its reference, and may be good although it misses this limit too.
         return "cleared by a retest" if view.evidence.on_cpu else MISSES
-    if len(never_good) == len(one.nodes):
+    if len(never_good) == len(observation.nodes):
         return "slowed by the network"
     return f"slowed by {hosts.fold(never_good)}" if never_good else "slow in this group only"
 
 
-def _faults_on_the_way(view: View, one: Observation) -> list[LinkFinding]:
-    if len(one.nodes) == 1 and not view.jobs[one.trial.job].is_loopback:
+def _faults_on_the_way(view: View, observation: Observation) -> list[LinkFinding]:
+    if len(observation.nodes) == 1 and not view.jobs[observation.trial.job].is_loopback:
         return []
-    members = set(one.nodes)
-    return [f for node in one.nodes for f in view.fabric[node] if f.noun != "link" or members.issuperset(f.nodes)]
+    members = set(observation.nodes)
+    return [
+        fault
+        for node in observation.nodes
+        for fault in view.fabric[node]
+        if fault.noun != "link" or members.issuperset(fault.nodes)
+    ]
 
 
 _OF_VIEW: WeakKeyDictionary[View, Shortfalls] = WeakKeyDictionary()

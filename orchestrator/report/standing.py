@@ -60,7 +60,7 @@ def render(view: View, progress: Progress, status: Status) -> str:
     lines += [line for note in status.notes for line in wrap(note, first="Note: ", rest="      ")]
     so_far = "" if status.state == "complete" else " so far"
     lines += ["", *wrap(f"failed{so_far}: {hosts.fold(status.failed) or 'no node'}", rest="    ")]
-    lines += [line for own in lead_lines([one for one in leads(view) if one.severity == "fail"]) for line in own]
+    lines += [line for own in lead_lines([lead for lead in leads(view) if lead.severity == "fail"]) for line in own]
     if status.state == "interrupted":
         lines += ["", text.printable(f"Finish it with: {command('resume', [str(view.folder)])}")]
     return "\n".join(lines) + "\n"

@@ -45,7 +45,7 @@ class Entry:
 def entries(view: Outcome) -> list[Entry]:
     """The run's findings, worst first. More than three of one sort are merged into one entry."""
     found: list[tuple[str, str, Finding]] = [
-        *(("node", node.name, f) for node in view.report.nodes for f in (*node.findings, *node.warnings)),
+        *(("node", node.name, finding) for node in view.report.nodes for finding in (*node.findings, *node.warnings)),
         *(("run", "", finding) for finding in view.report.findings),
         *((fault.noun, fault.name, fault) for fault in (*view.report.racks, *view.report.links)),
     ]
@@ -60,8 +60,8 @@ def entries(view: Outcome) -> list[Entry]:
             listed.append(_merged(what, group, same))
         else:
             listed += [
-                Entry(f.severity, who if what == "node" else f"{what} {who}".strip(), sentence(f), f)
-                for who, f in group
+                Entry(finding.severity, who if what == "node" else f"{what} {who}".strip(), sentence(finding), finding)
+                for who, finding in group
             ]
     return sorted(listed, key=lambda entry: entry.finding.precedence)
 
@@ -88,7 +88,9 @@ def _standing(view: Outcome, node: NodeReport) -> tuple[str, str, str, str]:
     applies = {job: status for job, status in node.jobs.items() if status != "not_applicable"}
     missed = [job for job, status in applies.items() if status not in PASSING]
     faults = view.fabric[node.name]
-    behind = [job for job, status in applies.items() if status in PASSING and any(f.check == job for f in faults)]
+    behind = [
+        job for job, status in applies.items() if status in PASSING and any(fault.check == job for fault in faults)
+    ]
     passed = f"{len(applies) - len(missed) - len(behind)} of {len(applies)}"
     labels = _not_passed(node, missed, passed_any=len(missed) < len(applies))
     if behind:
@@ -142,7 +144,7 @@ def limit_text(view: View, job: str, metric: str, settings: Container[Setting] |
 def catches_text(job: JobReport, *metrics: str) -> str:
     """The smallest loss that the limits catch in every setting. Several metrics give a range."""
     tightest: dict[str, dict[object, float | None]] = defaultdict(dict)
-    for limit in sorted(job.limits, key=lambda one: one.bound * (1 if one.side == "min" else -1)):
+    for limit in sorted(job.limits, key=lambda limit: limit.bound * (1 if limit.side == "min" else -1)):
         if limit.metric in metrics:
             tightest[limit.metric][limit.hardware, limit.path, limit.side] = limit.catches_pct
     losses = sorted(max(known) for own in tightest.values() if (known := list(filter(None, own.values()))))
@@ -174,7 +176,7 @@ def remarks(view: View) -> list[str]:
         lines.append(f"smallest loss that a job catches: {', '.join(caught)}")
     lines += _switches_crossed(report.jobs)
     for (name, metric), void in shortfalls(view).impossible.items():
-        nodes = hosts.fold(node for one in void for node in one.nodes)
+        nodes = hosts.fold(node for observation in void for node in observation.nodes)
         lines.append(f"{name}: left out {text.plural(len(void), 'impossible value')} of {metric} ({nodes})")
     return lines + gaps_of(view, {name for name, snapshots in view.evidence.health.items() if snapshots})
 

@@ -30,28 +30,28 @@ def framed(view: Outcome, tables: Iterable[str], remarks: Iterable[str], colour:
     report, found = view.report, leads(view)
     opening = painted(wrap(f"{report.verdict.upper()}: {view.headline}"), report.verdict) + wrap(view.byline)
     opening += [line for note in report.notes for line in wrap(note, first="Note: ", rest="      ")]
-    lead = [line for one, lines in zip(found, lead_lines(found), strict=True) for line in painted(lines, one.severity)]
+    top = [line for lead, lines in zip(found, lead_lines(found), strict=True) for line in painted(lines, lead.severity)]
     findings = []
     for entry in summary.entries(view):
         findings += painted(wrap(f"{entry.severity.upper()} {entry.who}: {entry.what}", rest="    "), entry.severity)
         findings += [line for detail in entry.details for line in wrap(detail, first="    ", rest="      ")]
     nodes = table(summary.NODE_HEADERS, summary.node_rows(view))
     closing = [line for remark in remarks for line in wrap(remark, rest="    ")]
-    blocks = [opening, lead, _steps(view), [nodes], findings, *([block] for block in tables), closing]
+    blocks = [opening, top, _steps(view), [nodes], findings, *([block] for block in tables), closing]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
 def lead_lines(found: Sequence[Lead]) -> list[list[str]]:
     """The lines of each lead, in columns. A name that is too long for its column gets a line above."""
-    names = [printable(f"{one.severity.upper()} {one.who}") for one in found]
+    names = [printable(f"{lead.severity.upper()} {lead.who}") for lead in found]
     name_width = max((len(name) for name in names if len(name) <= _WIDEST_NAME), default=2)
-    part_width = max((len(one.part) for one in found if len(one.part) <= _WIDEST_PART), default=0)
+    part_width = max((len(lead.part) for lead in found if len(lead.part) <= _WIDEST_PART), default=0)
     lines = []
-    for name, one in zip(names, found, strict=True):
+    for name, lead in zip(names, found, strict=True):
         above = [shortened(name, WIDTH)] if len(name) > name_width else []
-        start = f"{'' if above else name:{name_width}}  {shortened(one.part, 24):{part_width}}  "
-        cause = shortened(one.cause, max(_NARROWEST_CAUSE, WIDTH - len(start) - len(one.action) - 4))
-        lines.append([*above, f"{start}{cause} -> {one.action}"])
+        start = f"{'' if above else name:{name_width}}  {shortened(lead.part, 24):{part_width}}  "
+        cause = shortened(lead.cause, max(_NARROWEST_CAUSE, WIDTH - len(start) - len(lead.action) - 4))
+        lines.append([*above, f"{start}{cause} -> {lead.action}"])
     return lines
 
 

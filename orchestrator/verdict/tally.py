@@ -35,7 +35,7 @@ class Tally:
         self._waiver_of = waiver_of
         self._available = evidence.available
         self._idle = {job.name: evidence.idle_in(job) for job in evidence.plan.jobs}
-        self._groups_in = cache(lambda job: {one.group for one in evidence.observations[job]})
+        self._groups_in = cache(lambda job: {observation.group for observation in evidence.observations[job]})
 
     def of(self, name: str, findings: list[Finding]) -> tuple[list[Finding], list[Check], dict[str, JobStatus]]:
         """The findings, with waivers applied and a reason added for what is open; the checks; each job's status."""

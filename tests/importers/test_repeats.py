@@ -7,7 +7,7 @@ import re
 import pytest
 
 from orchestrator.history.compare import compare
-from orchestrator.report import machine
+from orchestrator.report import prometheus
 from orchestrator.util.errors import InputError
 from tests.support.commands import cli
 from tests.support.imports import csv_of, from_texts, readings, saved, standing
@@ -71,7 +71,7 @@ def test_a_baseline_gives_the_peers_of_the_same_size_only(tmp_path):
 
 def test_prometheus_gets_the_middle_reading(tmp_path):
     view = from_texts(tmp_path, csv_of([*PEERS, ("e", 119), ("e", 121), ("e", 30)]))
-    assert re.findall(r'_measurement.*nodes="e".* (\S+)', machine.as_prometheus(view)) == ["119.0"]
+    assert re.findall(r'_measurement.*nodes="e".* (\S+)', prometheus.render(view)) == ["119.0"]
 
 
 def memory_test(status):

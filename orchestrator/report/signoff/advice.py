@@ -41,7 +41,10 @@ def _by_hand(signoff: Signoff, nodes: Sequence[str]) -> Iterator[Step]:
     """Asks for the parts that gave wrong results to be replaced, since no retest clears those."""
     parts = defaultdict(list)
     for name in nodes:
-        for carried in (one.carried for one in signoff.nodes[name].findings if one.carried.is_a_wrong_result):
+        for standing in signoff.nodes[name].findings:
+            carried = standing.carried
+            if not carried.is_a_wrong_result:
+                continue
             if carried.job and carried.job.subject == "host":
                 part = "disk" if carried.job.workload == "storage" else "memory"
                 parts[f"have the {part} of {{}} replaced, and list that under `repairs` in a --notes file"].append(name)
@@ -90,5 +93,5 @@ def _scope(signoff: Signoff, due: Due, is_narrowed: bool) -> list[str]:
 
 
 def _lacks_a_reading_of_hardware(signoff: Signoff, name: str) -> bool:
-    causes = (one.finding.cause for one in signoff.nodes[name].findings)
+    causes = (standing.finding.cause for standing in signoff.nodes[name].findings)
     return any(isinstance(cause, Untested) and cause.why == "no_inventory" for cause in causes)

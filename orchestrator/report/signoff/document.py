@@ -37,7 +37,9 @@ def as_text(view: SignoffView, colour: bool = False) -> str:
     tables = [table(_CHECK_HEADERS, _check_rows(view)), table(_RUN_HEADERS, _run_rows(view))]
     repairs = [f"repaired: {part}: {found[0]}{_more(found)}" for part, found in _repairs(view)]
     noted = [
-        f"repair noted: {_noted(one)}" for one in view.report.repairs if not view.nodes.keys().isdisjoint(one.nodes)
+        f"repair noted: {_noted(repair)}"
+        for repair in view.report.repairs
+        if not view.nodes.keys().isdisjoint(repair.nodes)
     ]
     parties = "; ".join(f"{role}: {name}" for role, name in view.report.parties if name)
     return terminal.framed(view, tables, [*[parties] * bool(parties), *noted, *repairs, *_gaps(view)], colour)
@@ -74,7 +76,7 @@ def sections(view: SignoffView) -> Iterator[Section]:
         yield Section("Findings that stand", "", ("who", "severity", "finding", "limit", "run"), standing)
     if view.waived or report.waivers:
         yield Section("Waivers", "These checks need not be met.", ("nodes", "check", "reason"), _waiver_rows(view))
-    if noted := [(hosts.fold(one.nodes), one.part, one.at, one.note) for one in report.repairs]:
+    if noted := [(hosts.fold(repair.nodes), repair.part, repair.at, repair.note) for repair in report.repairs]:
         yield Section("Repairs", "As the notes have them.", ("nodes", "part", "when", "note"), noted)
     if repairs := [(part, finding) for part, cleared in _repairs(view) for finding in cleared]:
         yield Section("Findings that were cleared", "", ("who", "finding"), repairs)
@@ -122,7 +124,7 @@ def _finding_rows(view: SignoffView) -> list[tuple[str, ...]]:
 
 def _waiver_rows(view: SignoffView) -> list[tuple[str, str, str]]:
     """Those of the notes as they were written, and then those of the cluster file that have made a difference."""
-    rows = [(hosts.fold(one.nodes), one.check, one.reason) for one in view.report.waivers]
+    rows = [(hosts.fold(waiver.nodes), waiver.check, waiver.reason) for waiver in view.report.waivers]
     by_file = defaultdict(list)
     for node in view.report.nodes:
         for check in (check for check in node.checks if check.waiver == IN_THE_CLUSTER_FILE):
@@ -183,7 +185,12 @@ def _small_groups(view: SignoffView, label: str, check: JobCheck) -> Iterator[st
 
 def _links_tried(view: SignoffView, label: str, check: JobCheck) -> Iterator[str]:
     fleet, inventory = view.signoff.names, view.signoff.inventory.nodes
-    tried = {one.nodes for run, job in check.runs.items() for name in fleet for one in run.completed(job, name)}
+    tried = {
+        observation.nodes
+        for run, job in check.runs.items()
+        for name in fleet
+        for observation in run.completed(job, name)
+    }
     yield f"{label} tried {len(tried):,} of {text.plural(math.comb(len(fleet), 2), 'link')}"
     site = Site(check.defined_by.evidence.plan.cluster, inventory)
     if idle := set(site.uplinks(list(inventory))).difference(*map(site.uplinks, tried)):

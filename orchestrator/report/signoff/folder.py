@@ -34,16 +34,22 @@ def page_of(view: SignoffView, name: str) -> str:
         )
         for check, status in node.jobs.items()
     ]
-    checks += [(one.name, one.state.replace("_", " "), "") for one in node.checks if one.kind != "job"]
+    checks += [(check.name, check.state.replace("_", " "), "") for check in node.checks if check.kind != "job"]
     blocks = [f"# {escaped(name)}: {node.verdict.upper()}", node_page.summary_of(node), escaped(view.byline) + "."]
     blocks += [bullets(view.caveats), markdown_table(("check", "status", "passed in"), checks)]
-    listed = [node_page.described(f.severity, f, node.inventory) for f in (*node.findings, *node.warnings)]
+    listed = [
+        node_page.described(finding.severity, finding, node.inventory) for finding in (*node.findings, *node.warnings)
+    ]
     listed += [node_page.described(f"{fault.noun} {fault.name} failed", fault) for fault in view.fabric[name]]
     blocks += ["## Findings", *listed] if listed else []
-    noted = [f"{r.part}, {r.at}" + f": {r.note}" * bool(r.note) for r in view.report.repairs if name in r.nodes]
+    noted = [
+        f"{repair.part}, {repair.at}" + f": {repair.note}" * bool(repair.note)
+        for repair in view.report.repairs
+        if name in repair.nodes
+    ]
     blocks += ["## Repairs", bullets([*noted, *node.repairs])] if noted or node.repairs else []
     blocks += node_page.inventory(node.inventory) if node.inventory else ()
-    for run in map(view.view_of, dict.fromkeys(f.run for f in node.findings if f.kind != "not_run")):
+    for run in map(view.view_of, dict.fromkeys(finding.run for finding in node.findings if finding.kind != "not_run")):
         if name in run.nodes:
             _, *evidence = node_page.blocks_of(run, name)
             blocks += [f"## Its page in {escaped(str(run.folder))}", *("#" * b.startswith("#") + b for b in evidence)]

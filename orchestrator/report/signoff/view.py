@@ -82,8 +82,13 @@ class SignoffView(Outcome):
             runs=[self._run(run, digests[run.name]) for run in runs],
             node_hours=round(sum(sum(hours.values()) for hours in self._hours.values()), 3),
             parties=notes.parties,
-            repairs=[NotedRepair(nodes=r.node, part=r.part, at=r.at.written, note=r.note) for r in notes.repairs],
-            waivers=[NotedWaiver(nodes=w.node, check=w.check, reason=w.reason) for w in notes.waivers],
+            repairs=[
+                NotedRepair(nodes=repair.node, part=repair.part, at=repair.at.written, note=repair.note)
+                for repair in notes.repairs
+            ],
+            waivers=[
+                NotedWaiver(nodes=waiver.node, check=waiver.check, reason=waiver.reason) for waiver in notes.waivers
+            ],
         )
 
     def _network_findings(self) -> tuple[list[LinkFinding], list[RackFinding], list[Finding]]:
@@ -105,26 +110,31 @@ class SignoffView(Outcome):
     def _repairs(self) -> dict[str, list[str]]:
         """By part, a sentence for each job and kind of finding that was cleared."""
         by_job = {}
-        for one in self.signoff.cleared:
-            carried = one.carried
+        for cleared in self.signoff.cleared:
+            carried = cleared.carried
             if not carried.is_of_stricter_terms:
-                by_job[carried.part, carried.run, carried.finding.job, carried.finding.kind] = one
+                by_job[carried.part, carried.run, carried.finding.job, carried.finding.kind] = cleared
         found: dict[str, dict[str, None]] = defaultdict(dict)
-        for one in by_job.values():
-            found[one.carried.part][self._repair(one)] = None
+        for cleared in by_job.values():
+            found[cleared.carried.part][self._repair(cleared)] = None
         return {part: list(own) for part, own in found.items()}
 
     def _warnings(self) -> Iterator[Standing]:
         """The run-wide warnings of each suite's widest run, or of the last of equally wide ones."""
         widest = {run.suite: run for run in sorted(self.signoff.runs, key=lambda run: len(run.evidence.nodes))}
-        found = {f: run for run in widest.values() for f in run.judgement.findings if f.severity == "warning"}
+        found = {
+            finding: run
+            for run in widest.values()
+            for finding in run.judgement.findings
+            if finding.severity == "warning"
+        }
         return (Standing(Carried(finding, run, "run")) for finding, run in found.items())
 
-    def _worded(self, one: Standing) -> dict[str, Any]:
-        carried, run, finding = one.carried, one.carried.run, one.finding
-        node = run.evidence.nodes.get(carried.nodes[0]) if carried.place == "node" else None
-        if one.objection and one.objection[1] == "same_gpu":
-            node = self.signoff.inventory.nodes[carried.nodes[0]]
+    def _worded(self, standing: Standing) -> dict[str, Any]:
+        carried, run, finding = standing.carried, standing.carried.run, standing.finding
+        node = run.evidence.nodes.get(carried.node) if carried.place == "node" else None
+        if standing.objection and standing.objection[1] == "same_gpu":
+            node = self.signoff.inventory.nodes[carried.node]
         fields = worded(finding, run.jobs.get(finding.job or ""), node)
         fields["run"] = run.name
         if name := self.signoff.job_names.get((run, finding.job or "")):
@@ -133,19 +143,20 @@ class SignoffView(Outcome):
             fields |= {"suite": run.suite, "message": f"{run.suite}: {fields['message']}"}
             fields["gist"] = fields["gist"]._replace(cause=f"{run.suite}: {fields['gist'].cause}")
         fields["topic"] += fields["message"] if finding.is_a_gap and not finding.job else ""
-        fields["message"] = _in_context(fields["message"], one)
+        fields["message"] = _in_context(fields["message"], standing)
         return fields
 
-    def _repair(self, one: Cleared) -> str:
-        carried = one.carried
-        how = "the GPU was replaced by" if one.gpu_was_replaced else "cleared by"
+    def _repair(self, cleared: Cleared) -> str:
+        carried = cleared.carried
+        how = "the GPU was replaced by" if cleared.gpu_was_replaced else "cleared by"
         gist = self._worded(Standing(carried))["gist"]
         what = with_part(gist.part, gist.cause) if carried.place == "node" else gist.cause
-        return f"{what} in {carried.run.name}; {how} {one.by.name}"
+        return f"{what} in {carried.run.name}; {how} {cleared.by.name}"
 
     def _node(self, name: str) -> SignedNode:
         signoff, node = self.signoff, self.signoff.nodes[name]
-        found = [Finding(**self._worded(one)) for one in node.findings]
+        found = [Finding(**self._worded(standing)) for standing in node.findings]
+        against = [finding for finding in found if finding.severity != "warning"]
         read = (run for run in reversed(signoff.runs) if name in run.judgement.nodes and run.evidence.health.get(name))
         unread = not_checked(next(read, signoff.runs[-1]).evidence, name)
         jobs = {str(label): (check, node.checks[check.key]) for label, check in self.checks.items()}
@@ -155,7 +166,7 @@ class SignoffView(Outcome):
             name=name,
             verdict=node.verdict,
             warnings=[finding for finding in found if finding.severity == "warning"],
-            findings=sorted((f for f in found if f.severity != "warning"), key=lambda f: f.precedence),
+            findings=sorted(against, key=lambda finding: finding.precedence),
             checks=checks,
             jobs={label: self._status(check, own, node.findings) for label, (check, own) in jobs.items()},
             not_applicable={
@@ -172,10 +183,12 @@ class SignoffView(Outcome):
 
     def _status(self, job: JobCheck, check: Check, against: list[Standing]) -> JobStatus:
         """A node's status in a job. As in a run, a fault of the hardware shows in the jobs that read its health."""
-        of_hardware = [one.finding for one in against if one.finding.is_about_hardware and job.job.only_reads_health]
+        of_hardware = [
+            standing.finding for standing in against if standing.finding.is_about_hardware and job.job.only_reads_health
+        ]
         if (verdict := verdict_of(finding.severity for finding in of_hardware)) != "pass":
             return verdict
-        own = (one.finding for one in against if self.signoff.key_of(one.carried) == job.key)
+        own = (standing.finding for standing in against if self.signoff.key_of(standing.carried) == job.key)
         return job_status(check, [finding for finding in own if not finding.is_a_gap])
 
     def measured_in(self, check: JobCheck) -> tuple[View, str] | None:
@@ -187,7 +200,7 @@ class SignoffView(Outcome):
         fields: dict[str, Any] = dict.fromkeys(JobReport.model_fields) | {"limits": [], "networks": []}
         if found := self.measured_in(check):
             view, own_name = found
-            fields |= dict(next(one for one in view.report.jobs if one.name == own_name))
+            fields |= dict(next(reported for reported in view.report.jobs if reported.name == own_name))
         fields |= {"name": str(name), "workload": job.workload, "scope": job.scope, "accept": job.accept}
         return SignedJob(**fields, params=job.params, defined_by=check.defined_by.name)
 
@@ -211,7 +224,7 @@ class SignoffView(Outcome):
             notes += [f"{run.name}: {caveat}" for caveat in caveats_of(evidence.plan)]
             if not evidence.complete:
                 notes.append(f"{run.name} is {'still running' if evidence.is_running else 'incomplete'}")
-        failed = (one.carried.nodes[0] for one in self.signoff.standing if one.carried.place == "node")
+        failed = (standing.carried.node for standing in self.signoff.standing if standing.carried.place == "node")
         if dropped := set(failed).difference(self.signoff.names):
             notes.append(f"{hosts.fold(dropped)} did not pass, and is left out, as the cluster file does not name it")
         return notes

@@ -21,7 +21,9 @@ def with_clues(evidence: Evidence, name: str, findings: list[Finding], settings:
     `settings` are findings that every node has, so they can only explain what is slow on every node.
     """
     gravest_first = sorted((*findings, *settings), key=lambda finding: finding.severity)
-    faults = [(f, f.cause) for f in gravest_first if isinstance(f.cause, HardwareFault | NoGpuDirect)]
+    faults = [
+        (finding, finding.cause) for finding in gravest_first if isinstance(finding.cause, HardwareFault | NoGpuDirect)
+    ]
     joined = []
     for finding in findings:
         if faults and isinstance(finding.cause, MissedLimit):
@@ -52,8 +54,12 @@ def _loaded(job: Job, missed: MissedLimit) -> set[Resource]:
 
 def _nics(evidence: Evidence, name: str, finding: Finding) -> set[str]:
     """The NICs that NCCL named for the slow reading, if it named any."""
-    trial = (one for one in evidence.observations[str(finding.job)] if one.trial.id == finding.trial)
-    ranks = (rank for one in trial if one.device in (None, finding.device) for rank in one.ranks_on(name))
+    ranks = (
+        rank
+        for observation in evidence.observations[str(finding.job)]
+        if observation.trial.id == finding.trial and observation.device in (None, finding.device)
+        for rank in observation.ranks_on(name)
+    )
     listed = " ".join(re.findall(r"\((.*?)\)", " ".join(rank.network or "" for rank in ranks)))
     return set(re.findall(r"[\w.-]+", re.sub(r"NIC \d+", "", listed)))
 

@@ -72,7 +72,7 @@ def _tray_gpus(evidence: Evidence, name: str) -> list[GpuHealth]:
     devices = [device for device in evidence.nodes[name].devices if device.links.nvlink_rack]
     if not devices or evidence.plan.cluster.nvlinks_per_gpu == 0:
         return []
-    every = next((one.gpus for one in reversed(evidence.health.get(name, ())) if one.gpus), [])
+    every = next((snapshot.gpus for snapshot in reversed(evidence.health.get(name, ())) if snapshot.gpus), [])
     gpus = [gpu for gpu in every if not gpu.lost and any(gpu.uuid == device.uuid for device in devices)]
     is_apart = len(every) < 2 or any(gpu.nvlink_peers or gpu.fabric_is_ready is False for gpu in gpus)
     return [] if is_apart else gpus

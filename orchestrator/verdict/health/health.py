@@ -119,7 +119,9 @@ def lacks_the_hardware(evidence: Evidence, name: str, source: HealthSource) -> b
 def required_sources(evidence: Evidence, name: str) -> set[HealthSource]:
     """The sources that must be read: those that the cluster file names or needs and, on GPUs, all of the node's."""
     cluster, sources = evidence.plan.cluster, expected_sources(evidence, name)
-    required = {key for key, one in sources.items() if key in cluster.require_health or one.is_required_by(cluster)}
+    required = {
+        key for key, source in sources.items() if key in cluster.require_health or source.is_required_by(cluster)
+    }
     if evidence.plan.requires_own_health and not evidence.on_cpu:
         required.update(source for source in sources if not lacks_the_hardware(evidence, name, source))
     return required

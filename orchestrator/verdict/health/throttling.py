@@ -14,7 +14,7 @@ _FEWEST_SAMPLES = 2
 def throttling_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
     """A finding for each GPU that fails by throttling, and one warning a node for each harmless reason."""
     found = {}
-    indices = {(name, one.uuid): one.index for name, node in evidence.nodes.items() for one in node.devices}
+    indices = {(name, device.uuid): device.index for name, node in evidence.nodes.items() for device in node.devices}
     for job, name, uuid, load in evidence.loads:
         for reason, count in load.throttled.items():
             if count >= _FEWEST_SAMPLES and (device := indices.get((name, uuid))) is not None:
