@@ -73,9 +73,10 @@ def _merge_jobs(base: Source, own: Source) -> None:
     names = {index: name for name, index in job_names(own).items()}
     for index, entry in enumerate(own.data["jobs"] or ()):
         name, there = names.get(index, ""), ("jobs", index)
-        if name in inherited and _is_another_job(entry, jobs[inherited[name]]):
-            note_origins(base, ("jobs", inherited[name]), entry, own, there)
-            jobs[inherited[name]] = entry
+        if name in inherited and (unfit := _unfit_parameters(entry, jobs[inherited[name]])):
+            message = f"job '{name}' inherits parameters that {entry['workload']} does not take: {', '.join(unfit)}"
+            remedy = "Give your job another name, or remove each of them with null."
+            base.problems.append(Problem(message, remedy, *own.origin((*there, "workload"))))
         elif name in inherited:
             for key, value in entry.items():
                 _merge(base, ("jobs", inherited[name], key), jobs[inherited[name]], own, (*there, key), value)
@@ -87,11 +88,14 @@ def _merge_jobs(base: Source, own: Source) -> None:
             jobs.append(entry)
 
 
-def _is_another_job(entry: dict[str, Any], inherited: dict[str, Any]) -> bool:
-    """A bundled suite may gain a job with the name of a user's own, whose workload cannot take its parameters."""
-    own, theirs = (set(job["params"] if isinstance(job.get("params"), dict) else ()) for job in (entry, inherited))
-    is_other = entry.get("workload") not in (None, inherited.get("workload"))
-    return is_other and bool(theirs - own - keys_under(entry, "params"))
+def _unfit_parameters(entry: dict[str, Any], inherited: dict[str, Any]) -> list[str]:
+    """Where an entry changes a job's workload, returns the inherited parameters that the new workload lacks."""
+    taken, written = keys_under(entry, "params"), entry.get("params", {})
+    # An unknown workload, and `params` that are no mapping, get errors of their own later.
+    if not taken or entry["workload"] == inherited.get("workload") or not isinstance(written, dict):
+        return []
+    params = inherited["params"] if isinstance(inherited.get("params"), dict) else {}
+    return [name for name in params if name not in taken and name not in written]
 
 
 def _merge(base: Source, place: Place, holder: dict[Any, Any], own: Source, there: Place, value: Any) -> None:

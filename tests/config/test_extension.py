@@ -159,8 +159,19 @@ def test_suites_lists_each_and_prints_one_that_loads_the_same(tmp_path):
     assert all(words in shown for words in ("partial: 5 of 6 jobs", "--set gemm.repeats=60", "about 14 min", "but n1"))
 
 
-def test_a_users_own_job_keeps_a_name_that_a_bundled_suite_has_too(tmp_path):
-    jobs = [{"name": "storage", "workload": "command"}, {"name": "gemm-bf16", "workload": "burn"}]
+def test_another_workload_that_cannot_take_the_inherited_parameters_is_refused_on_its_own_line(tmp_path):
+    suite = "extends: acceptance\njobs:\n- name: gemm-bf16\n  workload: {}\n  params: {{dtype: null}}\n"
+    assert problems(tmp_path, suite.format("command")) == [
+        "s.yaml:4: job 'gemm-bf16' inherits parameters that command does not take: size, duration. "
+        "Give your job another name, or remove each of them with null."
+    ]
+    (misspelt,) = problems(tmp_path, suite.format("brun"))
+    assert misspelt == "s.yaml:4: unknown workload 'brun'. Did you mean 'burn'?"
+
+
+def test_another_workload_inherits_the_parameters_that_are_not_removed(tmp_path):
+    own = {"name": "storage", "workload": "command", "params": None, "accept": None}
+    jobs = [own, {"name": "gemm-bf16", "workload": "burn"}]
     plan = load_plan(str(write_yaml(tmp_path / "site.yaml", extends="acceptance", jobs=jobs)))
     found = {job.name: job for job in plan.jobs}
     assert (found["storage"].workload, found["storage"].accept) == ("command", {})
