@@ -5,7 +5,7 @@ import json
 import os
 import re
 
-from orchestrator.config.source import OptionValue
+from orchestrator.config.document import OptionValue
 from orchestrator.model.job import Job
 from orchestrator.model.plan import Plan
 from orchestrator.util import secrets

@@ -50,7 +50,7 @@ class Architecture:
 
 
 def flops_per_token(matmul_weights: int, layers: int, width: int, seq_len: int) -> int:
-    """Forward and backward, with attention counted over the whole sequence."""
+    """Counts the FLOPs of the forward and backward passes, with attention over the whole sequence."""
     return 6 * matmul_weights + 12 * layers * seq_len * width
 
 

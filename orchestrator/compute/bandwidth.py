@@ -1,4 +1,4 @@
-"""nccl-tests' conventions (its doc/PERFORMANCE.md)."""
+"""Computes a collective's bandwidth as nccl-tests does (its doc/PERFORMANCE.md)."""
 
 from typing import Literal
 

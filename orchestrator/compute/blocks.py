@@ -12,7 +12,7 @@ _BUFFER_BYTES = 2**29
 
 
 def bypass_cache(descriptor: int) -> None:
-    """Raises EINVAL where there is no direct I/O. Some file systems only refuse at the first transfer."""
+    """Switches a file to direct I/O, and tries a write and a read. Raises OSError if the file system has none."""
     fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) | os.O_DIRECT)
     page = mmap.mmap(-1, ALIGNMENT)
     os.pwrite(descriptor, page, 0)
@@ -20,7 +20,7 @@ def bypass_cache(descriptor: int) -> None:
 
 
 class Blocks:
-    """Works on one of `batches` at a time, so that making and checking data stay out of the timed transfers."""
+    """Writes and reads a file in `batches` of blocks. Making and checking data are separate, untimed calls."""
 
     def __init__(self, descriptor: int, count: int, block_size: int) -> None:
         self._descriptor, self._count, self._block_size = descriptor, count, block_size
@@ -48,12 +48,12 @@ class Blocks:
         os.fsync(self._descriptor)
 
     def prepare_read(self) -> None:
-        """Neither the buffer nor the page cache may still hold what was written."""
+        """Clears the buffer and the page cache, so that the read must reach the disk."""
         self._buffer.fill(0)
         os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     def read(self, batch: range) -> None:
-        """What a file that is too short does not give stays zero, and so is wrong."""
+        """Reads a batch into the buffer. If the file is too short the rest stays zero, which `wrong` then reports."""
         for block, words in zip(batch, self._buffer, strict=False):
             data, done = words.data.cast("B"), 0
             while done < self._block_size and (

@@ -1,4 +1,4 @@
-"""What a training job would need, by arithmetic alone."""
+"""Estimates the memory of a training job, without running it."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ USABLE_SHARE = 0.8
 
 @dataclass(frozen=True)
 class Step:
-    """All of an AdamW step that bears on a rank's memory. The defaults are those of bf16 autocast."""
+    """The settings of an AdamW step that affect a rank's memory. The defaults are those of bf16 autocast."""
 
     seq_len: int
     batch_size: int
@@ -40,7 +40,7 @@ def peak_bytes(model: Architecture, step: Step) -> int:
 
 
 def _activation_bytes(model: Architecture, step: Step) -> int:
-    """For one token."""
+    """Estimates the bytes of activations for one token."""
     residual = step.weight_bytes * model.width
     # The outputs of two norms; q, k, v and attention's output.
     block = 6 * step.compute_bytes * model.width

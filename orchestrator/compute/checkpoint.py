@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def write(state: dict[str, Tensor], path: Path) -> None:
-    """On the disk under its name, or not there at all."""
+    """Saves the state and flushes it to the disk. The file gets its name only once it is complete."""
     partial = path.with_suffix(".partial")
     try:
         with partial.open("wb") as file:

@@ -1,4 +1,4 @@
-"""torch.compile in a process that is used again."""
+"""Wraps torch.compile for a rank's process, which runs one job after another."""
 
 import contextlib
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ class Compiler:
 
 @contextlib.contextmanager
 def compiler(backend: str) -> Iterator[Compiler]:
-    """Starts from empty caches: past its limit of recompilations, torch would run eagerly and say little."""
+    """Clears torch's compile caches before and after. Past its limit of recompilations, torch would run eagerly."""
     torch._dynamo.reset()
     counters.clear()
     try:

@@ -8,11 +8,11 @@ from orchestrator.compute.device import Device
 from orchestrator.util import text
 from orchestrator.util.errors import WrongResult
 
-Route = Literal["device", "device-to-host", "host-to-device"]
+CopyPath = Literal["device", "device-to-host", "host-to-device"]
 
 
 class Copies:
-    """Before each copy, its target differs from its origin in every bit, so that one which is not written is wrong."""
+    """Repeats a checked copy. Before each, the target differs from the origin in every bit, so a lost write shows."""
 
     def __init__(self, size: int, device: Device) -> None:
         self._source = torch.empty(size // 8, dtype=torch.int64, device=device.torch).random_(-(2**63), None)
@@ -21,10 +21,10 @@ class Copies:
         self.size = self._source.nbytes
 
     def pin(self) -> None:
-        """Makes room on the host, for the routes that need it."""
+        """Allocates the pinned host memory that copies to and from the host need."""
         self._pinned = torch.empty(self._source.shape, dtype=torch.int64, pin_memory=True)
 
-    def begin(self, route: Route) -> None:
+    def begin(self, route: CopyPath) -> None:
         self._route = route
         self.origin = self._pinned.copy_(self._source) if route == "host-to-device" else self._source
         torch.bitwise_not(self._source, out=self._spare)

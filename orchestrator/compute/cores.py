@@ -1,4 +1,4 @@
-"""Work for one NUMA node's cores, on memory that they touch first and that the kernel therefore puts beside them."""
+"""Runs memory and CPU tests on one NUMA node's cores. They touch their memory first, so the kernel puts it there."""
 
 import contextlib
 import hashlib
@@ -35,12 +35,12 @@ class Cores:
         self.count = len(threads)
 
     def on_each(self, work: Callable[[int], T]) -> list[T]:
-        """All at once. `work` is given its core's place."""
-        running = [thread.submit(work, place) for place, thread in enumerate(self._threads)]
-        return [one.result() for one in running]
+        """Runs `work` on all cores at once, and gives it each core's index."""
+        running = [thread.submit(work, index) for index, thread in enumerate(self._threads)]
+        return [future.result() for future in running]
 
     def on_one(self, work: Callable[[], T]) -> T:
-        """On the last core, since the first serves most interrupts."""
+        """Runs `work` on the last core, since the first serves most interrupts."""
         return self._threads[-1].submit(work).result()
 
 
@@ -79,10 +79,10 @@ class LocalMemory:
         cores.on_each(self._fill)
 
     def copy(self) -> None:
-        """There and back, so that an error in any copy is still there after the last."""
+        """Copies one buffer to the other and back, so that an error in any copy is still there after the last."""
 
-        def there_and_back(place: int) -> None:
-            first, second = self._pairs[place]
+        def there_and_back(index: int) -> None:
+            first, second = self._pairs[index]
             for _ in range(self._round_trips):
                 numpy.copyto(second, first)
                 numpy.copyto(first, second)
@@ -90,8 +90,8 @@ class LocalMemory:
         self._cores.on_each(there_and_back)
 
     def wrong_words(self) -> int:
-        def count(place: int) -> int:
-            return sum(int(numpy.count_nonzero(self._pairs[place, 0, part] != due)) for part, due in self._due(place))
+        def count(index: int) -> int:
+            return sum(int(numpy.count_nonzero(self._pairs[index, 0, part] != due)) for part, due in self._due(index))
 
         return sum(self._cores.on_each(count))
 
@@ -100,36 +100,36 @@ class LocalMemory:
         data = self.words[: self.hashed_bytes // 8].data
         return self._cores.on_each(lambda _: hashlib.blake2b(data).digest())
 
-    def _fill(self, place: int) -> None:
-        self._pairs[place, 1] = 0
-        for part, due in self._due(place):
-            self._pairs[place, 0, part] = due
+    def _fill(self, index: int) -> None:
+        self._pairs[index, 1] = 0
+        for part, due in self._due(index):
+            self._pairs[index, 0, part] = due
 
-    def _due(self, place: int) -> Iterator[tuple[slice, Words]]:
+    def _due(self, index: int) -> Iterator[tuple[slice, Words]]:
         length = self._pairs.shape[-1]
         for start, indices in _indices(length):
-            yield slice(start, start + len(indices)), (indices + (place * length + self._seed + 1)) * _MULTIPLIER
+            yield slice(start, start + len(indices)), (indices + (index * length + self._seed + 1)) * _MULTIPLIER
 
 
 class Chain:
-    """Overwrites memory so that each cache line holds the place of the next, in an order that no prefetcher knows."""
+    """A pointer chase: each cache line holds the index of the next, in an order that no prefetcher can predict."""
 
     def __init__(self, words: Words) -> None:
         lines = 1 << (len(words) // _LINE_WORDS).bit_length() - 1
         for start, indices in _indices(lines):
             following = (indices * _MULTIPLIER + 1) % lines
             words[::_LINE_WORDS][start : start + len(indices)] = following * _LINE_WORDS
-        self._links, self._place = words.data, 0
+        self._links, self._index = words.data, 0
 
     def walk(self) -> None:
-        """Goes on from the last walk's end, so that it meets no line which that one left in a cache."""
-        links, place = self._links, self._place
+        """Follows `LOADS` links from where the last walk ended, so that it meets no line which that walk cached."""
+        links, index = self._links, self._index
         for _ in itertools.repeat(None, LOADS // 5):
-            place = links[links[links[links[links[place]]]]]
-        self._place = place
+            index = links[links[links[links[links[index]]]]]
+        self._index = index
 
 
 def _indices(count: int) -> Iterator[tuple[int, Words]]:
-    """In chunks, so that no temporary array is as large as the buffers."""
+    """Yields the indices below `count` in chunks, so that no temporary array is as large as the buffers."""
     for start in range(0, count, _CHUNK_WORDS):
         yield start, numpy.arange(start, min(count, start + _CHUNK_WORDS), dtype=numpy.uint64)

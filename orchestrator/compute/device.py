@@ -41,7 +41,7 @@ class Description(NamedTuple):
 
 
 class Device:
-    """A CPU; `Cuda` overrides what a GPU does otherwise."""
+    """A CPU. `Cuda` overrides what differs on a GPU."""
 
     backend = "gloo"
     is_gpu = False
@@ -51,7 +51,7 @@ class Device:
         self.torch = torch.device("cpu")
 
     def describe(self) -> Description:
-        """Creates no CUDA context."""
+        """Describes the device without creating a CUDA context."""
         return Description({"torch": str(torch.__version__)})
 
     def activate(self) -> None:
@@ -72,7 +72,7 @@ class Device:
         return float(end - start)
 
     def milestone(self) -> Callable[[], bool] | None:
-        """Tells any thread, without waiting, whether the work enqueued so far is done. None where it already is."""
+        """Returns a function that tells any thread whether the work enqueued so far is done. None on a CPU."""
         return None
 
     def require(self, dtype: str) -> None:
@@ -92,7 +92,7 @@ class Device:
         return _kib("/proc/meminfo", "MemAvailable") * 1024
 
     def peak_memory_gib(self) -> tuple[float, float | None]:
-        """Allocated, and reserved by the allocator."""
+        """Returns the peak that was allocated, and the peak that the allocator reserved."""
         return _kib("/proc/self/status", "VmHWM") * 1024 / GIB, None
 
     @contextlib.contextmanager
@@ -205,7 +205,7 @@ def open_device(kind: DeviceKind, index: int) -> Device:
 
 
 def loaded_nccl_version() -> str:
-    """torch reports the version of its build, and LD_PRELOAD or LD_LIBRARY_PATH may have given it another."""
+    """Returns the version of the NCCL that is loaded. With LD_PRELOAD or LD_LIBRARY_PATH it may not be torch's own."""
     # The loader's own order: what is preloaded or global, then what torch's libraries brought with them.
     for library in (ctypes.CDLL(None), ctypes.CDLL(torch._C.__file__)):
         if hasattr(library, "ncclGetVersion"):

@@ -21,7 +21,7 @@ _BUFFER_ALIGNMENT = 512
 
 
 class Exchange:
-    """Each call of a burst has its own buffers and data, so all can run back to back, and be checked afterwards."""
+    """Repeats one collective in bursts. Each call of a burst has its own buffers, which are checked afterwards."""
 
     def __init__(self, op: str, size: int, seed: int, device: torch.device, room: int, most_calls: int) -> None:
         """A burst has as many calls as fit in `room` bytes, from one to `most_calls`."""
@@ -51,7 +51,7 @@ class Exchange:
         return senders.get(self.op, 0), self.rank if self.op in ("reduce_scatter", "all_to_all") else 0
 
     def _tags(self, origins: list[tuple[int, int]]) -> Tensor:
-        """For each call of a burst, and each chunk. The parts of a sum share their tag, whoever sends them."""
+        """Returns a tag for each call of a burst and each chunk. The parts of a sum share a tag, whoever sends them."""
         senders, chunks = torch.tensor(origins).unbind(1)
         places = senders * (self.op not in _SUMS) + self.world * chunks
         return ((torch.arange(self.burst)[:, None] + self.burst * places) % TAGS).float()

@@ -36,12 +36,12 @@ class Gemm:
             torch.mm(self.left, self.right, out=self.product)
 
     def checksum(self) -> Tensor:
-        """Changes with any one bit of the product. Stays on the device."""
+        """Returns a sum, on the device, that changes with any one bit of the product."""
         bits = self.product.flatten().view(torch.uint8)
         return (bits if len(bits) % 8 else bits.view(torch.int64)).sum()
 
     def count_wrong(self) -> int:
-        """Entries too far from a product in higher precision."""
+        """Counts the entries that are too far from a product in higher precision."""
         precise = torch.float64 if self.dtype == "fp32" else torch.float32
         right = self.right.to(precise)
         spread = 4 * math.sqrt(len(right))

@@ -30,9 +30,9 @@ class HashedTraining:
 
     def restart(self) -> None:
         heights = {"embedding": 1, "qkv": 3, "attention_out": 1, "mlp_up": 4, "mlp_down": 1, "head": 1}
-        for place, (name, height) in enumerate(heights.items()):
+        for position, (name, height) in enumerate(heights.items()):
             width = self._width * (4 if name == "mlp_down" else 1)
-            drawn = uniform(height * self._width, width, stream=self._stream(place), device=self._device.torch)
+            drawn = uniform(height * self._width, width, stream=self._stream(position), device=self._device.torch)
             self._weights[name] = drawn * (1 if name == "embedding" else width**-0.5)
 
     def step(self, index: int) -> Hashes:
@@ -45,7 +45,10 @@ class HashedTraining:
         return self._seed << 32 | number
 
     def _apply(self, name: str, operator: Callable[..., Tensor], **inputs: Tensor) -> Tensor:
-        """Each input gets an alias, whose gradient is this operator's own and not yet a sum over several."""
+        """Runs an operator, and hashes its output and its gradients.
+
+        Each input is aliased, so that the gradient hashed is this operator's alone.
+        """
         aliases = [tensor.view_as(tensor) for tensor in inputs.values()]
         for role, alias in zip(inputs, aliases, strict=True):
             if alias.requires_grad:
@@ -89,7 +92,7 @@ class HashedTraining:
             apply(f"update of {name}", descend, weight=master, gradient=gradient)
 
     def _multiply(self, dtype: str, stream: int) -> None:
-        """These types train nothing, so fresh data is multiplied by two of the model's weights."""
+        """Takes a step in a type that cannot train, by multiplying fresh data with two of the model's weights."""
         scale = {"fp64": 1 / 3, "int8": 100, "fp8": 100}[dtype]
 
         def convert(name: str, numbers: Tensor, size: float = 1) -> Tensor:
@@ -125,5 +128,5 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
         return torch._int_mm(left, right)
     if left.dtype == torch.float64:
         return left @ right
-    one = torch.ones((), device=left.device)
-    return torch._scaled_mm(left, right, one, one, out_dtype=torch.float32)
+    unit_scale = torch.ones((), device=left.device)
+    return torch._scaled_mm(left, right, unit_scale, unit_scale, out_dtype=torch.float32)

@@ -11,24 +11,24 @@ _LONGEST_ROW = 4096
 
 
 def _mixed(words: Tensor) -> Tensor:
-    """Different words stay different, and each bit comes to depend on all the others."""
+    """Scrambles each word reversibly, so that each bit depends on all the others."""
     for factor in _ODD:
         words = (words ^ ((words >> 32) & 0xFFFFFFFF)) * factor
     return words
 
 
 def random_bits(words: int, stream: int, device: torch.device) -> Tensor:
-    """Words of 64 bits. Each `stream` has others."""
+    """Returns random 64-bit words, which `stream` seeds."""
     return _mixed(torch.arange(words, device=device) + ((stream + 1) * _ODD[0]) % 2**62)
 
 
 def whole_numbers(count: int, stream: int, device: torch.device) -> Tensor:
-    """Random ones below 2**31."""
+    """Returns random whole numbers below 2**31."""
     return (random_bits(count, stream, device) >> 33) & 0x7FFFFFFF
 
 
 def uniform(*shape: int, stream: int, device: torch.device) -> Tensor:
-    """fp32 numbers between -1 and 1."""
+    """Returns random fp32 numbers between -1 and 1."""
     return (whole_numbers(math.prod(shape), stream, device).float() * 2.0**-30 - 1).view(shape)
 
 

@@ -19,7 +19,7 @@ Rotation = tuple[Tensor, Tensor]
 
 
 def rotation_at(positions: Tensor, size: Architecture) -> Rotation:
-    """Cosines and sines in fp32. They are no buffers, since casting the weights would round those too."""
+    """Returns the rotary cosines and sines in fp32. As buffers, they would be rounded when the weights are cast."""
     pairs = size.head_width // 2
     exponents = torch.arange(pairs, dtype=torch.float32, device=positions.device) / pairs
     frequencies = torch.exp(-math.log(_ROTARY_BASE) * exponents)
@@ -32,7 +32,7 @@ def rotation_at(positions: Tensor, size: Architecture) -> Rotation:
 
 
 def _rotated(heads: Tensor, rotation: Rotation) -> Tensor:
-    """Each value in a head's first half makes a pair with its like in the second."""
+    """Applies rotary positions, pairing each value in a head's first half with the one in its second."""
     cos, sin = rotation
     first, second = heads.chunk(2, dim=-1)
     return torch.cat((first * cos - second * sin, second * cos + first * sin), dim=-1).to(heads.dtype)

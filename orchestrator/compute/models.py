@@ -1,4 +1,4 @@
-"""Any model, built-in or from Hugging Face, behind one face: tokens in, loss out."""
+"""Builds a model, built-in or from Hugging Face, as a module that takes tokens and returns the loss."""
 
 from collections.abc import Callable
 from functools import partial
@@ -39,7 +39,7 @@ class LanguageModel(nn.Module):
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
     def forward(self, rows: Tensor) -> Tensor:
-        """Each row holds one token more than the sequence: the last target."""
+        """Returns the loss. Each row has one token more than the sequence, which is the last target."""
         output = self.network(rows[:, :-1])
         logits = output if isinstance(output, Tensor) else output.logits
         loss: Tensor = self.loss(logits.flatten(0, 1).float(), rows[:, 1:].flatten())
@@ -53,10 +53,10 @@ def build(
     take_block: TakeBlock = lambda _: None,
     cast_to: torch.dtype | None = None,
 ) -> LanguageModel:
-    """`source` is an architecture, or a Hugging Face name or folder.
+    """Builds a model from an architecture, or from a Hugging Face name or folder.
 
-    `take_block` may shard each block. It gets a built-in model's before the next is made, so the whole never exists,
-    and yet a seed gives the same weights however they are spread.
+    `take_block` may shard each block. It gets each block of a built-in model before the next is made, so the whole
+    model is never in memory. A seed gives the same weights however they are sharded.
     """
     if isinstance(source, str):
         model = _hugging_face(source, seq_len).to(device, cast_to)
@@ -77,7 +77,7 @@ def build(
 
 
 def _cast(module: nn.Module, dtype: torch.dtype | None) -> None:
-    """Unlike `Module.to`, it does not touch blocks that are already cast, and perhaps sharded."""
+    """Casts the parameters that have another type. Unlike `Module.to`, it leaves blocks that are already cast alone."""
     for parameter in module.parameters():
         if dtype and parameter.dtype != dtype:
             parameter.data = parameter.data.to(dtype)

@@ -8,7 +8,7 @@ from torch.distributed.fsdp import FSDPModule
 
 
 def fit_for_cpu(part: Any) -> None:
-    """Older torch asserts in HSDP that a CPU's stream gives events, and its gloo silently sums when told to average."""
+    """Works around older torch on CPUs, where HSDP wants stream events, and gloo sums when told to average."""
     if torch.__version__ < "2.11":
         stream: Any = torch.cpu.Stream
         stream.record_event = lambda _: torch.cpu.Event()
@@ -20,7 +20,7 @@ def fit_for_cpu(part: Any) -> None:
 
 @cache
 def _reduce_as_fp16_is() -> None:
-    """FSDP sums and divides fp16 gradients, lest they overflow. This holds for the rest of a CPU rank's life."""
+    """Makes FSDP sum and then divide all gradients, as it does for fp16, for the rest of this process's life."""
     from torch.distributed.fsdp._fully_shard import _fsdp_collectives
 
     collectives: Any = _fsdp_collectives

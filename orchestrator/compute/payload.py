@@ -25,7 +25,7 @@ class Payload:
     """Fills and checks rows of words. A row's tag is added to each of its numbers, and tells it from other rows."""
 
     def __init__(self, words: int, seed: int, device: torch.device, part: int = 0, parts: int = 1) -> None:
-        """What it fills is one of so many `parts` of a sum, and what it checks is the whole."""
+        """`fill` will write part number `part` of a sum of `parts`, and `count_wrong` will check the whole sum."""
         self._period = min(words, _PERIOD)
         self._shift = 0
         shape = (self._period + _SHIFTS,)
@@ -42,7 +42,7 @@ class Payload:
         self._part = torch.stack([(numbers * is_own + added - taken) * units, is_own * units]).to(device)
 
     def change(self) -> None:
-        """Gives every place another word."""
+        """Shifts the pattern, so that the next `fill` writes other words."""
         self._shift = (self._shift + 1) % _SHIFTS
 
     def fill(self, rows: Tensor, tags: Tensor) -> None:
@@ -50,13 +50,13 @@ class Payload:
             torch.addcmul(words, tags[..., None, None].expand(piece.shape), units, out=piece)
 
     def count_wrong(self, rows: Tensor, tags: Tensor) -> Tensor:
-        """It works in the rows themselves, so it needs no memory, and leaves no right word in them."""
+        """Counts the wrong words. It overwrites the rows, and so needs no further memory."""
         for piece, words, units in self._pieces(rows, self._whole):
             piece.addcmul_(tags[..., None, None], units, value=-1).ne_(words)
         return rows.sum()
 
     def _pieces(self, rows: Tensor, table: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """All the whole periods, and then the rest, so that a few kernels cover rows of any number and length."""
+        """Yields the whole periods and then the rest, so that a few kernels cover rows of any number and length."""
         rest = rows.shape[-1] % self._period
         for piece, width in zip(rows.split([rows.shape[-1] - rest, rest], -1), (self._period, rest), strict=True):
             if width:

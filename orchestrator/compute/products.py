@@ -11,7 +11,7 @@ from orchestrator.util.errors import WrongResult
 
 
 class Products:
-    """Two products take turns in one buffer, so an entry that is not written is wrong, at no cost in clearing it.
+    """Alternates two matrix products in one buffer, so that an entry which is not written shows as wrong.
 
     The first of each is checked entry by entry, and every later one must have its checksum. With one stream and one
     shape, cuBLAS and MKL repeat their results bit for bit.
@@ -33,11 +33,11 @@ class Products:
 
     @property
     def checksum(self) -> str:
-        """That of the first product, which like devices share."""
+        """The checksum of the first product, which is the same on like devices."""
         return f"{int(self._checksums[0]) % 2**64:016x}"
 
     def precision(self) -> AbstractContextManager[None]:
-        """`multiply` belongs inside this, and `verify_entries` outside."""
+        """Returns a context that sets TF32. Call `multiply` inside it, and `verify_entries` outside."""
         return self._device.tf32(self._gemm.dtype == "tf32")
 
     def multiply(self) -> None:
@@ -53,6 +53,6 @@ class Products:
             raise WrongResult(f"{text.plural(wrong, 'product')} had another checksum than the first of its kind")
 
     def verify_entries(self) -> None:
-        """Of the latest product. A checksum does not see entries that have changed places."""
+        """Checks each entry of the latest product. A checksum misses entries that have changed places."""
         if wrong := self._gemm.count_wrong():
             raise WrongResult(f"{wrong} entries of the product are wrong")

@@ -20,7 +20,7 @@ _WITHOUT_FP8 = re.compile(r"gfx(90\w|1[01]\w\w)")
 
 
 def fp8_type(properties: Any) -> torch.dtype:
-    """Raises NotApplicable where the chip has no fp8 units, and SetupError where only the software lacks them."""
+    """Returns the chip's fp8 type. Raises NotApplicable if it has none, and SetupError if the software lacks it."""
     chip = properties.gcnArchName.partition(":")[0]
     if _WITHOUT_FP8.fullmatch(chip):
         raise NotApplicable(f"{properties.name} has no fp8 units")
@@ -36,7 +36,7 @@ def fp8_type(properties: Any) -> torch.dtype:
 
 
 def pci_address(properties: Any, index: int) -> str:
-    """That of the whole GPU, also for one of its partitions."""
+    """Returns a GPU's PCI address. For a partition it is the whole GPU's."""
     if hasattr(properties, "pci_bus_id"):
         return f"{properties.pci_domain_id:04x}:{properties.pci_bus_id:02x}:{properties.pci_device_id:02x}.0"
     # Older torch does not pass it on, so ask the HIP that it has loaded.

@@ -40,7 +40,7 @@ class Tokens(Dataset[Tensor]):
         yield from itertools.cycle(self.draw(self.rank, _RESIDENT_BATCHES, self.batch_size).to(device))
 
     def loaded(self, device: torch.device, workers: int, pin: bool) -> Generator[Tensor, None, None]:
-        """Closing the generator ends the workers."""
+        """Yields batches through a DataLoader. Closing the generator ends its workers."""
         sampler: DistributedSampler[Tensor] = DistributedSampler(self, self.world_size, self.rank, seed=self.seed)
         loader = DataLoader(
             self,

@@ -11,7 +11,7 @@ from typing import Any
 
 @dataclass
 class Tracked:
-    """What a training script told of itself, and how long its steps and checkpoints took."""
+    """The settings that a training script reported, and how long its steps and checkpoints took."""
 
     settings: dict[str, Any] = field(default_factory=dict)
     step_seconds: list[float] = field(default_factory=list)
@@ -48,19 +48,13 @@ def _precision(written: object) -> str:
 
 
 def read(lines: Iterable[str]) -> Tracked:
-    """The calls of the process that stepped most, since a spawned loader worker may repeat `init`."""
-    by_process = defaultdict(list)
-    for line in lines:
-        if line.endswith("\n"):
-            pid, stamp, call, *rest = line.split(maxsplit=3)
-            by_process[pid].append((float(stamp), call, rest))
-    calls = max(by_process.values(), key=lambda made: sum(call == "step" for _, call, _ in made), default=[])
+    """Parses the lines that `orchestrator.track` wrote."""
     tracked = Tracked()
     step_ends: list[float] = []
     stalled: dict[int, float] = defaultdict(float)
     unfinished: set[int] = set()
     started = None
-    for moment, call, rest in calls:
+    for moment, call, rest in _calls_of_the_trainer(lines):
         if call == "init":
             tracked.settings = json.loads(rest[0])
         elif call == "epoch":
@@ -76,6 +70,22 @@ def read(lines: Iterable[str]) -> Tracked:
                 unfinished.add(len(step_ends))
                 started = None
             step_ends.append(moment)
+    _add_steps(tracked, step_ends, stalled, unfinished)
+    return tracked
+
+
+def _calls_of_the_trainer(lines: Iterable[str]) -> list[tuple[float, str, list[str]]]:
+    """Returns the calls of the process that stepped most. A spawned loader worker may have called `init` too."""
+    by_process = defaultdict(list)
+    for line in lines:
+        if line.endswith("\n"):
+            pid, stamp, call, *rest = line.split(maxsplit=3)
+            by_process[pid].append((float(stamp), call, rest))
+    return max(by_process.values(), key=lambda made: sum(call == "step" for _, call, _ in made), default=[])
+
+
+def _add_steps(tracked: Tracked, step_ends: list[float], stalled: dict[int, float], unfinished: set[int]) -> None:
+    """Adds the steps' times, less the seconds that each `stalled`. `unfinished` steps ended during a checkpoint."""
     # The first step has no start to count from, which also leaves its warm-up out.
     gaps = {n: end - start - stalled[n] for n, (start, end) in enumerate(itertools.pairwise(step_ends), 1)}
     tracked.steps = len(step_ends)
@@ -84,4 +94,3 @@ def read(lines: Iterable[str]) -> Tracked:
         # A checkpoint that persists in the background stalls training by what it adds to its step.
         usual = statistics.median(tracked.step_seconds)
         tracked.stalls += [max(0, gaps[n] - usual) for n in sorted(unfinished) if n in gaps]
-    return tracked

@@ -1,10 +1,10 @@
-"""Finds a suite, and lays it over the suite that it `extends`. Each value remembers where it was written."""
+"""Finds a suite, and merges it with the suite that it `extends`, keeping the file and line of each value."""
 
 import os
 from pathlib import Path
 from typing import Any
 
-from orchestrator.config.source import Expanded, Origin, Place, Source
+from orchestrator.config.document import Document, ExpandedSize, KeyPath, Origin
 from orchestrator.config.suite import keys_under
 from orchestrator.util.errors import InputError, Problem, bad_input, suggest
 
@@ -18,6 +18,7 @@ def bundled_suites() -> dict[str, Path]:
 
 
 def find_suite(name: str, folder: Path = Path()) -> Path:
+    """Returns the file of this name in `folder` or, if there is none, the bundled suite of this name."""
     path, bundled = folder / os.path.expanduser(name), bundled_suites()
     if name in bundled and not os.path.isfile(path):
         return bundled[name]
@@ -26,15 +27,15 @@ def find_suite(name: str, folder: Path = Path()) -> Path:
     return path
 
 
-def read_extended(path: Path, extending: tuple[Path, ...] = (), expanded: Expanded | None = None) -> Source:
-    """The suite in this file, with all that it inherits. It has no `name` but its own."""
-    own, chain = Source(path, expanded), (*extending, path.resolve())
-    if "extends" not in own.data:
-        return own
-    name = own.data.pop("extends")
+def read_extended(path: Path, extending: tuple[Path, ...] = (), expanded: ExpandedSize | None = None) -> Document:
+    """Reads a suite, and merges in everything that it inherits except `name`."""
+    extension, chain = Document(path, expanded), (*extending, path.resolve())
+    if "extends" not in extension.data:
+        return extension
+    name = extension.data.pop("extends")
 
     def refusal(message: str, remedy: str) -> InputError:
-        return InputError(*own.problems, Problem(f"extends: {message}", remedy, *own.origin(("extends",))))
+        return InputError(*extension.problems, Problem(f"extends: {message}", remedy, *extension.origin(("extends",))))
 
     if not isinstance(name, str):
         raise refusal("it takes one suite", "Give a bundled suite's name, or a file.")
@@ -47,44 +48,58 @@ def read_extended(path: Path, extending: tuple[Path, ...] = (), expanded: Expand
     if len(chain) >= MAX_CHAIN:
         raise refusal(f"more than {MAX_CHAIN} suites extend each other", "Merge some of them into one file.")
     try:
-        base = read_extended(found, chain, own.expanded)
+        base = read_extended(found, chain, extension.expanded)
     except InputError as error:
-        raise InputError(*own.problems, *error.problems) from None
-    base.path, base.problems = path, own.problems + base.problems
-    base.data.pop("name", None)
-    base.note_origin((), own.origin(()))
-    for key, value in own.data.items():
-        if key == "jobs" and isinstance(value or [], list) and isinstance(base.data.get(key), list):
-            _merge_jobs(base, own)
-        else:
-            _merge(base, (key,), base.data, own, (key,), value)
+        raise InputError(*extension.problems, *error.problems) from None
+    _lay_over(base, extension)
     return base
 
 
-def job_names(source: Source) -> dict[str, int]:
-    """The position of each job that has a name, whatever else is wrong with it."""
-    entries = source.data["jobs"] if isinstance(source.data.get("jobs"), list) else []
-    named = ((index, entry) for index, entry in enumerate(entries) if isinstance(entry, dict) and "name" in entry)
-    return {getattr(entry["name"], "text", str(entry["name"])): index for index, entry in reversed([*named])}
+def _lay_over(base: Document, extension: Document) -> None:
+    """Changes `base` into the suite that `extension` describes."""
+    base.path, base.problems = extension.path, extension.problems + base.problems
+    base.data.pop("name", None)
+    base.note_origin((), extension.origin(()))
+    for key, value in extension.data.items():
+        if key == "jobs" and isinstance(value or [], list) and isinstance(base.data.get(key), list):
+            _merge_jobs(base, extension)
+        else:
+            _merge(base, (key,), base.data, extension, (key,), value)
 
 
-def _merge_jobs(base: Source, own: Source) -> None:
+def job_names(document: Document) -> dict[str, int]:
+    """Maps each job's name to its position, including jobs that have other mistakes."""
+    entries = document.data["jobs"] if isinstance(document.data.get("jobs"), list) else []
+    positions = {}
+    for index, entry in reversed(list(enumerate(entries))):  # Of two jobs with one name, the first counts.
+        if isinstance(entry, dict) and "name" in entry:
+            # A name like 1.10 was read as a float, which keeps its spelling in `text`.
+            positions[getattr(entry["name"], "text", str(entry["name"]))] = index
+    return positions
+
+
+def _merge_jobs(base: Document, extension: Document) -> None:
+    """Merges each of the extension's jobs into the inherited job of its name, or appends it."""
     jobs, inherited = base.data["jobs"], job_names(base)
-    names = {index: name for name, index in job_names(own).items()}
-    for index, entry in enumerate(own.data["jobs"] or ()):
-        name, there = names.get(index, ""), ("jobs", index)
+    names = {index: name for name, index in job_names(extension).items()}
+    for index, entry in enumerate(extension.data["jobs"] or ()):
+        name, written_at = names.get(index, ""), ("jobs", index)
         if name in inherited and (unfit := _unfit_parameters(entry, jobs[inherited[name]])):
             message = f"job '{name}' inherits parameters that {entry['workload']} does not take: {', '.join(unfit)}"
             remedy = "Give your job another name, or remove each of them with null."
-            base.problems.append(Problem(message, remedy, *own.origin((*there, "workload"))))
+            base.problems.append(Problem(message, remedy, *extension.origin((*written_at, "workload"))))
         elif name in inherited:
             for key, value in entry.items():
-                _merge(base, ("jobs", inherited[name], key), jobs[inherited[name]], own, (*there, key), value)
+                _merge(
+                    base, ("jobs", inherited[name], key), jobs[inherited[name]], extension, (*written_at, key), value
+                )
         elif name and "workload" not in entry:
             remedy = f"{suggest(name, inherited)} A new job needs a `workload`."
-            base.problems.append(Problem(f"the extended suite has no job '{name}'", remedy, *own.origin(there)))
+            base.problems.append(
+                Problem(f"the extended suite has no job '{name}'", remedy, *extension.origin(written_at))
+            )
         else:
-            note_origins(base, ("jobs", len(jobs)), entry, own, there)
+            note_origins(base, ("jobs", len(jobs)), entry, extension, written_at)
             jobs.append(entry)
 
 
@@ -98,25 +113,31 @@ def _unfit_parameters(entry: dict[str, Any], inherited: dict[str, Any]) -> list[
     return [name for name in params if name not in taken and name not in written]
 
 
-def _merge(base: Source, place: Place, holder: dict[Any, Any], own: Source, there: Place, value: Any) -> None:
+def _merge(
+    base: Document, key_path: KeyPath, holder: dict[Any, Any], extension: Document, written_at: KeyPath, value: Any
+) -> None:
     """Mappings are merged key by key, `null` removes a key, and anything else replaces what was there."""
-    key = place[-1]
+    key = key_path[-1]
     if value is None and key in holder:
         del holder[key]
     elif value is None and key not in ("name", "env", "params", "accept"):
-        base.problems.append(Problem(f"the extended suite does not set '{key}'", "Leave it out.", *own.origin(there)))
+        base.problems.append(
+            Problem(f"the extended suite does not set '{key}'", "Leave it out.", *extension.origin(written_at))
+        )
     elif isinstance(value, dict) and isinstance(holder.get(key), dict):
-        base.note_origin(place, own.origin(there))
-        for inner, its in value.items():
-            _merge(base, (*place, inner), holder[key], own, (*there, inner), its)
+        base.note_origin(key_path, extension.origin(written_at))
+        for inner_key, inner_value in value.items():
+            _merge(base, (*key_path, inner_key), holder[key], extension, (*written_at, inner_key), inner_value)
     else:
         holder[key] = value
-        note_origins(base, place, value, own, there)
+        note_origins(base, key_path, value, extension, written_at)
 
 
-def note_origins(source: Source, place: Place, value: Any, writer: Source | Origin, there: Place = ()) -> None:
-    """Notes that a value, with all that is in it, comes from another file or from an option."""
-    source.note_origin(place, writer if isinstance(writer, Origin) else writer.origin(there))
-    inside = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    for key, inner in inside:
-        note_origins(source, (*place, key), inner, writer, (*there, key))
+def note_origins(
+    document: Document, key_path: KeyPath, value: Any, writer: Document | Origin, written_at: KeyPath = ()
+) -> None:
+    """Records that a value, and everything inside it, comes from another file or from an option."""
+    document.note_origin(key_path, writer if isinstance(writer, Origin) else writer.origin(written_at))
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            note_origins(document, (*key_path, key), inner, writer, (*written_at, key))

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from orchestrator.config.source import Place, Source
+from orchestrator.config.document import Document, KeyPath
 from orchestrator.config.validation import as_meant
 from orchestrator.model.cluster import Cluster, Switch, TopologySpec
 from orchestrator.util import hosts
@@ -16,8 +16,8 @@ from orchestrator.util.errors import bad_input
 REMEDY = "Check the ranges here and above."
 
 
-class Tally:
-    """A host stands once in each kind of list, so each kind may name as many as the file may."""
+class HostCounter:
+    """Counts the names in each kind of list, such as racks or leaves, and raises when one kind has too many."""
 
     def __init__(self, switches: int) -> None:
         self._named: Counter[str] = Counter()
@@ -33,53 +33,56 @@ class Tally:
             raise bad_input(f"the file names more than {most:,} {what} in its {kind}", REMEDY, file, line)
 
 
-def check_ranges(data: dict[str, Any], source: Source) -> None:
+def check_ranges(data: dict[str, Any], document: Document) -> None:
     """Refuses a cluster file whose ranges would be too long to expand."""
     lists = list(_lists(data))
-    tally = Tally(switches=sum(kind in ("leaves", "spines") for kind, _, _ in lists))
-    for kind, place, value in lists:
+    counter = HostCounter(switches=sum(kind in ("leaves", "spines") for kind, _, _ in lists))
+    for kind, key_path, value in lists:
         for index, item in enumerate(value if isinstance(value, list) else [value]):
             if isinstance(item, str | int | float):
-                tally.add(kind, str(item), *source.origin((*place, index)))
+                counter.add(kind, str(item), *document.origin((*key_path, index)))
 
 
-def check_total(cluster: Cluster, source: Source) -> None:
-    """Lists that each keep to the limit may still name different hosts."""
+def check_total(cluster: Cluster, document: Document) -> None:
+    """Refuses a file whose lists together name too many different hosts."""
     switches = (cluster.topology and cluster.topology.switches) or {}
-    lists: dict[Place, list[str] | None] = {("nodes",): cluster.nodes}
+    lists: dict[KeyPath, list[str] | None] = {("nodes",): cluster.nodes}
     lists |= {("racks", name): members for name, members in cluster.racks.items()}
     lists |= {("topology", "switches", name): switch.nodes for name, switch in switches.items()}
     lists |= {("batches", name): members for name, members in cluster.batches.items()}
     named: set[str] = set()
-    for place, members in lists.items():
+    for key_path, members in lists.items():
         named.update(members or ())
         if len(named) > hosts.MAX_HOSTS:
-            raise bad_input(f"the file names more than {hosts.MAX_HOSTS:,} hosts", REMEDY, *source.origin(place))
+            raise bad_input(f"the file names more than {hosts.MAX_HOSTS:,} hosts", REMEDY, *document.origin(key_path))
 
 
-def _lists(data: dict[str, Any]) -> Iterator[tuple[str, Place, Any]]:
-    for field, place, value in _fields(Cluster, data, ()):
+def _lists(data: dict[str, Any]) -> Iterator[tuple[str, KeyPath, Any]]:
+    """Yields the kind, the key path and the value of each list of names in a cluster file."""
+    for field, key_path, value in _fields(Cluster, data, ()):
         if field == "nodes":
-            yield field, place, value
+            yield field, key_path, value
         elif field in ("racks", "batches"):
-            yield from ((field, (*place, name), members) for name, members in _mapping(value).items())
+            yield from ((field, (*key_path, name), members) for name, members in _mapping(value).items())
         elif field == "topology":
-            yield from _switch_lists(value, place)
+            yield from _switch_lists(value, key_path)
 
 
-def _switch_lists(topology: Any, outer: Place) -> Iterator[tuple[str, Place, Any]]:
+def _switch_lists(topology: Any, outer: KeyPath) -> Iterator[tuple[str, KeyPath, Any]]:
     kinds = {"nodes": "leaves", "switches": "spines"}
-    for field, place, switches in _fields(TopologySpec, topology, outer):
-        for name, switch in _mapping(switches).items() if field == "switches" else ():
-            below = _fields(Switch, switch, (*place, name))
+    for field, key_path, switches in _fields(TopologySpec, topology, outer):
+        if field != "switches":
+            continue
+        for name, switch in _mapping(switches).items():
+            below = _fields(Switch, switch, (*key_path, name))
             yield from ((kinds[key], inner, names) for key, inner, names in below if key in kinds)
 
 
-def _fields(model: type[BaseModel], data: Any, place: Place) -> Iterator[tuple[str, Place, Any]]:
-    """Validation reads a misspelt key as the one that it means, and so expands its ranges too."""
+def _fields(model: type[BaseModel], data: Any, key_path: KeyPath) -> Iterator[tuple[str, KeyPath, Any]]:
+    """Yields each entry under the field that validation will take it for, since a misspelt key is expanded too."""
     for key, value in _mapping(data).items():
         (field,) = as_meant(model, {key: value})
-        yield field, (*place, key), value
+        yield field, (*key_path, key), value
 
 
 def _mapping(value: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.config.host_limit import Tally
+from orchestrator.config.host_limit import HostCounter
 from orchestrator.config.switches import MOST_FLAWS, Flaw, Network
 from orchestrator.model.cluster import Switch
 from orchestrator.util import hosts
@@ -45,7 +45,7 @@ def read_switches(path: Path, tested: Collection[str] | None = None) -> dict[str
 
 
 def parse_switches(text: str, file: str, tested: Collection[str] | None = None) -> dict[str, Switch]:
-    """Leaves out a flaw that touches none of the `tested` nodes. A line that cannot be read may touch any."""
+    """Returns the file's switches. Raises InputError for an unreadable line, or a flaw that touches a `tested` node."""
     if re.search(r"^\s*-\s+topology\s*:", text, re.M):
         raise bad_input("this is Slurm's topology.yaml, and only topology.conf is read", _SHOWN, file)
     _check_ranges(text, file)
@@ -65,22 +65,22 @@ def parse_switches(text: str, file: str, tested: Collection[str] | None = None) 
 
 
 def _flaws(entries: list[_Entry]) -> Iterator[Flaw]:
-    first: dict[str, _Entry] = {}
+    first_of: dict[str, _Entry] = {}
     for entry in entries:
         name = entry.name
-        if first.setdefault(name, entry) is not entry:
-            yield Flaw(name, f"{name} is already on line {first[name].line}", "Keep one, or rename one.")
+        if first_of.setdefault(name, entry) is not entry:
+            yield Flaw(name, f"{name} is already on line {first_of[name].line}", "Keep one, or rename one.")
         if entry.nodes and entry.children:
             yield Flaw(name, f"{name} has both Nodes and Switches", "Give its nodes a leaf switch of their own.")
 
 
 def _check_ranges(text: str, file: str) -> None:
-    tally = Tally(switches=text.lower().count("switchname"))
+    counter = HostCounter(switches=text.lower().count("switchname"))
     for number, line in _statements(text):
         # `_entries` tells what is wrong with a line.
         with contextlib.suppress(ValueError):
             for kind, hostlist in zip(("leaves", "spines"), _below(_pairs(line)), strict=True):
-                tally.add(kind, hostlist, file, number)
+                counter.add(kind, hostlist, file, number)
 
 
 def _entries(text: str, file: str) -> list[_Entry]:
@@ -102,7 +102,7 @@ def _entries(text: str, file: str) -> list[_Entry]:
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
-    """Each with the line on which it starts. As in Slurm, comments go first, and then a backslash joins lines."""
+    """Yields each statement with its first line. As in Slurm, comments are removed before `\\` joins lines."""
     parts: list[str] = []
     for number, line in enumerate([*text.split("\n"), ""], 1):
         code = line.partition("#")[0].rstrip()
@@ -142,7 +142,7 @@ def _entry(pairs: dict[str, str], line: int) -> _Entry | None:
 
 
 def _below(pairs: dict[str, str]) -> tuple[str, str]:
-    """The lists of the nodes and of the switches that are plugged into this one."""
+    """Returns the host lists of the nodes and of the switches that are plugged into this one."""
     if next(iter(pairs)) not in _PLACES:
         return "", ""
     children = pairs.get("switches", "")
@@ -151,7 +151,7 @@ def _below(pairs: dict[str, str]) -> tuple[str, str]:
 
 
 def _names(hostlist: str) -> list[str]:
-    """Slurm takes no notice of a name that one list repeats."""
+    """Expands a host list, and drops repeated names as Slurm does."""
     return list(dict.fromkeys(hosts.expand(hostlist)))
 
 

@@ -1,4 +1,4 @@
-"""What a description of the network must keep to, whichever file it came from."""
+"""Checks a description of the network's switches, from a cluster file or from Slurm's."""
 
 import contextlib
 import itertools
@@ -31,12 +31,15 @@ class Flaw(NamedTuple):
 
 
 class Network:
-    """A file's switches. It may describe a whole site, so a flaw matters only where it touches a tested node."""
+    """The switches of a file, and their flaws.
+
+    A file may cover a whole site, so only flaws above tested nodes count.
+    """
 
     def __init__(
         self, nodes: Below, children: Below, tested: Collection[str] | None, known: Sequence[Flaw] = ()
     ) -> None:
-        """Both mappings have every switch. Without `tested`, every node is. `known` are flaws that a reader found."""
+        """Both mappings have every switch. `tested` None means all nodes. `known` are flaws that the reader found."""
         self._nodes, self._children = nodes, children
         self._tested = None if tested is None else set(tested)
         self._in_use = set(nodes) if self._tested is None else self._above(self._tested)
@@ -44,11 +47,11 @@ class Network:
         self._twice = self._under_two_leaves()
         self._levels = _levels_of(children)
         self.switches = self._sound_part()
-        """Without what has a flaw, and without switches that have no node yet, which Slurm allows."""
+        """The usable switches. Flawed ones are left out, and so are those without a node, which Slurm allows."""
 
     @property
     def flaws(self) -> list[Flaw]:
-        """The first few of those that matter."""
+        """The first few flaws that touch a tested node."""
         miswritten = (flaw for flaw in self._miswritten if flaw.switch in self._in_use)
         every = itertools.chain(miswritten, self._shared_nodes(), self._unknown_children(), self._loops())
         found = list(itertools.islice(every, MOST_FLAWS))
@@ -57,6 +60,7 @@ class Network:
         return found
 
     def _above(self, tested: Set[str]) -> set[str]:
+        """Returns every switch that has a tested node somewhere below it."""
         parents = _parents(self._children)
         waiting = [switch for switch, nodes in self._nodes.items() if not tested.isdisjoint(nodes)]
         found = set(waiting)
@@ -102,7 +106,7 @@ class Network:
                 yield Flaw(second, f"{hosts.fold(touched)} is under both {first} and {second}", remedy)
 
     def _unknown_children(self) -> Iterator[Flaw]:
-        """One may be a misspelling of a switch above tested nodes, unless all of those are joined without it."""
+        """Yields a flaw for each undefined switch, unless the tested nodes are all connected without it."""
         if self._tested is not None:
             paths = switched_paths(self.switches)
             if len({paths[node][-1] for node in self._tested if node in paths}) < 2:
@@ -115,7 +119,7 @@ class Network:
     def _loops(self) -> Iterator[Flaw]:
         remedy = "List under each only those below it."
         try:
-            TopologicalSorter({name: own for name, own in self._children.items() if name in self._in_use}).prepare()
+            TopologicalSorter({name: below for name, below in self._children.items() if name in self._in_use}).prepare()
         except CycleError as error:
             loop = error.args[1][::-1]
             yield Flaw(loop[0], f"the switches form a loop, {' > '.join(loop)}", remedy)
@@ -125,11 +129,11 @@ class Network:
 
 
 def _levels_of(children: Below) -> dict[str, int]:
-    """Lowest first, and without the switches that are in a loop."""
+    """Returns each switch's level, counted from 1 at the leaves, lowest first. Switches in a loop are left out."""
     stuck = children.keys() - set(_bottom_up(children))
     # From above, the same walk reaches the switches that only have a loop below them.
     looping = stuck.difference(_bottom_up(_parents({switch: children[switch] for switch in stuck})))
-    sound = {switch: own for switch, own in children.items() if switch not in looping}
+    sound = {switch: below for switch, below in children.items() if switch not in looping}
     levels: dict[str, int] = {}
     for switch in filter(sound.__contains__, _bottom_up(sound)):
         levels[switch] = 1 + max((levels.get(child, 0) for child in sound[switch]), default=0)
@@ -137,7 +141,7 @@ def _levels_of(children: Below) -> dict[str, int]:
 
 
 def _bottom_up(children: Below) -> Iterator[str]:
-    """Each switch after those below it, as far as no loop is in the way."""
+    """Yields each switch after those below it. Switches in or above a loop are never reached."""
     sorter = TopologicalSorter(children)
     with contextlib.suppress(CycleError):
         sorter.prepare()
@@ -148,19 +152,19 @@ def _bottom_up(children: Below) -> Iterator[str]:
 
 def _parents(children: Below) -> dict[str, list[str]]:
     parents = defaultdict(list)
-    for switch, own in children.items():
-        for child in own:
+    for switch, below in children.items():
+        for child in below:
             parents[child].append(switch)
     return parents
 
 
 def among(nodes: Iterable[str], tested: Set[str] | None) -> list[str]:
-    """Those that are tested. Where nothing says which are, all."""
+    """Returns the nodes that are tested, or all of them if `tested` is None."""
     return [node for node in nodes if tested is None or node in tested]
 
 
 def left_out(cluster: Cluster, tested: Sequence[NodeInfo]) -> list[Problem]:
-    """The tested nodes to which `topology` gives no place. `racks` may leave nodes out."""
+    """Returns problems for the tested nodes that `topology` does not place. `racks` may leave nodes out."""
     if not cluster.topology:
         return []
     if cluster.topology.labels:

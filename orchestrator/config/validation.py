@@ -7,13 +7,13 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from orchestrator.config.source import Place, Source
+from orchestrator.config.document import Document, KeyPath
 from orchestrator.util.errors import closest, suggest
 from orchestrator.util.spec import choices
 
 M = TypeVar("M", bound=BaseModel)
 
-# Each takes a copy of the data, and aliases can make thousands.
+# Handling an error copies the data, and YAML aliases can cause thousands of errors.
 _MOST_ERRORS = 100
 _EXPECTED = {
     "dict_type": "keys and values, like {key: value}",
@@ -24,17 +24,22 @@ _EXPECTED = {
 
 
 def as_meant(model: type[BaseModel], data: dict[str, Any]) -> dict[str, Any]:
-    """With each unknown key read as the one that it most likely means."""
+    """Returns the data with each unknown key renamed to the model's field that it most resembles."""
     free = model.model_fields.keys() - data.keys()
-    return {(key if key in model.model_fields else closest(key, free) or key): value for key, value in data.items()}
+
+    def meant(key: str) -> str:
+        return key if key in model.model_fields else closest(key, free) or key
+
+    return {meant(key): value for key, value in data.items()}
 
 
-def validate(model: type[M], data: object, source: Source, place: Place) -> M | None:
-    """The model, or None. Its problems are added to the source.
+def validate(model: type[M], data: object, document: Document, key_path: KeyPath) -> M | None:
+    """Returns the data as a model, or None, and adds its problems to the document.
 
-    An unknown key is read as the key that it most likely means, or else left out, so that it hides no other mistake.
+    An unknown key is reported, then renamed to the key that it resembles or else dropped, and validation runs again.
+    That way a typo hides no other mistake.
     """
-    guessed: set[Place] = set()
+    guessed: set[KeyPath] = set()
     while True:
         try:
             return model.model_validate(data)
@@ -42,13 +47,12 @@ def validate(model: type[M], data: object, source: Source, place: Place) -> M | 
             errors, before = invalid.errors(), data
         for error in errors[:_MOST_ERRORS]:
             path = error["loc"]
-            if guess := next((one for one in guessed if path[: len(one)] == one), None):
-                guessed.remove(guess)
-                data = _renamed(data, guess, None)
+            if wrong_guess := next((guess for guess in guessed if path[: len(guess)] == guess), None):
+                guessed.remove(wrong_guess)
+                data = _renamed(data, wrong_guess, None)
                 continue
-            unknown = (other["loc"][-1] for other in errors if other["type"] == "extra_forbidden")
-            if error["type"] != "missing" or not any(closest(key, [str(path[-1])]) for key in unknown):
-                source.complain((*place, *path), *_explain(model, error, place))
+            if not _is_only_misspelt(error, errors):
+                document.complain((*key_path, *path), *_explain(model, error, key_path))
             if error["type"] == "extra_forbidden":
                 meant = closest(path[-1], _owner(model, path).model_fields.keys() - _at(data, path[:-1]).keys())
                 guessed |= {(*path[:-1], meant)} if meant else set()
@@ -57,15 +61,24 @@ def validate(model: type[M], data: object, source: Source, place: Place) -> M | 
             return None
 
 
-def _at(data: Any, path: Place) -> Any:
-    """A union's errors have steps that are not in the data."""
+def _is_only_misspelt(error: ErrorDetails, errors: list[ErrorDetails]) -> bool:
+    """Whether this error is about a missing key, and another one about an unknown key that looks like it."""
+    unknown = (other["loc"][-1] for other in errors if other["type"] == "extra_forbidden")
+    return error["type"] == "missing" and any(closest(key, [str(error["loc"][-1])]) for key in unknown)
+
+
+def _at(data: Any, path: KeyPath) -> Any:
+    """Returns the value at an error's path.
+
+    Steps that pydantic adds for a union are not in the data, and are skipped.
+    """
     for step in path:
         data = data[step] if isinstance(data, list) and isinstance(step, int) else data.get(step, data)
     return data
 
 
-def _renamed(data: Any, path: Place, name: str | None) -> Any:
-    """A copy in which the key at the path has another name or, without one, is gone."""
+def _renamed(data: Any, path: KeyPath, name: str | None) -> Any:
+    """Returns a copy in which the key at the path is renamed, or removed if `name` is None."""
     data = copy.copy(data)
     owner: Any = data
     for step in path[:-1]:
@@ -78,9 +91,10 @@ def _renamed(data: Any, path: Place, name: str | None) -> Any:
     return data
 
 
-def _explain(model: type[BaseModel], error: ErrorDetails, place: Place) -> tuple[str, str]:
+def _explain(model: type[BaseModel], error: ErrorDetails, key_path: KeyPath) -> tuple[str, str]:
+    """Returns the message and the remedy for one of pydantic's errors."""
     path, value, kind = error["loc"], error["input"], error["type"]
-    key = next((part for part in reversed((*place, *path)) if isinstance(part, str) and part != "[key]"), "")
+    key = next((part for part in reversed((*key_path, *path)) if isinstance(part, str) and part != "[key]"), "")
     owner = _owner(model, path)
     if kind == "extra_forbidden":
         return f"unknown key '{key}'", suggest(key, owner.model_fields)
@@ -97,8 +111,8 @@ def _explain(model: type[BaseModel], error: ErrorDetails, place: Place) -> tuple
     return f"{key} cannot be {shown}", f"Expected: {expected}."
 
 
-def _owner(model: type[BaseModel], path: Place) -> type[BaseModel]:
-    """The innermost model on the way to a key."""
+def _owner(model: type[BaseModel], path: KeyPath) -> type[BaseModel]:
+    """Returns the innermost model on the way to a key."""
     for part in path[:-1]:
         if part in model.model_fields:
             model = next(_models(model.model_fields[str(part)].annotation), model)

@@ -8,7 +8,7 @@ class Unreadable(Exception):
 
 
 def value_of(path: Path) -> str | None:
-    """A file of sysfs or procfs. Which of them exist and can be read differs by machine, kernel and permission."""
+    """Returns the stripped text of a sysfs or procfs file, or None if it is missing or unreadable."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:

@@ -18,7 +18,7 @@ _RETIRED, _PENDING, _FAILED = range(3)
 
 
 class Amdsmi:
-    """Answers by PCI address, and with None for what it does not know. Raises Unreadable where it does not start."""
+    """Wraps amdsmi, by PCI address. Unknown values are None. Raises Unreadable if the library does not start."""
 
     def __init__(self) -> None:
         try:
@@ -42,7 +42,7 @@ class Amdsmi:
         return address in self._handles
 
     def _ask(self, name: str, address: str, *arguments: object) -> Any:
-        """Older releases lack some functions, and the Python side raises on some values that it cannot parse."""
+        """Calls `amdsmi_get_<name>`. Returns None if this release lacks the function, or if it raises."""
         function = getattr(self._api, f"amdsmi_get_{name}", None)
         try:
             return _known(function(self._handles[address], *arguments)) if function else None
@@ -56,7 +56,7 @@ class Amdsmi:
         return self._fields("gpu_driver_info", address).get("driver_version")
 
     def state(self, address: str) -> dict[str, Any]:
-        """The fields of GpuHealth and AmdState that it knows."""
+        """Returns the fields of GpuHealth and AmdState that the library knows."""
         name = self._fields("gpu_asic_info", address).get("market_name", "0x")
         caps = self._fields("power_cap_info", address)
         temperature, power, clock = self.sensors(address)
@@ -72,7 +72,7 @@ class Amdsmi:
         return dict(_known(state | self._memory(address) | self._pcie(address) | self._xgmi(address)))
 
     def _memory(self, address: str) -> dict[str, Any]:
-        """Its totals leave out each block that it cannot read, so a total of zero proves nothing."""
+        """Returns ECC counts and bad pages. A zero count becomes None, since amdsmi omits blocks it cannot read."""
         totals, pages = self._fields("gpu_total_ecc_count", address), self._ask("gpu_bad_page_info", address)
         found = {
             "ecc_uncorrected": totals.get("uncorrectable_count") or None,
@@ -95,7 +95,8 @@ class Amdsmi:
         }
 
     def _xgmi(self, address: str) -> dict[str, Any]:
-        links = "".join(one for one in self._fields("gpu_xgmi_link_status", address).get("status", ()) if one != "N/A")
+        status = self._fields("gpu_xgmi_link_status", address).get("status", ())
+        links = "".join(letter for letter in status if letter != "N/A")
         # A driver that does not know a link's state gives the value that stands for disabled.
         return {"xgmi_links": links, "nvlinks_up": links.count("U")} if links.strip("X") else {}
 
@@ -112,7 +113,7 @@ class Amdsmi:
         return self._fields("gpu_activity", address).get("gfx_activity")
 
     def throttling(self, address: str) -> list[str] | None:
-        """What holds the clocks down now. The library watches the GPU for a tenth of a second."""
+        """Returns the reasons for throttling that are active now, or None if unknown. It takes a tenth of a second."""
         status = self._fields("violation_status", address)
         if THROTTLE_REASONS["PROCHOT"] not in status:
             return None
@@ -120,7 +121,7 @@ class Amdsmi:
 
 
 def _known(answer: Any) -> Any:
-    """Without the entries for which it has no value."""
+    """Drops the entries that are None or "N/A"."""
     if isinstance(answer, dict):
         return {key: _known(value) for key, value in answer.items() if value not in (None, "N/A")}
     return None if answer == "N/A" else answer

@@ -20,7 +20,7 @@ _BYTES_OF_A_USER = range(2**28, 2**42)
 
 
 def instinct_gpus(root: Path) -> list[Path]:
-    """Their PCI folders, in PCI order. One that another driver holds, such as vfio-pci for a guest, is left out."""
+    """Returns their PCI folders, in PCI order, without those that another driver such as vfio-pci holds."""
     folders = sorted((root / "sys/bus/pci/devices").glob("*"))
     return [folder for folder in folders if _is_instinct(folder) and driver_of(folder) in (None, "amdgpu")]
 
@@ -42,10 +42,14 @@ def may_open(folder: Path, root: Path) -> bool:
 
 
 def uuids(folders: list[Path]) -> dict[str, str]:
-    """By PCI address, for each GPU that has an id of its own. A guest's may be missing, or a placeholder."""
+    """Maps PCI addresses to UUIDs, for GPUs with a unique id. In a guest it may be missing, or a placeholder."""
     ids = {folder.name: (value_of(folder / "unique_id") or "").lower().zfill(16) for folder in folders}
     uses = Counter(ids.values())
-    return {address: f"GPU-{one}" for address, one in ids.items() if uses[one] == 1 and len(set(one)) > 1}
+    return {
+        address: f"GPU-{unique_id}"
+        for address, unique_id in ids.items()
+        if uses[unique_id] == 1 and len(set(unique_id)) > 1
+    }
 
 
 def number(path: Path) -> int | None:
@@ -54,7 +58,7 @@ def number(path: Path) -> int | None:
 
 
 def error_counts(folder: Path) -> dict[str, dict[str, int]]:
-    """By block, the counts `ue` (uncorrected), `ce` (corrected) and `de` (deferred). Some drivers use `aca_` files."""
+    """Returns each block's counts: `ue` (uncorrected), `ce` (corrected) and `de` (deferred)."""
     blocks = {}
     for path in (*sorted(folder.glob("ras/aca_*")), *sorted(folder.glob("ras/*_err_count"))):
         if counts := re.findall(r"^(ue|ce|de): (\d+)", value_of(path) or "", re.M):
@@ -64,7 +68,7 @@ def error_counts(folder: Path) -> dict[str, dict[str, int]]:
 
 
 def bad_pages(folder: Path) -> BadPages | None:
-    """Each line is a page's address, its size and a letter."""
+    """Counts the bad pages by the letter that ends each line: retired, pending or failed."""
     if (text := value_of(folder / "ras/gpu_vram_bad_pages")) is None:
         return None
     letters = Counter(line.split()[-1] for line in text.splitlines() if line.strip())
@@ -72,7 +76,7 @@ def bad_pages(folder: Path) -> BadPages | None:
 
 
 def pcie_link(folder: Path) -> dict[str, Any]:
-    """GpuHealth's fields. The GPU sits behind a switch of its own, whose upper port has the link to the board."""
+    """Returns GpuHealth's PCIe fields. The GPU sits behind a switch of its own, so the slower of both links counts."""
     switch = folder.resolve().parents[1]
     is_its_own = value_of(switch / "vendor") in _AMD_VENDORS and (switch.parent / "vendor").exists()
     ends = [folder, switch] if is_its_own else [folder]
@@ -90,7 +94,7 @@ def pcie_link(folder: Path) -> dict[str, Any]:
 
 
 def processes(address: str, root: Path) -> int | None:
-    """How many hold real memory on this GPU, by the accounts of KFD, the driver's compute side."""
+    """Counts the processes that hold real memory on this GPU, according to KFD, the driver's compute side."""
     kfd = root / "sys/class/kfd/kfd"
     for node in kfd.glob("topology/nodes/*"):
         if _address_of(node) == address:

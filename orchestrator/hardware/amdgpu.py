@@ -35,7 +35,7 @@ class Amdgpu:
 
     @property
     def driver(self) -> str | None:
-        """The driver that is part of Linux has no version in sysfs."""
+        """The driver's version. The one that is part of Linux has none in sysfs, so amdsmi is asked then."""
         version = value_of(self._root / "sys/module/amdgpu/version")
         if version or not (library := self._library):
             return version
@@ -48,7 +48,7 @@ class Amdgpu:
         return sum(bool(amd_sysfs.number(path)) for path in ids)
 
     def gpus(self) -> list[GpuHealth]:
-        """In PCI order."""
+        """Reads every GPU, in PCI order."""
         return [self._gpu(index, folder) for index, folder in enumerate(self._folders)]
 
     def _gpu(self, index: int, folder: Path) -> GpuHealth:
@@ -60,16 +60,16 @@ class Amdgpu:
         else:
             is_left_out = library is not None and amd_sysfs.may_open(folder, self._root)
             facts |= {"lost": is_left_out or not has_driver, "library_error": self._library_error}
-        own = AmdState(**{name: facts.pop(name) for name in AmdState.model_fields if name in facts})
-        return GpuHealth(index=index, amd=own, **facts)
+        state = AmdState(**{name: facts.pop(name) for name in AmdState.model_fields if name in facts})
+        return GpuHealth(index=index, amd=state, **facts)
 
     def processes(self, uuid: str) -> int | None:
-        """None for a partition, which may share its GPU by design."""
+        """Counts the processes on a GPU. Returns None for a partition, which may share its GPU by design."""
         address = self._addresses.get(uuid)
         return amd_sysfs.processes(address, self._root) if address else None
 
     def sample(self, uuid: str, so_far: GpuLoad) -> GpuLoad:
-        """Adds one sample, if the GPU is at work."""
+        """Returns the load with one more sample, or unchanged if the GPU is idle."""
         library, address = self._library, self._addresses.get(uuid.partition(PARTITION_MARK)[0])
         if not library or not address or (library.busy_percent(address) or 0) < _IDLE_BELOW_PERCENT:
             return so_far
@@ -79,7 +79,7 @@ class Amdgpu:
 
 
 def _from_sysfs(folder: Path) -> dict[str, Any]:
-    """Fields of GpuHealth and AmdState."""
+    """Returns the fields of GpuHealth and AmdState that sysfs gives."""
     blocks = amd_sysfs.error_counts(folder)
     totals = {field: sum(counts.get(kind, 0) for counts in blocks.values()) for field, kind in _ECC_FIELDS.items()}
     return {

@@ -22,29 +22,29 @@ def _bundled() -> dict[str, GpuModel]:
 def catalogue(cluster: Cluster | None = None) -> dict[str, GpuModel]:
     """The cluster file's models, then the bundled ones that it does not replace."""
     stated = {key.lower(): model for key, model in cluster.gpu_catalogue.items()} if cluster else {}
-    own = {key: _with_links(model) if model.names else _amended(key, model) for key, model in stated.items()}
-    return own | {key: model for key, model in _bundled().items() if key not in own}
+    models = {key: _with_links(model) if model.names else _amended(key, model) for key, model in stated.items()}
+    return models | {key: model for key, model in _bundled().items() if key not in models}
 
 
-def _with_links(own: GpuModel) -> GpuModel:
-    """An entry that restates a bundled GPU's peaks keeps that GPU's links, unless it gives some."""
-    bundled = next((model for model in _bundled().values() if set(model.names) & set(own.names)), own)
-    return own.model_copy(update={key: getattr(own, key) or getattr(bundled, key) for key in _KEPT})
+def _with_links(stated: GpuModel) -> GpuModel:
+    """Fills the missing links of a stated model from the bundled model that shares a name with it."""
+    bundled = next((model for model in _bundled().values() if set(model.names) & set(stated.names)), stated)
+    return stated.model_copy(update={key: getattr(stated, key) or getattr(bundled, key) for key in _KEPT})
 
 
-def _amended(key: str, own: GpuModel) -> GpuModel:
-    """An entry without names changes only the figures that it gives."""
+def _amended(key: str, stated: GpuModel) -> GpuModel:
+    """Returns the bundled model of this key, with the figures that the cluster file states for it."""
     if not (bundled := _bundled().get(key)):
-        return own
-    changes = {name: value for name, value in own if value} | {"source": f"{own.source} and {bundled.source}"}
-    if own.reached and bundled.reached:
-        source = f"{own.reached.source} and {bundled.reached.source}"
-        changes["reached"] = bundled.reached.model_copy(update=own.reached.rates | {"source": source})
+        return stated
+    changes = {name: value for name, value in stated if value} | {"source": f"{stated.source} and {bundled.source}"}
+    if stated.reached and bundled.reached:
+        source = f"{stated.reached.source} and {bundled.reached.source}"
+        changes["reached"] = bundled.reached.model_copy(update=stated.reached.rates | {"source": source})
     return bundled.model_copy(update=changes)
 
 
 def identify(device: DeviceInfo, cluster: Cluster | None = None) -> DeviceInfo:
-    """Adds the figures of the model with exactly this name, or else with this PCI id. A look-alike gets none."""
+    """Adds the figures of the model with exactly this name, or else with this PCI id. Similar names do not match."""
     models = catalogue(cluster)
     matches = [key for key, model in models.items() if device.name in model.names]
     matches += [key for key, model in models.items() if device.pci_id in model.pci_ids]

@@ -58,7 +58,7 @@ def audit(root: Path = Path("/")) -> HostAudit:
 
 
 def _memlock(root: Path) -> int | None:
-    """Ray's workers all inherit this process's limit. It does not bind one that has CAP_IPC_LOCK."""
+    """Returns the limit on locked memory that Ray's workers inherit. None if unlimited, or lifted by CAP_IPC_LOCK."""
     limit, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     capabilities = re.search(r"^CapEff:\s*(\w+)", value_of(root / "proc/self/status") or "", re.M)
     is_exempt = capabilities and int(capabilities[1], 16) >> _CAP_IPC_LOCK & 1

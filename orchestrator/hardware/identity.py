@@ -1,4 +1,4 @@
-"""The marks that tell a machine, or a disk, from every other, across reboots, images and containers."""
+"""Reads the ids that identify a machine or a disk across reboots, images and containers."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _DISK_FILES = ("wwid", "device/wwid", "serial", "device/serial")
 
 
 def machine_ids(root: Path = Path("/")) -> list[str]:
-    """Each is written `kind:value`. The list is empty where nothing durable can be read."""
+    """Returns the machine's serials, MAC addresses and GUIDs, each as `kind:value`. There may be none."""
     marks = set()
     for name in _DMI_FILES:
         if value := _filled_in(root / "sys/class/dmi/id" / name):
@@ -36,6 +36,7 @@ def machine_ids(root: Path = Path("/")) -> list[str]:
 
 
 def _filled_in(path: Path) -> str | None:
+    """Returns a file's value, or None if it is empty or a maker's placeholder."""
     value = " ".join((value_of(path) or "").split())
     # Such as all zeros, or a row of dots.
     is_one_character = len(set(filter(str.isalnum, value.lower()))) < 2
@@ -43,7 +44,7 @@ def _filled_in(path: Path) -> str | None:
 
 
 def _is_physical(adapter: Path) -> bool:
-    """A virtual function changes with each pod, and a BMC's USB link has the same address in every machine."""
+    """False for a virtual function, which changes with each pod, and a BMC's USB link, which is alike everywhere."""
     device = adapter / "device"
     if not os.path.exists(device) or os.path.exists(device / "physfn"):
         return False
@@ -73,7 +74,7 @@ def disk_of(folder: Path, root: Path = Path("/")) -> str | None:
 
 
 def _block_devices(folder: Path, root: Path) -> list[Path]:
-    """In sysfs. A folder on btrfs has a number that is no device's, so there the mount's source leads to them."""
+    """Returns the sysfs folders of a folder's block devices. On btrfs they are found through the mount's source."""
     number = folder.stat().st_dev
     device = root / f"sys/dev/block/{os.major(number)}:{os.minor(number)}"
     if device.exists():
@@ -82,7 +83,7 @@ def _block_devices(folder: Path, root: Path) -> list[Path]:
     if not mount or mount.kind != "btrfs":
         return []
     name = (root / mount.source.lstrip("/")).resolve().name
-    return [member for own in root.glob(f"sys/fs/btrfs/*/devices/{name}") for member in own.parent.iterdir()]
+    return [member for entry in root.glob(f"sys/fs/btrfs/*/devices/{name}") for member in entry.parent.iterdir()]
 
 
 def _disks_under(device: Path) -> Iterator[Path]:

@@ -51,7 +51,7 @@ class ErrorTally:
         return list(self._found.values())
 
     def add(self, line: str) -> None:
-        """A code's fatal lines are kept apart from its others, so that neither hides the other's age."""
+        """Counts a line. A code's fatal lines are counted apart from its others, so each keeps its own last line."""
         if not (error := self._classify(line)):
             return
         kind, code, pci = error

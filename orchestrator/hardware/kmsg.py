@@ -32,7 +32,10 @@ class _Log:
             return Health(kernel_errors=self._tally.errors, kernel_records=self._spans)
 
     def follow(self) -> None:
-        """If reading fails here, the next snapshot meets the same error, or shows the records that were missed."""
+        """Reads records as they come.
+
+        It ends on an error, which the next snapshot meets again or shows as lost records.
+        """
         waiting = select.poll()
         waiting.register(self.descriptor, select.POLLIN)
         while waiting.poll():

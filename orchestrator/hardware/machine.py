@@ -36,7 +36,7 @@ class Speed(NamedTuple):
 
 
 class Machine:
-    """What one snapshot shows of how a node is built. The cluster file overrides which ports are for computing."""
+    """How a node is built, as one snapshot shows it. The cluster file can override which ports are for computing."""
 
     def __init__(self, node: NodeInfo, snapshot: Health, cluster: Cluster) -> None:
         self._node, self._snapshot = node, snapshot
@@ -47,7 +47,7 @@ class Machine:
 
     @cached_property
     def _visible_gpus(self) -> list[PciDevice | None]:
-        """Those that the GPUs' library lists. Ray may have been given only some of them."""
+        """The GPUs that NVML or amdsmi lists. Ray may have been given only some of them."""
         addresses = [gpu.pci for gpu in self._snapshot.gpus] or [device.pci for device in self._node.devices]
         return [self._by_address.get(address) for address in addresses if address] or [None] * self._visible_count
 
@@ -61,7 +61,7 @@ class Machine:
 
     @cached_property
     def _nics(self) -> list[Nic]:
-        """Without those for management."""
+        """All RDMA NICs except those for management."""
         nics = nics_of(self._snapshot.ports, self._host.devices)
         nics += without_an_adapter(nics, self._host.devices)
         return [nic for nic in nics if not any(port.is_management for port in nic.ports)]
@@ -89,7 +89,7 @@ class Machine:
 
     @cached_property
     def compute_nics(self) -> list[Nic]:
-        """With those that are down."""
+        """The NICs for collectives, up or down: those that the cluster file names, or else the nearest to a GPU."""
         stated, nics = self._stated, self._nics
         if stated.ports:
             return nics_of([port for port in self._snapshot.ports if port.is_among(*stated.ports)], self._host.devices)
@@ -122,18 +122,29 @@ class Machine:
 
     @cached_property
     def network_gbps(self) -> float:
-        """What the compute network was built to carry, or zero where the NICs do not show that.
+        """The rate that the compute network was built to carry, or zero if that is unknown.
 
-        NICs that are down, of mixed rates or too few for the GPUs may be a mistake on every node.
+        NICs that are down, of mixed rates or too few for the GPUs give zero, since every node may have that mistake.
         """
-        stated, nics = self._stated, self.compute_nics
-        active = [port for port in self.counted_ports if port.active]
-        rates = {port.built_gbps for port in active}
-        if active and (stated.active_ports or stated.ports) and (stated.rate_gbps or len(rates) == 1):
-            count = len(active) if stated.ports else stated.active_ports or 0
-            return count * max(min(rates), stated.rate_gbps or 0)
+        if (stated := self._gbps_of_stated_ports()) is not None:
+            return stated
         if self.platform.gbps_per_gpu:
             return self.platform.gbps_per_gpu * self.gpu_count
+        return self._gbps_of_like_nics()
+
+    def _gbps_of_stated_ports(self) -> float | None:
+        """The total rate of the ports that the cluster file names or counts. None if that does not settle it."""
+        stated = self._stated
+        active = [port for port in self.counted_ports if port.active]
+        rates = {port.built_gbps for port in active}
+        if not (active and (stated.active_ports or stated.ports) and (stated.rate_gbps or len(rates) == 1)):
+            return None
+        count = len(active) if stated.ports else stated.active_ports or 0
+        return count * max(min(rates), stated.rate_gbps or 0)
+
+    def _gbps_of_like_nics(self) -> float:
+        """The total rate of the compute NICs, if all are up, equally fast and evenly shared by the GPUs. Else zero."""
+        stated, nics = self._stated, self.compute_nics
         by_nic = {
             sum(max(port.built_gbps, stated.rate_gbps or 0) for port in nic.whole_ports if port.active) for nic in nics
         }
@@ -143,7 +154,7 @@ class Machine:
 
     @property
     def nics_per_gpu(self) -> int:
-        """At least as many as NCCL sees, since it may join a card's ports into one."""
+        """Active ports for each GPU, rounded up. NCCL may see fewer, since it can merge a card's ports."""
         return math.ceil(len(self.ports_in_use) / self.gpu_count)
 
     @property
@@ -154,9 +165,8 @@ class Machine:
         is_wired = any(peers) or any(model.nvlinks and not model.nvlinks_optional for model in models)
         designed = max((model.nvlinks or 0 for model in models), default=0)
         is_training = any(gpu.nvlinks_up is not None and gpu.nvlinks_up < designed for gpu in gpus)
-        has_a_switch = (
-            0 in peers or len(gpus) > _MOST_WITHOUT_NVSWITCH or any(g.fabric_is_ready is not None for g in gpus)
-        )
+        has_a_fabric = any(gpu.fabric_is_ready is not None for gpu in gpus)
+        has_a_switch = 0 in peers or len(gpus) > _MOST_WITHOUT_NVSWITCH or has_a_fabric
         # A link shows its far end only once it is up.
         return max([*peers, len(gpus) - 1 if is_wired and is_training and not has_a_switch else 0])
 
@@ -167,14 +177,14 @@ class Machine:
         return self._by_address.get(str((self.gpu_of(device) or device).pci))
 
     def sees_the_slot(self, device: DeviceInfo) -> bool:
-        """A hypervisor shows a slot of its own making, or none."""
-        place = self._place_of(device)
-        return bool(place and place.links[0].slot_width) and not self._host.is_virtual
+        """Whether sysfs shows the GPU's real slot. A hypervisor shows a made-up one, or none."""
+        on_bus = self._place_of(device)
+        return bool(on_bus and on_bus.links[0].slot_width) and not self._host.is_virtual
 
     def gpu_link(self, device: DeviceInfo) -> Speed | None:
-        """The GPU's own link. None where it is unknown, or only manages a GPU that is on NVLink-C2C."""
-        gpu, place, model = self.gpu_of(device) or GpuHealth(index=0), self._place_of(device), device.links
-        link = place.links[0] if place else PciLink(address="")
+        """Returns the GPU's own link as built. None if unknown, or if it only manages a GPU that is on NVLink-C2C."""
+        gpu, on_bus, model = self.gpu_of(device) or GpuHealth(index=0), self._place_of(device), device.links
+        link = on_bus.links[0] if on_bus else PciLink(address="")
         running_generation, running_width = gpu.pcie_generation or link.generation, gpu.pcie_width or link.width
         if model.c2c and not model.pcie_width and (running_width or 1) == 1:
             return None
@@ -188,6 +198,7 @@ class Machine:
         return Speed(generation, width) if generation and width else None
 
     def _built(self, link: PciLink, is_bridge: bool) -> Speed | None:
+        """Returns the speed that both ends of a link can do, or None if that is unknown."""
         if self._host.is_virtual and is_bridge:
             # A hypervisor either passes on a real switch's link, or claims one that could carry no GPU's data.
             is_real = (link.generation or 0) >= OLDEST_GENERATION and (link.width or 0) >= 8
@@ -196,10 +207,10 @@ class Machine:
         generation, width = _least(link.max_generation, slot.slot_generation), _least(link.max_width, slot.slot_width)
         return Speed(max(generation, OLDEST_GENERATION), width) if generation and width else None
 
-    def _way_up(self, place: PciDevice | None, own: Speed | None) -> dict[str, Speed]:
-        """By address, the known links from a device up to the CPU."""
-        above = {link.address: self._built(link, is_bridge=True) for link in place.links[1:]} if place else {}
-        links = {place.address if place else "": own} | above
+    def _way_up(self, on_bus: PciDevice | None, own: Speed | None) -> dict[str, Speed]:
+        """Returns the known links from a device up to the CPU, by address."""
+        above = {link.address: self._built(link, is_bridge=True) for link in on_bus.links[1:]} if on_bus else {}
+        links = {on_bus.address if on_bus else "": own} | above
         return {address: speed for address, speed in links.items() if speed}
 
     def host_link(self, device: DeviceInfo) -> Speed | None:
@@ -210,20 +221,20 @@ class Machine:
         return min(links, key=lambda speed: speed.gb_per_sec, default=None)
 
     def narrower_link(self, device: DeviceInfo) -> str | None:
-        """A GPU's `host_link`, where another GPU of the node is built with a wider one."""
+        """Describes a GPU's `host_link` if another GPU of the node is built with a wider one."""
         own, links = self.host_link(device), filter(None, map(self.host_link, self._node.devices))
         return str(own) if own and any(link.gb_per_sec > own.gb_per_sec for link in links) else None
 
     def _way_to_nics(self, device: DeviceInfo) -> dict[str, Speed]:
-        """The GPU's side of it. Data turns round at the first switch that is above a NIC too."""
-        place = self._place_of(device)
-        nic = max(self.compute_nics, key=lambda nic: nearness(place, nic), default=None)
-        shared = place.switches & nic.device.switches if place and nic and nic.device else frozenset()
+        """Returns the links from a GPU up to the first switch that it shares with its nearest NIC, by address."""
+        on_bus = self._place_of(device)
+        nic = max(self.compute_nics, key=lambda nic: nearness(on_bus, nic), default=None)
+        shared = on_bus.switches & nic.device.switches if on_bus and nic and nic.device else frozenset()
         if device.links.c2c and not shared:
             # Through Grace, unless the model has a PCIe link for the NIC to read it by.
             own = self.gpu_link(device) if device.links.pcie_width else None
             return {str(device.pci): own} if own else {}
-        return {at: speed for at, speed in self._way_up(place, self.gpu_link(device)).items() if at not in shared}
+        return {at: speed for at, speed in self._way_up(on_bus, self.gpu_link(device)).items() if at not in shared}
 
     @cached_property
     def gb_per_sec_to_nics(self) -> float | None:
@@ -250,7 +261,7 @@ def _least(*values: int | None) -> int | None:
 
 
 def _explained(possible: int | None, stated: int | None, running: int | None) -> int | None:
-    """What a link's two ends can do, or less where that is stated and the link runs no faster."""
+    """Returns what a link's ends can do, or its running value if that is lower and a `stated` figure allows it."""
     if not possible or not running:
         return _least(possible, stated)
     return running if stated and stated <= running < possible else possible

@@ -2,9 +2,10 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from orchestrator.model.machine import PciDevice, Port, PortMember
 
@@ -25,7 +26,7 @@ class Nic:
 
     @cached_property
     def port_gbps(self) -> float:
-        """That of its fastest port."""
+        """The rate of its fastest port."""
         return max(port.gbps for port in self.whole_ports)
 
     @cached_property
@@ -49,9 +50,28 @@ class Nic:
         joined = {
             "name": planes[0].adapter,
             "rate_gbps": sum(plane.gbps for plane in planes),
-            "members": [PortMember(name=one.name, active=one.active, rate_gbps=one.gbps) for one in planes],
+            "members": [PortMember(name=plane.name, active=plane.active, rate_gbps=plane.gbps) for plane in planes],
         }
         return [max(planes, key=lambda plane: plane.active).model_copy(update=joined)]
+
+
+class _Rates(NamedTuple):
+    """The rate of a NIC's fastest port, and of all its ports together."""
+
+    port_gbps: float
+    nic_gbps: float
+
+
+class _Quality(NamedTuple):
+    """A sort key by which a better NIC is greater."""
+
+    usual_port_gbps: float
+    port_gbps: float
+    is_up: bool
+
+    @property
+    def rates(self) -> tuple[float, float]:
+        return self.usual_port_gbps, self.port_gbps
 
 
 def nics_of(ports: Sequence[Port], devices: Sequence[PciDevice]) -> list[Nic]:
@@ -60,11 +80,11 @@ def nics_of(ports: Sequence[Port], devices: Sequence[PciDevice]) -> list[Nic]:
     for port in ports:
         device = device_of.get(port.adapter)
         by_card[_card(device) if device else port.adapter].append(port)
-    return [Nic(tuple(own), device_of.get(own[0].adapter)) for own in by_card.values()]
+    return [Nic(tuple(of_card), device_of.get(of_card[0].adapter)) for of_card in by_card.values()]
 
 
 def without_an_adapter(nics: Sequence[Nic], devices: Sequence[PciDevice]) -> list[Nic]:
-    """Cards beside a GPU that are of the same model as these NICs and show no port, as when their firmware fails."""
+    """Returns the cards beside a GPU that are of these NICs' model and show no port, as when their firmware fails."""
     examples = {nic.device.pci_id: (nic, nic.device.driver) for nic in nics if nic.device and nic.device.pci_id}
     cards = {_card(nic.device) for nic in nics if nic.device}
     beside_gpus = frozenset().union(*(device.switches for device in devices if device.role == "GPU"))
@@ -83,7 +103,7 @@ def _card(device: PciDevice) -> str:
 
 
 def nearness(gpu: PciDevice | None, nic: Nic) -> int:
-    """How many PCIe switches are above both. Without any it is 0, or -1 between two NUMA nodes."""
+    """Counts the PCIe switches above both devices. With none it is 0, or -1 if they are on different NUMA nodes."""
     if not gpu or not nic.device:
         return 0
     return len(gpu.switches & nic.device.switches) or -(gpu.numa_node != nic.device.numa_node)
@@ -94,41 +114,47 @@ def nearest_nics(nics: Sequence[Nic], gpus: Sequence[PciDevice | None], on_the_b
 
     A NIC that is down keeps its place, so that one for storage cannot stand in for it.
     """
+    if not nics:
+        return []
     beside = {nic for nic in nics if any(nearness(gpu, nic) > 0 for gpu in on_the_bus)}
     usual = _as_when_up(nics, beside)
+
+    def quality(nic: Nic) -> _Quality:
+        return _Quality(usual[nic].port_gbps, nic.port_gbps or usual[nic].port_gbps, nic.is_up)
+
+    best_first = sorted(_fastest_network(nics, beside, usual), key=quality, reverse=True)
+    # GPUs that have the same nearest NICs share them.
+    gpus_sharing = Counter(_nearest(gpu, best_first) for gpu in gpus)
+    fastest_count = {near: sum(quality(nic).rates == quality(near[0]).rates for nic in near) for near in gpus_sharing}
+    per_gpu = max(1, statistics.median_low(fastest_count[near] // count for near, count in gpus_sharing.items()))
+    chosen: set[Nic] = set()
+    for near, count in gpus_sharing.items():
+        # Slower NICs count only where it takes them to give each GPU its own.
+        wanted = per_gpu * count if len(near) >= per_gpu * count else fastest_count[near]
+        chosen.update(nic for nic in near if quality(nic) >= quality(near[wanted - 1]))
+    return [nic for nic in nics if nic in chosen]
+
+
+def _fastest_network(nics: Sequence[Nic], beside_a_gpu: set[Nic], usual: Mapping[Nic, _Rates]) -> list[Nic]:
+    """Sorts the NICs by link layer and by whether they share a switch with a GPU, and returns the fastest set."""
     networks = defaultdict(list)
     for nic in nics:
-        networks[nic in beside, not nic.is_ethernet].append(nic)
-    if not networks:
-        return []
-    _, _, fabric = max((sum(usual[nic][1] for nic in own), kind, own) for kind, own in networks.items())
-
-    def rank(nic: Nic) -> tuple[float, float, bool]:
-        return usual[nic][0], nic.port_gbps or usual[nic][0], nic.is_up
-
-    ranked = sorted(fabric, key=rank, reverse=True)
-    sharers = Counter(_nearest(gpu, ranked) for gpu in gpus)
-    fastest = {near: sum(rank(nic)[:2] == rank(near[0])[:2] for nic in near) for near in sharers}
-    for_each_gpu = max(1, statistics.median_low(fastest[near] // count for near, count in sharers.items()))
-    chosen: set[Nic] = set()
-    for near, count in sharers.items():
-        # Slower NICs count only where it takes them to give each GPU its own.
-        last = near[for_each_gpu * count - 1 if len(near) >= for_each_gpu * count else fastest[near] - 1]
-        chosen.update(nic for nic in near if rank(nic) >= rank(last))
-    return [nic for nic in nics if nic in chosen]
+        networks[nic in beside_a_gpu, not nic.is_ethernet].append(nic)
+    # On a tie, NICs beside a GPU win, and then InfiniBand.
+    return networks[max(networks, key=lambda kind: (sum(usual[nic].nic_gbps for nic in networks[kind]), kind))]
 
 
 def _nearest(gpu: PciDevice | None, nics: Sequence[Nic]) -> tuple[Nic, ...]:
     distances = [nearness(gpu, nic) for nic in nics]
     best = max(distances)
-    return tuple(nic for nic, own in zip(nics, distances, strict=True) if own == best)
+    return tuple(nic for nic, distance in zip(nics, distances, strict=True) if distance == best)
 
 
-def _as_when_up(nics: Sequence[Nic], beside_a_gpu: set[Nic]) -> dict[Nic, tuple[float, float]]:
-    """The rate of one port of each NIC's model, and of the whole NIC. A port that is down shows no real rate."""
+def _as_when_up(nics: Sequence[Nic], beside_a_gpu: set[Nic]) -> dict[Nic, _Rates]:
+    """Returns the rates that each NIC would have if it were up, from others of its model."""
 
-    def fastest(some: Sequence[Nic]) -> tuple[float, float]:
-        return max(nic.port_gbps for nic in some), max(nic.gbps for nic in some)
+    def fastest(some: Sequence[Nic]) -> _Rates:
+        return _Rates(max(nic.port_gbps for nic in some), max(nic.gbps for nic in some))
 
     by_model = defaultdict(list)
     for nic in nics:
@@ -139,7 +165,7 @@ def _as_when_up(nics: Sequence[Nic], beside_a_gpu: set[Nic]) -> dict[Nic, tuple[
         for nic in like:
             # Ethernet cards that were never cabled are common, except beside a GPU.
             if not gbps and (nic in beside_a_gpu or not nic.is_ethernet):
-                rates[nic] = max(fastest(nics), (_SLOWEST_INFINIBAND_GBPS, _SLOWEST_INFINIBAND_GBPS))
+                rates[nic] = max(fastest(nics), _Rates(_SLOWEST_INFINIBAND_GBPS, _SLOWEST_INFINIBAND_GBPS))
             else:
-                rates[nic] = port_gbps, nic.gbps or gbps
+                rates[nic] = _Rates(port_gbps, nic.gbps or gbps)
     return rates

@@ -21,7 +21,7 @@ class NumaNode:
 
 
 def allowed_cpus() -> set[int]:
-    """A rank is pinned to its GPU's CPUs. The process that started it still has all that Ray was given."""
+    """Returns all the CPUs that Ray was given. A rank is pinned to its GPU's, so its parent's are added."""
     return os.sched_getaffinity(0) | os.sched_getaffinity(os.getppid())
 
 
@@ -65,7 +65,7 @@ def _describe(number: int, cpus: set[int], root: Path) -> NumaNode:
 
 
 def _largest_cache(cpu: Path) -> tuple[str | None, int] | None:
-    """The CPUs that share it, and its bytes."""
+    """Returns the CPUs that share this CPU's largest cache, and its bytes."""
     sizes = {cache: value_of(cache / "size") or "" for cache in cpu.glob("cache/index[0-9]*")}
     known = {cache: int(size[:-1]) * 1024 for cache, size in sizes.items() if re.fullmatch(r"\d+K", size)}
     largest = max(known, key=known.__getitem__, default=None)

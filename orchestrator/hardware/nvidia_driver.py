@@ -14,7 +14,7 @@ _WITHHELD = (errno.ENOENT, errno.EPERM, errno.EACCES)
 
 
 def unlisted_gpus(root: Path, listed: Collection[str | None]) -> dict[str, GpuAccess]:
-    """By PCI address. A container may hide the driver's entries for the GPUs that it was not given."""
+    """Returns our access to each GPU that NVML does not list, by PCI address. A container may hide some."""
     found: dict[str, GpuAccess] = {}
     for folder in sorted((root / "proc/driver/nvidia/gpus").glob("*")):
         information = "" if folder.name in listed else value_of(folder / "information") or ""
@@ -29,7 +29,7 @@ def unlisted_gpus(root: Path, listed: Collection[str | None]) -> dict[str, GpuAc
 
 
 def _may_open(path: Path) -> bool:
-    """Any other error is the driver's own, like the EIO of a GPU that does not start."""
+    """False only if access is withheld. Any other error is the driver's, like the EIO of a GPU that does not start."""
     try:
         os.close(os.open(path, os.O_RDONLY))
     except OSError as error:

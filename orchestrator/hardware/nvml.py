@@ -72,7 +72,7 @@ class Nvml:
             raise Unreadable(str(error)) from None
 
     def _ask(self, function: Callable[..., Any], *arguments: object) -> Any:
-        """None where the GPU does not say: support differs by model, driver and permission."""
+        """Calls NVML, and returns None on an error: support differs by model, driver and permission."""
         try:
             return function(*arguments)
         except self._api.NVMLError as error:
@@ -80,7 +80,7 @@ class Nvml:
             return None
 
     def _fill(self, name: str, gpu: object, layout: type[Struct]) -> Struct | None:
-        """Calls the library itself, since the driver may be newer than nvidia-ml-py."""
+        """Calls the C library directly to fill a structure, since the driver may be newer than nvidia-ml-py."""
         struct = layout(layout.tag())
         function = self._ask(self._api._nvmlGetFunctionPointer, name)
         if function is None:
@@ -96,11 +96,11 @@ class Nvml:
             self._errors.setdefault(_ERRORS.get(status, f"error {status}"), call)
 
     def gpus(self) -> list[GpuHealth]:
-        """In PCI order."""
+        """Reads every GPU, in PCI order."""
         return [self._gpu(index) for index in range(self.count)]
 
     def _gpu(self, index: int) -> GpuHealth:
-        """Any one call may be the only one to say that the GPU is lost or needs a reset."""
+        """Reads one GPU, and notes whether any of the calls said that it is lost, or ended in an error."""
         self._saw_a_loss, self._errors = False, {}
         return self._read(index).model_copy(update={"lost": self._saw_a_loss, "nvml_errors": dict(self._errors)})
 
@@ -187,7 +187,10 @@ class Nvml:
         }
 
     def _peers(self, gpu: object, links: list[int]) -> int | None:
-        """A virtual machine may hide a far GPU's address. The board is then taken to be the usual one, of four."""
+        """Counts the GPUs at the far ends of these links.
+
+        If a virtual machine hides one, it assumes a board of four.
+        """
         api, peers = self._api, set()
         for link in links:
             kind = self._ask(api.nvmlDeviceGetNvLinkRemoteDeviceType, gpu, link)
@@ -198,7 +201,7 @@ class Nvml:
         return max(len(peers), _PEERS_ON_A_BOARD) if None in peers else len(peers)
 
     def _fabric(self, gpu: object) -> dict[str, Any]:
-        """Older drivers refuse the third version of the structure."""
+        """Returns GpuHealth's fabric fields. Older drivers refuse the structure's version 3, so 2 is tried too."""
         for layout in (FabricInfoV3, FabricInfoV2):
             if fabric := self._fill("nvmlDeviceGetGpuFabricInfoV", gpu, layout):
                 return fabric_state(fabric)
@@ -208,20 +211,20 @@ class Nvml:
         api, ask = self._api, self._ask
         if not (mode := ask(api.nvmlDeviceGetMigMode, gpu)) or not mode[0]:
             return None
-        places = range(ask(api.nvmlDeviceGetMaxMigDeviceCount, gpu) or 0)
-        slices = filter(None, (ask(api.nvmlDeviceGetMigDeviceHandleByIndex, gpu, place) for place in places))
-        return [uuid for one in slices if (uuid := ask(api.nvmlDeviceGetUUID, one))]
+        positions = range(ask(api.nvmlDeviceGetMaxMigDeviceCount, gpu) or 0)
+        slices = filter(None, (ask(api.nvmlDeviceGetMigDeviceHandleByIndex, gpu, position) for position in positions))
+        return [uuid for handle in slices if (uuid := ask(api.nvmlDeviceGetUUID, handle))]
 
     def _watts(self, function: Callable[..., Any], gpu: object) -> float | None:
         milliwatts = self._ask(function, gpu)
         return None if milliwatts is None else milliwatts / 1000
 
     def _whole_gpu(self, uuid: str) -> Any:
-        """A MIG slice has no sensors, so its parent stands for it."""
+        """Returns a GPU's handle or, for a MIG slice, which has no sensors, its parent's."""
         if (gpu := self._ask(self._api.nvmlDeviceGetHandleByUUID, uuid)) is not None:
             return gpu
         self._known = self._known or self.gpus()
-        parent = next((one.uuid for one in self._known if one.serves(uuid)), None)
+        parent = next((known.uuid for known in self._known if known.serves(uuid)), None)
         return parent and self._ask(self._api.nvmlDeviceGetHandleByUUID, parent)
 
     def _sensors(self, gpu: object) -> tuple[float | None, float | None, float | None]:
@@ -233,13 +236,13 @@ class Nvml:
         )
 
     def processes(self, uuid: str) -> int | None:
-        """How many, since in a container their ids mean nothing."""
+        """Counts the compute processes on a GPU. Their ids would mean nothing in a container."""
         gpu = self._ask(self._api.nvmlDeviceGetHandleByUUID, uuid)
         running = None if gpu is None else self._ask(self._api.nvmlDeviceGetComputeRunningProcesses, gpu)
         return None if running is None else len(running)
 
     def sample(self, uuid: str, so_far: GpuLoad) -> GpuLoad:
-        """Adds one sample, if the GPU is at work."""
+        """Returns the load with one more sample, or unchanged if the GPU is idle."""
         api = self._api
         gpu = self._whole_gpu(uuid)
         reasons = None if gpu is None else self._ask(api.nvmlDeviceGetCurrentClocksEventReasons, gpu)
@@ -257,5 +260,5 @@ class Nvml:
 
 
 def _address(pci: Any) -> str | None:
-    """PCI has 32 devices on a bus. NVML gives all ones for an address that it cannot see."""
+    """Formats a PCI address. Returns None for one that NVML cannot see, which it gives as all ones."""
     return f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0" if pci and pci.device < 32 else None

@@ -13,7 +13,7 @@ _MOST_EVENTS = 100_000
 
 
 class XidEvents:
-    """NVML keeps a GPU's Xids for this object from the first reading that lists the GPU. It must have been started."""
+    """Collects each GPU's Xids from the first `read` that lists the GPU. NVML must have been started."""
 
     def __init__(self) -> None:
         import pynvml

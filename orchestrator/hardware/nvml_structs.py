@@ -54,7 +54,7 @@ class RepairStatus(Versioned):
 
 
 class UnrepairableMemory(Versioned):
-    """nvidia-ml-py puts a version before the flag, and nvml.h has the flag alone. This takes either answer."""
+    """Reads the flag in either layout: nvidia-ml-py puts a version before it, and nvml.h has the flag alone."""
 
     _fields_ = (("version", ctypes.c_uint), ("flag", ctypes.c_uint))
 
@@ -64,7 +64,7 @@ class UnrepairableMemory(Versioned):
 
 
 def fabric_state(fabric: Versioned) -> dict[str, Any]:
-    """As fields of GpuHealth.
+    """Returns GpuHealth's fabric fields.
 
     NCCL joins two GPUs if their fabric is complete and their cluster UUID and clique match (its mnnvl.cc).
     """
@@ -73,10 +73,13 @@ def fabric_state(fabric: Versioned) -> dict[str, Any]:
     if fabric.state != _FABRIC_COMPLETED:
         return {"fabric_is_ready": False}
     mask = fabric.health_mask
-    faults = [fault for place, fault in enumerate(_FABRIC_FAULTS) if mask >> 2 * place & 3 == 1]
-    faults += ["an incorrect configuration"] * (mask >> _CONFIGURATION_SHIFT & 0xF > 1)
-    faults += ["no assigned partition"] * (mask >> _PARTITION_SHIFT & 3 == _NO_PARTITION)
-    faults += [f"a registration that failed with NVML's error {fabric.status}"] * bool(fabric.status)
+    faults = [fault for position, fault in enumerate(_FABRIC_FAULTS) if mask >> 2 * position & 3 == 1]
+    if mask >> _CONFIGURATION_SHIFT & 0xF > 1:
+        faults.append("an incorrect configuration")
+    if mask >> _PARTITION_SHIFT & 3 == _NO_PARTITION:
+        faults.append("no assigned partition")
+    if fabric.status:
+        faults.append(f"a registration that failed with NVML's error {fabric.status}")
     if not faults and isinstance(fabric, FabricInfoV3) and fabric.health_summary in _SUMMARIES:
         faults = [_SUMMARIES[fabric.health_summary]]
     # A prefix would not do for a short name, since two UUIDs may differ in only one byte.

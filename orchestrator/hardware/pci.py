@@ -24,7 +24,7 @@ def gb_per_sec(generation: int, width: int) -> float:
 
 
 def read_devices(folder: Path) -> list[PciDevice]:
-    """`folder` is sysfs's bus/pci/devices."""
+    """Reads every GPU and NIC in `folder`, which is sysfs's bus/pci/devices."""
     return [_device(path.resolve(), role) for path in sorted(folder.glob("*")) if (role := _role(path))]
 
 
@@ -51,7 +51,7 @@ def _role(path: Path) -> Literal["GPU", "NIC"] | None:
 
 
 def _device(path: Path, role: Literal["GPU", "NIC"]) -> PciDevice:
-    names = [one.name for kind in ("infiniband", "net") for one in sorted(path.glob(f"{kind}/*"))]
+    names = [entry.name for kind in ("infiniband", "net") for entry in sorted(path.glob(f"{kind}/*"))]
     # A virtual function has no link of its own.
     physical = physical_function(path)
     upwards = [physical, *(above for above in physical.parents if _ADDRESS.fullmatch(above.name))]
@@ -101,13 +101,13 @@ def generation_at(gigatransfers: float) -> int | None:
 
 
 def read_width(path: Path) -> int | None:
-    """The kernel writes 0, 63 or 255 for a width that it does not know."""
+    """Returns a link's lanes, or None if they are unknown, for which the kernel writes 0, 63 or 255."""
     width = value_of(path) or ""
     return int(width) if width in _WIDTHS else None
 
 
 def _redirects(path: Path) -> bool | None:
-    """None without CAP_SYS_ADMIN, since the kernel then ends the configuration space after 64 bytes."""
+    """Whether ACS redirects on this port. None without CAP_SYS_ADMIN, when `config` ends after 64 bytes."""
     try:
         config = path.read_bytes()
     except OSError:

@@ -1,4 +1,4 @@
-"""Looks a machine or an adapter up in the table of what they cannot tell of themselves."""
+"""Looks a machine or an adapter up in platforms.yaml, which holds the facts that cannot be read from hardware."""
 
 from collections.abc import Set
 from fnmatch import fnmatchcase
@@ -17,9 +17,11 @@ def _table() -> Any:
 
 
 def platform_of(vendor: str | None, product: str | None, pci_ids: Set[str | None]) -> Platform | None:
-    """By the two names in the machine's DMI data and, where those are the same for all, by its GPUs."""
+    """Finds a machine by its DMI vendor and product and, where several share those, by its GPUs."""
     for entry in _table()["machines"]:
-        is_named = vendor == entry["vendor"] and any(fnmatchcase(product or "", one) for one in entry["products"])
+        is_named = vendor == entry["vendor"] and any(
+            fnmatchcase(product or "", pattern) for pattern in entry["products"]
+        )
         if is_named and ("gpus" not in entry or not pci_ids.isdisjoint(entry["gpus"])):
             return Platform.model_validate(entry | {"name": product})
     return None

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.hardware import Unreadable, platforms, value_of
@@ -32,7 +33,7 @@ _DRIVER_COUNTERS = (
 
 
 def read_ports(adapters: Path) -> list[Port]:
-    """`adapters` is sysfs's class/infiniband. One that cannot be read does not hide the others."""
+    """Reads every port in `adapters`, sysfs's class/infiniband. Raises Unreadable only if none can be read."""
     folders = [folder for adapter in sorted(adapters.glob("*")) for folder in _port_folders(adapter)]
     if not folders:
         raise Unreadable(f"{NO_PORTS} in {adapters}")
@@ -47,7 +48,7 @@ def read_ports(adapters: Path) -> list[Port]:
 
 
 def _planes(adapter: Path) -> set[str]:
-    """The same board can be set up with one plain port."""
+    """Returns the numbers of an adapter's planes. There are none if the board is set up with one plain port."""
     planes = platforms.planes_of(value_of(adapter / "board_id"))
     return planes if all((adapter / "ports" / number).exists() for number in planes) else set()
 
@@ -61,15 +62,10 @@ def _port(folder: Path, interfaces: Path) -> Port:
     adapter, state = folder.parents[1], value_of(folder / "state") or UNREADABLE
     rate = re.match(r"[\d.]+", value_of(folder / "rate") or "")
     link_layer = value_of(folder / "link_layer")
-    own = _interface(folder) if link_layer == "Ethernet" else None
-    bond = _bond(adapter, own)
+    interface = _interface(folder) if link_layer == "Ethernet" else None
+    bond = _bond(adapter, interface)
     members = _members(bond, interfaces) if bond else []
-    counters = {name: value_of(folder / "counters" / name) for name in TOP_OF}
-    counters |= {name: value_of(folder / "hw_counters" / name) for name in _DRIVER_COUNTERS}
-    found = {name: int(text) for name, text in counters.items() if text and text.isdigit()}
-    links = [interfaces / member.name for member in members] or filter(None, [own])
-    if flaps := [int(text) for link in links if (text := value_of(link / FLAPS) or "").isdigit()]:
-        found[FLAPS] = sum(flaps)
+    links = [interfaces / member.name for member in members] or filter(None, [interface])
     # The kernel gives a bond the rate of one member.
     carried = sum(member.rate_gbps or 0 for member in members if member.active)
     return Port(
@@ -79,7 +75,7 @@ def _port(folder: Path, interfaces: Path) -> Port:
         link_layer=link_layer,
         rate_gbps=carried or (float(rate[0]) if rate else None),
         firmware=value_of(adapter / "fw_ver"),
-        counters=found,
+        counters=_counters(folder, links),
         members=members,
         hides_members="_bond" in adapter.name and not bond,
         is_plane=folder.name in _planes(adapter),
@@ -87,11 +83,23 @@ def _port(folder: Path, interfaces: Path) -> Port:
     )
 
 
+def _counters(port: Path, links: Iterable[Path]) -> dict[str, int]:
+    """Reads a port's error counters, and how often the carrier of its network interfaces has changed."""
+    texts = {name: value_of(port / "counters" / name) for name in TOP_OF}
+    texts |= {name: value_of(port / "hw_counters" / name) for name in _DRIVER_COUNTERS}
+    counters = {name: int(text) for name, text in texts.items() if text and text.isdigit()}
+    if flaps := [int(text) for link in links if (text := value_of(link / FLAPS) or "").isdigit()]:
+        counters[FLAPS] = sum(flaps)
+    return counters
+
+
 def _interface(port: Path) -> Path | None:
     """The folder of a RoCE port's network interface. A pod with a network of its own sees none."""
-    own = sorted(port.parents[1].glob("device/net/*"))
+    interfaces = sorted(port.parents[1].glob("device/net/*"))
     named = value_of(port / "gid_attrs/ndevs/0")
-    return own[0] if len(own) == 1 else next((one for one in own if one.name == named), None)
+    return (
+        interfaces[0] if len(interfaces) == 1 else next((folder for folder in interfaces if folder.name == named), None)
+    )
 
 
 def _bond(adapter: Path, interface: Path | None) -> Path | None:
@@ -101,7 +109,7 @@ def _bond(adapter: Path, interface: Path | None) -> Path | None:
 
 
 def _members(bond: Path, interfaces: Path) -> list[PortMember]:
-    """No members are listed for a bond that only fails over, since it carries what one does."""
+    """Reads a bond's members. An active-backup bond gets none, since it carries only what one member does."""
     if str(value_of(bond / "bonding/mode")).startswith("active-backup"):
         return []
     members = []
@@ -115,7 +123,7 @@ def _members(bond: Path, interfaces: Path) -> list[PortMember]:
 
 
 def _is_for_management(adapter: Path) -> bool:
-    """NVIDIA marks the card in its VPD, though not in that of every function."""
+    """Whether the table of platforms, or the VPD of any of the card's functions, marks it for management."""
     if platforms.is_for_management(value_of(adapter / "board_id")):
         return True
     device = (adapter / "device").resolve()

@@ -13,12 +13,12 @@ GpuLibrary = Nvml | Amdgpu
 
 
 def gpu_library() -> GpuLibrary | None:
-    """That of the maker of most of the machine's GPUs, as in a snapshot of its health."""
+    """Returns the library of the maker with the most GPUs in this machine, or None if there is none."""
     found: list[GpuLibrary] = []
     for library in (Nvml, Amdgpu):
         with contextlib.suppress(Unreadable):
             found.append(library())
-    return max(found, key=lambda one: one.count, default=None)
+    return max(found, key=lambda candidate: candidate.count, default=None)
 
 
 class Sampler:

@@ -9,8 +9,8 @@ _RENAMED = {"memory": "gpu-memory", "blacklist": "denylist", "eud-test": "eud", 
 
 
 def _as_list(given: Any) -> Any:
-    """Older versions give one item bare, and null in the place of a GPU that did not run the test."""
-    return [one for one in (given if isinstance(given, list) else [given]) if one not in (None, "")]
+    """Makes a list without empty items. Older versions give one item bare, and null for a GPU that was not tested."""
+    return [item for item in (given if isinstance(given, list) else [given]) if item not in (None, "")]
 
 
 _Item = TypeVar("_Item")
@@ -84,12 +84,14 @@ class Test(BaseModel):
         return f"DCGM's {re.sub('(?i)[ _]test$', '', self.name)} test"
 
     def all_results(self) -> list[Result]:
-        """Includes the summary where it does not just repeat the entities."""
+        """Returns the results, with the summary if it adds a warning or a status to them."""
         if (summary := self.test_summary) is None:
             return self.results
-        own = [one for one in summary.warnings if not any(one in result.warnings for result in self.results)]
-        if own or all(result.ending != summary.ending for result in self.results):
-            return [*self.results, summary.model_copy(update={"warnings": own})]
+        only_in_summary = [
+            error for error in summary.warnings if not any(error in result.warnings for result in self.results)
+        ]
+        if only_in_summary or all(result.ending != summary.ending for result in self.results):
+            return [*self.results, summary.model_copy(update={"warnings": only_in_summary})]
         return self.results
 
 
@@ -137,4 +139,4 @@ class Report(BaseModel):
 
     @property
     def gpus(self) -> list[_Entity]:
-        return [one for group in self.entity_groups if group.entity_group == "GPU" for one in group.entities]
+        return [entity for group in self.entity_groups if group.entity_group == "GPU" for entity in group.entities]

@@ -1,4 +1,4 @@
-"""The lines that nccl-tests printed, without what launchers, log collectors and NCCL put around and into them."""
+"""Recovers the lines that nccl-tests printed, without what launchers, log collectors and NCCL have added."""
 
 import contextlib
 import itertools
@@ -31,7 +31,7 @@ _MESSAGE_KEYS = ("log", "message", "MESSAGE", "msg", "textPayload", "line")
 
 
 def streams(text: str, hosts: Collection[str]) -> Iterator[Iterator[Line]]:
-    """One stream or, where a launcher such as pdsh has labelled the lines of several runs, one for each label."""
+    """Yields the log's lines as one stream or, if a launcher such as pdsh labelled several runs, one for each label."""
     lines = [(number, _COLOUR.sub("", _unwrapped(line))) for number, line in enumerate(text.split("\n"), 1)]
     named = {*hosts, *(found[1] for _, line in lines if "Rank" in line and (found := _HOST.search(line)))}
     named |= {found[1] for _, line in lines if "NCCL INFO" in line and (found := _FIRST_DEBUG.search(line))}
@@ -42,7 +42,7 @@ def streams(text: str, hosts: Collection[str]) -> Iterator[Iterator[Line]]:
 
 
 def _unwrapped(line: str) -> str:
-    """Docker, journald and other collectors can store each line as a JSON object."""
+    """Returns the message of a line that a collector, such as Docker or journald, stored as a JSON object."""
     if line.startswith("{"):
         with contextlib.suppress(ValueError, RecursionError):
             entry = json.loads(line)
@@ -51,77 +51,91 @@ def _unwrapped(line: str) -> str:
 
 
 def _by_label(lines: list[Line]) -> Iterable[list[Line]]:
-    """A line without a label belongs to the run that printed last, and a command to the run that prints next."""
+    """Splits the lines by label. An unlabelled line goes to the run that printed last, and a command to the next."""
     if not (found := _labels(lines)):
         return [lines]
-    place, hosts = found
+    position, hosts = found
     # Where runs span nodes, an unknown label is another rank's. Otherwise it is that of a run which failed early.
-    are_apart = all(len(own) == 1 for own in hosts.values())
+    are_apart = all(len(under_label) == 1 for under_label in hosts.values())
     by_label: dict[str, list[Line]] = defaultdict(list)
     label, commands = "", list[Line]()
     for line in lines:
-        word = "".join(line[1].split(maxsplit=place + 1)[place : place + 1])
+        word = "".join(line[1].split(maxsplit=position + 1)[position : position + 1])
         word = tag[0] if (tag := _TAG.match(word)) else word.partition("#")[0]
         if word in hosts or (are_apart and _LABEL.fullmatch(word)):
-            by_label[label := word] += [*commands, line]
+            label = word
+            by_label[label] += [*commands, line]
             commands = []
+        elif COMMAND.search(line[1]):
+            commands.append(line)
         else:
-            (commands if COMMAND.search(line[1]) else by_label[label]).append(line)
+            by_label[label].append(line)
     return by_label.values()
 
 
 def _labels(lines: list[Line]) -> tuple[int, dict[str, set[str]]] | None:
-    """Which word of the prefix tells runs apart, and the hosts under each such label.
+    """Returns the position of the prefix's word that labels runs, and the hosts under each label. None without one.
 
-    A label names its run's host, or comes again after another label. A time does neither.
+    A word is a label if it names its run's host, or comes back after another. A timestamp does neither.
     """
     comments = [found for _, line in lines if (found := _COMMENT.search(line))]
     prefixes = [(comment.string[: comment.start()].split(), _HOST.search(comment.string)) for comment in comments]
-    for place in range(min((len(words) for words, _ in prefixes), default=0)):
+    for position in range(min((len(words) for words, _ in prefixes), default=0)):
         hosts = defaultdict(set)
         for words, host in prefixes:
             if host:
-                hosts[words[place]].add(host[1])
-        turns = [word for word, _ in itertools.groupby(words[place] for words, _ in prefixes)]
-        names_hosts = all(any(is_word_of(host, label) for host in own) for label, own in hosts.items())
+                hosts[words[position]].add(host[1])
+        turns = [word for word, _ in itertools.groupby(words[position] for words, _ in prefixes)]
+        names_hosts = all(any(is_word_of(host, label) for host in under_label) for label, under_label in hosts.items())
         alternates = len(set(turns)) < len(turns) and all(map(_LABEL.fullmatch, turns))
         if hosts and len(turns) > 1 and (names_hosts or alternates):
-            return place, hosts
+            return position, hosts
     return None
 
 
 def _rejoined(lines: list[Line], hosts: Set[str]) -> Iterator[Line]:
-    """A debug line runs to the end of the line that it broke into, whose rest follows on a later one."""
+    """Removes prefixes and NCCL's debug lines, and joins the pieces of each line that a debug line broke into."""
     earliest = next(filter(None, (_COMMENT.search(line) for _, line in lines)), None)
-    prefix, start, first = _shape_of(earliest.string[: earliest.start()] if earliest else ""), "", 0
+    prefix = _shape_of(earliest.string[: earliest.start()] if earliest else "")
+    pending, began_on = "", 0  # The start of a line that a debug line broke into, and its number.
     for number, line in lines:
         if comment := _COMMENT.search(line):
             prefix = _shape_of(line[: comment.start()])
         before = prefix.match(line)
-        if "CCL " in line and (debug := _DEBUG.search(line)):
-            own = line[: debug.start()]
-            own = _DEBUG_TIME.sub("", _without_host(own, hosts) if debug[0] else own)
-            if before and (piece := own[before.end() :]):
-                start, first = start + piece, first if start.strip() else number
-        else:
-            # A log collector may have dropped the empty line with which a row ended.
-            if comment and start.strip():
-                yield first, start
-                start = ""
-            yield first if start.strip() else number, start + line[before.end() if before else 0 :]
-            start = ""
-    if start:
-        yield first, start
+        if (in_front := _before_debug_line(line, hosts)) is not None:
+            if before and (piece := in_front[before.end() :]):
+                began_on = began_on if pending.strip() else number
+                pending += piece
+            continue
+        # A log collector may have dropped the empty line with which a row ended.
+        if comment and pending.strip():
+            yield began_on, pending
+            pending = ""
+        yield began_on if pending.strip() else number, pending + line[before.end() if before else 0 :]
+        pending = ""
+    if pending:
+        yield began_on, pending
+
+
+def _before_debug_line(line: str, hosts: Set[str]) -> str | None:
+    """Returns the text in front of a debug line of NCCL, or None if this line holds none."""
+    if "CCL " not in line or not (debug := _DEBUG.search(line)):
+        return None
+    text = line[: debug.start()]
+    return _DEBUG_TIME.sub("", _without_host(text, hosts) if debug[0] else text)
 
 
 def _shape_of(prefix: str) -> re.Pattern[str]:
-    """Matches this prefix with other times, numbers and names in it."""
+    """Returns a pattern that matches this prefix with other times, numbers and names in it."""
     parts = (r"\w+\b" if word else re.escape(sign) for word, sign in re.findall(r"(\w+)|(\S)", prefix))
     return re.compile("".join(rf"\s*{part}" for part in parts) + rf"\s{{0,{len(prefix) - len(prefix.rstrip())}}}")
 
 
 def _without_host(text: str, hosts: Set[str]) -> str:
-    """Nothing parts a host's name from the figure before it. An unknown name is taken to start with a letter."""
+    """Removes the host name that starts a debug line, and may follow a figure with no space.
+
+    An unknown name is taken to start with a letter.
+    """
     word = text[-_LONGEST_HOST:].rpartition(" ")[2]
     known = (word[start:] for start in range(len(word)) if word[start:] in hosts)
     return text.removesuffix(next(known, word.lstrip("-.0123456789")))

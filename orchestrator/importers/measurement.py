@@ -1,4 +1,4 @@
-"""What a reader makes of another tool's file."""
+"""The types that every reader returns."""
 
 from typing import Literal, NamedTuple
 
@@ -11,7 +11,7 @@ Variant = tuple[tuple[str, str], ...]
 
 
 class Trouble(NamedTuple):
-    """Why a test gave no value, or what the tool itself holds against the value."""
+    """Why a test gave no value, or the tool's own objection to the value."""
 
     kind: Literal["error", "unknown", "wrong", "skipped", CaveatKind]
     """An `error` is the hardware's, and an `unknown` one may be. A `skipped` test does not apply to the machine."""
@@ -20,7 +20,7 @@ class Trouble(NamedTuple):
     remedy: str = ""
     """A whole sentence. Each `CaveatKind` has one."""
     reported_by: int | None = None
-    """Where several nodes took part, the place among them of the one whose error it is."""
+    """Where several nodes took part, the index of the one that reported the error."""
 
     @property
     def is_a_failure(self) -> bool:
@@ -28,7 +28,7 @@ class Trouble(NamedTuple):
 
 
 def trouble_of(ending: Ending, message: str, remedy: str) -> Trouble:
-    """For a test that ended badly. `remedy` serves for a set-up error whose cause is not known more closely."""
+    """Returns the trouble for a test that ended badly. `remedy` is for a set-up error with no known cause."""
     if ending.kind == "setup":
         return Trouble("setup", message, f"Likely cause: {ending.cause}" if ending.cause else remedy)
     return Trouble("error" if ending.kind == "hardware" else "unknown", message)
@@ -49,7 +49,7 @@ class ImportedValue(NamedTuple):
     value: float | None = None
     trouble: Trouble | None = None
     only_informs: bool = False
-    """The tool has judged the test itself, so it passes without peers for this value."""
+    """The tool has judged the test itself, so the test passes even if this value has no peers."""
     has_unnamed_partners: bool = False
     """Other nodes took part, and the file does not say which. That leaves the metric unjudged too."""
     is_unchecked: bool = False
@@ -59,7 +59,7 @@ class ImportedValue(NamedTuple):
     """The model on each of the nodes, where the file names it."""
     variant: Variant = ()
     joins: str = ""
-    """How the job's name starts, where a failed run leaves the rest open. It joins the commonest such job."""
+    """For a run that failed before it showed its shape: it joins the commonest job whose name starts with this."""
 
     @property
     def completed(self) -> bool:

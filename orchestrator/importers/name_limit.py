@@ -1,4 +1,4 @@
-"""Bounds the nodes that an import names, since a few rows of ranges can stand for millions of results."""
+"""Limits how many nodes an import may name, since a few rows of ranges can stand for millions of results."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,7 @@ class NameLimit:
         self._nodes: set[str] = set()
 
     def allow_for(self, text: str) -> None:
-        """A name that is written out takes two characters or more."""
+        """Raises the limit by as many names as this text could spell out, at two characters each."""
         self._left += len(text) // 2
 
     def count(self, names: int, file: str, line: int) -> None:
@@ -29,10 +29,10 @@ class NameLimit:
             raise bad_input(message, remedy, file, line)
 
     def add(self, values: Iterable[ImportedValue]) -> None:
-        for one in values:
-            if len(one.nodes) > 2:
-                self.count(len(one.nodes), one.file, one.line)
-            self._nodes.update(one.nodes)
+        for value in values:
+            if len(value.nodes) > 2:
+                self.count(len(value.nodes), value.file, value.line)
+            self._nodes.update(value.nodes)
             if len(self._nodes) > hosts.MAX_HOSTS:
                 message = f"the files name more than {hosts.MAX_HOSTS:,} hosts"
-                raise bad_input(message, "Check the names and ranges here and above.", one.file, one.line)
+                raise bad_input(message, "Check the names and ranges here and above.", value.file, value.line)

@@ -1,4 +1,4 @@
-"""Which node and which job each name in the imported files stands for."""
+"""Works out which node and which job each name in the imported files stands for."""
 
 import itertools
 import re
@@ -16,11 +16,24 @@ from orchestrator.util.spelling import common_spellings, name_key
 
 
 def matched(values: list[ImportedValue], given: Sequence[str], cluster: Cluster) -> list[ImportedValue]:
-    """Gives every value its nodes, and each node and job the one spelling under which it is reported."""
-    of_file = _nodes_of_files(list(dict.fromkeys(one.file for one in values if not one.nodes)), given)
-    values = [one if one.nodes else one._replace(nodes=(of_file[one.file],)) for one in values]
-    firsts = {one.nodes: one for one in reversed(values)}
-    groups = list(dict.fromkeys(one.nodes for one in values))
+    """Gives nodes to the values that name none, and one spelling to each node and job."""
+    of_file = _nodes_of_files(list(dict.fromkeys(value.file for value in values if not value.nodes)), given)
+    values = [value if value.nodes else value._replace(nodes=(of_file[value.file],)) for value in values]
+    nodes = _spelled_groups(values, cluster)
+    first_spelling: dict[str, str] = {}
+    jobs = {job: first_spelling.setdefault(name_key(job), job) for job in dict.fromkeys(value.job for value in values)}
+
+    def respelled(value: ImportedValue) -> ImportedValue:
+        job, names = jobs[value.job], nodes[value.nodes]
+        return value if job == value.job and names == value.nodes else value._replace(job=job, nodes=names)
+
+    return list(map(respelled, values))
+
+
+def _spelled_groups(values: list[ImportedValue], cluster: Cluster) -> dict[tuple[str, ...], tuple[str, ...]]:
+    """Maps each group of nodes, as the files spell it, to the spelling in reports. Refuses a node named twice."""
+    firsts = {value.nodes: value for value in reversed(values)}
+    groups = list(dict.fromkeys(value.nodes for value in values))
     in_batches = (name for members in cluster.batches.values() for name in members)
     listed = dict.fromkeys((*(cluster.nodes or ()), *listed_paths(cluster), *in_batches))
     spelled = _spellings({name: firsts[group] for group in groups for name in group}, listed)
@@ -29,16 +42,11 @@ def matched(values: list[ImportedValue], given: Sequence[str], cluster: Cluster)
         if len(set(names)) < len(names):
             message = f"{Counter(names).most_common(1)[0][0]} is named twice"
             raise bad_input(message, "Name each node once.", firsts[group].file, firsts[group].line)
-    first: dict[str, str] = {}
-    jobs = {job: first.setdefault(name_key(job), job) for job in dict.fromkeys(one.job for one in values)}
-    return [
-        one if (jobs[one.job], nodes[one.nodes]) == one[:2] else one._replace(job=jobs[one.job], nodes=nodes[one.nodes])
-        for one in values
-    ]
+    return nodes
 
 
 def _spellings(found: dict[str, ImportedValue], listed: Collection[str]) -> dict[str, str]:
-    """The cluster file's spelling, or else the first short one. Only the cluster file can tell like names apart."""
+    """Maps each name to the cluster file's spelling, or else to the first short one. Refuses an ambiguous name."""
     short_first = sorted(found, key=lambda name: "." in name)
     common, ambiguous = common_spellings([listed, *([name] for name in short_first)])
     problems = []
@@ -52,13 +60,13 @@ def _spellings(found: dict[str, ImportedValue], listed: Collection[str]) -> dict
 
 
 def hosts_of_files(files: Sequence[Path], given: Sequence[str]) -> list[Sequence[str]]:
-    """Where the files are named after different ones of --hosts, each gets those of its name. Others get them all."""
+    """Returns each file's part of --hosts: those in its name if the files are named after different ones, else all."""
     named = [named_in(path, given) for path in files]
-    return [own or given for own in named] if len(set(filter(None, named))) > 1 else [given] * len(files)
+    return [of_file or given for of_file in named] if len(set(filter(None, named))) > 1 else [given] * len(files)
 
 
 def _nodes_of_files(files: list[str], given: Sequence[str]) -> dict[str, str]:
-    """For files of one node that name no host: the one of --hosts that each is for, or else its own name."""
+    """Maps each one-node file that names no host to a node of --hosts or, without that option, to its own stem."""
     stems = {file: Path(file).stem for file in files}
     if not given:
         commonest = [stem for stem, count in Counter(stems.values()).most_common(1) if count > 1]
@@ -66,7 +74,7 @@ def _nodes_of_files(files: list[str], given: Sequence[str]) -> dict[str, str]:
             remedy = "Name each file after its node, or give --hosts if the files or their folders are named so."
             raise bad_input(f"it names no host, and {twice[1]} has the same name", remedy, twice[0])
         return stems
-    by_name = {file: own[0] for file in files if len(own := named_in(Path(file), given)) == 1}
+    by_name = {file: of_file[0] for file in files if len(of_file := named_in(Path(file), given)) == 1}
     if len(by_name) == len(files):
         return by_name
     families = {family(name) for name in given}
@@ -82,18 +90,21 @@ def _nodes_of_files(files: list[str], given: Sequence[str]) -> dict[str, str]:
 
 
 def family(name: str) -> str:
-    """The same for the names of nodes that differ only in their numbers."""
+    """Returns a key that is equal for node names that differ only in their numbers."""
     return re.sub(r"\d+", "0", _short(name))
 
 
 @lru_cache(maxsize=2**17)
 def _short(name: str) -> str:
-    """An address has no short form."""
+    """Returns a name's first part, normalised. An IP address stays whole."""
     return name_key(name if name.replace(".", "").isdigit() else name.partition(".")[0])
 
 
 def named_in(path: Path, given: Sequence[str]) -> tuple[str, ...]:
-    """The hosts that are whole words of the file's name or, failing that, of its folder's, and no part of another."""
+    """Returns the hosts that are whole words of the file's name or, failing that, of its folder's.
+
+    A host whose name is only a part of another match is left out.
+    """
     for part, form in itertools.product((name_key(path.stem), name_key(path.parent.name)), (name_key, _short)):
         if found := [(name, word) for name in given if is_word_of(word := form(name), part)]:
             return tuple(name for name, word in found if not any(word in other != word for _, other in found))

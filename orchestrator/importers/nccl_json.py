@@ -1,4 +1,4 @@
-"""The JSON that nccl-tests writes with -J."""
+"""Reads the JSON that nccl-tests writes with -J."""
 
 import re
 from pathlib import PurePosixPath
@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
+from orchestrator.importers.input_file import InputFile
 from orchestrator.importers.measurement import ImportedValue
-from orchestrator.importers.nccl_run import Rank, Row, Run, values_of
-from orchestrator.importers.source import Source
+from orchestrator.importers.nccl_run import ListedRank, NcclRun, Row, values_of
 
 _START = re.compile(r'\s*\{.*?"(?:nccl_version|out_of_place)"\s*:', re.DOTALL)
 _USE_THE_LOG = "Import this run's log instead. A run that crashes or is killed leaves its JSON unfinished."
@@ -35,7 +35,7 @@ class _Config(BaseModel):
 
 
 class _Figures(BaseModel):
-    """Those of one size, in place or out of place."""
+    """The figures of one size, in place or out of place."""
 
     time: float = 0
     alg_bw: float = 0
@@ -44,7 +44,7 @@ class _Figures(BaseModel):
 
 
 class _Result(BaseModel):
-    """One row. That in which a run failed has no figures."""
+    """One row of the table. The row in which a run failed has no figures."""
 
     size: int = Field(ge=0, lt=2**64)
     type: str = ""
@@ -54,7 +54,7 @@ class _Result(BaseModel):
     in_place: _Figures | None = None
 
 
-class _Check(BaseModel):
+class _FooterLine(BaseModel):
     """One line of the footer. The first version misspells "bandwidth"."""
 
     figure: float = Field(0, validation_alias=AliasChoices("count", "bandwidth", "bandwidith"))
@@ -71,34 +71,42 @@ class _Report(BaseModel):
     args: list[str] = []
     config: _Config = _Config()
     results: list[_Result] = []
-    out_of_bounds: _Check | None = None
-    bitwise_mismatches: _Check | None = None
-    average: _Check | None = Field(
+    out_of_bounds: _FooterLine | None = None
+    bitwise_mismatches: _FooterLine | None = None
+    average: _FooterLine | None = Field(
         None, validation_alias=AliasChoices("average_bus_bandwidth", "average_bus_bandwidith")
     )
     errors: list[str] = []
 
 
-def read(source: Source) -> list[ImportedValue] | None:
-    if not _START.match(source.text):
+def read(input_file: InputFile) -> list[ImportedValue] | None:
+    if not _START.match(input_file.text):
         return None
-    return values_of([_run(document, line, source) for line, document in source.documents(_USE_THE_LOG)], source)
+    return values_of(
+        [_run(document, line, input_file) for line, document in input_file.documents(_USE_THE_LOG)], input_file
+    )
 
 
-def _run(document: Any, line: int, source: Source) -> Run:
+def _run(document: Any, line: int, input_file: InputFile) -> NcclRun:
     try:
         report = _Report.model_validate(document)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         message = f"{'.'.join(map(str, error['loc'])) or 'this'} is not as nccl-tests writes it: {error['msg']}"
-        raise source.refusal(line, message, "Import this run's log instead.") from None
+        raise input_file.refusal(line, message, "Import this run's log instead.") from None
     program = PurePosixPath(report.args[0]).name if report.args else ""
-    run = Run(line, program if "_perf" in program else None, finished=report.out_of_bounds is not None)
+    run = NcclRun(line, program if "_perf" in program else None, finished=report.out_of_bounds is not None)
     for device in report.config.devices:
         for n in range(report.config.nthreads * report.config.ngpus):
-            run.ranks[device.rank + n] = Rank(
+            run.ranks[device.rank + n] = ListedRank(
                 device.hostname, device.device + n, device.device_info.strip(), device.group
             )
+    _add_rows(run, report)
+    _add_ending(run, report)
+    return run
+
+
+def _add_rows(run: NcclRun, report: _Report) -> None:
     for result in report.results:
         if sides := [side for side in (result.out_of_place, result.in_place) if side]:
             is_wrong = any(side.nwrong for side in sides)
@@ -108,13 +116,17 @@ def _run(document: Any, line: int, source: Source) -> Run:
             run.is_in_place = result.out_of_place is None
         elif run.finished:
             run.cannot_read(
-                line, f"the result for {result.size} bytes has no figures", "Import this run's log instead."
+                run.line, f"the result for {result.size} bytes has no figures", "Import this run's log instead."
             )
+
+
+def _add_ending(run: NcclRun, report: _Report) -> None:
     run.wrong = bool(report.out_of_bounds and (report.out_of_bounds.failed or report.out_of_bounds.figure))
     checks = {"Bitwise mismatches": report.bitwise_mismatches, "Avg bus bandwidth": report.average}
-    run.failed_checks = [(line, f"{name} {one.figure:g}") for name, one in checks.items() if one and one.failed]
+    run.failed_checks = [
+        (run.line, f"{name} {check.figure:g}") for name, check in checks.items() if check and check.failed
+    ]
     if not run.finished:
         # The program closes its JSON on the way out of an error too, but only with a footer if it got that far.
         for said in list(filter(None, report.errors)) or ["the run ended before its last size"]:
-            run.take_error(line, said)
-    return run
+            run.take_error(run.line, said)

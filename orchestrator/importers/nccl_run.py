@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
 
 from orchestrator.compute.bandwidth import Op, bandwidths
+from orchestrator.importers.input_file import InputFile
 from orchestrator.importers.measurement import ImportedValue, Trouble, Variant, trouble_of
-from orchestrator.importers.source import Source
 from orchestrator.model import endings
 from orchestrator.util import text
 from orchestrator.util.errors import InputError, bad_input, suggest
@@ -22,7 +22,7 @@ _MOST_REMARKS = 500
 _WHOLE_LOG = "Import the whole log, as the program printed it. NCCL_DEBUG_FILE keeps NCCL's own lines out of it."
 
 
-class Rank(NamedTuple):
+class ListedRank(NamedTuple):
     """Where one rank ran."""
 
     host: str
@@ -59,12 +59,12 @@ class Remark(NamedTuple):
 
 
 @dataclass
-class Run:
+class NcclRun:
     """One invocation, as far as it has been read."""
 
     line: int
     program: str | None = None
-    ranks: dict[int, Rank] = field(default_factory=dict)
+    ranks: dict[int, ListedRank] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
     lacks_its_start: bool = False
     is_in_place: bool = False
@@ -89,7 +89,7 @@ class Run:
 
     @property
     def is_open(self) -> bool:
-        """Whether it has yet to say how it ended."""
+        """Whether the log has shown neither its footer nor an error so far."""
         return not self.finished and not self.error
 
     def take_error(self, line: int, message: str, host: str | None = None) -> None:
@@ -100,13 +100,14 @@ class Run:
         self.unreadable = self.unreadable or (line, Trouble("unreadable", message, remedy))
 
 
-def values_of(runs: Sequence[Run], source: Source) -> list[ImportedValue]:
-    if source.collective and _collective(source.collective) not in _COLLECTIVES:
-        remedy = suggest(source.collective, _COLLECTIVES)
-        raise bad_input(f"--collective: unknown collective '{source.collective}'", remedy)
-    if refusals := [refusal for run in runs for refusal in _lacking(run, source)]:
+def values_of(runs: Sequence[NcclRun], input_file: InputFile) -> list[ImportedValue]:
+    """Returns the runs' values. Raises InputError if a run's collective or hosts cannot be told."""
+    if input_file.collective and _collective(input_file.collective) not in _COLLECTIVES:
+        remedy = suggest(input_file.collective, _COLLECTIVES)
+        raise bad_input(f"--collective: unknown collective '{input_file.collective}'", remedy)
+    if refusals := [refusal for run in runs for refusal in _refusals(run, input_file)]:
         raise InputError(*(problem for refusal in refusals for problem in refusal.problems))
-    return [value for run in runs for value in _values(run, source)]
+    return [value for run in runs for value in _values(run, input_file)]
 
 
 def _collective(program: str) -> str:
@@ -114,40 +115,43 @@ def _collective(program: str) -> str:
     return _OTHER_SPELLINGS.get(name, name)
 
 
-def _names_its_hosts(run: Run) -> bool:
+def _names_its_hosts(run: NcclRun) -> bool:
     return not {"localhost", None}.issuperset(run.hosts or [run.failed_on])
 
 
-def _is_on_one_node(run: Run) -> bool:
-    """Containers on several nodes may all be called localhost, but then their devices' numbers repeat."""
+def _is_on_one_node(run: NcclRun) -> bool:
+    """Whether all ranks share one host name and have different devices.
+
+    Containers on several nodes may all be called localhost, but then their devices' numbers repeat.
+    """
     return len(run.hosts) == 1 and len({rank.device for rank in run.ranks.values()}) == len(run.ranks)
 
 
-def _lacking(run: Run, source: Source) -> Iterator[InputError]:
-    """What neither the file nor the command line says."""
-    fitting = [] if run.program else _fitting(run)
+def _refusals(run: NcclRun, input_file: InputFile) -> Iterator[InputError]:
+    """Yields an error for each fact that the file lacks, and that the options lack too or get wrong."""
+    fitting = [] if run.program else _fitting_collectives(run)
     choice = f"Its figures fit {' or '.join(f'--collective {name}' for name in fitting)}." if fitting else None
-    if not run.program and not source.collective:
+    if not run.program and not input_file.collective:
         remedy = choice or "Give its program's name, without _perf, as --collective."
-        yield source.refusal(run.line, "this run does not name its collective", remedy)
-    elif not run.program and _collective(str(source.collective)) in _REDUCING and run.rows and not _reduces(run):
+        yield input_file.refusal(run.line, "this run does not name its collective", remedy)
+    elif not run.program and _collective(str(input_file.collective)) in _REDUCING and run.rows and not _reduces(run):
         remedy = f"{choice or 'Correct --collective.'} Logs of several collectives need an import each."
-        yield source.refusal(run.line, f"this run reduces nothing, so it is no {source.collective}", remedy)
-    if not _names_its_hosts(run) and not source.hosts:
+        yield input_file.refusal(run.line, f"this run reduces nothing, so it is no {input_file.collective}", remedy)
+    if not _names_its_hosts(run) and not input_file.hosts:
         remedy = "Give it, as in --hosts gpu001." if _is_on_one_node(run) else "Give them, as in --hosts gpu001,gpu002."
-        yield source.refusal(run.line, f"this run does not name its host{'s' * (not _is_on_one_node(run))}", remedy)
-    elif run.hosts == {"localhost"} and not _is_on_one_node(run) and len(run.ranks) % len(source.hosts):
-        message = f"this run's {len(run.ranks)} ranks cannot have been on the {len(source.hosts)} nodes of --hosts"
-        yield source.refusal(run.line, message, "Name each file after its nodes, as in gpu001-gpu002.log.")
+        yield input_file.refusal(run.line, f"this run does not name its host{'s' * (not _is_on_one_node(run))}", remedy)
+    elif run.hosts == {"localhost"} and not _is_on_one_node(run) and len(run.ranks) % len(input_file.hosts):
+        message = f"this run's {len(run.ranks)} ranks cannot have been on the {len(input_file.hosts)} nodes of --hosts"
+        yield input_file.refusal(run.line, message, "Name each file after its nodes, as in gpu001-gpu002.log.")
 
 
-def _reduces(run: Run) -> bool:
+def _reduces(run: NcclRun) -> bool:
     return any(row.redop not in ("", "none") for row in run.rows)
 
 
-def _fitting(run: Run) -> list[str]:
-    """The collectives that have this table's operation and root, and its ratio of bus to algorithm bandwidth."""
-    row = max(run.rows, key=lambda one: one.algbw, default=None)
+def _fitting_collectives(run: NcclRun) -> list[str]:
+    """Returns the collectives that match the table's operation, root, and ratio of bus to algorithm bandwidth."""
+    row = max(run.rows, key=lambda candidate: candidate.algbw, default=None)
     if not row:
         return []
     # Newer versions print an operation for send_recv, which has none.
@@ -162,45 +166,55 @@ def _fitting(run: Run) -> list[str]:
     return list(filter(has_the_ratio, alike)) if ranks else alike
 
 
-def _values(run: Run, source: Source) -> Iterator[ImportedValue]:
-    """For each type, operation and root, the bus bandwidth at the largest size, once for each cycle."""
-    gpus = {rank.host: rank.gpu for rank in run.ranks.values()}
-    nodes = tuple(
-        (gpus or [str(run.failed_on)]) if _names_its_hosts(run) else () if _is_on_one_node(run) else source.hosts
-    )
-    count = len(nodes) or 1
-    each = max(1, len(run.ranks) // count)
-    collective = _collective(run.program or str(source.collective))
-    job = f"{collective}-{count}x{each if run.ranks else 'N'}{_split(run)}"
-    models = tuple(gpus.values()) * (1 if _names_its_hosts(run) else count)
-    about = ImportedValue(job, nodes, None, source.file, run.line, "busbw_gb_per_sec", "higher")
-    about = about._replace(ranks_per_node=each, gpus=models)
+def _values(run: NcclRun, input_file: InputFile) -> Iterator[ImportedValue]:
+    """Yields the bus bandwidth at the largest size, for each type, operation, root and cycle."""
+    collective = _collective(run.program or str(input_file.collective))
+    blank = _blank_value(run, collective, input_file)
     if found := _without_a_figure(run):
         # A run that lists no ranks was most likely of the usual shape.
-        yield about._replace(line=found[0], trouble=found[1], joins="" if run.ranks else job.removesuffix("N"))
+        yield blank._replace(line=found[0], trouble=found[1], joins="" if run.ranks else blank.job.removesuffix("N"))
         return
     by_kind = defaultdict(list)
     for row in run.rows:
         # Versions differ in what they print for the operation of a collective that has none.
         by_kind[(row if collective in _REDUCING else row._replace(redop="")).kind].append(row)
     # One --collective may have been given to the logs of several, which must not become each other's peers.
-    fitting = [] if run.program else _fitting(run)
+    fitting = [] if run.program else _fitting_collectives(run)
     like = f"like-{fitting[0]}" if fitting and collective not in fitting else ""
     common = ("placement", "in-place" if run.is_in_place else ""), ("figures", like)
     line, trouble = _objection(run) or (run.line, None)
     for kind, rows in by_kind.items():
         largest = max(row.size for row in rows)
-        own = about._replace(variant=(("size", text.size(largest).replace(" ", "")), *kind, *common))
+        of_kind = blank._replace(variant=(("size", text.size(largest).replace(" ", "")), *kind, *common))
         for row in (row for row in rows if row.size == largest):
             if math.isfinite(row.busbw):
                 is_unchecked = run.is_unchecked or row.is_unchecked
-                yield own._replace(line=line, value=row.busbw, trouble=trouble, is_unchecked=is_unchecked)
+                yield of_kind._replace(line=line, value=row.busbw, trouble=trouble, is_unchecked=is_unchecked)
             else:
-                yield own._replace(trouble=Trouble("unmeasured", f"its bandwidth is {row.busbw}", "Run it again."))
+                yield of_kind._replace(trouble=Trouble("unmeasured", f"its bandwidth is {row.busbw}", "Run it again."))
 
 
-def _split(run: Run) -> str:
-    """Where the ranks form several communicators, the nodes of one and its ranks on each."""
+def _blank_value(run: NcclRun, collective: str, input_file: InputFile) -> ImportedValue:
+    """Returns a value with the run's job, nodes and GPUs, and no figure yet."""
+    gpu_of_host = {rank.host: rank.gpu for rank in run.ranks.values()}
+    models = tuple(gpu_of_host.values())
+    if _names_its_hosts(run):
+        nodes = tuple(gpu_of_host or [str(run.failed_on)])
+    elif _is_on_one_node(run):
+        nodes = ()
+    else:
+        nodes = tuple(input_file.hosts)
+        models *= len(nodes) or 1
+    count = len(nodes) or 1
+    each = max(1, len(run.ranks) // count)
+    job = f"{collective}-{count}x{each if run.ranks else 'N'}{_split_suffix(run)}"
+    return ImportedValue(
+        job, nodes, None, input_file.filename, run.line, "busbw_gb_per_sec", "higher", ranks_per_node=each, gpus=models
+    )
+
+
+def _split_suffix(run: NcclRun) -> str:
+    """Returns the suffix of the job's name where the ranks form several communicators, like `-split-2x1`."""
     groups = defaultdict(list)
     for rank in run.ranks.values():
         groups[rank.group].append(rank.host)
@@ -208,20 +222,18 @@ def _split(run: Run) -> str:
     return f"-split-{'+'.join(shapes)}" if len(groups) > 1 else ""
 
 
-def _without_a_figure(run: Run) -> tuple[int, Trouble] | None:
-    """Only what the tool says, or a log that was read to its end and stops there, counts against the hardware."""
+def _without_a_figure(run: NcclRun) -> tuple[int, Trouble] | None:
+    """Returns the line and the reason if the run gives no usable figure.
+
+    It counts as a failure only if the tool says so, or if the log is readable and stops early.
+    """
     if run.wrong or any(row.is_wrong for row in run.rows):
         return run.line, Trouble("wrong", "nccl-tests found wrong values")
     if not run.finished and (found := _explained(run)):
         return found
     if run.error and not run.finished:
         return run.error[0], Trouble("unknown", run.error[1])
-    if run.ranks and max(run.ranks) >= len(run.ranks):
-        run.cannot_read(run.line, "some of this run's ranks are not listed")
-    if run.finished and not run.rows:
-        run.cannot_read(run.line, "this run has ended, and no row of it can be read")
-    if not run.finished and run.lacks_its_start:
-        run.cannot_read(run.line, "this table has neither the start nor the end of its run")
+    _note_missing_parts(run)
     if run.unreadable:
         return run.unreadable
     if not run.finished:
@@ -234,28 +246,41 @@ def _without_a_figure(run: Run) -> tuple[int, Trouble] | None:
     return None
 
 
-def _explained(run: Run) -> tuple[int, Trouble] | None:
-    """The remark that shows whose fault the ending is. The first error is often only a victim's."""
+def _note_missing_parts(run: NcclRun) -> None:
+    """Marks the run as unreadable if the log lacks some of its ranks, all its rows, or both its start and its end."""
+    if run.ranks and max(run.ranks) >= len(run.ranks):
+        run.cannot_read(run.line, "some of this run's ranks are not listed")
+    if run.finished and not run.rows:
+        run.cannot_read(run.line, "this run has ended, and no row of it can be read")
+    if not run.finished and run.lacks_its_start:
+        run.cannot_read(run.line, "this table has neither the start nor the end of its run")
+
+
+def _explained(run: NcclRun) -> tuple[int, Trouble] | None:
+    """Classifies the run's remarks, and returns the one that shows the cause.
+
+    The first error is often only an effect.
+    """
     ending = endings.classify("\n".join(remark.text for remark in run.remarks))
-    telling = [remark for remark in run.remarks if ending.words and ending.words in remark.text]
-    if not telling:
+    matching = [remark for remark in run.remarks if ending.words and ending.words in remark.text]
+    if not matching:
         return None
-    trouble = trouble_of(ending, telling[0].text.strip()[:200], _MEND_SETUP)
+    trouble = trouble_of(ending, matching[0].text.strip()[:200], _MEND_SETUP)
     hosts = list(dict.fromkeys(rank.host for rank in run.ranks.values()))
-    reporting = {short_name(remark.host) for remark in telling if remark.host}
-    places = [place for place, host in enumerate(hosts) if short_name(host) in reporting]
-    if len(hosts) > 1 and len(places) == 1:
-        trouble = trouble._replace(reported_by=places[0])
-    return telling[0].line, trouble
+    reporting = {short_name(remark.host) for remark in matching if remark.host}
+    positions = [position for position, host in enumerate(hosts) if short_name(host) in reporting]
+    if len(hosts) > 1 and len(positions) == 1:
+        trouble = trouble._replace(reported_by=positions[0])
+    return matching[0].line, trouble
 
 
 def short_name(host: str) -> str:
-    """NCCL cuts its host's name at the first dot."""
+    """Cuts a host's name at the first dot, as NCCL does."""
     return host.partition(".")[0]
 
 
-def _objection(run: Run) -> tuple[int, Trouble] | None:
-    """What the tool holds against a run that finished."""
+def _objection(run: NcclRun) -> tuple[int, Trouble] | None:
+    """Returns the line and the trouble if a run finished, but failed one of its own checks or printed an error."""
     if run.failed_checks:
         message = f"nccl-tests' own check FAILED: {', '.join(words for _, words in run.failed_checks)}"
         remedy = "If the check's setting, such as NCCL_TESTS_MIN_BW, is right, have the node checked."

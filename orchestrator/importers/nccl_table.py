@@ -40,7 +40,7 @@ class Table:
         return cls(header[1].split()) if header else None
 
     def whole_row(self, line: str) -> Row | None:
-        """The row in this line, behind whatever prefix."""
+        """Returns the row in this line, behind any prefix, or None if it holds no whole row."""
         cells = _cells(line)
         for start in range(min(len(cells), 2 + len(cells) - len(self._columns))):
             if row := self._row(*self._fitted([], cells[start:])):
@@ -48,7 +48,7 @@ class Table:
         return None
 
     def take_piece(self, line: str) -> Row | bool:
-        """The row that this piece finishes, or else whether it is a piece of one."""
+        """Adds a line to the unfinished row. Returns the row if it is now whole, and else whether the line fitted."""
         row, rest = self._fitted(self.unfinished, _cells(line))
         if not self.unfinished:
             if is_first := self._begins_after <= len(row) < len(self._columns):
@@ -62,7 +62,7 @@ class Table:
         return whole or True
 
     def _fitted(self, begun: list[str], cells: list[str]) -> tuple[list[str], list[str]]:
-        """The row, with as many more cells as fit their columns, and those that are left."""
+        """Extends a row by the cells that fit the next columns. Returns the row, and the cells that are left over."""
         row = list(begun)
         for index, cell in enumerate(cells):
             if self._columns[len(row) : len(row) + 1] == ["redop"] and not cell.isalpha():
@@ -73,7 +73,7 @@ class Table:
         return row, []
 
     def _row(self, row: list[str], rest: list[str]) -> Row | None:
-        """A log collector's words may follow a row, but not where they could have pushed a cell out of its column."""
+        """Parses a full row. Returns None if the words in `rest` may mean that its cells were shifted by a column."""
         if len(row) < len(self._columns):
             return None
         cells = list(zip(self._columns, row, strict=True))

@@ -1,4 +1,4 @@
-"""Finds the nodes behind logs whose ranks carry the name of a pod or a container. The next job gets that name too."""
+"""Maps the names of pods and containers in logs to nodes. Such a name is reused, so it does not identify a node."""
 
 import re
 from collections import defaultdict
@@ -19,22 +19,24 @@ _NAME_THE_FILES = "Name each log, or its folder, after its nodes, and list those
 
 
 def on_their_nodes(logs: Logs, given: Sequence[str], *, is_one_file: bool) -> Logs:
-    """The logs whose ranks' names are no nodes', with the nodes of --hosts in their place. Nothing is guessed."""
-    inside = {path: hosts.ordered({name for one in values for name in one.nodes}) for path, values in logs.items()}
-    inside = {path: names for path, names in inside.items() if names}
+    """Returns the logs that name pods, with the nodes of --hosts in their place. Raises where that is ambiguous."""
+    names_in_log = {
+        path: hosts.ordered({name for value in values for name in value.nodes}) for path, values in logs.items()
+    }
+    names_in_log = {path: names for path, names in names_in_log.items() if names}
     if not given:
-        _refuse(list(_shared_names(inside, logs)))
+        _refuse(list(_shared_names(names_in_log, logs)))
         return {}
     families = set(map(family, given))
     renamed, problems = {}, []
-    for path, names in inside.items():
+    for path, names in names_in_log.items():
         is_named_after_them = named_in(path, names) and not any(map(_LIKE_A_POD.fullmatch, names))
         if is_named_after_them or not families.isdisjoint(map(family, names)):
             continue
         nodes = hosts.ordered(given if is_one_file else named_in(path, given))
         if _can_stand_for(nodes, names, logs[path]):
             node_of = dict(zip(names, nodes, strict=True))
-            renamed[path] = [one._replace(nodes=tuple(node_of[name] for name in one.nodes)) for one in logs[path]]
+            renamed[path] = [value._replace(nodes=tuple(node_of[name] for name in value.nodes)) for value in logs[path]]
         else:
             message = f"its ranks ran on '{hosts.fold(names)}', and it is unclear which of --hosts that stands for"
             remedy = f"{_NAME_THE_FILES} If the ranks carry the nodes' own names, add those to --hosts."
@@ -44,14 +46,17 @@ def on_their_nodes(logs: Logs, given: Sequence[str], *, is_one_file: bool) -> Lo
 
 
 def _can_stand_for(nodes: Sequence[str], pods: Sequence[str], values: list[ImportedValue]) -> bool:
-    """Nothing tells which pod was on which node, so each run must have been on all of them."""
-    return len(nodes) == len(pods) and all(len(one.nodes) == len(pods) for one in values)
+    """Whether any mapping of pods to nodes is right, which needs every run to have been on all of them."""
+    return len(nodes) == len(pods) and all(len(value.nodes) == len(pods) for value in values)
 
 
-def _shared_names(inside: Mapping[Path, tuple[str, ...]], logs: Logs) -> Iterator[Problem]:
-    """Logs of different nodes that all carry one name would count as repeats, and the fast would outvote the slow."""
+def _shared_names(names_in_log: Mapping[Path, tuple[str, ...]], logs: Logs) -> Iterator[Problem]:
+    """Yields a problem for logs that share what may be a pod's name.
+
+    They would count as repeats on one node, and the fast ones would hide a slow one.
+    """
     files_of = defaultdict(list)
-    for path, names in inside.items():
+    for path, names in names_in_log.items():
         if not named_in(path, names):
             files_of[names].append(path)
     for names, paths in files_of.items():

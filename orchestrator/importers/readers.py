@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from orchestrator.importers import dcgm, names, nccl_json, nccl_log, pods, superbench, table
+from orchestrator.importers.input_file import InputFile
 from orchestrator.importers.measurement import ImportedValue
 from orchestrator.importers.name_limit import NameLimit
-from orchestrator.importers.source import Source
 from orchestrator.util.errors import InputError, Problem, counted
 from orchestrator.util.files import read_text
 
 MAX_BYTES = 2**29
 
-Reader = Callable[[Source], list[ImportedValue] | None]
+Reader = Callable[[InputFile], list[ImportedValue] | None]
 
 READERS: dict[str, Reader] = {
     "`dcgmi diag -j`": dcgm.read,
@@ -27,19 +27,20 @@ _NAME_HOSTS_AS_RANKS_SEE_THEM = (nccl_json.read, nccl_log.read)
 
 
 def read(files: Sequence[Path], collective: str | None, hosts: Sequence[str]) -> list[ImportedValue]:
+    """Returns the values in all the files. Raises InputError with the problems of all of them."""
     by_file: dict[Path, list[ImportedValue]] = {}
     logs: list[Path] = []
     problems: list[Problem] = []
     limit = NameLimit()
     distinct = list({path.resolve(): path for path in files}.values())
-    for path, own in zip(distinct, names.hosts_of_files(distinct, hosts), strict=True):
+    for path, own_hosts in zip(distinct, names.hosts_of_files(distinct, hosts), strict=True):
         try:
-            source = Source(path, read_text(path, MAX_BYTES, errors="replace"), collective, own)
-            reader, values = _read(source)
+            input_file = InputFile(path, read_text(path, MAX_BYTES, errors="replace"), collective, own_hosts)
+            reader, values = _read(input_file)
         except InputError as error:
             problems += error.problems
             continue
-        limit.allow_for(source.text)
+        limit.allow_for(input_file.text)
         limit.add(values)
         by_file[path] = values
         if reader in _NAME_HOSTS_AS_RANKS_SEE_THEM:
@@ -50,15 +51,17 @@ def read(files: Sequence[Path], collective: str | None, hosts: Sequence[str]) ->
     return list(itertools.chain.from_iterable(by_file.values()))
 
 
-def _read(source: Source) -> tuple[Reader, list[ImportedValue]]:
+def _read(input_file: InputFile) -> tuple[Reader, list[ImportedValue]]:
     for reader in READERS.values():
-        if values := reader(source):
-            _check_names(source, values)
+        if values := reader(input_file):
+            _check_names(input_file, values)
             return reader, values
-    raise source.refusal(1, "it holds no measurements", f"Give one of these: {'; '.join(READERS)}.")
+    raise input_file.refusal(1, "it holds no measurements", f"Give one of these: {'; '.join(READERS)}.")
 
 
-def _check_names(source: Source, values: list[ImportedValue]) -> None:
-    for one in values if "\ufffd" in source.text else ():
-        if "\ufffd" in "".join((*one.nodes, one.job, one.metric)):
-            raise source.refusal(one.line, "a name here is not UTF-8 or UTF-16 text", "Save the file as UTF-8.")
+def _check_names(input_file: InputFile, values: list[ImportedValue]) -> None:
+    if "\ufffd" not in input_file.text:
+        return
+    for value in values:
+        if "\ufffd" in "".join((*value.nodes, value.job, value.metric)):
+            raise input_file.refusal(value.line, "a name here is not UTF-8 or UTF-16 text", "Save the file as UTF-8.")

@@ -8,11 +8,11 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from orchestrator.importers import superbench_metrics as names
+from orchestrator.importers.input_file import InputFile
 from orchestrator.importers.measurement import ImportedValue, Trouble
-from orchestrator.importers.source import Source
 
 _OPENS_AS_JSON = re.compile(r"\s*(\[\s*)?\{")
-_TELLING_KEY = re.compile(r'[{,]\s*"[\w-]+(:[^"/]*)?/[^"\\]+"\s*:')
+_TYPICAL_KEY = re.compile(r'[{,]\s*"[\w-]+(:[^"/]*)?/[^"\\]+"\s*:')
 _KEY = re.compile(r"([^/]+(?:/[a-z]+-[^/]+(?=/))?)(?:/\d+)?/(.+?)(?::(\d+))?")
 _BURNT_GPU = re.compile(r"gpu_(\d{1,4})_pass")
 _LARGEST_VALUE = 1e100
@@ -40,15 +40,15 @@ class _Result(NamedTuple):
     entries: list[_Entry]
 
 
-def read(source: Source) -> list[ImportedValue] | None:
-    if not (_OPENS_AS_JSON.match(source.text) and _TELLING_KEY.search(source.text, 0, 100_000)):
+def read(input_file: InputFile) -> list[ImportedValue] | None:
+    if not (_OPENS_AS_JSON.match(input_file.text) and _TYPICAL_KEY.search(input_file.text, 0, 100_000)):
         return None
     by_test: dict[str, list[_Result]] = defaultdict(list)
     silent = []
-    for line, summary in source.documents(_AS_WRITTEN):
+    for line, summary in input_file.documents(_AS_WRITTEN):
         if not isinstance(summary, dict):
-            raise source.refusal(line, "this is not the object of one node", _AS_WRITTEN)
-        node, tests = _node(source, line, summary), _tests(source, line, summary)
+            raise input_file.refusal(line, "this is not the object of one node", _AS_WRITTEN)
+        node, tests = _node(input_file, line, summary), _tests(input_file, line, summary)
         for test, entries in tests.items():
             by_test[test].append(_Result(test, node, line, entries))
         if not tests:
@@ -56,18 +56,18 @@ def read(source: Source) -> list[ImportedValue] | None:
     # A node without any result must still appear in the report.
     for test in list(by_test)[:1]:
         by_test[test] += [_Result(test, node, line, []) for node, line in silent]
-    return [value for results in by_test.values() for value in _values(results, source.file)]
+    return [value for results in by_test.values() for value in _values(results, input_file.filename)]
 
 
-def _node(source: Source, line: int, summary: dict[str, Any]) -> str:
+def _node(input_file: InputFile, line: int, summary: dict[str, Any]) -> str:
     if "node" not in summary:
         # SuperBench keeps a summary in each node's folder too, and takes the node's name from that folder.
-        if source.path.absolute().match("nodes/*/results-summary.json"):
-            return source.path.absolute().parent.name
-        raise source.refusal(line, "this object has no 'node'", 'Add the name, as in "node": "gpu-01".')
+        if input_file.path.absolute().match("nodes/*/results-summary.json"):
+            return input_file.path.absolute().parent.name
+        raise input_file.refusal(line, "this object has no 'node'", 'Add the name, as in "node": "gpu-01".')
     name = summary["node"]
     if not (isinstance(name, str) and name.isprintable() and re.fullmatch(r"[^\s,]+", name)):
-        raise source.refusal(line, f"the node cannot be {json.dumps(name):.60}", "Give one host's name, in quotes.")
+        raise input_file.refusal(line, f"the node cannot be {json.dumps(name):.60}", "Give one host's name, in quotes.")
     return name
 
 
@@ -79,34 +79,36 @@ def _split(key: str) -> tuple[str, str, int | None] | None:
     return found[1], found[2], int(found[3]) if found[3] else None
 
 
-def _tests(source: Source, line: int, summary: dict[str, Any]) -> dict[str, list[_Entry]]:
+def _tests(input_file: InputFile, line: int, summary: dict[str, Any]) -> dict[str, list[_Entry]]:
     tests = defaultdict(list)
     for key, value in summary.items():
         if key == "node":
             continue
         if not (parts := _split(key)):
-            raise source.refusal(line, f"the key {key!a:.80} is not of the form test/metric:rank", _AS_WRITTEN)
+            raise input_file.refusal(line, f"the key {key!a:.80} is not of the form test/metric:rank", _AS_WRITTEN)
         # NaN fails the comparison too.
         if type(value) not in (int, float) or not abs(value) < _LARGEST_VALUE:
             remedy = "Write the number that was measured, or remove the key."
-            raise source.refusal(line, f"'{key}' cannot be {json.dumps(value):.40}", remedy)
+            raise input_file.refusal(line, f"'{key}' cannot be {json.dumps(value):.40}", remedy)
         tests[parts[0]].append(_Entry(parts[1], parts[2], float(value)))
     return tests
 
 
 def _values(results: list[_Result], file: str) -> Iterator[ImportedValue]:
-    """Those of one test, on all the nodes of the file."""
+    """Yields the values of one test, on all the nodes of the file."""
     test = results[0].test
-    per_gpu, spans, sizes = bool(names.PER_GPU.fullmatch(test)), _spans_nodes(results), _largest_sizes(results)
+    per_gpu = bool(names.PER_GPU.fullmatch(test))
+    spans = _spans_nodes(results)
+    sizes = _largest_sizes(results)
     placed: list[_ByDevice] = [_by_gpu(result.entries) if per_gpu else {None: result.entries} for result in results]
-    usual: list[int | None] = [*sorted({gpu for own in placed for gpu in own if gpu is not None} or {0})]
+    usual: list[int | None] = [*sorted({gpu for of_node in placed for gpu in of_node if gpu is not None} or {0})]
     is_reported_for_all = spans and any(_has_figures(result.entries) for result in results)
-    for result, own in zip(results, placed, strict=True):
-        # A sign that names no GPU holds for each of them.
-        common = own.pop(None, []) if per_gpu else []
-        for device in own or usual:
+    for result, by_device in zip(results, placed, strict=True):
+        # A return code or another sign that names no GPU holds for each of them.
+        common = by_device.pop(None, []) if per_gpu else []
+        for device in by_device or usual:
             blank = ImportedValue(test, (result.node,), device, file, result.line)
-            entries = own.get(device, []) + common
+            entries = by_device.get(device, []) + common
             trouble = _gravest_trouble(test, entries, spans)
             if not (trouble or _has_figures(entries) or (entries and is_reported_for_all)):
                 trouble = Trouble("unmeasured", "SuperBench has no result of it", names.READ_THE_LOG)
@@ -138,7 +140,7 @@ def _spans_nodes(results: list[_Result]) -> bool:
 
 
 def _largest_sizes(results: list[_Result]) -> dict[str, int]:
-    """Where each sweep ends on most nodes, so that an odd node does not take the others' peers away."""
+    """Returns the size at which each sweep ends on most nodes. Only that size is compared."""
     ends: dict[str, Counter[int]] = defaultdict(Counter)
     for result in results:
         steps = sorted(filter(None, (names.sweep(result.test, entry.metric) for entry in result.entries)))
@@ -153,7 +155,7 @@ def _is_kept(test: str, metric: str, sizes: dict[str, int]) -> bool:
 
 
 def _is_void(test: str, metric: str, value: float) -> bool:
-    """SuperBench writes -1 for what it could not measure. As a time, that or zero would be the best of all."""
+    """Whether a value stands for no measurement: SuperBench's -1, a negative rate, or a time of zero or less."""
     if value > 0 or names.is_left_out(test, metric):
         return False
     better = names.direction(test, metric)
@@ -161,7 +163,7 @@ def _is_void(test: str, metric: str, value: float) -> bool:
 
 
 def _by_gpu(entries: list[_Entry]) -> _ByDevice:
-    """SuperBench numbers a metric over the ranks that gave it, so a rank that fails shifts those after it."""
+    """Groups entries by GPU. SuperBench numbers a metric over the ranks that gave it, so failed ranks are skipped."""
     codes = {rank: value for metric, rank, value in entries if metric == "return_code" and rank is not None}
     sound = sorted(rank for rank, code in codes.items() if code == 0)
     ranks = defaultdict(set)
@@ -189,7 +191,7 @@ def _gravest_trouble(test: str, entries: list[_Entry], spans_nodes: bool) -> Tro
                 troubles.append(trouble._replace(message=trouble.message + (", and it names no GPU" if whole else "")))
         elif _is_void(test, metric, value):
             troubles.append(Trouble("unmeasured", f"{metric} is {value:g}, so it was not measured", names.READ_THE_LOG))
-    gravest = min(troubles, key=lambda one: _GRAVEST_FIRST.index(one.kind), default=None)
+    gravest = min(troubles, key=lambda found: _GRAVEST_FIRST.index(found.kind), default=None)
     if gravest and gravest.kind == "unknown" and spans_nodes:
         message = f"{gravest.message}, but other nodes took part, and the file does not show which is at fault"
         return Trouble("unreadable", message, names.READ_THE_LOG)

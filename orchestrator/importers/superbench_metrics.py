@@ -79,7 +79,7 @@ def _plain(test: str, metric: str) -> str:
 
 @cache
 def sweep(test: str, metric: str) -> tuple[str, int] | None:
-    """The sweep over sizes that this metric is part of, and its size. That of a GEMM is the product of its shape."""
+    """Returns the sweep over sizes that a metric belongs to, and its size. A GEMM's is the product of its shape."""
     found = _SWEEP.match(_plain(test, metric))
     return (found[1], math.prod(int(side) or 1 for side in found[2].split("_"))) if found else None
 
@@ -97,7 +97,7 @@ def direction(test: str, metric: str) -> Better | None:
 
 
 def is_sign(metric: str) -> bool:
-    """Whether this is SuperBench's own word on a test, and no speed."""
+    """Whether the metric is a status, such as a return code or a check's result, and not a measurement."""
     return metric in ("return_code", "abort", "is_valid", "gpu_uncorrected_ecc") or metric.endswith(
         ("_pass", "_correctness", "_failed_count")
     )

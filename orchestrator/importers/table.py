@@ -1,4 +1,4 @@
-"""CSV, as spreadsheets save it."""
+"""Reads measurements from CSV, in the forms in which spreadsheets save it."""
 
 import csv
 import io
@@ -11,9 +11,9 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+from orchestrator.importers.input_file import InputFile
 from orchestrator.importers.measurement import ImportedValue, Trouble
 from orchestrator.importers.name_limit import NameLimit
-from orchestrator.importers.source import Source
 from orchestrator.model.job import Better
 from orchestrator.util import hosts
 from orchestrator.util.errors import InputError, Problem, bad_input
@@ -32,7 +32,7 @@ _COMMA_DECIMAL = re.compile(r"[-+]?(\d*|\d{1,3}(\.\d{3})+),\d+(e[-+]?\d+)?|[-+]?
 _POINT_DECIMAL = re.compile(r"[-+]?(\d*|\d{1,3}(,\d{3})+)\.\d+(e[-+]?\d+)?|[-+]?\d{1,3}(,\d{3}){2,}", re.I)
 _USUAL_NUMBER = re.compile(r"[0-9]{1,99}(?:\.(?![0-9]{3}$)[0-9]+)?")
 _DEVICE = re.compile(r"\d{1,4}([.,]\d+)?(e\+?\d\d?)?")
-_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def _rows(text: str, delimiter: str, file: str) -> Iterator[tuple[int, list[str]]]:
@@ -45,60 +45,76 @@ def _rows(text: str, delimiter: str, file: str) -> Iterator[tuple[int, list[str]
 
 
 def _plain(cell: str) -> str:
-    """Full-width letters and digits as the usual ones. Names of nodes and jobs are never treated so."""
+    """Lowers the case, and normalises full-width letters and digits. Names of nodes and jobs are left as they are."""
     return unicodedata.normalize("NFKC", cell).lower()
 
 
 def _find_header(text: str, file: str) -> tuple[str, int, list[str]] | None:
-    """The delimiter, line and cells of the row that is most like the header."""
+    """Returns the delimiter, line and cells of the row that is most like the header."""
     start = "\n".join(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS])[:100_000]
     candidates = [(d, line, list(map(_plain, row))) for d in _DELIMITERS for line, row in _rows(start, d, file)]
     best = max(candidates, key=lambda candidate: len(set(COLUMNS) & set(candidate[2])), default=None)
     return best if best and len(set(COLUMNS) & set(best[2])) >= 3 else None
 
 
-def read(source: Source) -> list[ImportedValue] | None:
-    text, file = source.text, source.file
+def read(input_file: InputFile) -> list[ImportedValue] | None:
+    text, file = input_file.text, input_file.filename
     if not (found := _find_header(text, file)):
         return None
     delimiter, header_line, header = found
+    position = _positions_in(header, file, header_line)
+    below = itertools.dropwhile(lambda row: row[0] <= header_line, _rows(text, delimiter, file))
+    rows = [(line, row) for line, row in below if any(row) and not _is_header(row, header)]
+    if not rows:
+        raise bad_input("there is no row below the header", "Export the measurements too.", file, header_line)
+    decimal = _decimal_mark([cell for _, cell in _column(rows, position["value"])], delimiter)
+    _check_ranges(_column(rows, position["nodes"]), input_file)
+    return _measurements(rows, list(position.values()), len(header), decimal, file)
+
+
+def _positions_in(header: list[str], file: str, line: int) -> dict[str, int]:
     for column in COLUMNS:
         if header.count(column) != 1:
             message = f"the header has {'no' if column not in header else 'more than one'} column '{column}'"
-            raise bad_input(message, f"The columns are {','.join(COLUMNS)}.", file, header_line)
-    below = itertools.dropwhile(lambda row: row[0] <= header_line, _rows(text, delimiter, file))
-    place = {column: header.index(column) for column in COLUMNS}
-    rows = [(line, row) for line, row in below if any(row) and not _is_header(row, header)]
-    decimal = _decimal_mark([row[place["value"]] for _, row in rows if len(row) > place["value"]], delimiter)
-    _check_ranges(((line, row[place["nodes"]]) for line, row in rows if len(row) > place["nodes"]), source)
-    measurements, problems, last, pick = [], [], max(place.values()), operator.itemgetter(*place.values())
+            raise bad_input(message, f"The columns are {','.join(COLUMNS)}.", file, line)
+    return {column: header.index(column) for column in COLUMNS}
+
+
+def _column(rows: list[tuple[int, list[str]]], position: int) -> Iterator[tuple[int, str]]:
+    return ((line, row[position]) for line, row in rows if len(row) > position)
+
+
+def _measurements(
+    rows: list[tuple[int, list[str]]], positions: list[int], width: int, decimal: str | None, file: str
+) -> list[ImportedValue]:
+    """Reads each row's cells at the `positions` of `COLUMNS`. Raises InputError with the problems of all rows."""
+    measurements, problems = [], []
+    last, pick = max(positions), operator.itemgetter(*positions)
     for line, row in rows:
         try:
-            if len(row) <= last or any(row[len(header) :]):
+            if len(row) <= last or any(row[width:]):
                 remedy = "Give each column a cell, and quote a value that holds the delimiter."
-                raise bad_input(f"the row has {len(row)} cells, and the header {len(header)}", remedy)
+                raise bad_input(f"the row has {len(row)} cells, and the header {width}", remedy)
             measurements.append(_measurement(pick(row), decimal, file, line))
         except InputError as error:
             problems += [Problem(problem.message, problem.remedy, file, line) for problem in error.problems]
-    if not rows:
-        raise bad_input("there is no row below the header", "Export the measurements too.", file, header_line)
     if problems:
         raise InputError(*problems)
     return measurements
 
 
-def _check_ranges(cells: Iterable[tuple[int, str]], source: Source) -> None:
-    """Counts their names before any is made."""
+def _check_ranges(cells: Iterable[tuple[int, str]], input_file: InputFile) -> None:
+    """Refuses a file whose ranges name too many nodes, before any is expanded."""
     limit = NameLimit()
-    limit.allow_for(source.text)
+    limit.allow_for(input_file.text)
     for line, names in cells:
         if "[" in names:
-            limit.count(_size_of_range(names), source.file, line)
+            limit.count(_size_of_range(names), input_file.filename, line)
 
 
 @lru_cache(maxsize=2**14)
 def _size_of_range(names: str) -> int:
-    """A bad range counts for nothing here. `_where` says what is wrong with it."""
+    """Returns how many names a range has, or 0 for a bad one, which `_where` reports."""
     try:
         return hosts.count(names)
     except ValueError:
@@ -110,7 +126,7 @@ def _is_header(row: list[str], header: list[str]) -> bool:
 
 
 def _measurement(cells: tuple[str, ...], decimal: str | None, file: str, line: int) -> ImportedValue:
-    """The cells are in the order of `COLUMNS`."""
+    """Parses one row, whose cells are in the order of `COLUMNS`."""
     nodes, device = _where(cells[0], cells[1])
     job, metric, better = _what(cells[2], cells[3], cells[5])
     value = _value(cells[4], metric, decimal)
@@ -148,7 +164,7 @@ def _where(names: str, device: str) -> tuple[tuple[str, ...], int | None]:
 
 
 def _index(device: str) -> int:
-    """A spreadsheet may format it like any number: 3.00, or 3.00E+00."""
+    """Parses a device's index, which a spreadsheet may format like any number: 3.00, or 3.00E+00."""
     if _DEVICE.fullmatch(plain := _plain(device)):
         number = float(plain.replace(",", "."))
         if number.is_integer() and number < 10_000:
@@ -170,8 +186,8 @@ def _bare(cell: str) -> str:
 
 
 def _decimal_mark(values: list[str], delimiter: str) -> str | None:
-    """By the values that can be read one way only. None where the file does not settle it."""
-    telling = [value for value in map(_bare, set(values)) if not _EITHER.fullmatch(value)]
+    """Infers the decimal mark from the values that can be read only one way. None if they do not settle it."""
+    telling = [value for value in map(_bare, set(values)) if not _AMBIGUOUS.fullmatch(value)]
     marks = {mark for mark, form in ((",", _COMMA_DECIMAL), (".", _POINT_DECIMAL)) if any(map(form.fullmatch, telling))}
     if not marks and delimiter == "," and not any("," in value for value in values):
         return "."
@@ -180,14 +196,16 @@ def _decimal_mark(values: list[str], delimiter: str) -> str | None:
 
 def _number(cell: str, decimal: str | None) -> float:
     bare = _bare(cell)
-    if _EITHER.fullmatch(bare) and decimal is None:
+    is_ambiguous = _AMBIGUOUS.fullmatch(bare)
+    if is_ambiguous and decimal is None:
         raise bad_input(
             f"the value '{cell}' can be read in two ways",
             "Save the values without thousands separators, with 1, 2 or 4 decimals.",
         )
-    if decimal == "," if _EITHER.fullmatch(bare) else _COMMA_DECIMAL.fullmatch(bare):
+    has_decimal_comma = decimal == "," if is_ambiguous else _COMMA_DECIMAL.fullmatch(bare)
+    if has_decimal_comma:
         bare = bare.replace(".", "").replace(",", ".")
-    elif _EITHER.fullmatch(bare) or _POINT_DECIMAL.fullmatch(bare):
+    elif is_ambiguous or _POINT_DECIMAL.fullmatch(bare):
         bare = bare.replace(",", "")
     try:
         return float(bare)

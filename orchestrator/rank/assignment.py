@@ -16,7 +16,7 @@ class Assignment(Fact):
     job: Job
     node: str
     nodes: tuple[str, ...]
-    """The group's, for a command. Other workloads get none: a list for each rank grows with the fleet's square."""
+    """The group's nodes. Only a command gets them, since a list for each rank grows with the square of the fleet."""
     device: DeviceInfo
     kind: DeviceKind
     visible_index: int
@@ -32,11 +32,11 @@ class Assignment(Fact):
     rendezvous_file: str | None = None
     """Where ranks on one machine meet, instead of at that port."""
     saved: tuple[Stretch, ...] = ()
-    """What this rank had saved in an interrupted trial, whose place this one takes."""
+    """What this rank had saved in the interrupted trial that this one continues."""
 
     @property
     def backend_timeout(self) -> timedelta:
-        """Beyond the driver's deadline, so that a hang's victims are still there to be seen."""
+        """The process group's timeout. It is after the driver's deadline, so waiting ranks can still be examined."""
         return timedelta(seconds=self.job.timeout + 120)
 
 

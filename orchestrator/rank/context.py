@@ -23,7 +23,7 @@ from orchestrator.rank.progress import Progress
 from orchestrator.rank.stalls import patience_for, patience_to_connect
 from orchestrator.rank.timing import PhaseTimer, thinned, time_steps, untimed_step
 from orchestrator.util.errors import WrongResult
-from orchestrator.workloads.base import Check, Timing
+from orchestrator.workloads.base import StepCheck, Timing
 
 if TYPE_CHECKING:
     import torch
@@ -34,6 +34,16 @@ _SAVED_MEANS = 10
 _NAP_SECONDS = 1.0
 
 
+def _saved_spells(saved: Sequence[Stretch]) -> list[array[float]]:
+    """Rebuilds the step times of interrupted trials from their saved means, with one array for each trial."""
+    spells: list[array[float]] = []
+    for stretch in saved:
+        if stretch.began_cold or not spells:
+            spells.append(array("d"))
+        spells[-1].extend(stretch.means[len(stretch.means) * n // stretch.steps] for n in range(stretch.steps))
+    return spells
+
+
 class Context:
     """Implements `FullRank`, and collects what the workload leaves for the rank's result."""
 
@@ -42,11 +52,8 @@ class Context:
         self._progress = progress
         self.rank, self.world_size = assignment.rank, assignment.world_size
         self.local_rank, self.local_world_size = assignment.local_rank, assignment.local_world_size
-        self.info, self.node_gpus, self.node_ranks = (
-            assignment.device,
-            assignment.node_gpus,
-            assignment.node_ranks,
-        )
+        self.info = assignment.device
+        self.node_gpus, self.node_ranks = assignment.node_gpus, assignment.node_ranks
         self.has_rules = bool(assignment.job.accept)
         self.timeout = assignment.backend_timeout
         self.in_group = False
@@ -78,7 +85,7 @@ class Context:
         duration: float | None = None,
         name: str = "step",
         each_step: bool = True,
-        check: Check | None = None,
+        check: StepCheck | None = None,
     ) -> Timing:
         device, pace = self.hardware, self._progress.pace
         pace.forget_steps()
@@ -128,32 +135,32 @@ class Context:
         every: float,
         idle: float = 0,
     ) -> list[Timing]:
-        """Checks and saves each stretch, whose first `idle` share is a rest that all ranks end together.
+        """Times steps for `duration`, in stretches of about `every` seconds, and checks and saves each stretch.
 
-        Returns each spell that no interruption broke, with those of earlier trials.
+        A stretch starts with a rest for its `idle` share. Returns a timing for each interrupted trial that this one
+        continues, and then this trial's.
         """
-        spells: list[array[float]] = []
-        for stretch in self._assignment.saved:
-            spells += [array("d")] * (stretch.began_cold or not spells)
-            spells[-1].extend(stretch.means[len(stretch.means) * n // stretch.steps] for n in range(stretch.steps))
+        spells = _saved_spells(self._assignment.saved)
         for spell in spells:
             self.keep("step", spell)
         spells.append(array("d"))
         left = duration - sum(stretch.seconds for stretch in self._assignment.saved)
         count = max(1, math.ceil(round(left / every, 6)))
         rest = idle * left / count
-        for place in range(count):
+        for index in range(count):
             self._rest(rest)
-            own = self.time(step, warmup_steps=0 if place else warmup_steps, duration=left / count - rest).seconds
-            spells[-1].extend(own)
+            seconds = self.time(step, warmup_steps=0 if index else warmup_steps, duration=left / count - rest).seconds
+            spells[-1].extend(seconds)
             check()
-            if place < count - 1:
-                means = thinned(own, _SAVED_MEANS)
-                self._progress.save(Stretch(seconds=left / count, steps=len(own), means=means, began_cold=not place))
+            if index < count - 1:
+                means = thinned(seconds, _SAVED_MEANS)
+                self._progress.save(
+                    Stretch(seconds=left / count, steps=len(seconds), means=means, began_cold=not index)
+                )
         return list(map(Timing, spells))
 
     def _rest(self, seconds: float) -> None:
-        """In naps, so that a long rest is no stall and a process that freezes in it is one."""
+        """Sleeps in short naps, and reports progress after each, so that only a frozen process counts as stalled."""
         if seconds:
             self.phase("idle")
         end = time.monotonic() + seconds
@@ -166,7 +173,7 @@ class Context:
 
     @contextlib.contextmanager
     def watched(self, patience: float) -> Iterator[None]:
-        """Within this, the rank has stalled if it completes nothing for so many seconds between timed sections."""
+        """Within this, the rank counts as stalled after `patience` seconds without progress between timed sections."""
         pace = self._progress.pace
         before, pace.between_steps = pace.between_steps, min(pace.between_steps, patience)
         pace.forget_steps()
@@ -175,7 +182,7 @@ class Context:
         pace.forget_steps()
 
     def watched_like(self, seconds: float) -> AbstractContextManager[None]:
-        """For work that is known to take about this long."""
+        """Like `watched`, for work that is known to take about this long."""
         return self.watched(patience_for(seconds))
 
     def watched_while_connecting(self, more: float = 0) -> AbstractContextManager[None]:

@@ -1,4 +1,4 @@
-"""From what a rank raised to the status of its result. `model/endings.py` says what the error's words mean."""
+"""Turns a rank's exception into the status of its result. `model/endings.py` classifies the error's text."""
 
 import re
 import sys
@@ -35,7 +35,7 @@ def failure_of(error: BaseException, log: str) -> Failure:
 
 
 def _of_command(error: CommandFailed, log: str) -> Failure:
-    """A program's output is sorted just as it would be if it were imported."""
+    """Classifies a command's failure by its output, as `import` would classify the same log."""
     warnings = [line for line in log.splitlines() if "NCCL WARN" in line]  # We send these to the log.
     ending = endings.classify("\n".join([*warnings, error.output]), code=("shell", error.status))
     message = f"{error}: {ending.explained}" if ending.words else str(error)
@@ -51,7 +51,7 @@ def _of_workload(error: BaseException, log: str) -> Failure:
     ending = endings.classify(str(error), log=log)
     if ending.kind == "hardware":
         return Failure("error", said, blames_hardware=True)
-    # We have seen that the device was idle, so policy can tell a job that is too large from memory that is lacking.
+    # The device was idle before the trial, so other nodes' results will show whether the job is simply too large.
     if isinstance(error, MemoryError) or ending.cause == OUT_OF_MEMORY.cause:
         return Failure("oom", said)
     if ending.cause == PORT_TAKEN.cause:

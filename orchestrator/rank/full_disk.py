@@ -15,11 +15,14 @@ def no_room(path: object) -> str:
 
 
 def explained(error: BaseException, log: str) -> str | None:
-    """torch and commands give the reason only as text, and a failed write does not name its file."""
+    """Returns a message that names the full disk, or None for another error.
+
+    torch and commands give the reason only as text, so the disk may have to be found by its free space.
+    """
     said = log if isinstance(error, CommandFailed) else f"{error}\n{error.__context__ or ''}"
     if not (line := next(filter(FULL_DISK.pattern.search, said.splitlines()), None)):
         return None
-    named = (one.filename for one in (error, error.__context__) if isinstance(one, OSError) and one.filename)
+    named = (cause.filename for cause in (error, error.__context__) if isinstance(cause, OSError) and cause.filename)
     usual = (path for path in (tempfile.gettempdir(), os.getcwd(), "/dev/shm") if os.path.isdir(path))
     full = (path for path in usual if shutil.disk_usage(path).free < _FULL_BYTES)
     return no_room(next(named, None) or next(full, f"a file that the job writes ({line.strip()[:200]})"))

@@ -1,4 +1,4 @@
-"""Runs one trial on one rank. Whatever goes wrong comes back as data."""
+"""Runs one trial on one rank, and returns any failure as a result."""
 
 import gc
 import math
@@ -11,6 +11,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from orchestrator.model.events import RankResult
+from orchestrator.model.job import Job
 from orchestrator.model.metric_names import quantity_of
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.context import Context
@@ -29,7 +30,7 @@ _FREE_TEXT = ("message", "phase", "stack", "log", "details")
 def run_rank(
     assignment: Assignment, store: Callable[[], Any], progress: Progress
 ) -> tuple[RankResult, dict[str, bytes]]:
-    """The result, and compressed files for the run folder. After a failure the process is unfit for more."""
+    """Returns the result, and compressed files for the run folder. After a failure, replace the process."""
     progress.begin(assignment.trial)
     rank = Context(assignment, progress)
     outcome: dict[str, Any] = {"status": "ok"}
@@ -38,7 +39,7 @@ def run_rank(
     except (Exception, SystemExit) as error:
         failure = failure_of(error, progress.log(FULL_LOG_BYTES))
         outcome |= failure._asdict() | {"phase": progress.phase, "metrics": {}}
-        if disk := rank.details.get("disk"):  # A damaged block stands against this disk until it is replaced.
+        if disk := rank.details.get("disk"):  # So that a sign-off can tell whether the disk was replaced.
             outcome["details"] = {"disk": str(disk)}
         if not isinstance(error, CommandFailed | NotApplicable):
             outcome["stack"] = "".join(traceback.format_exception(error))[-8000:]
@@ -71,32 +72,37 @@ def _run(
     outcome: dict[str, Any],
 ) -> None:
     job = assignment.job
-    kind = registry.find(job.workload)
-    workload = kind(kind.Params.model_validate(job.params))
+    workload_class = registry.find(job.workload)
+    workload = workload_class(workload_class.Params.model_validate(job.params))
     outcome["threads"] = assignment.device.threads
-    if kind.uses_device and job.workload.lower() in registry.BUILT_IN:
+    if workload_class.uses_device and job.workload.lower() in registry.BUILT_IN:
         # These time steps for all of their duration, so after a longer pause they could not finish in time.
         slack = job.timeout - job.duration + sum(stretch.seconds for stretch in assignment.saved)
         progress.pace.between_steps = max(LEAST_PATIENCE, slack) if job.duration else math.inf
-    if kind.uses_device:
+    if workload_class.uses_device:
         outcome["threads"] = _join(assignment, rank, store, progress)
     rank.phase("set-up")
     try:
         metrics = {name: float(value) for name, value in workload.run(rank).items()}
     except NotApplicable:
-        if kind.uses_device:
+        if workload_class.uses_device:
             _leave(rank, progress)
         raise
+    _check_metrics(metrics, job, rank)
+    outcome |= {"metrics": metrics, "details": to_jsonable_python(rank.details)}
+    del workload
+    if workload_class.uses_device:
+        _leave(rank, progress)
+
+
+def _check_metrics(metrics: dict[str, float], job: Job, rank: Context) -> None:
+    """Raises for a metric that the workload did not declare, or that is not finite."""
     if undeclared := metrics.keys() - job.metrics.keys():
         raise SetupError(f"the workload returned {', '.join(sorted(undeclared))}. Declare it in `metrics`.")
     for name, value in metrics.items():
         if not math.isfinite(value) and quantity_of(name) != "signed":
             raise SetupError(f"{name} is {value}, which is no reading.")
         rank.check(math.isfinite(value), f"{name} is {value}")  # A loss or an error that is not finite is wrong.
-    outcome |= {"metrics": metrics, "details": to_jsonable_python(rank.details)}
-    del workload
-    if kind.uses_device:
-        _leave(rank, progress)
 
 
 def _join(assignment: Assignment, rank: Context, store: Callable[[], Any], progress: Progress) -> int:
@@ -143,7 +149,7 @@ def _leave(rank: Context, progress: Progress) -> None:
 
 
 def forget_meshes() -> None:
-    """DTensor's caches take a new mesh for an old one of the same shape, whose groups are gone."""
+    """Clears DTensor's caches, which would take a new mesh for an old one of the same shape, whose groups are gone."""
     if "torch.distributed.tensor" in sys.modules:
         import torch
         from torch.distributed.tensor import DTensor

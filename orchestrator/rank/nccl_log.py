@@ -45,9 +45,9 @@ class NcclLog:
         self._connections.update((how, int(nic), bool(direct)) for how, nic, direct in _CONNECTED.findall(text))
 
     def has_spent_its_plugin(self, maps: bytes) -> bool:
-        """aws-ofi-nccl before 1.19 fails when NCCL starts it a second time in one process.
+        """Whether this process has used aws-ofi-nccl before 1.19, which fails if NCCL starts it a second time.
 
-        Where the site has silenced NCCL, only the process's memory `maps` show the plugin, and not its version.
+        If NCCL's log is silenced, the plugin is found in the process's memory `maps`, and taken to be that old.
         """
         if self._ofi_version:
             return self._ofi_version < _FIRST_RESTARTABLE_OFI_PLUGIN
@@ -55,7 +55,7 @@ class NcclLog:
 
     @property
     def route(self) -> Route | None:
-        """None where the rank used no NIC in this trial, or NCCL was too quiet to say."""
+        """The NICs used in this trial, or None if there were none or NCCL's log does not say."""
         nics: dict[str, dict[str, None]] = {}
         for transport, number, _ in sorted(self._connections):
             nics.setdefault(transport, {})[self._names.get((transport == "Socket", number), f"NIC {number}")] = None

@@ -21,7 +21,7 @@ _LAST_LINES = 60
 
 @contextlib.contextmanager
 def on_all_cpus() -> Iterator[None]:
-    """A rank is pinned near its own GPU, and a child would inherit that."""
+    """Unpins the rank from its GPU's CPUs, so that a child process may use all that Ray was given."""
     own = os.sched_getaffinity(0)
     os.sched_setaffinity(0, allowed_cpus())
     try:
@@ -31,6 +31,7 @@ def on_all_cpus() -> Iterator[None]:
 
 
 def environment(assignment: Assignment, for_the_node: bool) -> dict[str, str]:
+    """Returns a command's environment, with torchrun's variables. `for_the_node` makes it the node's only rank."""
     env = dict(os.environ)
     env.pop("TORCHELASTIC_USE_AGENT_STORE", None)
     env.setdefault("PYTHONUNBUFFERED", "1")
@@ -57,7 +58,7 @@ def environment(assignment: Assignment, for_the_node: bool) -> dict[str, str]:
 
 
 def run(argv: Sequence[str], env: dict[str, str], read: Callable[[str], None], log: Callable[[bytes], None]) -> float:
-    """Passes the output to `read` in whole lines, and returns the seconds it ran."""
+    """Runs a command, passes its output to `read` in whole lines, and returns its seconds. Raises if it fails."""
     outcome, writer = os.pipe()
     supervisor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py")), str(writer)]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
@@ -67,16 +68,7 @@ def run(argv: Sequence[str], env: dict[str, str], read: Callable[[str], None], l
     ):
         os.close(writer)
         assert child.stdout
-        pending = tail = b""
-        while chunk := os.read(child.stdout.fileno(), _CHUNK):
-            log(chunk)
-            tail = (tail + chunk)[-_CHUNK:]
-            pending += chunk.replace(b"\r", b"\n")
-            lines, _, pending = pending.rpartition(b"\n")
-            if len(pending) > _CHUNK:  # An endless line: read it in overlapping parts.
-                lines, pending = lines + b"\n" + pending, pending[-1024:]
-            read(lines.decode(errors="replace"))
-        read(pending.decode(errors="replace"))
+        tail = _forward(child.stdout.fileno(), read, log)
         what, _, detail = told.read().partition(" ")
     if what == "unstarted":
         raise SetupError(f"cannot start '{argv[0]}': {detail}. Install it on the node, or ship it with --working-dir.")
@@ -87,3 +79,18 @@ def run(argv: Sequence[str], env: dict[str, str], read: Callable[[str], None], l
         output = "\n".join(tail.decode(errors="replace").splitlines()[-_LAST_LINES:])
         raise CommandFailed(f"the command {ending}", status=status, output=output)
     return float(seconds)
+
+
+def _forward(descriptor: int, read: Callable[[str], None], log: Callable[[bytes], None]) -> bytes:
+    """Passes all output to `log` as it comes and to `read` in whole lines. Returns its last bytes."""
+    pending = tail = b""
+    while chunk := os.read(descriptor, _CHUNK):
+        log(chunk)
+        tail = (tail + chunk)[-_CHUNK:]
+        pending += chunk.replace(b"\r", b"\n")
+        lines, _, pending = pending.rpartition(b"\n")
+        if len(pending) > _CHUNK:  # An endless line: read it in overlapping parts.
+            lines, pending = lines + b"\n" + pending, pending[-1024:]
+        read(lines.decode(errors="replace"))
+    read(pending.decode(errors="replace"))
+    return tail

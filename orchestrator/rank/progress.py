@@ -22,7 +22,7 @@ STACK_SIGNAL = signal.SIGUSR2
 _MAX_LOG_BYTES = 2**20
 FULL_LOG_BYTES = 2 * _MAX_LOG_BYTES
 _HEARTBEAT_SECONDS = 0.25
-_PLACE = struct.Struct("qqd96s")  # Trial, phases and steps completed, when more is due, phase.
+_POSITION = struct.Struct("qqd96s")  # Trial, phases and steps completed, when more is due, phase.
 _HEARTBEAT = struct.Struct("dq")  # When the process last ran, collectives begun.
 
 
@@ -41,13 +41,13 @@ class LastProgress:
 
 def read_progress(prefix: Path) -> LastProgress:
     data = prefix.with_suffix(".progress").read_bytes()
-    trial, completed, deadline, phase = _PLACE.unpack_from(data)
+    trial, completed, deadline, phase = _POSITION.unpack_from(data)
     return LastProgress(
         trial,
         completed,
         deadline,
         phase.rstrip(b"\0").decode(errors="replace"),
-        *_HEARTBEAT.unpack_from(data, _PLACE.size),
+        *_HEARTBEAT.unpack_from(data, _POSITION.size),
     )
 
 
@@ -57,7 +57,7 @@ def read_saved(prefix: Path) -> list[str]:
 
 
 def read_tail(path: Path, limit: int = TAIL_BYTES) -> str:
-    """Whole lines where there are any, so that the cut leaves no half of a secret."""
+    """Returns the end of a file, from the start of a line if there is one, so that no secret is cut in half."""
     with path.open("rb") as file:
         start = file.seek(max(0, path.stat().st_size - limit))
         text = file.read(limit).decode(errors="replace")
@@ -65,7 +65,7 @@ def read_tail(path: Path, limit: int = TAIL_BYTES) -> str:
 
 
 class Progress:
-    """Where a rank is. On its own it is kept in memory only."""
+    """Tracks a rank's phase and pace in memory. `ProgressFiles` also publishes them."""
 
     def __init__(self) -> None:
         self.phase = "start-up"
@@ -113,7 +113,7 @@ class ProgressFiles(Progress):
         sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
         with prefix.with_suffix(".progress").open("w+b") as file:
             # Real bytes, since on a full disk a write to a hole in a mapped file kills the process.
-            file.write(bytes(_PLACE.size + _HEARTBEAT.size))
+            file.write(bytes(_POSITION.size + _HEARTBEAT.size))
             file.flush()
             self._shared = mmap.mmap(file.fileno(), 0)
         self._stacks = prefix.with_suffix(".stack").open("w")
@@ -130,7 +130,7 @@ class ProgressFiles(Progress):
         super().begin(trial)
 
     def _publish(self) -> None:
-        _PLACE.pack_into(self._shared, 0, self._trial, self.pace.completed, self.pace.deadline, self.phase.encode())
+        _POSITION.pack_into(self._shared, 0, self._trial, self.pace.completed, self.pace.deadline, self.phase.encode())
 
     def save(self, stretch: Stretch) -> None:
         self._saved.write(stretch.model_dump_json() + "\n")
@@ -150,7 +150,7 @@ class ProgressFiles(Progress):
 
     @property
     def has_spent_its_plugin(self) -> bool:
-        """As of the last `nccl_route`."""
+        """Whether the process has used an AWS plugin that cannot start again, as of the last `nccl_route`."""
         return self._nccl.has_spent_its_plugin(Path("/proc/self/maps").read_bytes())
 
     def _trim(self) -> None:
@@ -164,7 +164,7 @@ class ProgressFiles(Progress):
 
     def _heartbeat(self) -> None:
         while True:
-            _HEARTBEAT.pack_into(self._shared, _PLACE.size, time.monotonic(), self._collectives())
+            _HEARTBEAT.pack_into(self._shared, _POSITION.size, time.monotonic(), self._collectives())
             # A broken GPU or a full disk is for the rank's own thread to report.
             with contextlib.suppress(RuntimeError, OSError):
                 self.pace.look()

@@ -30,12 +30,12 @@ def patience_for(step_seconds: float) -> float:
 
 
 def patience_to_connect(ranks: int) -> float:
-    """NCCL's start-up grows with the group."""
+    """Returns the seconds allowed for NCCL's start-up, which grows with the group."""
     return _TO_CONNECT + _TO_CONNECT_EACH_RANK * ranks
 
 
 class Pace:
-    """Counts the work that a device has completed, and says by when it must complete more.
+    """Counts the work that a device has completed, and sets the deadline by which it must complete more.
 
     A host runs ahead of its GPU, so only completed work tells a hung rank from those that wait for it.
     """
@@ -43,7 +43,7 @@ class Pace:
     def __init__(self, changed: Callable[[], None], now: Callable[[], float] = time.monotonic) -> None:
         self.completed = 0
         self.between_steps = math.inf
-        """The patience wherever the length of a step says nothing."""
+        """The seconds allowed without progress before the first step, and while the workload has paused its steps."""
         self._changed, self._now = changed, now
         self._lock = threading.Lock()
         self._enqueued: deque[tuple[Callable[[], bool], int]] = deque()
@@ -54,12 +54,15 @@ class Pace:
 
     @property
     def deadline(self) -> float:
-        """By the monotonic clock. The first step may have compiled, so it counts only until there is a second."""
+        """When the rank counts as stalled, by the monotonic clock.
+
+        The first step may have compiled, so its length is used only until there is a second.
+        """
         step = self._first_step if self._longest_step is None else self._longest_step
         return self._moved + (self.between_steps if step is None or self._is_paused else patience_for(step))
 
     def forget_steps(self) -> None:
-        """Other work begins, whose steps may be of any length."""
+        """Forgets how long steps take, since other work begins."""
         with self._lock:
             self._first_step = self._longest_step = None
             self._is_paused = self._was_paused = False
@@ -67,7 +70,7 @@ class Pace:
             self._move(0)
 
     def pause(self) -> None:
-        """The workload does something else until its step returns."""
+        """Notes that the workload does other work until its step returns, so the length of a step sets no deadline."""
         with self._lock:
             self._is_paused = self._was_paused = True
             self._move(0)
@@ -78,7 +81,7 @@ class Pace:
             self._move(1)
 
     def enqueue(self, milestone: Milestone, steps: int) -> None:
-        """The host has handed the device so many more steps or, with none, a part of one."""
+        """Notes that the host has handed the device so many more steps. Zero stands for a part of a step."""
         with self._lock:
             if steps and self._is_paused:
                 self._is_paused = False
@@ -89,13 +92,13 @@ class Pace:
                 self._complete([steps])
 
     def catch_up(self) -> None:
-        """The host has waited for the device."""
+        """Counts all enqueued work as complete. Call it after waiting for the device."""
         with self._lock:
             self._complete([steps for _, steps in self._enqueued])
             self._enqueued.clear()
 
     def look(self) -> None:
-        """For another thread, since the rank's own may be waiting for the device."""
+        """Counts the milestones that the device has reached. Another thread calls it, as the rank's may be blocked."""
         if self._now() - self._moved < _LOOK_AFTER_SECONDS:
             return
         with self._lock:
@@ -125,6 +128,6 @@ class Pace:
 
 
 def _is_compiling_or_saving() -> bool:
-    """A step can do either at any time. Autograd compiles a backward pass on a thread of its own."""
+    """Whether any thread is in torch's compiler or in a checkpoint, either of which can make a step slow."""
     frames = (frame for innermost in sys._current_frames().values() for frame, _ in traceback.walk_stack(innermost))
     return any(part in frame.f_code.co_filename for frame in frames for part in _SLOW_BY_NATURE)

@@ -1,4 +1,4 @@
-"""The clocks. No workload has its own."""
+"""Times the steps and phases of every workload."""
 
 import contextlib
 import math
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from orchestrator.rank.stalls import Pace
-from orchestrator.workloads.base import Check
+from orchestrator.workloads.base import StepCheck
 
 if TYPE_CHECKING:
     from orchestrator.compute.device import Device
@@ -21,7 +21,7 @@ _WINDOW_STEPS = 2000
 _STEPS_TO_A_MILESTONE = 5
 
 
-def untimed_step(step: Callable[[], object], device: "Device", pace: Pace, check: Check | None) -> None:
+def untimed_step(step: Callable[[], object], device: "Device", pace: Pace, check: StepCheck | None) -> None:
     step()
     if check and check.tally:
         check.tally()
@@ -37,7 +37,7 @@ def time_steps(
     duration: float | None,
     each_step: bool,
     lead_in: bool,
-    check: Check | None = None,
+    check: StepCheck | None = None,
 ) -> Sequence[float]:
     """Times steps in windows, within which the host never waits for the device.
 
@@ -53,14 +53,7 @@ def time_steps(
         pace.catch_up()
         if check:
             check.verify()
-        elapsed = slowest(spent)
-        if duration is None:
-            count = min(steps - len(seconds), _WINDOW_STEPS)
-        elif not seconds:
-            count = 1
-        else:
-            wanted = min(duration - elapsed, _WINDOW_SECONDS) * len(seconds) / max(elapsed, 1e-9)
-            count = min(math.ceil(wanted), _WINDOW_STEPS, 10 * len(seconds))
+        count = _steps_in_next_window(len(seconds), slowest(spent), steps, duration)
         if count <= 0:
             return seconds
         if lead_in and not seconds:
@@ -70,6 +63,16 @@ def time_steps(
         for length, taken in zip(bursts, times, strict=True):
             seconds.extend([taken / length] * length)
         spent += whole
+
+
+def _steps_in_next_window(done: int, elapsed: float, steps: int, duration: float | None) -> int:
+    """With a duration it goes by the rate so far, and starts small while that is uncertain."""
+    if duration is None:
+        return min(steps - done, _WINDOW_STEPS)
+    if not done:
+        return 1
+    wanted = min(duration - elapsed, _WINDOW_SECONDS) * done / max(elapsed, 1e-9)
+    return min(math.ceil(wanted), _WINDOW_STEPS, 10 * done)
 
 
 def _time_window(
@@ -97,7 +100,7 @@ def _time_window(
 
 
 def thinned(seconds: Sequence[float], most: int = MAX_SAMPLES) -> list[float]:
-    """For the record: a long series becomes the means of equal stretches."""
+    """Shortens a series to at most `most` values for the record, each the mean of an equal stretch."""
     stride = math.ceil(len(seconds) / most) or 1
     stretches = (seconds[start : start + stride] for start in range(0, len(seconds), stride))
     return [float(f"{sum(stretch) / len(stretch):.6g}") for stretch in stretches]

@@ -1,4 +1,4 @@
-"""Errors that are the user's to mend. Hardware faults are data, and never raised to the driver."""
+"""The exceptions of the package. A hardware fault is recorded as a result, and never raised in the driver."""
 
 import difflib
 import re
@@ -39,7 +39,7 @@ def bad_input(message: str, remedy: str, file: object = None, line: int | None =
 
 
 def counted(problems: Iterable[Problem]) -> list[Problem]:
-    """The first few problems of each kind, and then how many more there are and where the last one is."""
+    """Keeps the first few problems of each kind, and replaces the rest by one that counts them."""
     kinds = defaultdict(list)
     for problem in dict.fromkeys(problems):
         kinds[re.sub(r"'.*'|\d+", "", problem.message), problem.remedy].append(problem)
@@ -88,7 +88,7 @@ def closest(word: object, known: Iterable[str]) -> str | None:
 
 
 def suggest(word: object, known: Iterable[str]) -> str:
-    """A remedy for an unknown name."""
+    """Returns the remedy for an unknown name: the closest known one, or a list of them."""
     names = sorted(known)
     if close := closest(word, names):
         return f"Did you mean '{close}'?"

@@ -1,4 +1,4 @@
-"""Reads text files however they were saved, and writes them so that a crash leaves no half of one."""
+"""Reads text files in UTF-8, UTF-16 or UTF-32, and writes files atomically."""
 
 import errno
 import hashlib

@@ -14,7 +14,6 @@ _ITEM = re.compile(r"(?:[^\[\],\s]|\[[^\[\]]*\])+")
 _FOLDABLE = re.compile(rf"(?!.*\d{{19}})[\w.-]{{1,{_LONGEST_NAME}}}", re.ASCII)
 _NUMBER = re.compile(r"(\d+)")
 
-
 _Bracket = list[tuple[int, int, int]]
 """The first number, the last and the width of each span."""
 
@@ -37,7 +36,7 @@ def expand(text: str) -> list[str]:
 
 
 def _items(text: str) -> Iterator[tuple[str, list[str], list[_Bracket]]]:
-    """Each range or name, with the text around its brackets and what is in them."""
+    """Yields each range or name, with the texts around its brackets and the spans inside them."""
     if _ITEM.sub("", text).replace(",", "").strip():
         raise ValueError(f"'{text}' has an unmatched bracket. Write a range like gpu[001-128].")
     for item in _ITEM.findall(text):
@@ -81,17 +80,17 @@ def fold(names: Iterable[str]) -> str:
         else:
             items.append(name)
     for words, rows in families.items():
-        for place in reversed(range(len(words) - 1)):
-            rows = _merged_at(place, rows)
+        for position in reversed(range(len(words) - 1)):
+            rows = _merged_at(position, rows)
         items += ("".join(word + numbers for word, numbers in zip(words, (*row, ""), strict=True)) for row in rows)
     return ",".join(sorted(items, key=natural))
 
 
-def _merged_at(place: int, rows: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+def _merged_at(position: int, rows: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
     """Joins the rows that differ only in the number at this place."""
     alike = defaultdict(list)
     for row in rows:
-        alike[row[:place], row[place + 1 :]].append(row[place])
+        alike[row[:position], row[position + 1 :]].append(row[position])
     return [(*before, _bracket(numbers), *after) for (before, after), numbers in alike.items()]
 
 

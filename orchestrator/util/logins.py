@@ -30,7 +30,7 @@ class Login(NamedTuple):
 
 
 def find(text: str) -> Iterator[Login]:
-    """Each search stops at the next URL, which keeps the time linear."""
+    """Yields each login in the text. A search stops at the next URL, which keeps the time linear."""
     if "@" not in text:
         return
     marks = _SCHEME_END.finditer(text)
@@ -46,7 +46,7 @@ def find(text: str) -> Iterator[Login]:
 
 
 def parts(login: str) -> dict[str, str]:
-    """What a program may print of it without the URL."""
+    """Returns the pieces of a login that a program may print without the URL."""
     user, _, password = login.partition(":")
     found = {"login": login, "password": password, "token": user if _TOKEN.match(user) else ""}
     # Where the URL's path has an @ too, the login may have ended at the first.

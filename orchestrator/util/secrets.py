@@ -59,7 +59,7 @@ class Missing(Exception):
 
 
 def is_secret(name: str, value: str) -> bool:
-    """A variable is a secret if its name says so, or if its value holds a URL with a password or a token."""
+    """Whether a variable's name marks it as a secret, or its value holds a URL with a password or a token."""
     named = _SECRET_NAME.search(name) and not _ONLY_POINTS_AT_ONE.search(name)
     return bool(value and (named or any(logins.find(value))))
 
@@ -68,7 +68,7 @@ def _parts(name: str, value: str) -> Iterator[tuple[str, str]]:
     yield "", value
     for number, line in enumerate(value.splitlines(), 1):
         yield f"line{number}", line
-    found = [value] if name.startswith(_LOGIN) else [value[one.start : one.end] for one in logins.find(value)]
+    found = [value] if name.startswith(_LOGIN) else [value[span.start : span.end] for span in logins.find(value)]
     for number, login in enumerate(found, 1):
         for label, part in logins.parts(login).items():
             yield f"{label}{number}", part
@@ -83,7 +83,7 @@ def _is_searched_for(name: str, label: str, part: str) -> bool:
 
 
 def _pattern(secret: str) -> str:
-    """A short word or number counts only where it stands alone, so that `test` leaves `latest` as it is."""
+    """Returns a regex for a secret. A short word or number matches only alone, so `test` leaves `latest` as it is."""
     if len(secret) < _LONG and secret.isdigit():
         return rf"{_WORD_START}(?<!\d\.){secret}(?![^\W_]|\.\d)"
     if len(secret) < _LONG and secret.isalpha():
@@ -92,7 +92,7 @@ def _pattern(secret: str) -> str:
 
 
 def _forms(name: str, value: str) -> dict[str, str]:
-    """Each text that would give a secret away, with the label that says how it is made from the value."""
+    """Maps each text that would reveal a secret to a label that says how it is made from the value."""
     forms: dict[str, str] = {}
     for label, part in _parts(name, value):
         if _is_searched_for(name, label, part) and part not in forms:
@@ -123,14 +123,14 @@ def _texts(data: Any) -> list[str]:
 
 
 def names_in(data: Any) -> set[str]:
-    """The names in all that looks like a placeholder."""
+    """Returns the names in everything that looks like a placeholder."""
     return {match[1] for text in _texts(data) for match in _PLACEHOLDER.finditer(text)}
 
 
 def with_logins(data: Any, *environments: Mapping[str, str]) -> list[Mapping[str, str]]:
-    """Adds a variable for each login in the data that none holds yet, so that its password is found alone too."""
+    """Returns the environments, with a variable for each new login in the data, so its password is found alone too."""
     texts = map(Secrets(*environments).hide_variables, _texts(data))
-    found = ({_login_name(one): text[one.start : one.end]} for text in texts for one in logins.find(text))
+    found = ({_login_name(login): text[login.start : login.end]} for text in texts for login in logins.find(text))
     return [*found, *environments]
 
 
@@ -167,13 +167,13 @@ class Secrets:
         text = self.hide_variables(text)
         pieces: list[str] = []
         position = 0
-        for one in logins.find(text):
-            pieces += text[position : one.start], self._placeholder(_login_name(one), text[one.start : one.end])
-            position = one.end
+        for login in logins.find(text):
+            pieces += text[position : login.start], self._placeholder(_login_name(login), text[login.start : login.end])
+            position = login.end
         return "".join((*pieces, text[position:]))
 
     def hide_within(self, data: Any) -> Any:
-        """In the keys too."""
+        """Hides the secrets in all the text of nested data, keys included."""
         return _map_text(data, self.hide)
 
     def hide_env(self, env: Mapping[str, str]) -> dict[str, str]:
@@ -181,7 +181,10 @@ class Secrets:
 
 
 class Restorable(Secrets):
-    """Hides so that `restore` gives back the very text: a name stands for one value, and a label for its spelling."""
+    """Hides secrets so that `restore` can rebuild the exact text.
+
+    A placeholder names one value, and labels its spelling.
+    """
 
     def __init__(self, *environments: Mapping[str, str], named: Mapping[str, str], literal: Iterable[str]) -> None:
         """`named` are the names that an earlier record gave, and `literal` those in the user's own text."""
@@ -206,7 +209,7 @@ def restore(data: Any, environment: Mapping[str, str], ours: Collection[str] | N
         if not (value := environment.get(name)):
             what = "the text between :// and @ in that URL" if name.startswith(_LOGIN) else "its value"
             raise Missing(f"the record does not keep the secret in '{match.string[:200]}'", f"Set {name} to {what}.")
-        forms = {"": value} | {own: text for text, own in _forms(name, value).items()}
+        forms = {"": value} | {form: text for text, form in _forms(name, value).items()}
         if (text := forms.get(label or "")) is None:
             raise Missing(f"{match[0]} cannot be made from this {name}", f"Set {name} to the value that the run had.")
         return text

@@ -1,4 +1,4 @@
-"""Base classes: strict for what people write, tolerant for what the record holds."""
+"""Base classes for models: `Spec` validates what people write strictly, and `Fact` reads records tolerantly."""
 
 from collections.abc import Iterator
 from typing import Any, Literal, get_args, get_origin

@@ -1,4 +1,4 @@
-"""Numbers and untrusted text, made fit to show."""
+"""Formats numbers and untrusted text for display."""
 
 import hashlib
 import math
@@ -50,7 +50,7 @@ def quantity(metric: str, value: float, digits: int = 3) -> str:
 
 
 def digits_to_tell(value: float, limit: float) -> int:
-    """Enough digits that a value does not print as the limit which it misses."""
+    """Returns how many digits it takes for a value and its limit to print differently."""
     return next((digits for digits in range(3, 12) if number(value, digits) != number(limit, digits)), 3)
 
 
@@ -82,7 +82,7 @@ def shortened(text: str, most: int) -> str:
 
 
 def file_name(name: str) -> str:
-    """A name that stays inside its folder, and differs for different names."""
+    """Returns a safe file name, which stays inside its folder and differs for different names."""
     safe = re.sub(r"^[.-]|[^A-Za-z0-9._-]", "_", name)[:100]
     if safe and safe == name:
         return name

@@ -1,4 +1,4 @@
-"""What a workload is written against. See docs/writing-a-workload.md."""
+"""The public names for writing a workload. See docs/writing-a-workload.md."""
 
 from orchestrator.model.job import Metric
 from orchestrator.util.errors import NotApplicable, SetupError

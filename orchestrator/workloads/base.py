@@ -48,7 +48,7 @@ class TimedParams(Params):
         return self
 
     def length(self, sections: float = 1, *, warm_up: bool = True) -> dict[str, Any]:
-        """Keywords for `Rank.time`, for one of so many sections that share the duration."""
+        """Returns the keywords for `Rank.time`. A duration is divided by `sections`."""
         duration = self.duration and self.duration / sections
         return {"warmup_steps": self.warmup_steps * warm_up, "steps": self.steps or 20, "duration": duration}
 
@@ -75,8 +75,8 @@ class Timing:
         return below + (above - below) * (position % 1)
 
 
-class Check(NamedTuple):
-    """Checks every step of a timed section, warm-up included. A duration covers it, and the steps' times do not."""
+class StepCheck(NamedTuple):
+    """How `time` checks every step's result, warm-up included. Checking counts in a duration, not in a step's time."""
 
     verify: Callable[[], None]
     """Raises if errors were counted. It is called between windows, where the host waits for the device anyway."""
@@ -87,7 +87,7 @@ class Check(NamedTuple):
 
 
 class Phases(Protocol):
-    """Nested phases. Each counts only the time in which it is the innermost."""
+    """Times nested phases. Each gets only the time in which it is the innermost."""
 
     seconds: dict[str, float]
 
@@ -122,20 +122,23 @@ class Rank(Protocol):
         """Warms up, then times `steps` calls, or calls for `duration` seconds. Every rank must call it."""
 
     def check(self, holds: object, message: str) -> None:
-        """Ends the trial as a wrong result, unless `holds`."""
+        """Ends the trial as a wrong result, unless `holds` is true."""
 
     def gather(self, value: float) -> list[float]:
-        """Every rank's value. Every rank must call it."""
+        """Returns every rank's value. Every rank must call it."""
 
     def phase(self, name: str) -> None:
-        """Names what the rank does next, for the report of a crash or a hang. The rest of a step is then no stall."""
+        """Names what the rank does next, for the report of a crash or a hang.
+
+        The rest of this step does not count as a stall.
+        """
 
     def not_applicable(self, metric: str, reason: str) -> None:
         """Says that this device cannot have a metric."""
 
 
 class FullRank(Rank, Protocol):
-    """What built-in workloads may use besides. Not public."""
+    """A `Rank` with the further members that built-in workloads use. Not public."""
 
     info: DeviceInfo
     node_gpus: int | None
@@ -144,7 +147,7 @@ class FullRank(Rank, Protocol):
     timeout: timedelta
     """That of the process group, for any group that is made from it."""
     parts: list[PartValue]
-    """A finding names those of them that miss its limit."""
+    """Values of single NUMA nodes or pairs of devices. A finding names those that miss its limit."""
     checksum: str | None
     fingerprint: Marks | None
     health: Health | None
@@ -160,7 +163,7 @@ class FullRank(Rank, Protocol):
         duration: float | None = None,
         name: str = "step",
         each_step: bool = True,
-        check: Check | None = None,
+        check: StepCheck | None = None,
     ) -> Timing: ...
     def time_on_host(
         self,
@@ -206,7 +209,7 @@ class Workload(ABC):
 
     Params: ClassVar[type[Params]] = Params
     metrics: ClassVar[dict[str, Metric]] = {}
-    """The first is the headline."""
+    """Reports show the first one for a job that has no rules."""
     scopes: ClassVar[tuple[Scope, ...]] = every_scope(default="node")
     """The first is the default."""
     imports: ClassVar[tuple[str, ...]] = ("torch",)
@@ -215,7 +218,7 @@ class Workload(ABC):
     """False: no process group, and no CUDA context in the rank's own process."""
 
     burdens_gpu_process: ClassVar[bool] = False
-    """It leaves something behind that would slow the next job."""
+    """True if it leaves something in the rank's process that would slow the next job, so the rank is replaced."""
 
     def __init__(self, params: Any) -> None:
         self.params = params
@@ -227,12 +230,12 @@ class Workload(ABC):
 
     @classmethod
     def scopes_for(cls, params: Any) -> tuple[Scope, ...]:
-        """Those of `scopes` in which these parameters mean something."""
+        """Returns the scopes in which a job with these parameters can run."""
         return cls.scopes
 
     @classmethod
     def subject_for(cls, params: Any) -> Subject:
-        """What a rank's crash or wrong result speaks of."""
+        """Returns what a rank's crash or wrong result is held against: its own device, any device, or the host."""
         return "own_device"
 
     @classmethod
@@ -247,7 +250,7 @@ class Workload(ABC):
 
     @abstractmethod
     def run(self, rank: Any) -> dict[str, float]:
-        """Given a `Rank`, returns its metrics."""
+        """Runs the workload on one `Rank`, and returns that rank's metrics."""
 
 
 def higher(description: str, **more: Any) -> Metric:
@@ -265,7 +268,7 @@ def against_peak(metrics: dict[str, Metric], dtype: str) -> dict[str, Metric]:
 
 
 def require_a_partner(rank: FullRank, need: str) -> None:
-    """Work between devices does not apply to a node that has one. On a node that has more, it was left untested."""
+    """Raises for a lone rank: NotApplicable if the node has one device, and SetupError if it has more."""
     if rank.world_size > 1:
         return
     if rank.node_gpus and rank.node_gpus > 1:

@@ -8,7 +8,7 @@ from orchestrator.compute.bandwidth import Op, bandwidths
 from orchestrator.model.job import Metric
 from orchestrator.model.scope import every_scope
 from orchestrator.util.units import Size
-from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, higher, lower, require_a_partner
+from orchestrator.workloads.base import FullRank, StepCheck, TimedParams, Workload, higher, lower, require_a_partner
 
 _LONGEST_BURST = 256
 """Calls. Each call of a burst has buffers of its own, which are checked when the burst is over."""
@@ -45,7 +45,9 @@ class Collective(Workload):
     @classmethod
     def metrics_for(cls, params: Any) -> dict[str, Metric]:
         of_op = {"collective": params.op}
-        return {name: one.model_copy(update=of_op) if one.peak else one for name, one in cls.metrics.items()}
+        return {
+            name: metric.model_copy(update=of_op) if metric.peak else metric for name, metric in cls.metrics.items()
+        }
 
     def run(self, rank: FullRank) -> dict[str, float]:
         require_a_partner(rank, "a collective needs two ranks")
@@ -79,7 +81,7 @@ class Collective(Workload):
         if params.duration:
             length["warmup_steps"] = min(params.warmup_steps, int(_WARM_UP_SHARE * length["duration"] / first_call))
         with rank.watched_like(first_call):
-            check = Check(exchange.verify, exchange.tally, every=exchange.burst)
+            check = StepCheck(exchange.verify, exchange.tally, every=exchange.burst)
             timing = rank.time(exchange.call, name=exchange.name, check=check, **length)
             seconds = statistics.fmean(rank.gather(timing.mean))
         algorithm, bus = bandwidths(params.op, exchange.size, seconds, rank.world_size)

@@ -63,7 +63,7 @@ class Command(Workload):
 
     @classmethod
     def metrics_for(cls, params: Any) -> dict[str, Metric]:
-        own = {
+        declared = {
             name: Metric(
                 better="lower" if given.counts_errors else given.better,
                 required=True,
@@ -72,7 +72,7 @@ class Command(Workload):
             )
             for name, given in params.metrics.items()
         }
-        metrics = own | {name: metric for name, metric in cls.metrics.items() if name not in own}
+        metrics = declared | {name: metric for name, metric in cls.metrics.items() if name not in declared}
         of_the_node = {"shared": True} if params.once_per_node else {}
         return {name: metric.model_copy(update=of_the_node) for name, metric in metrics.items()}
 
@@ -97,7 +97,7 @@ class Command(Workload):
             for name, given in wanted.items():
                 for captured, line in matcher.find(name, given.pattern, lines, every=given.counts_errors):
                     printed[name] = captured
-                    # Tools set their counts back to zero, and may hang or exit badly after an error, so none waits.
+                    # After an error a tool may reset its count, hang or exit badly, so fail at once.
                     if given.counts_errors:
                         rank.check(_number(name, captured) <= 0, f"{name} is {captured}, in '{line}'")
 
@@ -114,10 +114,10 @@ class Command(Workload):
         return metrics | {name: _number(name, captured) for name, captured in printed.items()}
 
     def _require_its_programs(self, unstarted: dict[str, endings.Ending], *, is_mute: bool) -> None:
-        """A shell exits with 0 though a program of its pipeline is missing, and a count of errors is then 0 too.
+        """Raises SetupError if the output says that a program was not found, although the command exited with 0.
 
-        Libraries also probe for programs that they can do without. So one counts only if the suite itself names it,
-        or if the first rank printed no metric.
+        Libraries probe for programs that they can do without, so one counts only if `argv` names it, or if the first
+        rank printed no metric.
         """
         named = {PurePath(word).name for word in re.findall(r"[\w./+-]+", " ".join(self.params.argv))}
         for program, ending in unstarted.items():

@@ -72,7 +72,7 @@ class Fingerprint(Workload):
 
 
 class _Passes:
-    """Runs the same steps again and again, and holds each pass against the first, on the device."""
+    """Repeats the same training steps, and compares each pass's hashes with the first pass's, on the device."""
 
     def __init__(self, training: HashedTraining, length: int) -> None:
         self._training, self._length, self._index = training, length, 0
@@ -84,7 +84,7 @@ class _Passes:
         self._length, self._index = len(self._first), 0
 
     def rotate(self) -> None:
-        """One step in each type."""
+        """Takes one step in each number type."""
         self._index %= self._length
         if not self._index:
             self._training.restart()

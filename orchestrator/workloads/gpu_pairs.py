@@ -6,7 +6,7 @@ from pydantic import Field
 from orchestrator.model.events import PartValue
 from orchestrator.model.job import Subject
 from orchestrator.util.units import GB, Size
-from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, higher, require_a_partner
+from orchestrator.workloads.base import FullRank, StepCheck, TimedParams, Workload, higher, require_a_partner
 
 _OF_A_LINK: dict[str, Any] = {"shared": True, "peak": "busbw", "collective": "send_recv"}
 _ONE_WAY, _BOTH_WAYS = "one_way_gb_per_sec", "both_ways_gb_per_sec"
@@ -51,7 +51,7 @@ class GpuPairs(Workload):
         return {name: min(part.value for part in rank.parts if part.metric == name) for name in self.metrics}
 
     def _measure(self, rank: FullRank, partner: int, sends: bool, receives: bool, length: dict[str, Any]) -> float:
-        """The rate at which this device received."""
+        """Times transfers with one partner, and returns the GB/s of one direction."""
         import torch
         from torch import distributed as dist
 
@@ -76,14 +76,16 @@ class GpuPairs(Workload):
         def verify() -> None:
             rank.check(not wrong, f"data changed on its way from device {partner} to device {rank.rank}")
 
-        timing = rank.time(transfer, name="transfers", check=Check(verify, tally) if receives else None, **length)
+        timing = rank.time(transfer, name="transfers", check=StepCheck(verify, tally) if receives else None, **length)
         return 8 * words / timing.mean / GB
 
 
 def _partners(own: int, devices: int) -> list[int | None]:
-    """In each round of a round robin. Of an odd number of devices, one has none."""
+    """Returns a device's partner in each round of a round robin, or None for a round that it sits out."""
     circle = devices - 1 + devices % 2
     if own == circle:
         return [turn * (circle + 1) // 2 % circle for turn in range(circle)]
+    # A device that faces itself meets the one outside the circle, if there is one.
+    outside = circle if circle < devices else None
     facing = ((turn - own) % circle for turn in range(circle))
-    return [other if other != own else circle if circle < devices else None for other in facing]
+    return [outside if other == own else other for other in facing]

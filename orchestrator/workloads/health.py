@@ -26,7 +26,7 @@ class Health(Workload):
         from orchestrator.hardware.health import SOURCES, read_health
 
         health = read_health()
-        # A rule must find its metric unmeasured, and not be skipped.
+        # A job with rules must report their metrics as unmeasured, and not count as inapplicable.
         # The host's audit can always be read, and gives no metric.
         if health.not_checked.keys() >= SOURCES.keys() - {"host"} and not rank.has_rules:
             raise NotApplicable("not checked: " + "; ".join(health.not_checked.values()))

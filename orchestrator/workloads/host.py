@@ -85,23 +85,23 @@ class Host(Workload):
     def _measure(self, rank: FullRank, node: numa.NumaNode, cores: Cores, sections: int) -> dict[str, float]:
         from orchestrator.compute.cores import LOADS, Chain
 
-        place = f"NUMA node {node.number}"
+        where = f"NUMA node {node.number}"
         memory = self._allocate(rank, node, cores)
-        copying = self._median(rank, f"copies on {place}", memory.copy, sections)
+        copying = self._median(rank, f"copies on {where}", memory.copy, sections)
         wrong = memory.wrong_words()
-        rank.check(not wrong, f"{text.plural(wrong, 'word')} of host memory changed in copies on {place}")
+        rank.check(not wrong, f"{text.plural(wrong, 'word')} of host memory changed in copies on {where}")
 
         digests: set[bytes] = set()
-        hashing = self._median(rank, f"hashes on {place}", lambda: digests.update(memory.hash()), sections)
-        rank.check(len(digests) == 1, f"the cores of {place} gave {len(digests)} different hashes of the same bytes")
+        hashing = self._median(rank, f"hashes on {where}", lambda: digests.update(memory.hash()), sections)
+        rank.check(len(digests) == 1, f"the cores of {where} gave {len(digests)} different hashes of the same bytes")
 
         cached = Chain(memory.words[:_CACHED_WORDS])
         own_time = rank.time_on_host(
-            lambda: cores.on_one(cached.walk), name=f"cached loads on {place}", together=False, steps=3
+            lambda: cores.on_one(cached.walk), name=f"cached loads on {where}", together=False, steps=3
         )
         rank.details["numa_nodes"][node.number]["cached_load_ns"] = round(1e9 * own_time.percentile(50) / LOADS, 1)
         chain = cores.on_one(lambda: Chain(memory.words))
-        walking = self._median(rank, f"loads on {place}", lambda: cores.on_one(chain.walk), sections)
+        walking = self._median(rank, f"loads on {where}", lambda: cores.on_one(chain.walk), sections)
         return {
             "memory_gb_per_sec": memory.moved_bytes / copying / GB,
             "memory_latency_ns": 1e9 * walking / LOADS,
@@ -148,7 +148,7 @@ class Host(Workload):
         return 1e6 * self._median(rank, "launches", launch, (_SECTIONS + 1) * rank.local_world_size) / _LAUNCHES
 
     def _median(self, rank: FullRank, name: str, step: Callable[[], object], sections: int) -> float:
-        """Not the mean, since Ray's own processes take a core now and then."""
+        """Times a step, and returns the median seconds. A mean would suffer when Ray's own processes take a core."""
         timing = rank.time_on_host(step, name=name, together=False, **self.params.length(sections))
         rank.keep(name, timing.seconds)
         return timing.percentile(50)
@@ -156,7 +156,7 @@ class Host(Workload):
 
 @contextlib.contextmanager
 def _alone_on_the_machine(rank: FullRank) -> Iterator[None]:
-    """The first rank goes first. The others sleep until their turns, whereas in a collective each would spin a core."""
+    """Lets the ranks in one at a time, rank 0 first. The others sleep, where a collective would spin a core."""
     if rank.local_rank:
         rank.gather(0)
     with rank.turn("the host"):

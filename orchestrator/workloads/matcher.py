@@ -16,7 +16,7 @@ _MOST_BYTES = 2**29
 
 
 def _line_of(match: re.Match[str]) -> str:
-    """The match and the rest of its line, which often say which GPU is meant."""
+    """Returns the match and the rest of its line, which often say which GPU is meant."""
     return match[0][:300] + match.string[match.end() : match.end() + 300].partition("\n")[0]
 
 

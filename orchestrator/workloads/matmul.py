@@ -5,7 +5,7 @@ from pydantic import Field, model_validator
 from orchestrator.model.job import Metric
 from orchestrator.model.scope import every_scope
 from orchestrator.util.units import Count
-from orchestrator.workloads.base import Check, FullRank, TimedParams, Workload, against_peak, higher, lower
+from orchestrator.workloads.base import FullRank, StepCheck, TimedParams, Workload, against_peak, higher, lower
 
 
 class MatmulParams(TimedParams):
@@ -46,6 +46,8 @@ class Matmul(Workload):
             dtype = rank.details["dtype"] = rank.hardware.half_precision()
         products = Products(self.params.size, dtype, self.params.seed, rank.hardware)
         with products.precision():
-            timing = rank.time(products.multiply, check=Check(products.verify, products.tally), **self.params.length())
+            timing = rank.time(
+                products.multiply, check=StepCheck(products.verify, products.tally), **self.params.length()
+            )
         products.verify_entries()
         return {"tflops": products.flops / timing.mean / 1e12, "step_time_ms": 1000 * timing.mean}

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from orchestrator.util.errors import SetupError
 from orchestrator.util.units import GB, GIB, Percent, Size
-from orchestrator.workloads.base import Check, FullRank, Misfit, TimedParams, Workload, higher
+from orchestrator.workloads.base import FullRank, Misfit, StepCheck, TimedParams, Workload, higher
 
 _COPIES_SHARE = 1 / 3
 """Of a duration. The pattern test gets what the copies leave, and at least half."""
@@ -50,14 +50,14 @@ class Memory(Workload):
         return bandwidths | {"tested_gib": tested / GIB}
 
     def _bandwidths(self, rank: FullRank) -> dict[str, float]:
-        from orchestrator.compute.copies import Copies, Route
+        from orchestrator.compute.copies import Copies, CopyPath
 
         copies = Copies(self.params.size, rank.hardware)
         sections = (3 if rank.hardware.is_gpu else 1) / _COPIES_SHARE
 
-        def rate(route: Route, turns: int = 1) -> float:
+        def rate(route: CopyPath, turns: int = 1) -> float:
             copies.begin(route)
-            check = Check(copies.verify, copies.tally)
+            check = StepCheck(copies.verify, copies.tally)
             timing = rank.time(copies.copy, name=route, check=check, **self.params.length(sections * turns))
             return copies.size / timing.mean / GB
 
@@ -80,5 +80,5 @@ class Memory(Workload):
         share = self.params.share or (80 if rank.hardware.is_gpu else 1)
         sharers = 1 if rank.hardware.is_gpu else rank.node_ranks
         patterns = Patterns(int(rank.hardware.free_memory() * share / 100 / sharers), self.params.seed, rank.device)
-        rank.time(patterns.run_pass, name="pattern test", duration=duration, check=Check(patterns.verify))
+        rank.time(patterns.run_pass, name="pattern test", duration=duration, check=StepCheck(patterns.verify))
         return patterns.size

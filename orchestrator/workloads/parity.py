@@ -135,7 +135,7 @@ def _errors(model: LanguageModel, loss: float, plain: LanguageModel, expected: f
 
 
 def _cost(model: LanguageModel, rows: Tensor) -> tuple[int, int]:
-    """FLOPs of both passes, and bytes of activations kept between them."""
+    """Returns the FLOPs of the forward and backward passes, and the bytes of activations kept between them."""
     from torch.autograd.graph import saved_tensors_hooks
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode

@@ -1,4 +1,4 @@
-"""A `command` job's patterns: which are refused, and how the others are matched without ever stalling the rank."""
+"""Validates a `command` job's patterns, and matches them with limits on time and memory."""
 
 import contextlib
 import json
@@ -35,7 +35,7 @@ def check(pattern: str) -> None:
 
 
 def _repeats_too_often(pattern: str) -> bool:
-    """The least counts of nested repeats multiply, and a search keeps a state for each turn."""
+    """Whether counted repeats exceed the limit. Nested ones multiply, and a search keeps a state for each turn."""
     most_in_group = [1]  # For each group that is open.
     last = 1  # The turns within what a repeat would apply to.
     for token in _TOKEN.finditer(pattern):
@@ -59,7 +59,7 @@ class Match(NamedTuple):
 
 
 class Matcher(contextlib.ExitStack):
-    """Searches in a process of its own. A pattern that backtracks would else look like a node that hangs."""
+    """Runs searches in a child process, so that a pattern that backtracks is not taken for a node that hangs."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -26,7 +26,7 @@ BUILT_IN = {
 
 
 def find(name: str) -> type[Workload]:
-    """Raises SetupError(message, remedy)."""
+    """Returns a built-in workload, or imports `package.module:Class`. Raises SetupError(message, remedy)."""
     if ":" not in name and name.lower() not in BUILT_IN:
         raise SetupError(f"unknown workload '{name}'", suggest(name, BUILT_IN))
     try:

@@ -87,7 +87,7 @@ class Storage(Workload):
         raise SetupError(f"the node's temporary folder ({kind}) {unfit}", remedy)
 
     def _time_passes(self, rank: FullRank, blocks: Blocks, folder: Path) -> dict[str, Timing]:
-        """For each pass, how long the group took to write and to read."""
+        """Returns how long the group took to write and to read in each pass."""
         seconds: dict[str, list[float]] = {"write": [], "read": []}
 
         def until_all_end(name: str, transfer: Callable[[], None]) -> float:
@@ -144,6 +144,7 @@ def _require_room(folder: Path, size: int, writers: int) -> None:
 
 @contextlib.contextmanager
 def _telling_whose_fault(folder: Path) -> Iterator[None]:
+    """Turns an OSError into a RuntimeError if the disk failed, and into a SetupError otherwise."""
     try:
         yield
     except OSError as error:

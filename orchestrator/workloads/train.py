@@ -36,7 +36,7 @@ class TrainParams(TrainingParams):
         return self
 
     def estimated_bytes(self, world_size: int, shards: int | None) -> int:
-        """Of one rank, where so many ranks share a copy of the model."""
+        """Estimates one rank's peak memory, where `shards` ranks share a copy of the model."""
         model = self.architecture
         recomputed = range(0, model.layers, self.recompute_every or 1) if self.activation_checkpointing else ()
         step = budget.Step(
@@ -121,13 +121,13 @@ class Train(TrainingWorkload):
             metrics |= {"first_loss": float(trainer.first_loss), "final_loss": float(trainer.last_loss)}
             if params.dtype == "fp16":
                 metrics["skipped_steps"] = trainer.skipped_steps
-            if saves and saves[0][0]:
-                taken = statistics.fmean(spent for _, spent in saves)
-                metrics |= {"checkpoint_time_sec": taken, "checkpoint_gb_per_sec": saves[0][0] / taken / GB}
-            return metrics | self._own_time(trainer, timing, rank)
+            return metrics | _checkpoint_metrics(saves) | self._own_time(trainer, timing, rank)
 
     def _require_room(self, rank: FullRank) -> None:
-        """Goes by total memory, so that a device which has lost some to a fault or a tenant is not excused."""
+        """Raises NotApplicable if the model would not fit.
+
+        It goes by total memory, so a device that has lost some to a fault or to a tenant is still tested.
+        """
         params = self.params
         shards = strategies.find(params.strategy).shards(params.placement(rank))
         # Nodes may differ, and a rank that went on alone would hang.
@@ -152,7 +152,7 @@ class Train(TrainingWorkload):
         return metrics
 
     def _checkpoint(self, trainer: Trainer, rank: FullRank) -> tuple[int, float]:
-        """Bytes that this rank wrote, and seconds. Each rank writes its shard; of replicas, one on each node."""
+        """Saves a checkpoint, and returns this rank's bytes and seconds. Of replicas, one on each node writes."""
         from orchestrator.compute import checkpoint
 
         state = trainer.state() if trainer.strategy.is_sharded or rank.local_rank == 0 else {}
@@ -165,7 +165,10 @@ class Train(TrainingWorkload):
             return path.stat().st_size, timing.total
 
     def _own_time(self, trainer: Trainer, timing: Timing, rank: FullRank) -> dict[str, float]:
-        """Extra steps without communication. They come last, since they make the replicas differ."""
+        """Splits a step into compute and wait, by timing extra steps without communication.
+
+        Call it last, since those steps make the replicas differ.
+        """
         if not trainer.strategy.communicates or rank.world_size == 1:
             return {"compute_time_ms": 1000 * timing.mean, "wait_time_ms": 0}
         if trainer.strategy.is_sharded:
@@ -185,8 +188,16 @@ class Train(TrainingWorkload):
         return {"compute_time_ms": 1000 * own, "wait_time_ms": 1000 * max(0, timing.mean - own)}
 
 
+def _checkpoint_metrics(saves: list[tuple[int, float]]) -> dict[str, float]:
+    """Takes the bytes and seconds of each save. A rank that wrote nothing has no such metrics."""
+    if not saves or not (size := saves[0][0]):
+        return {}
+    seconds = statistics.fmean(spent for _, spent in saves)
+    return {"checkpoint_time_sec": seconds, "checkpoint_gb_per_sec": size / seconds / GB}
+
+
 def _total_memory(rank: FullRank) -> float:
-    """A node's CPU ranks share its memory."""
+    """Returns the bytes of a GPU, or a CPU rank's share of the node's memory."""
     if gib := rank.hardware.describe().memory_gib:
         return gib * GIB
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / rank.node_ranks

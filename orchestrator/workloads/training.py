@@ -54,7 +54,7 @@ class TrainingParams(ShardingParams, ModelParams, TimedParams):
 
     @property
     def gb_per_tflop(self) -> float | None:
-        """The most that a rank sends for its arithmetic. None where the model or the rank's batch is not known yet."""
+        """The most GB that a rank sends for each TFLOP it computes. None if the model or batch is not known yet."""
         if isinstance(self.source, str) or self.global_batch_size:
             return None
         # Sharding gathers the weights twice and scatters the gradients once, and no strategy sends more.
@@ -79,7 +79,7 @@ class TrainingWorkload(Workload):
 
     @classmethod
     def misfit(cls, params: Mapping[str, Any], world_size: int) -> Misfit | None:
-        """A global batch must divide evenly among the ranks and their passes."""
+        """Refuses a global batch that does not divide evenly among the ranks and their passes."""
         batch, passes = params.get("global_batch_size"), params.get("grad_accum_steps", 1)
         if not batch or batch % (world_size * passes) == 0:
             return None
@@ -92,7 +92,7 @@ class TrainingWorkload(Workload):
 
     @classmethod
     def params_for_part(cls, params: Mapping[str, Any], full_world_size: int) -> dict[str, Any]:
-        """Each rank keeps the batch that it would have had in the full group."""
+        """Replaces a global batch by the batch that each rank would have had in the full group."""
         if not (batch := params.get("global_batch_size")):
             return {}
         parts = full_world_size * params.get("grad_accum_steps", 1)
@@ -152,7 +152,7 @@ def training(params: TrainingParams, rank: FullRank) -> Iterator[Trainer]:
 
 
 def _settle(params: TrainingParams, rank: FullRank) -> None:
-    """A cold GPU runs faster than it can keep up. This load takes no training step, so the job's own stay the same."""
+    """Multiplies matrices until the GPU's clocks have settled, since a cold GPU runs faster than it can sustain."""
     from orchestrator.compute.gemm import Gemm
 
     gemm = Gemm(params.seq_len, params.dtype, params.seed, rank.hardware)

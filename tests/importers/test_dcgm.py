@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.importers import dcgm
-from orchestrator.importers.source import Source
+from orchestrator.importers.input_file import InputFile
 from orchestrator.util.errors import InputError
 from tests.support.commands import shared_data
 from tests.support.imports import imported, saved
@@ -62,7 +62,7 @@ def text_of(report):
 
 
 def read(report):
-    return dcgm.read(Source(Path("n1.json"), text_of(report)))
+    return dcgm.read(InputFile(Path("n1.json"), text_of(report)))
 
 
 def troubles(report):

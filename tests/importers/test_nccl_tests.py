@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.compute.bandwidth import bandwidths
 from orchestrator.importers import nccl_log
-from orchestrator.importers.source import Source
+from orchestrator.importers.input_file import InputFile
 from orchestrator.util.errors import InputError
 from tests.support.commands import cli, shared_data
 from tests.support.imports import from_texts, imported, saved, standing
@@ -219,7 +219,7 @@ def test_a_collective_that_the_table_contradicts_is_refused(tmp_path):
 def real_runs():
     folder = shared_data("nccl-tests")
     for name, expected in json.loads((folder / "expected.json").read_text()).items():
-        runs = nccl_log.parse(Source(folder / name, (folder / name).read_text()))
+        runs = nccl_log.parse(InputFile(folder / name, (folder / name).read_text()))
         yield from ((name, *pair) for pair in zip(runs, expected["runs"], strict=True))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.importers import superbench
-from orchestrator.importers.source import Source
+from orchestrator.importers.input_file import InputFile
 from orchestrator.util.errors import InputError
 from tests.support.commands import shared_data
 from tests.support.imports import imported, saved
@@ -17,7 +17,7 @@ def text_of(*summaries):
 
 
 def read(*summaries):
-    return superbench.read(Source(Path("summary.jsonl"), text_of(*summaries)))
+    return superbench.read(InputFile(Path("summary.jsonl"), text_of(*summaries)))
 
 
 def ranked(key, *values):
@@ -45,7 +45,7 @@ def endings(values, node="n0"):
     ],
 )
 def test_the_file_of_another_tool_is_left_alone(text):
-    assert superbench.read(Source(Path("file"), text)) is None
+    assert superbench.read(InputFile(Path("file"), text)) is None
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_a_value_of_several_nodes_is_not_held_against_the_one_that_reports_it(me
 
 
 def test_the_summary_in_a_nodes_folder_is_named_after_it():
-    values = superbench.read(Source(Path("out/nodes/GPU-7/results-summary.json"), '{"mem-bw/h2d_bw:0": 20}'))
+    values = superbench.read(InputFile(Path("out/nodes/GPU-7/results-summary.json"), '{"mem-bw/h2d_bw:0": 20}'))
     assert {one.nodes for one in values} == {("GPU-7",)}
 
 
@@ -201,7 +201,7 @@ def test_the_summary_in_a_nodes_folder_is_named_after_it():
 )
 def test_bad_input_is_refused_with_its_line(second_line, said):
     with pytest.raises(InputError, match=f"^file:2: .*{said}"):
-        superbench.read(Source(Path("file"), text_of({"a/b": 1}) + second_line))
+        superbench.read(InputFile(Path("file"), text_of({"a/b": 1}) + second_line))
 
 
 def test_the_two_faults_that_superbench_finds_are_found():

@@ -42,7 +42,7 @@ class Strategy(ABC):
         self.module = self.apply(placement)
 
     def block_taker(self, placement: Placement) -> TakeBlock:
-        """What to do with each block as soon as it is built, for a model that may be too large to exist whole."""
+        """Returns a function that is called on each block as soon as it is built, for example to shard it."""
         return lambda _: None
 
     @abstractmethod

@@ -43,12 +43,12 @@ class Fsdp(Strategy):
 
     @staticmethod
     def parts_to_compile(model: LanguageModel) -> list[nn.Module]:
-        """FSDP's hooks run between the blocks, outside any graph."""
+        """Returns the blocks, since FSDP's hooks must run between them, outside any graph."""
         return model.blocks
 
     @contextlib.contextmanager
     def isolated(self) -> Iterator[None]:
-        """The first pass still gathers the model, which then stays gathered for good."""
+        """Stops the communication of passes. The first still gathers the model, which then stays gathered."""
         root: Any = self.model
         root.set_requires_gradient_sync(False)
         old_fsdp.stay_gathered_after_forward(root)

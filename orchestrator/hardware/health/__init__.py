@@ -22,7 +22,7 @@ _OF_GPUS: tuple[HealthSource, ...] = ("nvml", "amdgpu")
 
 
 def sources_for(node: NodeInfo) -> dict[HealthSource, Source]:
-    """All but the source for the other maker's GPUs."""
+    """Returns the sources that apply to a node, which is all but that for the other maker's GPUs."""
     other = "nvml" if node.has_amd_gpus else "amdgpu"
     return {name: source for name, source in SOURCES.items() if name != other}
 
@@ -36,8 +36,9 @@ def read_health(root: Path = Path("/")) -> Health:
             read[name] = source.read(root)
         except Unreadable as error:
             not_checked[name] = str(error)
-    # A snapshot has one list of GPUs and one driver.
-    for name in sorted((name for name in _OF_GPUS if name in read), key=lambda name: -len(read[name].gpus))[1:]:
+    # A snapshot has one list of GPUs and one driver, so only the maker with the most GPUs is kept.
+    makers = sorted((name for name in _OF_GPUS if name in read), key=lambda name: -len(read[name].gpus))
+    for name in makers[1:]:
         del read[name]
         not_checked[name] = "most of the machine's GPUs are another maker's"
     found: dict[str, Any] = {}

@@ -92,7 +92,7 @@ def _unread(gpu: GpuHealth) -> set[str]:
 
 
 def _tests_every_gpu(checkup: Checkup) -> bool:
-    """No rank has a GPU that was lost before the run. It is the node's fault unless others share the machine."""
+    """Whether the run has all the machine's working GPUs. A GPU that was lost before the run then fails the node."""
     return sum(not gpu.lost for gpu in checkup.first_since_boot.gpus) <= (checkup.node.gpus or 0)
 
 
@@ -147,7 +147,7 @@ def _bad_pages(first: AmdState, state: AmdState, device: int | None) -> Iterator
 def _xgmi(
     first: GpuHealth, gpu: GpuHealth, device: int | None, links: GpuLinks, checkup: Checkup
 ) -> Iterator[HardwareFault]:
-    """Until the last snapshot a link may still be training, so only one that was up at the start counts."""
+    """Yields XGMI errors and links that went down. A link that was never up counts only in the last snapshot."""
     state, up = _state(gpu), gpu.nvlinks_up
     if state.xgmi_errors:
         yield faults.XgmiErrors(severity="warning", device=device)
@@ -167,7 +167,10 @@ def _xgmi(
 
 
 def _pcie(first: GpuHealth, gpu: GpuHealth, device: int | None, links: GpuLinks) -> Iterator[HardwareFault]:
-    """The catalogue's models keep their speed when idle. Another may not, so only its width is looked at."""
+    """Yields the faults of a GPU's PCIe link.
+
+    A model outside the catalogue may slow its link when idle, so its generation is not judged.
+    """
     for code, found, of_model, of_card in (
         ("width", gpu.pcie_width, links.pcie_width, gpu.pcie_max_width),
         ("generation", gpu.pcie_generation, links.pcie_generation, None),

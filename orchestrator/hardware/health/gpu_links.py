@@ -40,14 +40,14 @@ class NvlinksDown(HardwareFault):
 
 
 class NvlinksNotYetUp(NvlinksDown):
-    """Links that have not been up in this run may still be training. The closing snapshot decides."""
+    """NVLinks have not been up in this run, and the run has not finished, so they may still be training."""
 
     remedy = "Links can take minutes to train after a boot. Let the run finish, or test the node again."
 
 
 @dataclass(frozen=True, kw_only=True)
 class FewerNvlinksThanPeers(HardwareFault):
-    """With no expected number, the other GPUs of the model only hint at it."""
+    """Fewer NVLinks are up than on most GPUs of the model, and no number is stated for it."""
 
     kind = "nvlink"
     slows = ("nvlink",)
@@ -84,7 +84,7 @@ class FabricUnhealthy(HardwareFault):
 
 
 class FabricNotReady(HardwareFault):
-    """The GPU has not joined the NVSwitch fabric, which is software's task."""
+    """The GPU has not joined the NVSwitch fabric, as when Fabric Manager is not running."""
 
     kind = "nvlink"
     slows = ("nvlink",)
@@ -139,7 +139,7 @@ def usual_by_model(gpus: Iterable[GpuHealth]) -> UsualByModel:
     for gpu in gpus:
         for slot in (None, gpu.index):
             found[str(gpu.name), slot].append((gpu.nvlinks_up or 0, gpu.pcie_width or 0, gpu.pcie_max_generation or 0))
-    return {key: Usual(*map(most_common, zip(*own, strict=True))) for key, own in found.items()}
+    return {key: Usual(*map(most_common, zip(*values, strict=True))) for key, values in found.items()}
 
 
 def judge(first: GpuHealth, gpu: GpuHealth, index: int | None, checkup: Checkup) -> Iterator[HardwareFault]:
@@ -162,17 +162,17 @@ def are_still_training(snapshot: Health, cluster: Cluster) -> bool:
 
 
 def _designed_nvlinks(gpu: GpuHealth, device: DeviceInfo, gpus: list[GpuHealth], cluster: Cluster) -> int:
-    """A lone GPU has nothing to link to, and MIG may switch the links off."""
+    """Returns how many NVLinks should be up. That is none on a lone GPU, or under MIG, which may switch them off."""
     if cluster.nvlinks_per_gpu is not None:
         return cluster.nvlinks_per_gpu
-    is_unconnected = device.links.nvlinks_optional and not any(one.nvlinks_up for one in gpus)
+    is_unconnected = device.links.nvlinks_optional and not any(other.nvlinks_up for other in gpus)
     return 0 if len(gpus) < 2 or gpu.mig_slices is not None or is_unconnected else device.links.nvlinks or 0
 
 
 def _nvlink_count(
     first: GpuHealth, gpu: GpuHealth, index: int | None, device: DeviceInfo, checkup: Checkup
 ) -> Iterator[HardwareFault]:
-    """A link that has gone down is a fault at once. One that was never up is judged by the last snapshot alone."""
+    """Yields faults for missing NVLinks: at once if one went down, and in the last snapshot if it was never up."""
     stated, up, were_up = checkup.cluster.nvlinks_per_gpu, gpu.nvlinks_up, first.nvlinks_up or 0
     expected = max(_designed_nvlinks(gpu, device, checkup.now.gpus, checkup.cluster), were_up)
     usual = checkup.typical.get((str(gpu.name), None), Usual()).nvlinks
@@ -198,26 +198,33 @@ def _nvlink_faults(first: GpuHealth, gpu: GpuHealth, index: int | None) -> Itera
 
 
 def _generation_under_load(gpu: GpuHealth, device: DeviceInfo, checkup: Checkup) -> int | None:
-    """An idle link saves power at a low generation. Without enough samples, it is taken to reach what it can."""
+    """Returns the link's highest generation under load, since an idle link slows down.
+
+    With too few samples it returns the link's maximum.
+    """
     loads = [load for load in checkup.loads.get(device.uuid or "", ()) if load.max_pcie_generation]
     if sum(load.samples for load in loads) < _FEWEST_SAMPLES:
         return gpu.pcie_max_generation
     return max(gpu.pcie_generation or 0, *(load.max_pcie_generation or 0 for load in loads))
 
 
+def _capped(value: int, cap: int | None) -> int:
+    return min(value, cap or value)
+
+
 def _pcie(gpu: GpuHealth, index: int | None, device: DeviceInfo, checkup: Checkup) -> Iterator[HardwareFault]:
-    """A link should run as both its ends can, and as on like nodes, up to what its model and platform should have."""
+    """Yields a fault if the link runs below what it was built for or like nodes have, up to what its model can do."""
     machine, model = checkup.machine(checkup.now), device.links
     # The GPUs of one baseboard are wired alike, and the slots of cards need not be.
     usual = checkup.typical.get((str(gpu.name), None if model.nvlinks else gpu.index), Usual())
     if not (built := machine.gpu_link(device)):
         return
     generation = _generation_under_load(gpu, device, checkup)
-    expected = max(built.generation, usual.generation)
-    if generation and generation < (expected := min(expected, model.pcie_generation or expected)):
+    expected = _capped(max(built.generation, usual.generation), model.pcie_generation)
+    if generation and generation < expected:
         yield SlowPcie(severity="fail", device=index, code="generation", value=generation, limit=expected)
-    expected = max(built.width, usual.width)
-    if gpu.pcie_width and gpu.pcie_width < (expected := min(expected, model.pcie_width or expected)):
+    expected = _capped(max(built.width, usual.width), model.pcie_width)
+    if gpu.pcie_width and gpu.pcie_width < expected:
         # NVML gives the GPU's own width as the most, so a slot that cannot be seen may be built narrower.
         is_certain = machine.sees_the_slot(device) or gpu.pcie_width < usual.width
         severity: Severity = "fail" if is_certain else "inconclusive"

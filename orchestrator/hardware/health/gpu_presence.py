@@ -80,14 +80,17 @@ class GpusUnlisted(HardwareFault):
 
 
 def errors_of(gpu: GpuHealth, device: int | None) -> NvmlErrors:
-    """Most errors leave open whether the GPU or the driver is at fault."""
+    """Returns the fault for a GPU's NVML errors. Only errors of hardware fail it; others may be the driver's."""
     is_broken = not gpu.nvml_errors.keys().isdisjoint(HARDWARE_ERRORS.values())
     severity: Severity = "fail" if is_broken else "inconclusive"
     return NvmlErrors(severity=severity, device=device, code=gpu.index, errors=gpu.nvml_errors)
 
 
 def missing_from_nvml(checkup: Checkup, gpus: list[GpuHealth]) -> Iterator[HardwareFault]:
-    """A container or a Slurm job sees every GPU on the bus, and in NVML only its own. So absence alone is no fault."""
+    """Yields faults for GPUs that are on the PCI bus and not in NVML.
+
+    A container or a Slurm job sees only its own GPUs in NVML, so a node fails only with evidence that one is broken.
+    """
     on_bus = _like_those_tested(checkup, gpus)
     listed = {gpu.pci for gpu in (*gpus, *checkup.first_since_boot.gpus)}
     missing = [device for device in on_bus if device.address not in listed]
@@ -112,7 +115,7 @@ def missing_from_nvml(checkup: Checkup, gpus: list[GpuHealth]) -> Iterator[Hardw
 
 
 def _like_those_tested(checkup: Checkup, gpus: list[GpuHealth]) -> list[PciDevice]:
-    """That leaves out a display card. A virtual function has its card's address, and so adds none."""
+    """Returns the GPUs on the bus of the tested models, once for each address. That leaves out a display card."""
     models = {gpu.pci_id for gpu in gpus if gpu.pci in checkup.tested_addresses or gpu.mig_slices is not None}
     devices = checkup.now.host.devices if checkup.now.host else []
     by_address: dict[str, PciDevice] = {}
@@ -136,5 +139,5 @@ def _why_broken(device: PciDevice, on_bus: list[PciDevice], checkup: Checkup) ->
 
 
 def _serves_others(device: PciDevice, checkup: Checkup) -> bool:
-    """It is bound to a driver like vfio-pci, or NVIDIA's runs it for someone else."""
+    """Whether the GPU is bound to a driver like vfio-pci, or NVIDIA's driver runs it for someone else."""
     return device.driver not in (None, "nvidia") or checkup.now.unlisted_gpus.get(device.address) == "running"

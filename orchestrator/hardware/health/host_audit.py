@@ -1,7 +1,7 @@
 """The machine around the GPUs: its memory, its settings, and how it differs from like nodes."""
 
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -125,12 +125,7 @@ class HostSource(Source):
         yield from _memory_errors(checkup.first_since_boot.host or audit, audit)
         settings = [*_settings(checkup, audit)]
         yield from settings
-        for name, found in _facts(audit).items():
-            if found != usual.facts.get(name, found) and not any(_FACT_OF[type(one)] == name for one in settings):
-                yield OddHost(severity="warning", code=name, found=found, usual=usual.facts[name])
-        if usual.memory_gib and audit.memory_gib and abs(audit.memory_gib / usual.memory_gib - 1) > _SAME_MEMORY:
-            own, others = (text.size(gib * GIB) for gib in (audit.memory_gib, usual.memory_gib))
-            yield OddHost(severity="warning", code="memory", found=own, usual=others)
+        yield from _differences(audit, usual, already_told={_FACT_OF[type(setting)] for setting in settings})
 
     def typical(self, like: Sequence[tuple[NodeInfo, Health]], cluster: Cluster) -> _Usual:
         audits = [snapshot.host for _, snapshot in like if snapshot.host]
@@ -165,7 +160,7 @@ class HostSource(Source):
             "aer": not any(link.errors for link in links) and "the kernel has no AER counters for these devices",
             "edac": not audit.memory_errors and "the kernel has no EDAC counters",
             "acs": any(link.redirects is None for link in links) and "reading it needs root's CAP_SYS_ADMIN",
-            "iommu": any(one.iommu is None for one in audit.devices) and "the kernel does not give its mode",
+            "iommu": any(device.iommu is None for device in audit.devices) and "the kernel does not give its mode",
             "governor": not audit.governor and "the kernel has no cpufreq driver",
             "bios": not audit.bios and "sysfs has no DMI data",
         }
@@ -181,25 +176,40 @@ _FACT_OF: dict[type[HardwareFault], str] = {
 
 
 def _facts(audit: HostAudit) -> dict[str, str]:
-    """Those that could be read, and that like nodes should share."""
+    """Returns the readable facts that like nodes should have in common."""
     redirects = _switch_ports_redirect(audit.devices)
+    acs_is_known = redirects and None not in redirects
     facts = {
         "CPU": audit.cpu,
         "CPU governor": audit.governor,
         "memlock limit": "unlimited" if audit.memlock_bytes is None else text.size(audit.memlock_bytes),
-        "ACS": None if not redirects or None in redirects else "on" if any(redirects) else "off",
+        "ACS": ("on" if any(redirects) else "off") if acs_is_known else None,
         "IOMMU": ", ".join(sorted({device.iommu for device in audit.devices if device.iommu})),
     }
     return {name: value for name, value in facts.items() if value}
 
 
+def _differences(audit: HostAudit, usual: _Usual, already_told: Set[str]) -> Iterator[HardwareFault]:
+    """Yields a warning for each fact in which this host differs from most like nodes."""
+    for name, found in _facts(audit).items():
+        if found != usual.facts.get(name, found) and name not in already_told:
+            yield OddHost(severity="warning", code=name, found=found, usual=usual.facts[name])
+    if usual.memory_gib and audit.memory_gib and abs(audit.memory_gib / usual.memory_gib - 1) > _SAME_MEMORY:
+        own, others = (text.size(gib * GIB) for gib in (audit.memory_gib, usual.memory_gib))
+        yield OddHost(severity="warning", code="memory", found=own, usual=others)
+
+
 def _switch_ports_redirect(devices: Sequence[PciDevice]) -> list[bool | None]:
-    """A device's last link ends at the CPU's root port, where ACS causes no detour."""
+    """Returns whether ACS is on at each switch port above these devices. At a root port it causes no detour."""
     return [link.redirects for device in devices for link in device.links[:-1]]
 
 
 def _settings(checkup: Checkup, audit: HostAudit) -> Iterator[HardwareFault]:
-    """Virtual machines need ACS and the IOMMU, and so does Grace (NCCL's manual, and rdma-core's rdma_topo)."""
+    """Yields a warning for each setting that costs speed.
+
+    ACS and the IOMMU count only on bare-metal x86: virtual machines need them, and so does Grace (NCCL's manual, and
+    rdma-core's rdma_topo).
+    """
     if checkup.on_cpu:
         return
     used = pci_links.in_use(checkup, audit)
@@ -217,7 +227,7 @@ def _settings(checkup: Checkup, audit: HostAudit) -> Iterator[HardwareFault]:
 
 
 def _memory_errors(first: HostAudit, now: HostAudit) -> Iterator[HardwareFault]:
-    """A module that gave an uncorrected error since the machine started is still in it."""
+    """Yields EDAC's counts. An uncorrected error fails the node even if it is older than the run."""
     for kind, count in now.memory_errors.items():
         if count:
             rise = count - first.memory_errors.get(kind, count)

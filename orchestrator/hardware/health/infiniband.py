@@ -81,7 +81,7 @@ class TooFewPorts(HardwareFault):
 
 @dataclass(frozen=True, kw_only=True)
 class FewerPortsThanPeers(HardwareFault):
-    """The ports of like nodes only hint at what this one should have."""
+    """The node has fewer or slower compute ports than most like nodes."""
 
     kind = "infiniband"
     slows = ("network",)
@@ -115,7 +115,7 @@ class UnusedPortsDown(HardwareFault):
 
 
 class InfinibandSource(Source):
-    """Holds the ports against the cluster file, like nodes' and their own at the start, and watches their counters."""
+    """Compares the ports with the cluster file, like nodes and the run's start, and watches their counters."""
 
     expectations = ("infiniband",)
 
@@ -124,7 +124,7 @@ class InfinibandSource(Source):
 
     def judge(self, checkup: Checkup) -> Iterator[HardwareFault]:
         now = checkup.now
-        # Where the last port has gone, the source reads as not checked. Any other such reason says nothing of them.
+        # "No ports" may mean that the last one has gone. Any other reason for not reading them leaves nothing to judge.
         why_not = now.not_checked.get("infiniband")
         if why_not and not why_not.startswith(rdma.NO_PORTS):
             return
@@ -133,13 +133,13 @@ class InfinibandSource(Source):
             faults += _against_the_file(checkup, machine)
         if now is checkup.first or (now is checkup.first_since_resume and not why_not):
             faults += _members_down(machine)
-            # The first of these that finds something says it best.
+            # These would describe the same ports, so only the most exact of them is kept.
             faults = faults or [*_against_peers(checkup, machine)] or [*_unexpectedly_down(checkup, machine)]
         yield from faults
         yield from judge_counters(checkup)
 
     def typical(self, like: Sequence[tuple[NodeInfo, Health]], cluster: Cluster) -> list[Port]:
-        """The compute ports of a node that has the usual ones."""
+        """Returns the compute ports of a node that has the commonest number and total rate."""
         found = (Machine(node, health, cluster).ports_in_use for node, health in like)
         by_rates = [((sum(port.gbps for port in ports), len(ports)), ports) for ports in found]
         return dict(by_rates)[most_common(rates for rates, _ in by_rates)]
@@ -148,17 +148,17 @@ class InfinibandSource(Source):
         before = {port.name: port.counters for port in first.ports}
         return Display(
             headers=("port", "state", "link layer", "Gb/s", "firmware", "error counters"),
-            rows=[
-                (_label(p), p.state, p.link_layer, p.rate_gbps, p.firmware, _counted(p, before.get(p.name, {})))
-                for p in last.ports
-            ],
+            rows=[_row(port, before.get(port.name, {})) for port in last.ports],
         )
 
     def is_required_by(self, cluster: Cluster) -> bool:
         return cluster.infiniband is not None
 
     def has_nothing_to_read(self, snapshot: Health) -> bool:
-        """An adapter on the bus that shows no port lacks its driver, or is hidden from this container."""
+        """True if there is neither a port nor an RDMA adapter.
+
+        An adapter without a port lacks its driver, or is hidden from this container.
+        """
         devices = snapshot.host.devices if snapshot.host else []
         has_adapters = any((device.pci_id or "").startswith(_RDMA_ADAPTERS) for device in devices)
         return snapshot.not_checked.get("infiniband", "").startswith(rdma.NO_PORTS) and not has_adapters
@@ -178,6 +178,10 @@ class InfinibandSource(Source):
             for part, (why, ports) in lacking.items()
             if ports
         }
+
+
+def _row(port: Port, counters_before: dict[str, int]) -> tuple[object, ...]:
+    return _label(port), port.state, port.link_layer, port.rate_gbps, port.firmware, _counted(port, counters_before)
 
 
 def _label(port: Port) -> str:
@@ -209,7 +213,10 @@ def _against_the_start(checkup: Checkup) -> Iterator[HardwareFault]:
 
 
 def _against_the_file(checkup: Checkup, machine: Machine) -> Iterator[HardwareFault]:
-    """Where the file only counts ports, a slow one is not counted, and is no fault by itself: it may be for storage."""
+    """Compares the ports with the cluster file.
+
+    Where that only counts ports, a slow one just does not count, since it may be for storage.
+    """
     expected, ports = checkup.cluster.infiniband or Infiniband(), checkup.now.ports
     for name in expected.ports:
         matches = [port for port in ports if port.is_among(name)]
@@ -237,7 +244,7 @@ def _members_down(machine: Machine) -> Iterator[HardwareFault]:
 
 
 def _against_peers(checkup: Checkup, machine: Machine) -> Iterator[HardwareFault]:
-    """Ports are compared by number and rate, since like nodes may give them other names."""
+    """Compares the ports with like nodes', by number and rate, since their names may differ."""
     expected, usual = checkup.cluster.infiniband or Infiniband(), checkup.typical or []
     if expected.ports and expected.rate_gbps:
         return
@@ -250,7 +257,7 @@ def _against_peers(checkup: Checkup, machine: Machine) -> Iterator[HardwareFault
 
 
 def _unexpectedly_down(checkup: Checkup, machine: Machine) -> Iterator[HardwareFault]:
-    """A compute NIC that is down leaves its node in doubt, unless the cluster file shows that it is not needed."""
+    """Yields a fault for ports that are down: inconclusive for a compute NIC that may be needed, else a warning."""
     cluster, ports = checkup.cluster, checkup.now.ports
     expected = cluster.infiniband or Infiniband()
     if expected.ports:
@@ -266,13 +273,15 @@ def _unexpectedly_down(checkup: Checkup, machine: Machine) -> Iterator[HardwareF
 
 
 def _lacking(ports: list[Port], usual: Sequence[Port]) -> dict[str, str]:
-    """By name, the ports that a usual node has and this one does not have in the same state."""
+    """Describes, by name, each usual port that is missing here, slower, or of another link layer."""
     own = {port.name: port for port in ports}
-    return {
-        one.name: _state(port) if port else f"{one.name} is missing"
-        for one in usual
-        if not (port := own.get(one.name)) or port.gbps < one.gbps or port.is_ethernet != one.is_ethernet
-    }
+    lacking = {}
+    for expected in usual:
+        if not (port := own.get(expected.name)):
+            lacking[expected.name] = f"{expected.name} is missing"
+        elif port.gbps < expected.gbps or port.is_ethernet != expected.is_ethernet:
+            lacking[expected.name] = _state(port)
+    return lacking
 
 
 def _counted(port: Port, before: dict[str, int]) -> str:

@@ -126,7 +126,7 @@ class KernelLogSource(Source):
     def judge(self, checkup: Checkup) -> Iterator[HardwareFault]:
         for error, is_new in _errors(checkup):
             fault, gist = _FAULTS.get(error.kind, (LoggedError, None))
-            # CPUs are often those of a shared machine, whose GPUs and past are not the run's business.
+            # A run on CPUs is often on a shared machine, so its GPUs' errors and all older errors are ignored.
             if checkup.on_cpu and not (is_new and fault in (NicFirmwareHung, HostError, PcieError)):
                 continue
             if not _is_counted_in_sysfs(error, checkup.now):
@@ -152,7 +152,7 @@ class KernelLogSource(Source):
 
 
 def _errors(checkup: Checkup) -> Iterator[tuple[KernelError, bool]]:
-    """Each with whether it came during the run, as all NVML's events do. The log's line of an Xid says more."""
+    """Yields each error, and whether it came during the run. An NVML event is dropped if the log has the same Xid."""
     before = checkup.first_since_boot
     old = {(error.pci, error.last_line) for error in before.kernel_errors}
     new_xids = set()
@@ -173,7 +173,7 @@ def _severity(error: KernelError, is_new: bool, checkup: Checkup) -> Severity:
 
 
 def _fails(error: KernelError, is_new: bool, checkup: Checkup) -> bool:
-    """An older error may have been mended by a reset. A memory module cannot be, nor a GPU's count of bad pages."""
+    """Whether an error fails the node. Of those before the run, only faults that no reset can mend do."""
     if error.kind == "host_memory" or (error.kind == "gpu_bad_pages" and checkup.is_tested(error.pci)):
         return True
     if not is_new:
@@ -195,7 +195,7 @@ def _is_fatal(error: KernelError) -> bool:
 
 
 def _is_counted_in_sysfs(error: KernelError, now: Health) -> bool:
-    """The host's audit then gives the finding."""
+    """Whether sysfs counts this error too, so that the host's audit reports it."""
     if now.host and error.kind == "host_memory":
         return bool(now.host.memory_errors.get("uncorrected"))
     if now.host and error.kind == "pcie":
@@ -205,13 +205,13 @@ def _is_counted_in_sysfs(error: KernelError, now: Health) -> bool:
 
 
 def _in_use(checkup: Checkup) -> list[PciDevice]:
-    """As at the start, since a NIC that has hung may lose its names."""
+    """Returns the devices that were in use at the start, since a NIC that has hung may lose its names."""
     audit = checkup.first_since_boot.host
     return pci_links.in_use(checkup, audit) if audit else []
 
 
 def _nics_at(address: str, checkup: Checkup) -> list[PciDevice]:
-    """Every function of the card, since they share its firmware."""
+    """Returns every function of the card at this address, since they share its firmware."""
     audit, card = checkup.first_since_boot.host, address.partition(".")[0]
     devices = audit.devices if audit else []
     return [device for device in devices if device.role == "NIC" and device.address.partition(".")[0] == card]

@@ -72,25 +72,9 @@ class NvmlSource(Source):
     def judge(self, checkup: Checkup) -> Iterator[HardwareFault]:
         if checkup.on_cpu or checkup.node.has_amd_gpus:
             return
-        gpus, earlier = _nvidia(checkup.now), {gpu.index: gpu for gpu in _nvidia(checkup.first_since_boot)}
-        tested = checkup.tested_gpus
-        # A container may not be allowed to list the slices, and then any GPU that has some may be the parent.
-        has_orphans = not all(any(gpu.serves(one.uuid) for gpu in earlier.values()) for one in checkup.node.devices)
-        by_uuid = {gpu.uuid: gpu for gpu in earlier.values() if gpu.uuid}
-        if 0 < len(gpus) < len(earlier):
-            gone = by_uuid.keys() - {gpu.uuid for gpu in gpus}
-            for index in sorted(by_uuid[uuid].index for uuid in gone if by_uuid[uuid].index in tested):
-                yield GpuLost(severity="fail", device=tested[index], code=index)
-        for gpu in gpus:
-            # NVML renumbers the rest when it drops a GPU from its list.
-            first = by_uuid.get(gpu.uuid or "") or earlier.get(gpu.index, gpu)
-            device = tested.get(first.index)
-            is_tested = device is not None or (has_orphans and gpu.mig_slices == [])
-            yield from _answers(gpu, device, is_ours=is_tested or _tests_every_gpu(checkup))
-            if is_tested and gpu.uuid and not gpu.lost:
-                yield from gpu_memory.judge(first, gpu, device)
-                yield from _state(gpu, device)
-                yield from gpu_links.judge(first, gpu, device, checkup)
+        gpus = _nvidia(checkup.now)
+        yield from _dropped_from_the_list(checkup, gpus)
+        yield from _judge_listed(checkup, gpus)
         yield from gpu_presence.missing_from_nvml(checkup, gpus)
         if checkup.is_last and _nvidia(checkup.first) and (error := checkup.now.not_checked.get("nvml")):
             yield NvmlWentSilent(severity="inconclusive", error=error)
@@ -107,12 +91,14 @@ class NvmlSource(Source):
     def gaps(self, node: NodeInfo, snapshot: Health) -> Mapping[str, str]:
         gaps, gpus = {}, _nvidia(snapshot)
         silent = (gpu for gpu in gpus if gpu.uuid and gpu.nvlinks_up is None)
-        if any(gpu.serves(one.uuid) and one.links.nvlinks for gpu in silent for one in node.devices):
+        if any(gpu.serves(device.uuid) and device.links.nvlinks for gpu in silent for device in node.devices):
             gaps["nvml.nvlink"] = "it says nothing of the NVLinks that this model has"
         if node.gpus is not None and snapshot.xid_events_error and "kernel_log" in snapshot.not_checked:
             gaps["nvml.xids"] = f"neither the kernel log nor NVML's events give Xids: {snapshot.xid_events_error}"
         if node.gpus is not None and not all(gpu.uuid or gpu.lost for gpu in gpus):
-            unseen = [one.index for one in node.devices if not any(gpu.serves(one.uuid) for gpu in snapshot.gpus)]
+            unseen = [
+                device.index for device in node.devices if not any(gpu.serves(device.uuid) for gpu in snapshot.gpus)
+            ]
             gaps |= {"nvml": f"it says nothing of device {unseen[0]}"} if unseen else {}
         return gaps
 
@@ -121,8 +107,36 @@ def _nvidia(snapshot: Health) -> list[GpuHealth]:
     return [gpu for gpu in snapshot.gpus if gpu.amd is None]
 
 
+def _dropped_from_the_list(checkup: Checkup, gpus: list[GpuHealth]) -> Iterator[HardwareFault]:
+    """Yields a fault for each tested GPU that NVML listed at first, and no longer lists beside the others."""
+    earlier, tested = _nvidia(checkup.first_since_boot), checkup.tested_gpus
+    if 0 < len(gpus) < len(earlier):
+        index_of = {gpu.uuid: gpu.index for gpu in earlier if gpu.uuid}
+        gone = {index_of[uuid] for uuid in index_of.keys() - {gpu.uuid for gpu in gpus}}
+        for index in sorted(gone & tested.keys()):
+            yield GpuLost(severity="fail", device=tested[index], code=index)
+
+
+def _judge_listed(checkup: Checkup, gpus: list[GpuHealth]) -> Iterator[HardwareFault]:
+    earlier = _nvidia(checkup.first_since_boot)
+    by_index = {gpu.index: gpu for gpu in earlier}
+    by_uuid = {gpu.uuid: gpu for gpu in earlier if gpu.uuid}
+    # A container may not be allowed to list MIG slices, and then any GPU that has some may be a device's parent.
+    has_orphans = not all(any(gpu.serves(device.uuid) for gpu in earlier) for device in checkup.node.devices)
+    for gpu in gpus:
+        # NVML renumbers the rest when it drops a GPU from its list.
+        first = by_uuid.get(gpu.uuid or "") or by_index.get(gpu.index, gpu)
+        device = checkup.tested_gpus.get(first.index)
+        is_tested = device is not None or (has_orphans and gpu.mig_slices == [])
+        yield from _answers(gpu, device, is_ours=is_tested or _tests_every_gpu(checkup))
+        if is_tested and gpu.uuid and not gpu.lost:
+            yield from gpu_memory.judge(first, gpu, device)
+            yield from _state(gpu, device)
+            yield from gpu_links.judge(first, gpu, device, checkup)
+
+
 def _tests_every_gpu(checkup: Checkup) -> bool:
-    """A GPU that was lost or sick before the run has no UUID. It is the node's fault unless others share the node."""
+    """Whether the run has all the machine's working GPUs. A GPU that was lost before the run then fails the node."""
     before = sum(bool(gpu.lost or gpu.nvml_errors) and not gpu.uuid for gpu in _nvidia(checkup.first_since_boot))
     return not checkup.node.devices or len(_nvidia(checkup.now)) <= (checkup.node.gpus or 0) + before
 

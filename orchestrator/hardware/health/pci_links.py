@@ -86,7 +86,10 @@ def usual_links(audits: Iterable[HostAudit]) -> dict[str, tuple[int, int]]:
     for audit in audits:
         for link in audit.links.values():
             found[link.address].append((link.width or 0, link.generation or 0))
-    return {address: (most_common(w for w, _ in own), most_common(g for _, g in own)) for address, own in found.items()}
+    return {
+        address: (most_common(width for width, _ in links), most_common(generation for _, generation in links))
+        for address, links in found.items()
+    }
 
 
 def in_use(checkup: Checkup, audit: HostAudit) -> list[PciDevice]:
@@ -113,23 +116,36 @@ def judge(checkup: Checkup, audit: HostAudit, usual: Mapping[str, tuple[int, int
         about = _about(link, users or below[link.address], checkup.tested_addresses)
         severity: Severity = "fail" if users else "warning"
         if link.address not in known_to_nvml:
-            idles = any(one.slows_when_idle or _is_a_gpus_own(link, one) for one in below[link.address])
-            for code, found, expected in _shortfalls(link, usual.get(link.address, (0, 0)), idles, audit.is_virtual):
-                # Where like nodes have the same, and the ports lose nothing by it, the slot is likely wired so.
-                as_usual = (link.width, link.generation) == usual.get(link.address)
-                is_harmless = as_usual and _carries_its_ports(link, below[link.address], checkup)
-                yield DegradedLink(
-                    severity="warning" if is_harmless else severity, code=code, value=found, limit=expected, **about
-                )
+            yield from _degraded(link, below[link.address], usual.get(link.address), severity, about, checkup, audit)
         yield from _errors(link, earlier.get(link.address, link).errors, severity, about)
     for device in used:
         yield from _too_slow_for_its_port(device, checkup)
 
 
+def _degraded(
+    link: PciLink,
+    below: list[PciDevice],
+    usual: tuple[int, int] | None,
+    severity: Severity,
+    about: dict[str, Any],
+    checkup: Checkup,
+    audit: HostAudit,
+) -> Iterator[HardwareFault]:
+    """Yields a fault for a link's width, and one for its generation, where that is less than it should be."""
+    idles = any(device.slows_when_idle or _is_a_gpus_own(link, device) for device in below)
+    for code, found, expected in _shortfalls(link, usual or (0, 0), idles, audit.is_virtual):
+        # Where like nodes have the same, and the ports lose nothing by it, the slot is likely wired so.
+        is_harmless = (link.width, link.generation) == usual and _carries_its_ports(link, below, checkup)
+        yield DegradedLink(
+            severity="warning" if is_harmless else severity, code=code, value=found, limit=expected, **about
+        )
+
+
 def built_narrow(checkup: Checkup) -> Iterator[HardwareFault]:
     machine = checkup.machine(checkup.now)
     for device in () if checkup.on_cpu else checkup.node.devices:
-        model, link = device.links, machine.gpu_link(device) if device.links.c2c else machine.host_link(device)
+        model = device.links
+        link = machine.gpu_link(device) if model.c2c else machine.host_link(device)
         if link and model.pcie_generation and model.pcie_width:
             could = min(gb_per_sec(model.pcie_generation, model.pcie_width), device.peaks.get("host_gb_per_sec", inf))
             if link.gb_per_sec < could:
@@ -143,9 +159,10 @@ def _is_a_gpus_own(link: PciLink, device: PciDevice) -> bool:
 def _shortfalls(
     link: PciLink, usual: tuple[int, int], idles: bool, is_virtual: bool = False
 ) -> Iterator[tuple[str, int, int]]:
-    """A link should run as both its ends can, and as the same link of like nodes does, if the card can do that.
+    """Yields the name, value and expected value of a link's width and generation, where they are too low.
 
-    A GPU lowers its link's generation when it is idle, so that says nothing. Nor does a hypervisor's slot.
+    Expected is the better of what the slot can do and what like nodes have, up to what the card can do. The generation
+    of a link that `idles` is ignored, and so is a hypervisor's slot.
     """
     for code, found, of_card, of_slot, of_peers in (
         ("width", link.width, link.max_width, link.slot_width, usual[0]),
@@ -158,7 +175,7 @@ def _shortfalls(
 def _errors(
     link: PciLink, before: Mapping[str, int], severity: Severity, about: dict[str, Any]
 ) -> Iterator[HardwareFault]:
-    """Healthy machines count a few errors while they start and train their links, so only old fatal ones are shown."""
+    """Yields AER errors from during the run, and older fatal ones. Healthy links count others while they train."""
     for kind, count in link.errors.items():
         if (rise := count - before.get(kind, count)) > 0:
             grave = "warning" if kind == "correctable" else severity
@@ -186,7 +203,7 @@ def name_of(device: PciDevice) -> str:
 
 
 def _about(link: PciLink, below: list[PciDevice], tested: Mapping[str, int]) -> dict[str, Any]:
-    """The fields that say where a fault is. A link with a GPU below it can slow any job, so it names no adapters."""
+    """Returns the fields that say where a fault is. A link above a GPU can slow any job, so it names no adapters."""
     gpus = [device for device in below if device.role == "GPU"]
     if link.address == below[0].address:
         words = f"the PCIe link of {name_of(below[0])}" if gpus else f"{name_of(below[0])}'s PCIe link"

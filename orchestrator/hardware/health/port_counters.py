@@ -47,7 +47,10 @@ def judge_counters(checkup: Checkup) -> Iterator[HardwareFault]:
 
 
 def _rises(before: Health, checkup: Checkup, *, while_paused: bool) -> Iterator[HardwareFault]:
-    """Only a compute port's counters fail the node. During a pause someone may have been at the cables."""
+    """Yields each counter that rose.
+
+    It fails the node only on a compute port, and not during a pause, when someone may have moved cables.
+    """
     now, earlier = checkup.now, {port.name: port.counters for port in before.ports}
     # A shorter run gets a whole hour's allowance, or one error in a few seconds would be a high rate.
     hours = max(1, ((now.uptime or 0) - (before.uptime or 0)) / 3600)
@@ -56,9 +59,10 @@ def _rises(before: Health, checkup: Checkup, *, while_paused: bool) -> Iterator[
     for port in now.ports:
         for counter, count in port.counters.items():
             if (rise := count - earlier.get(port.name, {}).get(counter, count)) > 0:
-                in_use = any(port.name == one.name for one in machine.ports_in_use)
+                in_use = any(port.name == used.name for used in machine.ports_in_use)
+                is_too_many = counter in allowed and rise > allowed[counter]
                 yield CounterRose(
-                    severity="fail" if in_use and not while_paused and rise > allowed.get(counter, rise) else "warning",
+                    severity="fail" if in_use and is_too_many and not while_paused else "warning",
                     part=port.name,
                     adapters=(port.adapter,),
                     code=counter,

@@ -1,4 +1,4 @@
-"""What a source of hardware health provides."""
+"""The interface of a health source, and the types that it takes and returns."""
 
 import statistics
 from abc import ABC, abstractmethod
@@ -26,11 +26,11 @@ class HardwareFault(ABC):
     kind: ClassVar[HealthKind]
     remedy: ClassVar[str | None] = None
     slows: ClassVar[tuple[Resource, ...]] = ()
-    """A slow reading of a job that loads one of these names this fault as its likely cause."""
+    """If a job that loads one of these is slow, its finding names this fault as the likely cause."""
     expected_of: ClassVar[HealthSource | None] = None
-    """Its source, if it is a missed expectation, which could be wrong for every node."""
+    """Set to the health source if the fault is a missed expectation, since that may be wrong for every node."""
     is_setting: ClassVar[bool] = False
-    """Where every node has it, it is one finding of the run."""
+    """If true and every node has the fault, it is reported once for the run."""
 
     severity: Severity
     device: int | None = None
@@ -55,16 +55,16 @@ class HardwareFault(ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """The words for a report. Policy never calls this."""
+        """Returns the sentence for a report. No verdict depends on it."""
 
     def in_short(self) -> str:
-        """For a node's one line."""
+        """Returns a few words for the node's line in a summary."""
         return self.describe()
 
 
 @dataclass(frozen=True)
 class Checkup:
-    """One snapshot of a node, with all that it can be held against."""
+    """One snapshot of a node, with the earlier snapshots and the expectations that a source compares it with."""
 
     node: NodeInfo
     cluster: Cluster
@@ -72,7 +72,7 @@ class Checkup:
     now: Health
     is_last: bool
     is_closing: bool
-    """It is the last, and was taken after the last job."""
+    """Whether it is the last snapshot, and was taken after the last job."""
     first: Health
     first_since_boot: Health
     first_since_resume: Health
@@ -84,7 +84,7 @@ class Checkup:
     loads: Mapping[str, Sequence[GpuLoad]]
     """Each device's samples in the run's trials, by its UUID."""
     machines: dict[int, Machine]
-    """Those that `machine` has built, by their snapshot's `id`. A node's checkups share it."""
+    """A cache for `machine`, by each snapshot's `id`, which a node's checkups share."""
 
     def machine(self, snapshot: Health) -> Machine:
         """The node as one of its snapshots shows it."""
@@ -94,19 +94,19 @@ class Checkup:
 
     @cached_property
     def tested_gpus(self) -> dict[int, int]:
-        """The index of a device of ours, for each GPU that has one, by NVML's index."""
+        """Maps NVML's index of each tested GPU to the index of our device."""
         gpus, devices = self.first_since_boot.gpus, reversed(self.node.devices)
         return {gpu.index: device.index for device in devices for gpu in gpus if gpu.serves(device.uuid)}
 
     @cached_property
     def tested_addresses(self) -> dict[str, int]:
-        """The same, by PCI address."""
+        """Maps the PCI address of each tested GPU to the index of our device."""
         tested = self.tested_gpus
         parents = {gpu.pci: tested[gpu.index] for gpu in self.first_since_boot.gpus if gpu.pci and gpu.index in tested}
         return parents | {device.pci: device.index for device in self.node.devices if device.pci}
 
     def is_tested(self, address: str) -> bool:
-        """Where no device's address is known, any GPU of the machine may be one of them."""
+        """Whether the GPU at this address is tested. If no device's address is known, every GPU counts as tested."""
         known = self.tested_addresses
         return not self.on_cpu and (address in known or not known)
 
@@ -122,7 +122,7 @@ class Display:
 
 
 def gpu_table(corner: str, fields: Sequence[str], gpus: Mapping[int, Mapping[str, object]]) -> Display:
-    """A column for each GPU, by its index, since there are more fields than a page is wide."""
+    """Builds a table with a column for each GPU and a row for each field that any of them has."""
     rows = [[field.replace("_", " "), *(_cell(gpu[field]) for gpu in gpus.values())] for field in fields]
     known = [row for row in rows if any(cell is not None for cell in row[1:])]
     return Display(headers=[corner, *map(str, gpus)], rows=known)
@@ -135,7 +135,7 @@ def _cell(value: object) -> object:
 
 
 class Source(Protocol):
-    """Subclass it with `read`, `judge` and `display`. Only `read` may touch the machine."""
+    """A source of health data. Subclass it with `read`, `judge` and `display`. Only `read` may touch the machine."""
 
     expectations: ClassVar[tuple[str, ...]] = ()
     """The keys of the cluster file that its rules read."""
@@ -146,11 +146,11 @@ class Source(Protocol):
 
     @abstractmethod
     def judge(self, checkup: Checkup) -> Iterator[HardwareFault]:
-        """Is called for every snapshot, also for one in which this source was not checked."""
+        """Yields the faults in one snapshot. It is also called for snapshots in which this source was not read."""
 
     @abstractmethod
     def display(self, first: Health, last: Health) -> Display:
-        """For the node's page, from its first and last snapshots."""
+        """Returns what the node's page shows, from its first and last snapshots."""
 
     def typical(self, like: Sequence[tuple[NodeInfo, Health]], cluster: Cluster) -> Any:
         """What is usual in the first snapshots of these like nodes, for rules that compare a node with the others."""
@@ -165,10 +165,10 @@ class Source(Protocol):
         return False
 
     def gaps(self, node: NodeInfo, snapshot: Health) -> Mapping[str, str]:
-        """What it did not check and why, by its own name or by that of a part, like `host.acs`."""
+        """Maps what was not checked to the reason. A key is the source's name, or a part of it like `host.acs`."""
         return {}
 
 
 def most_common(values: Iterable[T]) -> T:
-    """Of equally common values the highest, since a fault takes something away."""
+    """Returns the commonest value. A tie goes to the highest, since faults lower such values."""
     return max(statistics.multimode(values))  # type: ignore[type-var]

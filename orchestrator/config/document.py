@@ -1,4 +1,4 @@
-"""YAML as plain data, with the line of every key."""
+"""Reads YAML into plain data, and keeps the line of every key for error messages."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ MAX_DEPTH = 50
 MAX_VALUES = 200_000
 MAX_CHARACTERS = 2**23
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,30}")
 _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
@@ -35,8 +35,11 @@ class Origin(NamedTuple):
 
 
 @dataclass
-class Expanded:
-    """How much a file comes to with its aliases written out. A suite shares one with all it extends, and with --set."""
+class ExpandedSize:
+    """Counts values and characters with YAML aliases written out, and raises past the limits.
+
+    A suite shares one count with the suites that it extends and with --set.
+    """
 
     values: int = 0
     characters: int = 0
@@ -55,12 +58,12 @@ class Expanded:
             raise bad_input(message, "Use fewer aliases of long text.", file, line)
 
 
-class Source:
-    """Keys and values, where each was written, and the problems found in them so far."""
+class Document:
+    """The data of a YAML file, where each value was written, and the problems found in it so far."""
 
-    def __init__(self, path: Path, expanded: Expanded | None = None) -> None:
+    def __init__(self, path: Path, expanded: ExpandedSize | None = None) -> None:
         self.path = path
-        self.expanded = expanded or Expanded()
+        self.expanded = expanded or ExpandedSize()
         root = self._read(read_text(path, MAX_BYTES), str(path))
         if root is None or root.value == "":
             raise bad_input(
@@ -73,17 +76,19 @@ class Source:
             raise bad_input("expected keys and values", "Start with a line like `name: x`.", self.path, 1)
         self.data: dict[str, Any] = self._build(root, ())
 
-    def origin(self, place: Sequence[str | int]) -> Origin:
-        known = tuple(place)
+    def origin(self, key_path: Sequence[str | int]) -> Origin:
+        """Returns where a key was written or, if it is missing, where its nearest parent was."""
+        known = tuple(key_path)
         while known and known not in self._origins:
             known = known[:-1]
         return self._origins[known]
 
-    def note_origin(self, place: Place, origin: Origin) -> None:
-        self._origins[place] = origin
+    def note_origin(self, key_path: KeyPath, origin: Origin) -> None:
+        self._origins[key_path] = origin
 
-    def complain(self, place: Sequence[str | int], message: str, remedy: str) -> None:
-        self._add(Problem(message, remedy, *self.origin(place)))
+    def complain(self, key_path: Sequence[str | int], message: str, remedy: str) -> None:
+        """Adds a problem at the line of this key."""
+        self._add(Problem(message, remedy, *self.origin(key_path)))
 
     def _complain_at(self, line: int, message: str, remedy: str) -> None:
         self._add(Problem(message, remedy, self._name, line))
@@ -95,7 +100,7 @@ class Source:
     def _read(self, text: str, name: str) -> yaml.Node | None:
         self._name = name
         self.problems: list[Problem] = []
-        self._origins: dict[Place, Origin] = {}
+        self._origins: dict[KeyPath, Origin] = {}
         self._as_text: set[int] = set()
         try:
             self._screen(text)
@@ -139,15 +144,15 @@ class Source:
             raise bad_input(message, "Write the values out.", self._name, line)
         self.expanded.add(1, len(node.value) if isinstance(node, yaml.ScalarNode) else 0, self._name, line)
 
-    def _build(self, node: yaml.Node, place: Place) -> Any:
-        self._visit(node, len(place))
-        self._origins.setdefault(place, Origin(self._name, node.start_mark.line + 1))
+    def _build(self, node: yaml.Node, key_path: KeyPath) -> Any:
+        self._visit(node, len(key_path))
+        self._origins.setdefault(key_path, Origin(self._name, node.start_mark.line + 1))
         if isinstance(node, yaml.SequenceNode):
-            return [self._build(item, (*place, index)) for index, item in enumerate(node.value)]
+            return [self._build(item, (*key_path, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
-            entries = self._entries(node, len(place))
-            self._origins.update({(*place, name): Origin(self._name, line) for name, (line, _) in entries.items()})
-            return {name: self._build(value, (*place, name)) for name, (_, value) in entries.items()}
+            entries = self._entries(node, len(key_path))
+            self._origins.update({(*key_path, name): Origin(self._name, line) for name, (line, _) in entries.items()})
+            return {name: self._build(value, (*key_path, name)) for name, (_, value) in entries.items()}
         text: str = node.value
         if getattr(node, "style", None) or node.start_mark.index in self._as_text:
             return text
@@ -159,6 +164,7 @@ class Source:
         return WrittenFloat(text) if _FLOAT.fullmatch(text) else text
 
     def _entries(self, node: yaml.MappingNode, depth: int) -> dict[str, tuple[int, yaml.Node]]:
+        """Returns a mapping's entries with their lines, after merging those of `<<`."""
         own: dict[str, tuple[int, yaml.Node]] = {}
         merged: list[dict[str, tuple[int, yaml.Node]]] = []
         for key, value in node.value:
@@ -181,11 +187,11 @@ class Source:
         return {name: entry for entries in (*reversed(merged), own) for name, entry in entries.items()}
 
 
-class OptionValue(Source):
-    """The YAML that an option gives, read as it would be in a file. Its problems have no line."""
+class OptionValue(Document):
+    """The YAML value of a command-line option, read as it would be in a file. Its problems have no line."""
 
     def __init__(self, option: str, text: str) -> None:
-        self.expanded = Expanded()
+        self.expanded = ExpandedSize()
         try:
             root = self._read(text, option)
             self.value = self._build(root, ()) if root else text

@@ -14,8 +14,8 @@ _NOT_SPACE = re.compile(r"\S")
 
 
 @dataclass(frozen=True)
-class Source:
-    """What a reader is given."""
+class InputFile:
+    """The text of one file, with the options of `import` that apply to it."""
 
     path: Path
     text: str
@@ -24,14 +24,14 @@ class Source:
     hosts: Sequence[str] = ()
 
     @property
-    def file(self) -> str:
+    def filename(self) -> str:
         return str(self.path)
 
     def refusal(self, line: int, message: str, remedy: str) -> InputError:
         return bad_input(message, remedy, self.path, line)
 
     def documents(self, remedy: str, start: int = 0) -> Iterator[tuple[int, Any]]:
-        """Each JSON value from this offset on, with its first line. They may be one to a line, or indented."""
+        """Yields each JSON value from this offset on, with its first line. Values may span lines."""
         decoder, line, counted = json.JSONDecoder(object_pairs_hook=_without_repeats), 1, 0
         while found := _NOT_SPACE.search(self.text, start):
             line, counted = line + self.text.count("\n", counted, found.start()), found.start()
@@ -44,7 +44,7 @@ class Source:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """The decoder would keep only the last value of a key."""
+    """Refuses an object with a repeated key, of which the decoder would keep only the last value."""
     if len(found := dict(pairs)) < len(pairs):
         raise ValueError(f"the key '{Counter(key for key, _ in pairs).most_common(1)[0][0]}' is there twice")
     return found
