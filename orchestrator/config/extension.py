@@ -89,15 +89,13 @@ def _merge_jobs(base: Document, extension: Document) -> None:
             remedy = "Give your job another name, or remove each of them with null."
             base.problems.append(Problem(message, remedy, *extension.origin((*written_at, "workload"))))
         elif name in inherited:
+            position = inherited[name]
             for key, value in entry.items():
-                _merge(
-                    base, ("jobs", inherited[name], key), jobs[inherited[name]], extension, (*written_at, key), value
-                )
+                _merge(base, ("jobs", position, key), jobs[position], extension, (*written_at, key), value)
         elif name and "workload" not in entry:
             remedy = f"{suggest(name, inherited)} A new job needs a `workload`."
-            base.problems.append(
-                Problem(f"the extended suite has no job '{name}'", remedy, *extension.origin(written_at))
-            )
+            message = f"the extended suite has no job '{name}'"
+            base.problems.append(Problem(message, remedy, *extension.origin(written_at)))
         else:
             note_origins(base, ("jobs", len(jobs)), entry, extension, written_at)
             jobs.append(entry)
@@ -121,9 +119,8 @@ def _merge(
     if value is None and key in holder:
         del holder[key]
     elif value is None and key not in ("name", "env", "params", "accept"):
-        base.problems.append(
-            Problem(f"the extended suite does not set '{key}'", "Leave it out.", *extension.origin(written_at))
-        )
+        message = f"the extended suite does not set '{key}'"
+        base.problems.append(Problem(message, "Leave it out.", *extension.origin(written_at)))
     elif isinstance(value, dict) and isinstance(holder.get(key), dict):
         base.note_origin(key_path, extension.origin(written_at))
         for inner_key, inner_value in value.items():

@@ -19,10 +19,8 @@ def _table() -> Any:
 def platform_of(vendor: str | None, product: str | None, pci_ids: Set[str | None]) -> Platform | None:
     """Finds a machine by its DMI vendor and product and, where several share those, by its GPUs."""
     for entry in _table()["machines"]:
-        is_named = vendor == entry["vendor"] and any(
-            fnmatchcase(product or "", pattern) for pattern in entry["products"]
-        )
-        if is_named and ("gpus" not in entry or not pci_ids.isdisjoint(entry["gpus"])):
+        is_named = any(fnmatchcase(product or "", pattern) for pattern in entry["products"])
+        if vendor == entry["vendor"] and is_named and ("gpus" not in entry or not pci_ids.isdisjoint(entry["gpus"])):
             return Platform.model_validate(entry | {"name": product})
     return None
 

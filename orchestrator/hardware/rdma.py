@@ -96,10 +96,10 @@ def _counters(port: Path, links: Iterable[Path]) -> dict[str, int]:
 def _interface(port: Path) -> Path | None:
     """The folder of a RoCE port's network interface. A pod with a network of its own sees none."""
     interfaces = sorted(port.parents[1].glob("device/net/*"))
+    if len(interfaces) == 1:
+        return interfaces[0]
     named = value_of(port / "gid_attrs/ndevs/0")
-    return (
-        interfaces[0] if len(interfaces) == 1 else next((folder for folder in interfaces if folder.name == named), None)
-    )
+    return next((folder for folder in interfaces if folder.name == named), None)
 
 
 def _bond(adapter: Path, interface: Path | None) -> Path | None:

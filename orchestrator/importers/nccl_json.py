@@ -82,9 +82,8 @@ class _Report(BaseModel):
 def read(input_file: InputFile) -> list[ImportedValue] | None:
     if not _START.match(input_file.text):
         return None
-    return values_of(
-        [_run(document, line, input_file) for line, document in input_file.documents(_USE_THE_LOG)], input_file
-    )
+    runs = [_run(document, line, input_file) for line, document in input_file.documents(_USE_THE_LOG)]
+    return values_of(runs, input_file)
 
 
 def _run(document: Any, line: int, input_file: InputFile) -> NcclRun:

@@ -135,9 +135,8 @@ class _Stream:
             return False
         if self._starts_a_run(part):
             echoed = self._commands.pop() if len(self._commands) == 1 else None
-            self._runs.append(
-                NcclRun(number, named[1] if named else echoed, lacks_its_start=part == _HeaderPart.COLUMNS)
-            )
+            program = named[1] if named else echoed
+            self._runs.append(NcclRun(number, program, lacks_its_start=part == _HeaderPart.COLUMNS))
             self._commands = set()
         if part == _HeaderPart.SETTINGS and _NO_VALIDATION.search(line):
             self._runs[-1].is_unchecked = True

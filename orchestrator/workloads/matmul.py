@@ -45,9 +45,8 @@ class Matmul(Workload):
         if dtype == "half":
             dtype = rank.details["dtype"] = rank.hardware.half_precision()
         products = Products(self.params.size, dtype, self.params.seed, rank.hardware)
+        check = StepCheck(products.verify, products.tally)
         with products.precision():
-            timing = rank.time(
-                products.multiply, check=StepCheck(products.verify, products.tally), **self.params.length()
-            )
+            timing = rank.time(products.multiply, check=check, **self.params.length())
         products.verify_entries()
         return {"tflops": products.flops / timing.mean / 1e12, "step_time_ms": 1000 * timing.mean}
