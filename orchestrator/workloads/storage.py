@@ -25,6 +25,7 @@ _PASSES = 3
 # Ray and the ranks' logs may need the same disk.
 _MOST_OF_FREE_ROOM = 0.9
 _MAKE_ROOM = "Make room, lower `size`, or choose another `folder`."
+_NEW_RUN = "Such a change needs a new run, since `resume` keeps the job as it was."
 # How the block layer and file systems report a bad medium, a failed device, a bad checksum and corruption.
 _DISK_FAULTS = (errno.EIO, errno.ENODATA, errno.EREMOTEIO, errno.EILSEQ, errno.EBADMSG, errno.EUCLEAN)
 
@@ -82,9 +83,9 @@ class Storage(Workload):
             return
         if self.params.folder:
             remedy = "Choose another `folder`, or set `direct: false` to go through the page cache."
-            raise SetupError(f"{folder} ({kind}) {unfit}", remedy)
+            raise SetupError(f"{folder} ({kind}) {unfit}", f"{remedy} {_NEW_RUN}")
         remedy = "Give the job a `folder` on a disk, or name the job under `waive:` in the cluster file."
-        raise SetupError(f"the node's temporary folder ({kind}) {unfit}", remedy)
+        raise SetupError(f"the node's temporary folder ({kind}) {unfit}", f"{remedy} {_NEW_RUN}")
 
     def _time_passes(self, rank: FullRank, blocks: Blocks, folder: Path) -> dict[str, Timing]:
         """Returns how long the group took to write and to read in each pass."""
@@ -154,5 +155,5 @@ def _telling_whose_fault(folder: Path) -> Iterator[None]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM):
             remedy = _MAKE_ROOM
         else:
-            remedy = "Set `folder` to one that is on every node, and that Ray's user may write in."
+            remedy = f"Set `folder` to one that is on every node, and that Ray's user may write in. {_NEW_RUN}"
         raise SetupError(f"cannot use {folder}: {error.strerror}", remedy) from error

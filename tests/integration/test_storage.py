@@ -174,6 +174,7 @@ def test_a_folder_without_direct_io_is_used_only_when_the_job_says_so(folder):
 def test_one_ranks_default_folder_in_memory_is_a_set_up_error(folder):
     outcome = run("storage", 2, partial(rank_1_is_in_memory, folder), **SMALL)
     assert "under `waive:`" in outcome.fails("setup", "is in memory").message
+    outcome.fails("setup", "needs a new run")
 
 
 def test_a_killed_rank_leaves_nothing(folder, tmp_path):

@@ -6,7 +6,7 @@ import shutil
 
 from orchestrator.cli.main import commands
 from orchestrator.config.extension import find_suite
-from tests.support.commands import ROOT, cli
+from tests.support.commands import COMMANDS_WITH_RAY, ROOT, cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These show a failed node, and so exit 1.
@@ -30,8 +30,9 @@ def starts_ray(page):
 
 
 def run_line(line, folder):
-    """Only a line that is more than one plain command of ours needs a shell."""
-    if re.fullmatch(r"orchestrator [\w ./,:=%-]+( #.*)?", line):
+    """A plain command of ours that needs no Ray runs in this process. Any other line gets a shell, as typed."""
+    plain = re.fullmatch(r"orchestrator (\w+)[\w ./,:=%-]*( #.*)?", line)
+    if plain and plain[1] not in COMMANDS_WITH_RAY:
         return cli(*shlex.split(line, comments=True)[1:], cwd=folder)
     return cli("-c", line, program=["sh"], cwd=folder)
 
