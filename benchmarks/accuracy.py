@@ -13,7 +13,7 @@ from benchmarks.worlds import targets, two_jobs
 from benchmarks.worlds.catalogue import WORLDS
 from benchmarks.worlds.noise import HICCUPS, Gaussian, noise_from
 from benchmarks.worlds.outcome import Tally
-from orchestrator.cli.main import collect_garbage_rarely
+from orchestrator.cli.process import collect_garbage_rarely
 
 REAL_FLEETS = Path(__file__).resolve().parents[2] / "shared" / "data" / "fleets"
 _SHARES = (

@@ -20,11 +20,11 @@ from benchmarks.simulator import QUIET
 from benchmarks.worlds.fleet import PhysicalFleet
 from benchmarks.worlds.noise import Gaussian
 from orchestrator.cli import driver, publish
-from orchestrator.cli.main import collect_garbage_rarely
+from orchestrator.cli.process import collect_garbage_rarely
 from orchestrator.config.load import load_plan
 from orchestrator.executor import connection
 from orchestrator.executor.facts import Answer, MachineFacts, News, ProcessId
-from orchestrator.executor.target import choose
+from orchestrator.launch.target import choose
 from orchestrator.model import events
 from orchestrator.model.health import GpuLoad
 from orchestrator.rank.timing import MAX_SAMPLES

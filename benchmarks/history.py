@@ -16,7 +16,7 @@ from benchmarks.accuracy import REAL_FLEETS
 from benchmarks.dozen_faults import write_run
 from benchmarks.worlds.fleet import PhysicalFleet
 from benchmarks.worlds.noise import Gaussian, noise_from
-from orchestrator.cli.main import collect_garbage_rarely
+from orchestrator.cli.process import collect_garbage_rarely
 from orchestrator.config.load import load_plan
 from orchestrator.history.digest import digest_of
 from orchestrator.history.judged import JudgedRun

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from benchmarks.simulator import Fleet, job
-from orchestrator.cli.main import collect_garbage_rarely
+from orchestrator.cli.process import collect_garbage_rarely
 from orchestrator.evidence import record
 from orchestrator.report import folder as report_folder
 from orchestrator.report import formats

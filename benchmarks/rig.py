@@ -1,4 +1,7 @@
-"""The product's own engine, record and actors on an embedded Ray, kept up between measurements."""
+"""The product's own engine, record and actors on an embedded Ray, kept up between measurements.
+
+The pool is in this process and not in a sidecar, so that a benchmark can reach its nodes.
+"""
 
 import contextlib
 import os
@@ -14,10 +17,12 @@ from orchestrator.config.load import load_plan
 from orchestrator.driver.engine import Engine
 from orchestrator.evidence import record
 from orchestrator.evidence.run import Evidence
-from orchestrator.executor.connection import connected
-from orchestrator.executor.target import choose
+from orchestrator.launch import connection
+from orchestrator.launch.embedded import embedded_ray
+from orchestrator.launch.target import choose
 from orchestrator.model import events
 from orchestrator.model.cluster import Cluster
+from orchestrator.util import clock
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -51,10 +56,15 @@ def rig(jobs, nodes, ranks, selected=None):
         plan = load_plan(str(suite)).model_copy(update={"cluster": cluster, "selected": selected})
         writer = stack.enter_context(contextlib.closing(record.Writer(folder)))
         (folder / "logs").mkdir()
-        stack.enter_context(connected(target, None, give_up=None))
-        from orchestrator.executor.pool import Pool
+        embedded = stack.enter_context(embedded_ray(nodes, folder / "logs" / "driver.log"))
+        os.environ.clear()
+        os.environ.update(embedded.env)
+        import ray
 
-        pool, found = stack.enter_context(contextlib.closing(Pool(plan, target, folder))), []
+        connection.connect(target, embedded.wait_for_address(), None)
+        stack.callback(ray.shutdown)
+        pool = stack.enter_context(contextlib.closing(connection.open_pool(plan, folder, "a benchmark", clock.OFFSET)))
+        found = []
         pool.survey(lambda event: (found.append(event), writer.append(event)))
         yield Rig(pool, plan, writer, found[0])
 

@@ -14,7 +14,7 @@ from benchmarks.costs import Costs
 from benchmarks.worlds import workloads
 from benchmarks.worlds.fleet import PhysicalFleet
 from benchmarks.worlds.outcome import Case, acceptance
-from orchestrator.cli.main import collect_garbage_rarely
+from orchestrator.cli.process import collect_garbage_rarely
 from orchestrator.model.events import RankResult
 
 MOST_MINUTES = 60

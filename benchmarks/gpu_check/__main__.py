@@ -11,9 +11,9 @@ from pathlib import Path
 
 from benchmarks.gpu_check.bench import Bench, Broke
 from benchmarks.gpu_check.steps import STEPS, Row
-from orchestrator.cli.folders import run_name
-from orchestrator.executor.target import embedded_nodes
+from orchestrator.driver.folders import run_name
 from orchestrator.hardware.health import read_health
+from orchestrator.launch.target import embedded_nodes
 from orchestrator.report.tables import table
 
 _WORDS = {True: "ok", False: "MISSED", None: "-"}

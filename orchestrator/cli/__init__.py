@@ -1,1 +1,1 @@
-"""Commands and exit statuses: wiring only."""
+"""The command line: options, printing, signals and exit statuses."""

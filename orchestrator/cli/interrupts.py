@@ -30,7 +30,7 @@ class Interrupts:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """A signal that comes within this takes effect at its end."""
+        """Delays an interrupt until the end of the block."""
         self._is_held = True
         try:
             yield

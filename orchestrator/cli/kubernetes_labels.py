@@ -20,7 +20,7 @@ _TIMEOUT_SECONDS = 30
 
 
 def ray_labels(of_node: Mapping[str, str]) -> dict[str, str]:
-    """The node's own, so that `topology.labels` can name any, and Topograph's switches again under our names."""
+    """The node's own labels, which `topology.labels` may name, plus Topograph's switches under our names."""
     labels = {key: value for key, value in of_node.items() if value and not key.startswith("ray.io/")}
 
     def switches(keys: Iterable[str]) -> list[str]:
@@ -48,7 +48,7 @@ def _labels_of(node: str, account: Path) -> dict[str, str]:
 
 
 def main(node: str, file: str, account: Path = SERVICE_ACCOUNT) -> None:
-    """Without the labels the worker still starts, since KubeRay would otherwise wait for it for ever."""
+    """Writes the file, empty if the labels cannot be read: KubeRay would wait for ever for a failed worker."""
     try:
         labels = ray_labels(_labels_of(node, account))
     except (OSError, http.client.HTTPException) as error:

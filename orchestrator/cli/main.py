@@ -1,19 +1,20 @@
-"""The commands. Each imports what it needs when it runs, so that the light ones start fast."""
+"""The commands. Each calls the library, which it imports when it runs so that the light ones start fast."""
 
 import gc
-import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from orchestrator import __version__
-from orchestrator.cli import status, streams
+import orchestrator
+from orchestrator.cli import status
+from orchestrator.cli.process import run_as_main
 from orchestrator.report.formats import FORMATS
-from orchestrator.util.errors import CannotRun, InputError
-from orchestrator.util.files import is_a_full_disk
-from orchestrator.util.text import printable
+from orchestrator.util.text import file_name, printable
+
+if TYPE_CHECKING:
+    from orchestrator.cli.console import Console
 
 PATH = click.Path(path_type=Path)
 FOLDER = click.Path(path_type=Path, exists=True, file_okay=False)
@@ -82,8 +83,14 @@ verdict_options = with_options(
 )
 
 
+def _console() -> "Console":
+    from orchestrator.cli.console import Console
+
+    return Console()
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(__version__, prog_name="orchestrator")
+@click.version_option(orchestrator.__version__, prog_name="orchestrator")
 def commands() -> None:
     """Acceptance tests for GPU clusters: which nodes are good, and proof of the others.
 
@@ -98,14 +105,9 @@ def commands() -> None:
 @OUT
 @HEAD
 @click.option("--local-nodes", type=click.IntRange(1, 64), metavar="N", help="Use an embedded Ray of N nodes.")
-def run(out: Path | None, address: str | None, local_nodes: int | None, **options: Any) -> int:
+def run(overrides: tuple[str, ...], **options: Any) -> int:
     """Run a suite and print the report. SUITE is a file, or a bundled suite's name."""
-    from orchestrator.cli import driver, folders, planning, publish
-    from orchestrator.executor.target import choose
-
-    target = choose(address, local_nodes)
-    plan = planning.make_plan(**options, known_shape=target.shape)
-    return driver.start(plan, target, folders.run_folder(out, plan.suite), publish.publish)
+    return status.OF_VERDICT[orchestrator.run(**options, set=overrides, listener=_console()).verdict]
 
 
 @commands.command()
@@ -114,9 +116,7 @@ def run(out: Path | None, address: str | None, local_nodes: int | None, **option
 @COPY
 def resume(**options: Any) -> int:
     """Finish a run that was interrupted or lacked nodes, without repeating a finished trial."""
-    from orchestrator.cli import again
-
-    return again.resume(**options)
+    return status.OF_VERDICT[orchestrator.resume(**options, listener=_console()).verdict]
 
 
 @commands.command()
@@ -131,9 +131,10 @@ def resume(**options: Any) -> int:
 @COPY
 def retest(**options: Any) -> int:
     """After a repair, run just what the sign-off of these runs has open, in one run."""
-    from orchestrator.cli import again
-
-    return again.retest(**options)
+    result = orchestrator.retest(**options, listener=_console())
+    if isinstance(result, orchestrator.NothingToRetest):
+        click.echo(printable(result.reason))
+    return status.OF_VERDICT[result.verdict]
 
 
 @commands.command("status")
@@ -153,10 +154,11 @@ def status_(run: Path, watch: bool, form: str) -> int:
 @DASHBOARD
 def submit(out: Path | None, address: str, **options: Any) -> int:
     """Run a suite as a Ray job, and bring the run folder back."""
-    from orchestrator.cli import folders, planning, remote
+    from orchestrator.driver import folders, planning, submission
 
-    plan = planning.make_plan(**options)
-    return remote.submit(plan, address, folders.run_folder(out, plan.suite))
+    console = _console()
+    plan = planning.make_plan(**options, listener=console)
+    return status.OF_VERDICT[submission.submit(plan, address, folders.run_folder(out, plan.suite), console).verdict]
 
 
 @commands.command()
@@ -165,19 +167,19 @@ def submit(out: Path | None, address: str, **options: Any) -> int:
 @OUT
 def fetch(job: str, address: str, out: Path | None) -> int:
     """Wait for a submitted job, and bring its run folder back."""
-    from orchestrator.cli import remote
-    from orchestrator.util.text import file_name
+    from orchestrator.driver import submission
 
-    return remote.fetch(job, address, out or Path("results", file_name(job)))
+    return status.OF_VERDICT[submission.fetch(job, address, out or Path("results", file_name(job)), _console()).verdict]
 
 
 @commands.command()
 @plan_options
 def validate(**options: Any) -> int:
     """Check a suite and a cluster file, and print the plan with its expected length."""
-    from orchestrator.cli import describe, planning
+    from orchestrator.cli import describe
+    from orchestrator.driver import planning
 
-    click.echo(describe.plan(planning.make_plan(**options)))
+    click.echo(describe.plan(planning.make_plan(**options, listener=_console())))
     return status.PASSED
 
 
@@ -185,11 +187,11 @@ def validate(**options: Any) -> int:
 @click.argument("run", type=PATH)
 @verdict_options
 @click.option("--rules", metavar="SUITE", help="Judge the run again by this suite's accept rules.")
-def report(exit_zero: bool, **options: Any) -> int:
+def report(run: Path, rules: str | None, form: str, node: str | None, exit_zero: bool) -> int:
     """Print a report from a run's record."""
     from orchestrator.cli import reporting
 
-    code = reporting.report(**options)
+    code = reporting.report(orchestrator.open_run(run, rules=rules, listener=_console()), form, node)
     return status.PASSED if exit_zero else code
 
 
@@ -199,22 +201,22 @@ def report(exit_zero: bool, **options: Any) -> int:
 @NOTES
 @verdict_options
 @click.option("--out", type=PATH, metavar="DIR", help="Also write the document to sign, and the vendor's pages.")
-def signoff(exit_zero: bool, **options: Any) -> int:
+def signoff(form: str, node: str | None, out: Path | None, exit_zero: bool, **options: Any) -> int:
     """Give each node one verdict, from all the checks of several runs."""
-    from orchestrator.cli import several
+    from orchestrator.cli import reporting
 
-    code = several.signoff(**options)
+    code = reporting.signoff(orchestrator.signoff(**options), form, node, out)
     return status.PASSED if exit_zero else code
 
 
 @commands.command()
 @RUNS
 @click.option("--format", "form", type=click.Choice(["table", "json", "html"]), default="table")
-def history(**options: Any) -> int:
+def history(runs: tuple[Path, ...], form: str) -> int:
     """Show trends over many runs. Exits 1 if a node drifts, or is a repeat offender."""
-    from orchestrator.cli import several
+    from orchestrator.cli import reporting
 
-    return several.history(**options)
+    return reporting.history(runs, form)
 
 
 @commands.command()
@@ -245,9 +247,14 @@ def compare(old: Path, new: Path, tolerance: float, form: str) -> int:
 @click.option("--baseline", type=PATH, metavar="RUN", help="An earlier run, as the peers of these measurements.")
 def import_(**options: Any) -> int:
     """Judge measurements made by nccl-tests, SuperBench or dcgmi diag, or given as CSV."""
-    from orchestrator.cli import reporting
+    from orchestrator.driver import importing, reports
 
-    return reporting.import_files(**options)
+    console = _console()
+    gc.disable()  # Reading makes millions of objects that stay in use, and no garbage.
+    evidence = importing.record_files(**options, listener=console)
+    gc.freeze()
+    gc.enable()
+    return status.OF_VERDICT[reports.publish(evidence, options["out"], console).verdict]
 
 
 @commands.command()
@@ -282,8 +289,9 @@ def workloads(name: str | None) -> int:
 def budget(form: str, **options: Any) -> int:
     """Work out a model's size, FLOPs, memory and training time."""
     from orchestrator.cli import budgeting
+    from orchestrator.driver.budget import work_out
 
-    click.echo(budgeting.render(budgeting.work_out(**options), form))
+    click.echo(budgeting.render(work_out(**options), form))
     return status.PASSED
 
 
@@ -297,22 +305,8 @@ def schema(kind: str) -> int:
     return status.PASSED
 
 
-def collect_garbage_rarely() -> None:
-    """A large run is millions of objects that all stay in use; by default Python walks them again and again."""
-    gc.set_threshold(100_000, 20, 100)
-
-
 def main() -> None:
-    stdout = streams.protect()
-    collect_garbage_rarely()
-    code = _run_command()
-    sys.stdout.flush()
-    if stdout.failure:
-        # A list that was cut short must not be taken for the whole.
-        reason = stdout.failure.strerror
-        click.echo(f"error: cannot write to stdout: {reason}. Make room, or send it elsewhere.", err=True)
-        code = status.INCONCLUSIVE
-    sys.exit(code)
+    run_as_main(_run_command)
 
 
 def _run_command() -> int:
@@ -320,21 +314,7 @@ def _run_command() -> int:
         code: int = commands(prog_name="orchestrator", standalone_mode=False)
     except click.ClickException as error:
         error.show()
-        code = status.BAD_INPUT
-    except InputError as error:
-        for problem in error.problems:
-            click.echo(f"error: {printable(str(problem))}", err=True)
-        code = status.BAD_INPUT
-    except CannotRun as error:
-        click.echo(f"error: {printable(str(error))}", err=True)
-        code = status.INCONCLUSIVE
-    except (click.Abort, KeyboardInterrupt):
-        code = status.INTERRUPTED
-    except Exception as error:
-        if is_a_full_disk(error):
-            click.echo(f"error: {printable(str(error))}. Make room, and give the command again.", err=True)
-        else:
-            sys.excepthook(*sys.exc_info())
-        # Python would exit 1, which says that a node failed.
-        code = status.INCONCLUSIVE
+        return status.BAD_INPUT
+    except click.Abort:
+        return status.INTERRUPTED
     return code

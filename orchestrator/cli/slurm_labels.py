@@ -12,13 +12,13 @@ from orchestrator.util.errors import InputError
 
 
 def _label_value(switch: str) -> str:
-    """Ray takes 63 letters and digits, with `-`, `_` and `.` between them. A digest keeps changed names apart."""
+    """Respells a name that Ray refuses as a label's value, and adds a digest to keep respelled names apart."""
     plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", switch)[:54].strip("_.-")
     return switch if plain == switch else f"{plain}-{hashlib.sha256(switch.encode()).hexdigest()[:8]}".lstrip("-")
 
 
 def main() -> None:
-    """It never fails the job, since the user may not be able to mend the site's topology, or may have their own."""
+    """Only warns of a bad topology, since the user may be unable to mend it, or may have stated their own."""
     if not (shown := sys.stdin.read()).strip():
         print("Slurm gives no topology. If the network has one, state it in a cluster file.", file=sys.stderr)
         return

@@ -4,7 +4,7 @@ import secrets
 import sys
 
 from orchestrator.cli import status
-from orchestrator.executor.target import check_ray_has_tokens
+from orchestrator.launch.target import check_ray_has_tokens
 from orchestrator.util.errors import InputError
 
 

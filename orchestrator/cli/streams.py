@@ -38,3 +38,14 @@ def protect() -> Outlet:
     sys.stdout = stdout.as_text(getattr(sys.stdout, "encoding", None))
     sys.stderr = Outlet(2).as_text(getattr(sys.stderr, "encoding", None))
     return stdout
+
+
+def wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def print_out(output: str) -> None:
+    """Writes to stdout in UTF-8, whatever the locale is."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(output.encode(errors="backslashreplace"))
+    sys.stdout.buffer.flush()

@@ -1,1 +1,1 @@
-"""Runs trials on Ray. No other package imports Ray."""
+"""Runs trials with actors on a Ray that this process is connected to."""

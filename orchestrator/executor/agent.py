@@ -15,7 +15,16 @@ import ray
 
 from orchestrator.executor import probes
 from orchestrator.executor.actors import Actor, trouble_of
-from orchestrator.executor.facts import Heard, MachineFacts, News, Order, Probe, ProcessId, RankState, Trouble
+from orchestrator.executor.facts import (
+    LaunchRequest,
+    MachineFacts,
+    PollCursor,
+    Probe,
+    ProcessId,
+    RankState,
+    RankUpdates,
+    Trouble,
+)
 from orchestrator.executor.reaping import end_tree, find
 from orchestrator.executor.relay import Relay
 from orchestrator.executor.worker import Worker, telling_full_disk
@@ -45,7 +54,7 @@ class Agent:
         pass
 
     def holder(self) -> str:
-        """For another run that wants this node."""
+        """Describes the run that has this node, for another run that wants it."""
         return self._holder
 
     def describe(self, address: str) -> MachineFacts:
@@ -57,7 +66,7 @@ class Agent:
             cpu=host.cpu_name(),
             cores=len(os.sched_getaffinity(0)),
             gpu_ids=[str(gpu) for gpu in ray.get_gpu_ids()],
-            interface=next((name for name, own in interfaces if any(one.address == address for one in own)), None),
+            interface=next((name for name, own in interfaces if any(nic.address == address for nic in own)), None),
             scratch=str(self._scratch),
             probe=probes.await_probes(address),
             machine_ids=identity.machine_ids(),
@@ -92,7 +101,7 @@ class Agent:
     def ask_ranks(
         self, method: Callable[..., Any], arguments: dict[int, tuple[Any, ...]]
     ) -> dict[int, Any] | Trouble | None:
-        """Their answers, by device. None, here and below, if it has been restarted since it adopted them."""
+        """Calls a method on the ranks. Returns their answers by device, or None if it needs `adopt` after a restart."""
         if not self._ranks:
             return None
         calls = {device: self._ranks[device].call(method, *own) for device, own in arguments.items()}
@@ -105,29 +114,29 @@ class Agent:
         with contextlib.ExitStack() as listeners:
             return [listeners.enter_context(probes.listen(address)).getsockname()[1] for _ in range(count)]
 
-    def launch(self, order: Order) -> Literal[True] | None:
-        """Starts the ranks, and the sampling of their GPUs."""
+    def launch(self, request: LaunchRequest) -> Literal[True] | None:
+        """Starts the ranks, and the sampling of their GPUs. Returns None if it needs `adopt` after a restart."""
         if not self._ranks:
             return None
         self.stop_sampling()
-        if order.uuids and (library := self._library()):
-            self._sampler = Sampler(library, order.uuids)
-        self._relay = Relay(order, self._ranks, self._scratch)
+        if request.uuids and (library := self._library()):
+            self._sampler = Sampler(library, request.uuids)
+        self._relay = Relay(request, self._ranks, self._scratch)
         return True
 
-    def follow(self, trial: int, heard: Heard) -> News | None:
-        """Waits until there is something that the driver has not heard."""
+    def follow(self, trial: int, cursor: PollCursor) -> RankUpdates | None:
+        """Waits for changes since the cursor. Returns None if it needs `launch` again after a restart."""
         if not self._relay or self._relay.trial != trial:
             return None
         sampler, relay = self._sampler, self._relay
-        news = relay.news(heard)
-        is_over = len(heard.ended) + len(news.ended) == relay.ranks
-        if sampler and (is_over or news.saves):
-            return news._replace(load=_as_json(sampler.stop() if is_over else sampler.so_far))
-        return news
+        updates = relay.poll(cursor)
+        is_over = len(cursor.ended) + len(updates.ended) == relay.ranks
+        if sampler and (is_over or updates.saves):
+            return updates._replace(load=_as_json(sampler.stop() if is_over else sampler.so_far))
+        return updates
 
     def stop_sampling(self) -> dict[str, str]:
-        """For a trial that has left some rank running."""
+        """Stops the GPU sampler and returns its samples. `follow` does so itself, unless a rank gives no result."""
         sampler, self._sampler = self._sampler, None
         return _as_json(sampler.stop()) if sampler else {}
 
@@ -169,7 +178,7 @@ class Agent:
 
 
 def _as_json(load: dict[str, GpuLoad]) -> dict[str, str]:
-    return {uuid: one.model_dump_json() for uuid, one in load.items()}
+    return {uuid: samples.model_dump_json() for uuid, samples in load.items()}
 
 
 def _is_frozen(process: psutil.Process, heartbeat: float) -> bool:
@@ -177,6 +186,7 @@ def _is_frozen(process: psutil.Process, heartbeat: float) -> bool:
     if time.monotonic() - heartbeat > _FROZEN_AFTER_SECONDS:
         return True
     try:
-        return any(one.status() == psutil.STATUS_STOPPED for one in (process, *process.children(recursive=True)))
+        tree = process, *process.children(recursive=True)
+        return any(member.status() == psutil.STATUS_STOPPED for member in tree)
     except psutil.NoSuchProcess:
         return False

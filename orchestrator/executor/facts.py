@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 
 class ProcessId(NamedTuple):
-    """A process. Its start tells it from a later one that got the same id."""
+    """A process id, with the start time that tells it from a later process with the same id."""
 
     pid: int
     started: int
@@ -89,7 +89,7 @@ class Trouble(NamedTuple):
     has_remedy: bool
 
 
-class Order(NamedTuple):
+class LaunchRequest(NamedTuple):
     """One node's share of a trial. Its dictionaries are by device."""
 
     trial: int
@@ -113,25 +113,28 @@ class Answer(NamedTuple):
     """Its process could not join another group."""
 
 
-class Silence(NamedTuple):
+class NoResult(NamedTuple):
     """Why a rank will return nothing."""
 
     cause: Literal["our_bug", "killed_for_memory", "unreachable", "watchdog"]
     detail: str = ""
 
 
-class Heard(NamedTuple):
-    """What the driver already knows of one node's ranks, so that an answer which is lost is given again."""
+class PollCursor(NamedTuple):
+    """What the driver already knows of one node's ranks. Each poll carries it, so a lost answer is given again."""
 
     ended: frozenset[int] = frozenset()
     stalled: frozenset[int] = frozenset()
     saves: int = 0
 
+    def after(self, updates: "RankUpdates") -> "PollCursor":
+        return PollCursor(self.ended.union(updates.ended), updates.stalled, self.saves + len(updates.saves))
 
-class News(NamedTuple):
+
+class RankUpdates(NamedTuple):
     """What has happened to one node's ranks, by device."""
 
-    ended: dict[int, Answer | Silence]
+    ended: dict[int, Answer | NoResult]
     stalled: frozenset[int]
     """Those that are overdue now."""
     saves: list[dict[int, str]]

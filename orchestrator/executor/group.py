@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from orchestrator.executor.agent import Agent
-from orchestrator.executor.facts import Answer, RankState, Silence
+from orchestrator.executor.facts import Answer, NoResult, RankState
 from orchestrator.executor.node import Node, Obstacle
 from orchestrator.model.events import RankResult, RankStatus, Slot, Trial
 from orchestrator.model.job import Job
@@ -20,8 +20,8 @@ Deliver = Callable[[RankResult, dict[str, bytes]], None]
 _Ending = Literal["results", "failure", "stall", "deadline", "called_off"]
 
 
-class Group:
-    """Hears what the ranks of one process group do, and delivers one result for each, whatever happens to it."""
+class RankGroup:
+    """Follows the ranks of one process group, and delivers one result for each, whatever happens to it."""
 
     def __init__(self, trial: Trial, job: Job, slots: list[Slot], nodes: Mapping[str, Node], deliver: Deliver) -> None:
         self.slots = slots
@@ -34,12 +34,13 @@ class Group:
         self._deliver = deliver
         self._open, self._unlaunched = set(slots), set(slots)
         self._stalled: set[Slot] = set()
-        self._silent: dict[Slot, tuple[Silence, float]] = {}
+        self._without_result: dict[Slot, tuple[NoResult, float]] = {}
         self._began = time.monotonic()
         self._timer: asyncio.TimerHandle | None = None
         self._has_failed = False
 
     def refuse(self, obstacles: Mapping[str, Obstacle]) -> None:
+        """Ends the group before its launch, since these nodes cannot take part."""
         other = next(iter(obstacles))
         for slot in self.slots:
             if obstacle := obstacles.get(slot.node):
@@ -48,18 +49,18 @@ class Group:
                 self._report(slot, "stopped", f"{other} could not take part")
         self._end("failure")
 
-    def hear_launch(self, slot: Slot) -> None:
-        """The clock starts with the last rank, so that a slow launch takes nothing from the timeout."""
+    def on_launch(self, slot: Slot) -> None:
+        """Starts the timeout when the last rank has begun, so that a slow launch takes nothing from it."""
         self._unlaunched.discard(slot)
         if not self._unlaunched and not self._has_failed:
             self._end_after(self._job.timeout, "deadline")
 
-    def hear_end(self, slot: Slot, outcome: Answer | Silence) -> None:
+    def on_end(self, slot: Slot, outcome: Answer | NoResult) -> None:
         if self.ended.done():
             return
         after = round(time.monotonic() - self._began, 3)
-        if isinstance(outcome, Silence):
-            self._silent[slot] = outcome, after
+        if isinstance(outcome, NoResult):
+            self._without_result[slot] = outcome, after
         else:
             result = RankResult.model_validate_json(outcome.result)
             self._open.discard(slot)
@@ -69,27 +70,28 @@ class Group:
         if not self._has_failed and not (isinstance(outcome, Answer) and outcome.is_fine):
             self._has_failed, self.is_clean = True, False
             self._end_after(0, "failure")
-        if len(self._open) == len(self._silent):
+        if len(self._open) == len(self._without_result):
             self._end("failure" if self._has_failed else "results")
-        self.hear_stall(slot, is_stalled=False)
+        self.on_stall(slot, is_stalled=False)
 
-    def hear_stall(self, slot: Slot, *, is_stalled: bool) -> None:
-        """A rank may be waiting for one that still compiles or saves, so a group has stalled only when all have."""
+    def on_stall(self, slot: Slot, *, is_stalled: bool) -> None:
+        """Ends the group once all its open ranks have stalled. Before that, they may wait for one that compiles."""
         (self._stalled.add if is_stalled else self._stalled.discard)(slot)
         if len(self._stalled) == len(self._open) and not self._has_failed:
             self._end("stall")
 
     @property
     def has_stalled(self) -> bool:
-        return self.ended.result() == "stall" or any(one.cause == "watchdog" for one, _ in self._silent.values())
+        causes = {no_result.cause for no_result, _ in self._without_result.values()}
+        return self.ended.result() == "stall" or "watchdog" in causes
 
     def call_off(self) -> None:
-        """Those that have stalled at the same time get a moment to show it."""
+        """Ends the group after the grace, in which it can still show a stall of its own."""
         if not self.ended.done() and not self._has_failed:
             self._end_after(0, "called_off")
 
     def _end_after(self, seconds: float, ending: _Ending) -> None:
-        """The grace is a timer of its own, since a driver that was itself held up finds the first one overdue."""
+        """Ends the group after so long plus the grace. Two timers, so that a paused driver still gives the grace."""
         if self._timer:
             self._timer.cancel()
         later = self.ended.get_loop().call_later
@@ -104,7 +106,7 @@ class Group:
             self.ended.set_result(ending)
 
     async def conclude(self) -> None:
-        """Once it has ended, has the ranks that gave no result examined."""
+        """After the group has ended, examines the ranks that gave no result, and delivers one for each."""
         if self._open:
             self.is_clean = False
             by_node = itertools.groupby(sorted(self._open), lambda slot: slot.node)
@@ -120,8 +122,8 @@ class Group:
             return
         for slot in slots:
             state = found[slot.device]
-            silence, after = self._silent.get(slot, (None, round(time.monotonic() - self._began, 3)))
-            status, message = self._fate(silence, state)
+            no_result, after = self._without_result.get(slot, (None, round(time.monotonic() - self._began, 3)))
+            status, message = self._fate(no_result, state)
             self._report(
                 slot,
                 status,
@@ -134,11 +136,15 @@ class Group:
                 log=state.log,
             )
 
-    def _fate(self, silence: Silence | None, state: RankState) -> tuple[RankStatus, str]:
-        """The status of a rank that gave no result of its own."""
-        cause = silence and silence.cause
-        if silence and cause == "our_bug":
-            return "setup", f"a bug in orchestrator: {silence.detail}"
+    def _fate(self, no_result: NoResult | None, state: RankState) -> tuple[RankStatus, str]:
+        """The status and message for a rank that gave no result of its own."""
+        return self._own_fate(no_result, state) or self._fate_of_a_waiting_rank(state)
+
+    def _own_fate(self, no_result: NoResult | None, state: RankState) -> tuple[RankStatus, str] | None:
+        """What happened to the rank's own process, or None if it was still at work when the group ended."""
+        cause = no_result and no_result.cause
+        if no_result and cause == "our_bug":
+            return "setup", f"a bug in orchestrator: {no_result.detail}"
         if cause == "killed_for_memory":
             return "oom", "Ray killed the rank, as the node's memory ran low"
         if not state.alive and state.trial != self._trial.id:
@@ -148,15 +154,17 @@ class Group:
             return "link_error", "NCCL's watchdog gave up on a collective"
         if not state.alive:
             return "died", "the rank's process died"
-        if cause:
-            return "link_error", "the driver lost touch with the rank"
-        if self.ended.result() == "failure":
+        return ("link_error", "the driver lost touch with the rank") if cause else None
+
+    def _fate_of_a_waiting_rank(self, state: RankState) -> tuple[RankStatus, str]:
+        ending = self.ended.result()
+        if ending == "failure":
             return "stopped", "stopped, since another rank had failed"
-        if self.ended.result() == "called_off" and not state.frozen:
+        if ending == "called_off" and not state.frozen:
             return "void", "called off, since another device of the trial had stalled"
-        if self.ended.result() != "deadline":
-            return "hung", "stalled: its device had stopped completing work"
-        return "hung", f"no result within the timeout of {text.duration(self._job.timeout)}"
+        if ending == "deadline":
+            return "hung", f"no result within the timeout of {text.duration(self._job.timeout)}"
+        return "hung", "stalled: its device had stopped completing work"
 
     def _report(self, slot: Slot, status: RankStatus, message: str, **facts: Any) -> None:
         self._open.discard(slot)

@@ -5,7 +5,7 @@ import threading
 
 import ray
 
-from orchestrator.executor.target import refusal
+from orchestrator.executor.probes import connect_error
 
 _BEAT_SECONDS = 2
 # A busy head is slow to answer, but its port stays open.
@@ -13,7 +13,7 @@ _MISSED_WITH_PORT_CLOSED, _MISSED = 3, 20
 
 
 class HeadWatch:
-    """Asks from a thread of its own, since a call to a dead head does not return."""
+    """Polls the head from a thread of its own, since a call to a dead head does not return, and sets `is_dead`."""
 
     def __init__(self) -> None:
         self.address: str = ray.get_runtime_context().gcs_address
@@ -29,12 +29,13 @@ class HeadWatch:
                 self._answered.set()
 
     def _count(self) -> None:
-        """Counts beats and not seconds, so that a stalled driver does not condemn the head."""
+        """Counts missed beats and not seconds, so that a pause of this process is not taken for the head's death."""
         missed = 0
         while not self.is_dead and not self._closed.wait(_BEAT_SECONDS):
             missed = 0 if self._answered.is_set() else missed + 1
             self._answered.clear()
-            self.is_dead = missed >= _MISSED or (missed >= _MISSED_WITH_PORT_CLOSED and bool(refusal(self.address)))
+            is_port_closed = missed >= _MISSED_WITH_PORT_CLOSED and connect_error(self.address) is not None
+            self.is_dead = missed >= _MISSED or is_port_closed
 
     def close(self) -> None:
         self._closed.set()

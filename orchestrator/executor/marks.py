@@ -16,7 +16,7 @@ _machine_ids: Any = ray.remote(num_cpus=0, max_retries=0)(identity.machine_ids)
 
 
 async def read_marks(nodes: Sequence[RayNode]) -> Marks:
-    """A node that gives no answer has none, and is known by its address. Preflight then says what is wrong with it."""
+    """Each node's `machine_ids`. One that gives no answer gets none, and is then known by its address."""
 
     async def read(node: RayNode) -> Any:
         pinned = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)

@@ -25,9 +25,9 @@ def in_pci_order(given: Sequence[str], known: Sequence[GpuHealth]) -> list[tuple
 
 
 def by_address(addresses: Mapping[str, str | None], known: Sequence[GpuHealth]) -> list[tuple[str, GpuHealth]]:
-    """The same for AMD's GPUs, from the PCI address at which ROCm found each id.
+    """Like `in_pci_order` for AMD's GPUs, matched by the PCI address at which ROCm found each id.
 
-    Nothing else would do: ROCm's order is not that of PCI, and its UUID need not be the one in sysfs.
+    ROCm's order is not that of PCI, and its UUID need not be the one in sysfs.
     """
     at = {gpu.pci: gpu for gpu in known}
 
@@ -41,7 +41,7 @@ def by_address(addresses: Mapping[str, str | None], known: Sequence[GpuHealth]) 
 
 
 def _partition(gpu: GpuHealth, gpu_id: str) -> GpuHealth:
-    """Without the whole GPU's name and PCI id, by which it would be held to the whole GPU's peaks."""
+    """A partition of a GPU. It loses the name and PCI id by which it would be held to the whole GPU's peaks."""
     uuid = gpu.uuid and f"{gpu.uuid}{PARTITION_MARK}{gpu_id}"
     return gpu.model_copy(update={"name": f"{gpu.name or 'AMD Instinct'}{_PARTITION}", "pci_id": None, "uuid": uuid})
 
@@ -55,7 +55,7 @@ def mismatch(device: DeviceInfo, found: RankFacts) -> str | None:
 
 
 def as_found(device: DeviceInfo, found: RankFacts) -> DeviceInfo:
-    """With what its rank saw of it."""
+    """The device, updated with what its rank saw of it."""
     keeps_its_name = (found.name in _GENERIC_NAMES and device.pci_id) or device.name.endswith(_PARTITION)
     seen = {
         "name": None if keeps_its_name else found.name,

@@ -6,10 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from orchestrator.executor.embedded import ORDER_LABEL
 from orchestrator.model.provenance import KnownMachine, likeness, without_shared_marks
 from orchestrator.util.hosts import natural
 
+ORDER_LABEL = "orchestrator-order"
+"""Numbers the nodes of an embedded Ray, which share a host name and an address."""
 RayNode = Mapping[str, Any]
 Marks = Mapping[str, list[str]]
 """Nodes' `machine_ids`, by their ids in Ray."""
@@ -38,7 +39,7 @@ class Naming:
                 self._known_with_numbers[match[1]].append(machine)
 
     def _is_shared(self, name: str) -> bool:
-        """Now, or in an earlier run."""
+        """Whether several nodes have this name, or had it in an earlier run."""
         return len(self._by_own_name[name]) > 1 or name in self._known_with_numbers
 
     def _namesakes(self, name: str) -> list[KnownMachine]:
@@ -69,7 +70,7 @@ class Naming:
 
 def _numbered(name: str, nodes: Sequence[RayNode], taken: Container[str]) -> dict[str, RayNode]:
     names = (f"{name}-{number}" for number in itertools.count(1))
-    return dict(zip((one for one in names if one not in taken), nodes, strict=False))
+    return dict(zip((free for free in names if free not in taken), nodes, strict=False))
 
 
 def _usual_order(node: RayNode) -> tuple[object, ...]:
@@ -101,7 +102,7 @@ def _recognised(usual: Mapping[str, RayNode], known: Sequence[KnownMachine], mar
 
 
 def _matches(known: Sequence[KnownMachine], present: Sequence[KnownMachine]) -> list[tuple[KnownMachine, KnownMachine]]:
-    """The best come first, since a NIC may have been moved from one machine to another."""
+    """Pairs of an earlier and a present machine that share a mark or an address, with the most alike first."""
     having = defaultdict(list)
     for now in present:
         for sign in (now.address, *now.machine_ids):

@@ -14,7 +14,15 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.executor.actors import Actor, Arguments, Result, first_line
 from orchestrator.executor.agent import Agent
-from orchestrator.executor.facts import Folders, Heard, MachineFacts, News, Order, ProcessId, Trouble
+from orchestrator.executor.facts import (
+    Folders,
+    LaunchRequest,
+    MachineFacts,
+    PollCursor,
+    ProcessId,
+    RankUpdates,
+    Trouble,
+)
 from orchestrator.executor.pacing import Turnstile
 from orchestrator.executor.settings import default_settings
 from orchestrator.executor.worker import Worker
@@ -76,6 +84,7 @@ class Node:
         self.processes: list[ProcessId] = []
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.job: str | None = None
+        """That of the trial which the node is in."""
         self.take_turn = turnstile.wait
         self._patience = patience
         self._store_ports: dict[int, int] = {}
@@ -95,7 +104,7 @@ class Node:
         return [device.uuid for device in self.info.devices if device.uuid]
 
     def reserve(self, run: str, holder: str, resources: dict[str, float]) -> bool:
-        """False if another run has the node. The agent holds its resources throughout, so no tenant slips in."""
+        """Starts the agent, which holds the node's Ray resources for the whole run. False if another run has it."""
         agent = _Agent.options(name=self.ray_id, namespace=_NAMESPACE, scheduling_strategy=self._pinned, **resources)
         try:
             self._agent = Actor(agent.remote(f"{run}-{self.ray_id[:8]}", holder))
@@ -106,7 +115,7 @@ class Node:
         return True
 
     async def holder(self) -> str | None:
-        """The other run that has the node, if it is a run that has it."""
+        """Describes the other run that has the node. None if no run of ours has it."""
         with contextlib.suppress(ValueError, RayError, Obstacle):
             agent: Actor[Agent] = Actor(ray.get_actor(self.ray_id, _NAMESPACE))
             return await self.within(_ANSWER_SECONDS, agent.call(Agent.holder))
@@ -119,7 +128,7 @@ class Node:
     async def heartbeat(self, on_loss: Callable[["Node", float], None]) -> None:
         """Gives the node up when its agent has missed eight pings in a row."""
         # Counts beats and not seconds, so that a stalled driver condemns nobody.
-        missed, ping, heard = 0, None, time.monotonic()
+        missed, ping, answered_at = 0, None, time.monotonic()
         while missed < _MISSED_BEATS:
             await self.take_turn()
             ping = ping or self._agent.call(Agent.ping)
@@ -127,10 +136,10 @@ class Node:
             missed += 1
             if ping.done():
                 if ping.exception() is None:
-                    missed, heard = 0, time.monotonic() - _BEAT_SECONDS
+                    missed, answered_at = 0, time.monotonic() - _BEAT_SECONDS
                 ping = None
         self.lost.set_result(None)
-        on_loss(self, time.monotonic() - heard)
+        on_loss(self, time.monotonic() - answered_at)
 
     async def within(self, seconds: float | None, call: Future[Result] | asyncio.Future[Result]) -> Result:
         """A call's result. Raises Obstacle if it takes too long, or if the node is lost first."""
@@ -167,7 +176,7 @@ class Node:
         raise Obstacle("void", f"{self.name} was lost")
 
     async def _with_ranks(self, question: Callable[[], Awaitable[Result | None]]) -> Result:
-        """Hands the agent the ranks where it lacks them: when they are new, or when it has been restarted."""
+        """Asks the agent, after giving it the ranks' handles if they are new or it has been restarted."""
         while not self._is_adopted or (answer := await question()) is None:
             await self.ask(Agent.adopt, self.workers)
             self._is_adopted = True
@@ -182,21 +191,21 @@ class Node:
         return list(answers.values())
 
     async def store_ports(self, devices: list[int], address: str) -> list[int]:
-        """Those of the ranks' rendezvous stores, each of which serves every group that its rank leads."""
+        """The ports of these ranks' rendezvous stores. A rank opens one store, for every group that it leads."""
         if new := {device: (address,) for device in devices if device not in self._store_ports}:
             self._store_ports |= zip(new, await self.ask_ranks(Worker.open_store, new), strict=True)
         return [self._store_ports[device] for device in devices]
 
-    async def launch(self, order: Order) -> None:
-        """Returns when the ranks have begun."""
-        await self._with_ranks(lambda: self.ask(Agent.launch, order))
+    async def launch(self, request: LaunchRequest) -> None:
+        """Starts the ranks' trial, and returns when they have begun."""
+        await self._with_ranks(lambda: self.ask(Agent.launch, request))
 
-    async def follow(self, order: Order, heard: Heard) -> News:
-        """It has no time limit, which a driver that was itself paused would find overdue. The group has one."""
-        call = partial(self._agent.call, Agent.follow, order.trial, heard)
-        while (news := await self._ask_within(None, "follow", call)) is None:
-            await self.launch(order)
-        return news
+    async def follow(self, request: LaunchRequest, cursor: PollCursor) -> RankUpdates:
+        """Waits for the ranks' next updates, with no time limit: `RankGroup` enforces the trial's."""
+        call = partial(self._agent.call, Agent.follow, request.trial, cursor)
+        while (updates := await self._ask_within(None, "follow", call)) is None:
+            await self.launch(request)
+        return updates
 
     async def read_health(self) -> Health:
         return Health.model_validate_json(await self.ask(Agent.health))
@@ -227,32 +236,38 @@ class Node:
         # A rail should test one NIC, but a GPU that has several of its own needs them all to reach its floor.
         is_rail = job.layout.per_device and job.layout.span != "one"
         defaults = default_settings(self.info, self.kind, one_nic_each=is_rail and self.nics_per_gpu == 1)
-        for last_try in (False, True):
+        for is_last_try in (False, True):
             try:
-                stale = fresh or self.is_spent or self._started_with != (job.env, defaults)
-                stale |= self._holds_context and not uses_device
-                if self.processes and (stale or await self._shares_a_gpu()):
-                    await self.retire()
-                if not self.processes:
-                    await self.start(job.env, defaults)
-                if job.workload not in self._loaded:
-                    problems = await self.ask_ranks(
-                        Worker.load, dict.fromkeys(range(len(self.workers)), (job.workload,))
-                    )
-                    if problem := next(filter(None, problems), None):
-                        raise Obstacle("setup", problem)
-                    self._loaded.add(job.workload)
+                await self._renew_if_unfit(job.env, defaults, uses_device, fresh)
+                await self._load(job.workload)
                 self._holds_context |= uses_device and self.kind == "cuda"
                 return
             except RanksFailed as error:
                 await self.retire()
-                if last_try:
+                if is_last_try:
                     await self.ask(Agent.ping)  # Only a node that still answers can have a fault in its set-up.
                     reason = str(error) if error.trouble.has_remedy else f"its ranks do not start: {error}"
                     raise Obstacle("setup", reason) from None
             except Obstacle:
                 await self.retire()
                 raise
+
+    async def _renew_if_unfit(
+        self, env: dict[str, str], defaults: dict[str, str], uses_device: bool, fresh: bool
+    ) -> None:
+        blocks_a_command = self._holds_context and not uses_device
+        is_stale = fresh or self.is_spent or blocks_a_command or self._started_with != (env, defaults)
+        if self.processes and (is_stale or await self._shares_a_gpu()):
+            await self.retire()
+        if not self.processes:
+            await self.start(env, defaults)
+
+    async def _load(self, workload: str) -> None:
+        if workload not in self._loaded:
+            problems = await self.ask_ranks(Worker.load, dict.fromkeys(range(len(self.workers)), (workload,)))
+            if problem := next(filter(None, problems), None):
+                raise Obstacle("setup", problem)
+            self._loaded.add(workload)
 
     async def _shares_a_gpu(self) -> bool:
         """Whether a GPU has more processes on it than our own rank accounts for."""
@@ -289,7 +304,7 @@ class Node:
         return dict.fromkeys(VISIBLE_DEVICES, ",".join(self.visible_gpus)) | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
     async def retire(self) -> None:
-        """A process that saw any failure is unfit for the next rendezvous."""
+        """Ends the ranks, so that the next trial gets new ones. After a failure, a rank's next rendezvous fails."""
         workers, processes = self.workers, self.processes
         self.workers, self.processes, self._loaded, self._holds_context = [], [], set(), False
         self._store_ports, self._is_adopted, self.is_spent = {}, False, False

@@ -18,7 +18,7 @@ _ANSWER_SECONDS = 120
 
 
 def check_head(actors: int) -> None:
-    """A head that runs out drops healthy nodes, which would then fail as lost."""
+    """Refuses a run that needs more open files than the head may have, since it would then drop healthy nodes."""
     alive = [node for node in ray.nodes() if node["Alive"]]
     needed = _AT_REST + _FOR_A_NODE * len(alive) + _FOR_AN_ACTOR * actors
     if needed <= _USUAL_LIMIT:

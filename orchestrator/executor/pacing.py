@@ -6,7 +6,7 @@ _AT_ONCE = 8
 
 
 class Turnstile:
-    """asyncio runs everything that is ready before it looks at a timer again. This lets only a few nodes be ready."""
+    """Lets a few nodes proceed in each turn of the loop, since asyncio runs all that is ready before any timer."""
 
     def __init__(self) -> None:
         self._places = asyncio.Semaphore(_AT_ONCE)

@@ -22,9 +22,9 @@ from orchestrator.executor.matching import as_found, by_address, in_pci_order, m
 from orchestrator.executor.naming import RayNode
 from orchestrator.executor.node import Node, Obstacle, RanksFailed
 from orchestrator.executor.pacing import Turnstile
-from orchestrator.executor.selection import Selection, count, place_labels
+from orchestrator.executor.ray_job import job_has_working_dir
+from orchestrator.executor.selection import Selection, count, default_cpu_ranks, place_labels
 from orchestrator.executor.settings import default_settings
-from orchestrator.executor.target import default_cpu_ranks, job_has_working_dir
 from orchestrator.executor.worker import Worker
 from orchestrator.hardware.catalogue import identify
 from orchestrator.hardware.health.gpu_links import are_still_training
@@ -115,42 +115,46 @@ class Preflight:
         return self._plan.cluster.ranks_per_node or (total if node.kind == "cuda" else default_cpu_ranks(total))
 
     async def _reserve(self) -> None:
-        resource, patience = self._resource, self._plan.cluster.resource_wait
+        """Takes each node's Ray resources, waiting up to `resource_wait` in all for those that someone else holds."""
         for node in self.usable:
-            if not self._total(node):
-                self.unusable[node.name] = f"Ray sees no {resource} on it. Check the driver, and how Ray was started."
-            elif node.kind == "cuda" and (ranks := self._ranks(node)) > self._total(node):
-                self.unusable[node.name] = (
-                    f"it has {self._total(node)} GPUs for {ranks} ranks. Lower ranks_per_node, or find the rest."
-                )
-        deadline = time.monotonic() + patience
-        while True:
-            free = free_nodes(self._selection.tested, self._selection.kind)
-            held = [node for node in self.usable if node.name not in free]
-            if not held or time.monotonic() > deadline:
-                break
+            if lack := self._lack_of_devices(node):
+                self.unusable[node.name] = lack
+        deadline = time.monotonic() + self._plan.cluster.resource_wait
+        while (held := self._held_by_others()) and time.monotonic() <= deadline:
             await asyncio.sleep(0.1)
         # Runs that start together both find the nodes free. They take them in one order, so the first takes them all.
         for node in sorted(set(self.usable).difference(held), key=lambda node: node.ray_id):
-            wanted = {"num_cpus": 0.0, f"num_{resource.lower()}s": self._total(node)}
-            while not (is_ours := node.reserve(self._run, self._holder, wanted)) and time.monotonic() < deadline:
-                await asyncio.sleep(0.1)
-            held += [] if is_ours else [node]
+            if not await self._reserve_by(deadline, node):
+                held.append(node)
             await node.take_turn()
+        await asyncio.gather(*map(self._set_aside_as_in_use, held))
 
-        async def refuse(node: Node) -> None:
-            await node.take_turn()
-            holder = await node.holder()
-            remedy = (
-                "Wait for that run, then `orchestrator resume` this one."
-                if holder
-                else "Free the node, or raise resource_wait."
-            )
-            self.unusable[node.name] = (
-                f"in use: {holder or 'someone else'} held its {resource}s for {patience:g} s. {remedy}"
-            )
+    def _lack_of_devices(self, node: Node) -> str | None:
+        total, ranks = self._total(node), self._ranks(node)
+        if not total:
+            return f"Ray sees no {self._resource} on it. Check the driver, and how Ray was started."
+        if node.kind == "cuda" and ranks > total:
+            return f"it has {total} GPUs for {ranks} ranks. Lower ranks_per_node, or find the rest."
+        return None
 
-        await asyncio.gather(*map(refuse, held))
+    def _held_by_others(self) -> list[Node]:
+        free = free_nodes(self._selection.tested, self._selection.kind)
+        return [node for node in self.usable if node.name not in free]
+
+    async def _reserve_by(self, deadline: float, node: Node) -> bool:
+        wanted = {"num_cpus": 0.0, f"num_{self._resource.lower()}s": self._total(node)}
+        while not (is_ours := node.reserve(self._run, self._holder, wanted)) and time.monotonic() < deadline:
+            await asyncio.sleep(0.1)
+        return is_ours
+
+    async def _set_aside_as_in_use(self, node: Node) -> None:
+        await node.take_turn()
+        if holder := await node.holder():
+            remedy = "Wait for that run, then `orchestrator resume` this one."
+        else:
+            holder, remedy = "someone else", "Free the node, or raise resource_wait."
+        patience = self._plan.cluster.resource_wait
+        self.unusable[node.name] = f"in use: {holder} held its {self._resource}s for {patience:g} s. {remedy}"
 
     async def _take_inventory(self, node: Node) -> None:
         total, ranks, on_gpu = self._total(node), self._ranks(node), node.kind == "cuda"
@@ -169,26 +173,19 @@ class Preflight:
             cores = node.facts.cores // self._selection.at_address[str(node.info.address)]
             threads = max(1, min(total, cores) // ranks)
             devices = [DeviceInfo(index=index, name=node.facts.cpu, threads=threads) for index in range(ranks)]
-        versions = {
-            "driver": health.driver if on_gpu else None,
-            "GPU firmware": ", ".join(sorted({gpu.firmware for gpu in health.gpus if gpu.firmware and on_gpu})),
-            "NIC firmware": ", ".join(sorted({port.firmware for port in health.ports if port.firmware})),
-            "kernel": health.host and health.host.kernel,
-            "BIOS": health.host and health.host.bios,
-        }
         _update(
             node,
             boot_id=node.facts.boot_id,
             cpu=node.facts.cpu,
             interface=node.facts.interface,
             devices=devices,
-            versions={part: version for part, version in versions.items() if version},
+            versions=_versions_in(health, on_gpu),
         )
         node.info = as_built(node.info, health, self._plan.cluster)
         node.nics_per_gpu = Machine(node.info, health, self._plan.cluster).nics_per_gpu
 
     async def _choose_folders(self, node: Node) -> None:
-        """A relative path must mean what it did in the earlier run, wherever Ray and the driver were started now."""
+        """Picks the ranks' current folder: the earlier run's if there is one, so that relative paths still work."""
         provenance = self._plan.provenance
         own = provenance.node_folders.get(node.name)
         # A node that was absent before is likeliest to be laid out like the others.
@@ -204,7 +201,7 @@ class Preflight:
         _update(node, folder=folder)
 
     async def _read_when_trained(self, node: Node) -> Health:
-        """NVLinks come up a while after a boot. Until then CUDA may not start, and the node shows no domain."""
+        """Reads the node's health, waiting for NVLinks that still train after a boot. CUDA may not start before."""
         cluster = self._plan.cluster
         deadline = time.monotonic() + cluster.resource_wait
         while True:
@@ -259,7 +256,7 @@ class Preflight:
         )
 
     async def _check_addresses(self) -> None:
-        """A few others call each node, which is set aside if none gets through. A bad link is a job's to find."""
+        """Has a few other nodes connect to each node, and sets it aside if none gets through."""
         for node in self.usable:
             if node.facts.probe is None:
                 self.unusable[node.name] = _bad_address(node, "which is none of its own")
@@ -288,7 +285,7 @@ class Preflight:
 
 
 def free_nodes(nodes: Mapping[str, RayNode], kind: DeviceKind) -> set[str]:
-    """Those of whose GPUs, or CPUs, nobody holds any in Ray."""
+    """The nodes on which nobody holds any GPU in Ray or, in a run on CPUs, any CPU."""
     resource, free = "GPU" if kind == "cuda" else "CPU", available_resources_per_node()
     return {
         name for name, node in nodes.items() if free.get(node["NodeID"], {}).get(resource, 0) >= count(node, resource)
@@ -296,10 +293,10 @@ def free_nodes(nodes: Mapping[str, RayNode], kind: DeviceKind) -> set[str]:
 
 
 def as_built(node: NodeInfo, health: Health, cluster: Cluster) -> NodeInfo:
-    """With what a snapshot shows of the links around its devices."""
+    """The node's inventory, with what a health snapshot shows of the links around its devices."""
     machine = Machine(node, health, cluster)
     links = {
-        "devices": [one.model_copy(update={"narrower_link": machine.narrower_link(one)}) for one in node.devices],
+        "devices": [gpu.model_copy(update={"narrower_link": machine.narrower_link(gpu)}) for gpu in node.devices],
         "nvlink_domain": shared_domain(node.devices, health.gpus),
         "rdma_ports": [port.name for port in health.ports if port.active and not port.is_management],
     }
@@ -311,6 +308,17 @@ def shared_domain(tested: Sequence[DeviceInfo], known: Sequence[GpuHealth]) -> s
     domain_of = {gpu.uuid: gpu.nvlink_domain for gpu in known}
     domains = {domain_of.get(device.uuid) for device in tested}
     return domains.pop() if len(domains) == 1 else None
+
+
+def _versions_in(health: Health, on_gpu: bool) -> dict[str, str]:
+    versions = {
+        "driver": health.driver if on_gpu else None,
+        "GPU firmware": ", ".join(sorted({gpu.firmware for gpu in health.gpus if gpu.firmware and on_gpu})),
+        "NIC firmware": ", ".join(sorted({port.firmware for port in health.ports if port.firmware})),
+        "kernel": health.host.kernel if health.host else None,
+        "BIOS": health.host.bios if health.host else None,
+    }
+    return {part: version for part, version in versions.items() if version}
 
 
 def _bad_address(node: Node, why: str) -> str:

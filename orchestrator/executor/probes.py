@@ -1,17 +1,19 @@
-"""Listening sockets, and the calls with which nodes prove that their addresses work."""
+"""Listening sockets, and test connections to a head or between nodes."""
 
 import contextlib
 import secrets
 import socket
 import threading
+from urllib.parse import urlsplit
 
 from orchestrator.executor.facts import Probe
 
 _PROBE_SECONDS = 4
+_CONNECT_SECONDS = 5
 
 
 def listen(address: str) -> socket.socket:
-    """On a port that the kernel picks, so that it cannot be taken."""
+    """Listens on a free port, which the kernel picks."""
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     return socket.create_server((address, 0), family=family, backlog=4096)
 
@@ -41,3 +43,15 @@ def answers(target: Probe) -> bool:
             return connection.recv(64) == greeting.encode()
     except OSError:
         return False
+
+
+def connect_error(address: str) -> str | None:
+    """Why no TCP connection can be made to host:port, or None if one can."""
+    try:
+        parts = urlsplit(f"//{address}")
+        if not parts.hostname or not parts.port:
+            return "it is not of the form host:port"
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        return str(getattr(error, "strerror", None) or error)
+    return None

@@ -12,7 +12,7 @@ _PATIENCE = 5.0
 
 
 def identify(pid: int) -> ProcessId:
-    """psutil gives the start as a time of day, which moves when the clock is set. The kernel's own count does not."""
+    """Reads the start time in the kernel's ticks. psutil's is a time of day, which moves when the clock is set."""
     after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
     return ProcessId(pid, int(after_name.split()[19]))
 

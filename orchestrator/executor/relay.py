@@ -2,14 +2,14 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
 
 from ray.exceptions import OutOfMemoryError, RayTaskError
 
 from orchestrator.executor.actors import Actor, first_line
-from orchestrator.executor.facts import Answer, Heard, News, Order, Silence
+from orchestrator.executor.facts import Answer, LaunchRequest, NoResult, PollCursor, RankUpdates
 from orchestrator.executor.worker import Worker
 from orchestrator.rank import progress
 from orchestrator.rank.nccl_log import WATCHDOG
@@ -19,30 +19,27 @@ _MOST_SECONDS = 20
 
 
 class Relay:
-    """A call for each rank would cost the driver of a large fleet more than all its other work."""
+    """Calls one node's ranks for a trial, so that the driver makes one call for the node and not one for each rank."""
 
-    def __init__(self, order: Order, ranks: Sequence[Actor[Worker]], scratch: Path) -> None:
-        self.trial, self.ranks = order.trial, len(order.own)
-        self._heeds_watchdog = order.heeds_watchdog
-        self._files = {device: scratch / f"rank{device}" for device in order.own}
-        shared = json.loads(order.shared)
-        self._calls = {n: ranks[n].call(Worker.run, json.dumps(shared | own)) for n, own in order.own.items()}
+    def __init__(self, request: LaunchRequest, ranks: Sequence[Actor[Worker]], scratch: Path) -> None:
+        self.trial, self.ranks = request.trial, len(request.own)
+        self._heeds_watchdog = request.heeds_watchdog
+        self._files = {device: scratch / f"rank{device}" for device in request.own}
+        shared = json.loads(request.shared)
+        self._calls = {n: ranks[n].call(Worker.run, json.dumps(shared | own)) for n, own in request.own.items()}
 
-    def news(self, heard: Heard) -> News:
-        """A failure is told at once. A good result waits a moment for those of the node's other ranks."""
-        calls = {device: call for device, call in self._calls.items() if device not in heard.ended}
+    def poll(self, cursor: PollCursor) -> RankUpdates:
+        """Returns what has changed since the cursor, or nothing after `_MOST_SECONDS`."""
+        calls = {device: call for device, call in self._calls.items() if device not in cursor.ended}
         give_up = time.monotonic() + _MOST_SECONDS
         while True:
-            look = time.monotonic() + _LOOK_EVERY_SECONDS
-            while (running := [call for call in calls.values() if not call.done()]) and time.monotonic() < look:
-                if not all(_is_fine(_outcome(call)) for call in calls.values() if call not in running):
-                    break
-                futures.wait(running, look - time.monotonic(), futures.FIRST_COMPLETED)
-            news = self._look(calls, heard.saves)
-            if news.ended or news.saves or news.stalled != heard.stalled or not calls or time.monotonic() > give_up:
-                return news
+            _wait_briefly(calls.values())
+            updates = self._look(calls, cursor.saves)
+            has_changed = updates.ended or updates.saves or updates.stalled != cursor.stalled
+            if has_changed or not calls or time.monotonic() > give_up:
+                return updates
 
-    def _look(self, calls: Mapping[int, futures.Future[Answer]], saves_heard: int) -> News:
+    def _look(self, calls: Mapping[int, futures.Future[Answer]], saves_known: int) -> RankUpdates:
         ended = {device: _outcome(call) for device, call in calls.items() if call.done()}
         stalled, saved = set(), {}
         for device in calls.keys() - ended.keys():
@@ -52,22 +49,32 @@ class Relay:
             if time.monotonic() > last.deadline > 0:
                 stalled.add(device)
             if self._heeds_watchdog and WATCHDOG.search(progress.read_tail(files.with_suffix(".log"))):
-                ended[device] = Silence("watchdog")
-            saved[device] = progress.read_saved(files)[saves_heard:]
+                ended[device] = NoResult("watchdog")
+            saved[device] = progress.read_saved(files)[saves_known:]
         of_all = zip(*saved.values(), strict=False) if saved.keys() == self._calls.keys() else ()
-        return News(ended, frozenset(stalled), [dict(zip(saved, stretches, strict=True)) for stretches in of_all], {})
+        saves = [dict(zip(saved, stretches, strict=True)) for stretches in of_all]
+        return RankUpdates(ended, frozenset(stalled), saves, {})
 
 
-def _outcome(call: futures.Future[Answer]) -> Answer | Silence:
+def _wait_briefly(calls: Collection[futures.Future[Answer]]) -> None:
+    """Returns at the first failure, but after a good result waits a moment for those of the other ranks."""
+    until = time.monotonic() + _LOOK_EVERY_SECONDS
+    while (running := [call for call in calls if not call.done()]) and time.monotonic() < until:
+        if not all(_is_fine(_outcome(call)) for call in calls if call not in running):
+            return
+        futures.wait(running, until - time.monotonic(), futures.FIRST_COMPLETED)
+
+
+def _outcome(call: futures.Future[Answer]) -> Answer | NoResult:
     match error := call.exception():
         case None:
             return call.result()
         case RayTaskError():
-            return Silence("our_bug", first_line(error))
+            return NoResult("our_bug", first_line(error))
         case OutOfMemoryError():
-            return Silence("killed_for_memory")
-    return Silence("unreachable")
+            return NoResult("killed_for_memory")
+    return NoResult("unreachable")
 
 
-def _is_fine(outcome: Answer | Silence) -> bool:
+def _is_fine(outcome: Answer | NoResult) -> bool:
     return isinstance(outcome, Answer) and outcome.is_fine

@@ -27,6 +27,10 @@ def count(node: RayNode, resource: str) -> int:
     return int(node["Resources"].get(resource, 0))
 
 
+def default_cpu_ranks(cpus: float) -> int:
+    return 2 if cpus >= 2 else 1
+
+
 def place_labels(node: RayNode, cluster: Cluster) -> dict[str, str]:
     """Those of a node's labels that the topology asks for. An empty one names no switch."""
     carried = {label: value for label, value in node.get("Labels", {}).items() if value}
@@ -42,7 +46,7 @@ def naming_of(ray_nodes: Sequence[RayNode], plan: Plan) -> Naming:
 
 
 def select_nodes(ray_nodes: Sequence[RayNode], plan: Plan, marks: Marks) -> Selection:
-    """The expected nodes are tested. Where none are named, those with GPUs are or, without any, those with CPUs."""
+    """Selects the expected nodes. Where none are named, selects those with GPUs or, if none has any, with CPUs."""
     cluster, expected = plan.cluster, set(plan.expected or ())
     listed = _listed(plan)
     alive = naming_of(ray_nodes, plan).named(marks)

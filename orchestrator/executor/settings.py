@@ -10,6 +10,8 @@ from pathlib import Path
 from orchestrator.model.cluster import DeviceKind
 from orchestrator.model.fleet import NodeInfo
 
+REAL_HOME = "ORCHESTRATOR_REAL_HOME"
+"""An embedded Ray runs with a HOME of its own. This variable holds the user's, which ranks get back."""
 NCCL_SYSTEM_FILE = Path("/etc/nccl.conf")
 NCCL_LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET", "NCCL_DEBUG_FILE": ""}
 # The first and last NCCL in which NCCL_NETDEVS_POLICY exists and gives each GPU another NIC (its src/graph/topo.cc).
@@ -17,7 +19,7 @@ _NETDEVS_POLICY_WORKS = (2, 28, 0), (2, 30, 4)
 
 
 def default_settings(node: NodeInfo, kind: DeviceKind, one_nic_each: bool = False) -> dict[str, str]:
-    """With `one_nic_each`, a GPU keeps to its own NIC where others are just as near."""
+    """Our defaults for a node. With `one_nic_each`, a GPU keeps to its own NIC where others are just as near."""
     # Gloo would use whatever the host name resolves to, which is often loopback.
     defaults = {"GLOO_SOCKET_IFNAME": node.interface} if node.interface else {}
     if kind == "cuda":
@@ -39,7 +41,7 @@ def default_settings(node: NodeInfo, kind: DeviceKind, one_nic_each: bool = Fals
 
 
 def nccl_file_settings(env: Mapping[str, str]) -> dict[str, str]:
-    """NCCL reads its files only for what the environment leaves unset, so a default of ours would override them."""
+    """The settings in NCCL's own files. Ranks get them as variables, since our defaults would otherwise win."""
     own: list[Path] = []
     with contextlib.suppress(KeyError):  # A container's user may have no entry, and then NCCL looks for no home.
         own = [Path(env.get("NCCL_CONF_FILE") or f"{pwd.getpwuid(os.getuid()).pw_dir}/.nccl.conf")]

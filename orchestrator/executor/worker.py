@@ -13,11 +13,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from orchestrator.executor.embedded import REAL_HOME
 from orchestrator.executor.facts import Answer, Folders, ProcessId, RankFacts
 from orchestrator.executor.probes import listen
 from orchestrator.executor.reaping import identify
-from orchestrator.executor.settings import nccl_file_settings
+from orchestrator.executor.settings import REAL_HOME, nccl_file_settings
 from orchestrator.model.cluster import DeviceKind
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.full_disk import no_room
@@ -51,7 +50,7 @@ def telling_full_disk(folder: Path) -> Iterator[None]:
 
 
 def _torch_version() -> str:
-    """Importing torch takes seconds, which a suite of commands on CPUs need never spend."""
+    """Reads torch's version without importing it, which takes seconds that a suite of commands need not spend."""
     spec = importlib.util.find_spec("torch")
     if not spec or not spec.origin:
         raise ModuleNotFoundError("No module named 'torch'")
@@ -69,7 +68,7 @@ class Worker:
     def start(
         self, prefix: str, env: dict[str, str], defaults: dict[str, str], cpus: list[int] | None, folders: Folders
     ) -> ProcessId:
-        """Before torch is imported. `defaults` give way to the site's own settings."""
+        """Sets the process up, before torch is imported. The site's own settings override `defaults`."""
         os.environ.update(defaults | nccl_file_settings(self._site | env) | self._site | env)
         if REAL_HOME in os.environ and "HOME" not in env:
             os.environ["HOME"] = os.environ[REAL_HOME]
@@ -133,7 +132,7 @@ class Worker:
         return int(self._store.port)
 
     def run(self, assigned: str) -> Answer:
-        """JSON both ways, so that the driver and the node need not have the same pydantic."""
+        """Runs this rank's part of a trial. It takes and gives JSON, so the node may have another pydantic."""
         assignment = Assignment.model_validate_json(assigned)
         if self._last and self._last[0] == assignment.trial:
             return self._last[1]  # An agent that was restarted asks again.

@@ -61,6 +61,10 @@ class HeadLost(CannotRun):
     """Ray's head has died, so no call to Ray can be trusted to return."""
 
 
+class JobStopped(CannotRun):
+    """Someone else has stopped the Ray job that `submit` or `fetch` was following."""
+
+
 class WrongResult(Exception):
     """A workload's own check found a wrong answer."""
 

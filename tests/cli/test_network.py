@@ -3,7 +3,8 @@
 import re
 import sys
 
-from orchestrator.cli import describe, network
+from orchestrator.cli import describe
+from orchestrator.driver import network
 from orchestrator.executor.selection import place_labels
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.fleet import NodeInfo
@@ -72,5 +73,5 @@ def test_a_submitted_jobs_driver_needs_no_library_for_reports():
     loaded = cli(
         "-c", "import sys, orchestrator.cli.on_head; print(*sys.modules)", program=[sys.executable]
     ).out.split()
-    assert "orchestrator.cli.network" in loaded
+    assert "orchestrator.driver.network" in loaded
     assert not {"tabulate", "rich", "matplotlib"} & set(loaded)

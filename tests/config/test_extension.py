@@ -2,10 +2,10 @@ import jsonschema
 import pytest
 import yaml
 
-from orchestrator.cli.hiding import with_secrets, without_secrets
 from orchestrator.config.extension import bundled_suites
 from orchestrator.config.load import load_plan
 from orchestrator.config.schema import suite_schema
+from orchestrator.driver.redaction import with_secrets, without_secrets
 from orchestrator.model.length import length_of
 from tests.config.test_load import CLEAN, load, one_job, problems
 from tests.support.commands import cli, write_yaml

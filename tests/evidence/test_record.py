@@ -4,7 +4,7 @@ import json
 import pytest
 
 from benchmarks.simulator import QUIET, Fleet, job
-from orchestrator.cli.planning import open_run
+from orchestrator.driver.folders import read_evidence
 from orchestrator.evidence import record
 from orchestrator.importers import readers
 from orchestrator.importers import run as importer
@@ -76,7 +76,7 @@ def lines(tmp_path_factory):
 
 def opened(folder, lines):
     (folder / record.NAME).write_text("".join(lines))
-    return open_run(folder)
+    return read_evidence(folder)
 
 
 def test_each_missing_line_is_told(tmp_path, lines):

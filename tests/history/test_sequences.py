@@ -6,7 +6,7 @@ import time
 import pytest
 
 from benchmarks.simulator import job
-from orchestrator.cli.planning import open_run
+from orchestrator.driver.folders import read_evidence
 from orchestrator.history.compare import compare
 from orchestrator.model.health import KernelError
 from orchestrator.report.view import View
@@ -318,7 +318,7 @@ def test_a_direction_that_changes_between_imports_is_refused(user):
     user.import_(path)
     with pytest.raises(InputError, match="a higher speed is better in one run"):
         user.signoff()
-    assert compare(*map(open_run, user.runs), 5).nodes_compared == 1
+    assert compare(*map(read_evidence, user.runs), 5).nodes_compared == 1
 
 
 def test_rules_that_no_reading_can_meet_together_are_not_signed_but_can_be_compared(user):
@@ -326,7 +326,7 @@ def test_rules_that_no_reading_can_meet_together_are_not_signed_but_can_be_compa
     user.run(plan_of(user, job("gemm", accept={"max": 500}, params={"work": "gemm"})))
     with pytest.raises(InputError, match="must be over 600 in one run, and under 500 in another"):
         user.signoff()
-    changes = compare(*map(open_run, user.runs), 5).changes
+    changes = compare(*map(read_evidence, user.runs), 5).changes
     assert [(one.subject, one.old, one.new) for one in changes] == [("verdict", "pass", "fail")] * 4
 
 
@@ -387,7 +387,7 @@ def test_what_was_measured_before_a_gpu_was_replaced_does_not_count(user):
     saved = user.save("hpl.csv", [(node, "hpl", 100) for node in user.machines.names])
     user.machines.new_gpus[N1] += 1
     user.resume(run)
-    assert verdicts(View(open_run(run))) == {N1: OPEN}
+    assert verdicts(View(read_evidence(run))) == {N1: OPEN}
     user.retest()
     user.import_(saved)
     assert verdicts(user.signoff()) == {N1: OPEN}

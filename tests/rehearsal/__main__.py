@@ -12,7 +12,7 @@ from unittest import mock
 
 from orchestrator.config.extension import bundled_suites
 from orchestrator.config.load import load_plan
-from orchestrator.executor.embedded import embedded_ray
+from orchestrator.launch.embedded import embedded_ray
 from orchestrator.util.errors import InputError
 from orchestrator.util.text import plural
 from tests.machines.makes import build
@@ -59,15 +59,17 @@ def problems_of(result, jobs, in_domain):
 
 
 @contextlib.contextmanager
-def stand_in_cluster(nodes, make):
+def stand_in_cluster(nodes, make, log):
     """One Ray for all the suites, since it takes as long to start as a short one does to run."""
     if make:
         gpus = machine.with_gpus(nodes * GPUS_PER_NODE, parts=build(MACHINES[make]))
     else:
         gpus = machine.with_gpus(nodes * GPUS_PER_NODE, in_domain=NODES_IN_DOMAIN * GPUS_PER_NODE)
     own, _ = WHOLE_MACHINES.get(make, ({}, None))
-    with gpus as env, mock.patch.dict(os.environ, env | own), embedded_ray(nodes) as wait:
-        yield wait()
+    with gpus as env, mock.patch.dict(os.environ, env | own), embedded_ray(nodes, log) as ray:
+        address = ray.wait_for_address()
+        with mock.patch.dict(os.environ, ray.env, clear=True):
+            yield address
 
 
 def rehearse(small, address, nodes, make, folder):
@@ -117,7 +119,10 @@ def main():
         stages += [([scaled_down("acceptance")], options.nodes, make) for make in WHOLE_MACHINES]
     went_well = []
     for small, nodes, make in stages:
-        with tempfile.TemporaryDirectory(prefix="rehearsal-") as scratch, stand_in_cluster(nodes, make) as address:
+        with (
+            tempfile.TemporaryDirectory(prefix="rehearsal-") as scratch,
+            stand_in_cluster(nodes, make, Path(scratch, "ray.log")) as address,
+        ):
             folder = (options.out or Path(scratch)).resolve()
             went_well += [rehearse(suite, address, nodes, make, folder) for suite in small]
     sys.exit(not all(went_well))

@@ -10,9 +10,9 @@ import yaml
 
 from benchmarks.simulator import QUIET, Fleet
 from orchestrator.cli.main import retest as retest_command
-from orchestrator.cli.planning import open_run
-from orchestrator.cli.several import open_signoff
 from orchestrator.driver.engine import Engine
+from orchestrator.driver.folders import read_evidence
+from orchestrator.driver.signoff import open_signoff
 from orchestrator.evidence import record
 from orchestrator.history.retest import plan_retest
 from orchestrator.importers import names, readers
@@ -119,7 +119,7 @@ class Operator:
 
     def resume(self, run):
         self.now += DAY
-        evidence = open_run(run)
+        evidence = read_evidence(run)
         found = [node for node in self.machines.nodes() if node.name in evidence.names | evidence.partners]
         with contextlib.closing(record.Writer(run, resume=True)) as writer:
             engine = Engine(evidence, writer.append)

@@ -1,4 +1,4 @@
-"""What is known of the network, in words. A submitted job's driver says it too, so it needs only `core`."""
+"""Lines that describe the network, for `validate` and for the start of a run."""
 
 from collections.abc import Iterator, Mapping
 

@@ -24,7 +24,7 @@ def digests(folder: Path, plan_files: Container[str] = ()) -> dict[str, str]:
     found = {}
     try:
         for path in _inputs(folder, folder, []):
-            name = name_in(folder, path)
+            name = _name_in(folder, path)
             if name not in plan_files:
                 found[name] = sha256_of(path)[:_DIGITS]
     except OSError as error:
@@ -33,7 +33,13 @@ def digests(folder: Path, plan_files: Container[str] = ()) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
-def name_in(folder: Path, path: Path) -> str:
+def names_in(folder: Path, files: Sequence[Path]) -> list[str]:
+    """What `digests` calls those of the files that lie in the folder."""
+    paths = [path.parent.resolve() / path.name for path in files]
+    return [_name_in(folder, path) for path in paths if path.is_relative_to(folder)]
+
+
+def _name_in(folder: Path, path: Path) -> str:
     return os.fsencode(path.relative_to(folder)).decode(errors="backslashreplace")
 
 
@@ -51,7 +57,7 @@ def _inputs(top: Path, folder: Path, ignoring: Sequence[tuple[Path, "GitIgnoreSp
 
 
 def _is_a_log(path: Path) -> bool:
-    """A compiler's a.out is a program."""
+    """Whether its name ends as a log's does. A compiler's a.out is not one."""
     return path.suffix in _OUTPUT_ENDINGS and path.name != "a.out"
 
 

@@ -1,21 +1,19 @@
-"""Which Ray to use. Decided without importing Ray, which reads its settings on import."""
+"""Chooses which Ray to use, and checks that it can be reached. It does not import Ray."""
 
-import json
 import os
 import re
-import socket
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
 
+from orchestrator.executor.probes import connect_error
+from orchestrator.executor.selection import default_cpu_ranks
 from orchestrator.hardware.visible import visible_gpus
 from orchestrator.model.cluster import Cluster
 from orchestrator.util.errors import bad_input
 from orchestrator.util.text import plural
 
-_CONNECT_SECONDS = 5
+_MOST_LOCAL_NODES = 64
 _FIRST_WITH_TOKENS = (2, 52)
 
 
@@ -36,10 +34,6 @@ class Target:
         return self.local_nodes, len(gpus) if gpus and cluster.device != "cpu" else default_cpu_ranks(cpus)
 
 
-def default_cpu_ranks(cpus: float) -> int:
-    return 2 if cpus >= 2 else 1
-
-
 def embedded_nodes(count: int) -> list[tuple[int, list[str]]]:
     """Each node's CPUs and GPUs. Nodes share cores where there are too few, but never a GPU."""
     cores = len(os.sched_getaffinity(0))
@@ -51,19 +45,10 @@ def embedded_nodes(count: int) -> list[tuple[int, list[str]]]:
     return [(max(min(2, cores), cores // count), gpus[n * each : (n + 1) * each]) for n in range(count)]
 
 
-def job_runtime_env() -> dict[str, Any] | None:
-    """None unless this process is the entry point of a Ray job."""
-    config = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")
-    return (json.loads(config).get("runtime_env") or {}) if config else None
-
-
-def job_has_working_dir() -> bool:
-    """Whether this process runs in the working folder of a Ray job, which its ranks then get too."""
-    return bool((job_runtime_env() or {}).get("working_dir"))
-
-
 def choose(address: str | None, local_nodes: int | None) -> Target:
     """The Ray at --address, else at RAY_ADDRESS, else the one last started here, else an embedded one."""
+    if local_nodes is not None and (type(local_nodes) is not int or not 1 <= local_nodes <= _MOST_LOCAL_NODES):
+        raise bad_input(f"--local-nodes: cannot start {local_nodes!r} nodes", f"Give 1 to {_MOST_LOCAL_NODES}.")
     if local_nodes and address:
         raise bad_input("--local-nodes is for the embedded Ray, and --address names another", "Give one of them.")
     if local_nodes:
@@ -72,7 +57,7 @@ def choose(address: str | None, local_nodes: int | None) -> Target:
     if given and given != "auto":
         return Target(f"the Ray at {given} ({origin})", given)
     running = _last_started()
-    if running and refusal(running) is None:
+    if running and connect_error(running) is None:
         return Target(f"the Ray running on this machine at {running}", running)
     if given:
         raise bad_input(f"{origin} is auto, but no Ray is running here", "Start one with `ray start --head`.")
@@ -81,7 +66,7 @@ def choose(address: str | None, local_nodes: int | None) -> Target:
 
 
 def check_ray_has_tokens() -> None:
-    """Before we start a Ray. Without a token, every user of its machines could run code in our user's name."""
+    """Refuses a Ray without tokens, on which every user of its machines could run code in our user's name."""
     version = metadata.version("ray")
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _FIRST_WITH_TOKENS:
         raise bad_input(
@@ -97,7 +82,7 @@ def check_usable(target: Target) -> None:
     if "://" in target.address:
         remedy = "Give the head's host:port, usually port 6379; `orchestrator submit` takes the dashboard's URL."
         raise bad_input(f"cannot run on {target.description}", remedy)
-    if reason := refusal(target.address):
+    if reason := connect_error(target.address):
         raise bad_input(f"cannot reach {target.description}: {reason}", "Check the address, and that Ray is up there.")
 
 
@@ -107,14 +92,3 @@ def _last_started() -> str | None:
         return Path(temporary, "ray", "ray_current_cluster").read_text().strip() or None
     except OSError:
         return None
-
-
-def refusal(address: str) -> str | None:
-    try:
-        parts = urlsplit(f"//{address}")
-        if not parts.hostname or not parts.port:
-            return "it is not of the form host:port"
-        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
-    except (OSError, ValueError) as error:
-        return str(getattr(error, "strerror", None) or error)
-    return None

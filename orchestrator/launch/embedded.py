@@ -9,39 +9,89 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
-from orchestrator.executor.target import embedded_nodes
+from orchestrator.executor.naming import ORDER_LABEL
+from orchestrator.executor.ray_job import JOB_CONFIG
+from orchestrator.executor.settings import REAL_HOME
+from orchestrator.launch.target import embedded_nodes
 from orchestrator.model.fleet import VISIBLE_DEVICES
 from orchestrator.util.errors import CannotRun
 
-ORDER_LABEL = "orchestrator-order"
-REAL_HOME = "ORCHESTRATOR_REAL_HOME"
 _OBJECT_STORE_BYTES = 200 * 2**20
+_OF_ANOTHER_RAY = ("RAY_ADDRESS", "RAY_AUTH_TOKEN", JOB_CONFIG)
+
+
+@dataclass(frozen=True)
+class EmbeddedRay:
+    """A Ray that is starting."""
+
+    env: dict[str, str]
+    """The environment that a process needs, before it imports Ray, to connect to this one."""
+    _announcement: IO[str]
+    _log: Path
+
+    def wait_for_address(self) -> str:
+        """Returns the head's host:port when all nodes are up. Call it once."""
+        if line := self._announcement.readline().strip():
+            return line
+        raise CannotRun(f"the embedded Ray did not start; {self._log} says why")
 
 
 @contextlib.contextmanager
-def embedded_ray(nodes: int) -> Iterator[Callable[[], str]]:
-    """Starts it, and yields a function that waits for its address. Call this before importing Ray."""
+def embedded_ray(nodes: int, log: Path) -> Iterator[EmbeddedRay]:
+    """Starts a Ray of so many nodes without waiting for it, and ends it afterwards. Its output is appended to `log`."""
+    with log.open("a") as output:
+        scratch = _make_scratch()
+        env = _client_env(scratch)
+        reading, writing = os.pipe()
+        main = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); import {__name__} as m; m.serve()"
+        # Its own session, so that Ctrl-C reaches the driver alone and the driver can still write a report.
+        host = subprocess.Popen(
+            [sys.executable, "-c", main, str(nodes), str(writing)],
+            env=env | _head_settings(scratch),
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            pass_fds=[writing],
+            start_new_session=True,
+        )
+    os.close(writing)
+    with open(reading) as announcement:
+        try:
+            yield EmbeddedRay(env, announcement, log)
+        finally:
+            host.communicate(b"\n")  # Closing the pipe is not enough where the caller has forked.
+
+
+def _make_scratch() -> Path:
     # Not $TMPDIR: Ray's socket paths must stay under 108 bytes.
     scratch = Path(tempfile.mkdtemp(prefix="orch-", dir="/tmp"))
     (scratch / "token").write_text(secrets.token_hex(32))
     # Without this file in its home folder, a head asks the cloud metadata addresses who hosts it.
     (scratch / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    for name in ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_JOB_CONFIG_JSON_ENV_VAR"):
-        os.environ.pop(name, None)
-    os.environ.update(
+    return scratch
+
+
+def _client_env(scratch: Path) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_RAY}
+    return inherited | {
         # Else Ray finds its address by opening a socket towards a public DNS server, and listens there.
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-        RAY_USAGE_STATS_ENABLED="0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
         # With statistics off, a head still sends one report to say so.
-        RAY_USAGE_STATS_REPORT_URL="nowhere:",
-        RAY_AUTH_MODE="token",
-        RAY_AUTH_TOKEN_PATH=str(scratch / "token"),
-        RAY_TMPDIR=str(scratch),
-    )
-    env = os.environ | {
+        "RAY_USAGE_STATS_REPORT_URL": "nowhere:",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN_PATH": str(scratch / "token"),
+        "RAY_TMPDIR": str(scratch),
+    }
+
+
+def _head_settings(scratch: Path) -> dict[str, str]:
+    return {
         "HOME": str(scratch),
         REAL_HOME: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),
@@ -51,23 +101,10 @@ def embedded_ray(nodes: int) -> Iterator[Callable[[], str]]:
         # At Ray's usual 15, any other busy process would take nearly all of a rank's core.
         "RAY_worker_niceness": "0",
     }
-    told, tell = os.pipe()
-    start = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); import {__name__} as m; m.serve()"
-    argv = [sys.executable, "-c", start, str(nodes), str(tell)]
-    # Its own session, so that Ctrl-C reaches the driver alone and the driver can still write a report.
-    host = subprocess.Popen(argv, env=env, stdin=subprocess.PIPE, pass_fds=[tell], start_new_session=True)
-    os.close(tell)
-    with host, open(told) as answer:
-
-        def address() -> str:
-            if line := answer.readline().strip():
-                return line
-            raise CannotRun("the embedded Ray did not start; logs/driver.log in the run folder says why.")
-
-        yield address
 
 
 def serve() -> None:
+    """The entry point of the process that holds the Ray. A line on stdin, or its end, takes the Ray down."""
     from ray._private.node import Node
     from ray.cluster_utils import Cluster
 
@@ -96,7 +133,7 @@ def serve() -> None:
             )
         cluster.wait_for_nodes()
         os.write(tell, f"{cluster.address}\n".encode())
-        sys.stdin.read()
+        sys.stdin.readline()
     except Exception:
         traceback.print_exc()
     finally:

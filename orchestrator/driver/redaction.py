@@ -1,4 +1,4 @@
-"""A plan as the record keeps it, without its secrets, and as it runs."""
+"""Takes the secrets out of a plan for the record, and puts them back for a run."""
 
 import contextlib
 import json
@@ -51,7 +51,7 @@ def without_secrets(plan: Plan) -> Plan:
 
 
 def _hidden_override(override: str, known: secrets.Secrets) -> str:
-    """Its text may spell a secret otherwise than its value does, or one that a later override replaced."""
+    """Hides a --set. Its text may spell a secret in another way than its value, or hold one that was overridden."""
     path, _, written = map(str.strip, override.partition("="))
     names = [path.rpartition(".")[2], *(re.findall(r"(\w+)\W*:", written) if path.endswith(".env") else ())]
     secret = next((name for name in names if ".env" in path and secrets.is_secret(name, written)), None)
@@ -70,7 +70,7 @@ def _placeholders(plan: Plan) -> set[str]:
 
 
 def with_secrets(plan: Plan) -> Plan:
-    """Only what runs needs them."""
+    """Restores the secrets of the cluster file and of the jobs that will run, from the environment."""
     ours = plan.secrets
     hidden = [{"env": plan.cluster.env}, *({"env": job.env, "params": job.params} for job in plan.jobs)]
     try:

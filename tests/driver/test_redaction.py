@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.simulator import QUIET, Fleet, job
 from orchestrator import reproduce
-from orchestrator.cli.hiding import with_secrets, without_secrets
 from orchestrator.config.load import load_plan
+from orchestrator.driver.redaction import with_secrets, without_secrets
 from orchestrator.model.plan import Plan
 from orchestrator.report import node_page
 from orchestrator.report.view import View
