@@ -137,6 +137,8 @@ class Sidecar:
 
     def close(self) -> None:
         """Ends the child, also in the middle of a call."""
+        if self._requests.closed:
+            return
         self._write(None)
         with contextlib.suppress(BrokenPipeError):
             self._requests.close()

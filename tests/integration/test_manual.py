@@ -3,12 +3,14 @@ import json
 import pytest
 
 from tests.support.commands import cli
-from tests.support.manual import PAGES, starts_ray, try_out
+from tests.support.manual import PAGES, blocks, starts_ray, try_out
 
 
 @pytest.mark.parametrize("page", list(filter(starts_ray, PAGES)), ids=lambda page: page.name)
 def test_a_pages_files_and_commands_work(page, tmp_path):
     try_out(page, tmp_path)
+    if page.name == "python.md":
+        assert (tmp_path / "printed.txt").read_text() == blocks(page, "text")[0]
     if page.name == "accepting-a-cluster.md":
         runs = [tmp_path / "trial" / run for run in ("compute", "network")]
         before = cli("signoff", *runs, "--format", "failed-nodes").out.split()

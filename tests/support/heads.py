@@ -1,12 +1,14 @@
 """A real `ray start --head` on loopback."""
 
 import contextlib
+import os
 import socket
 import subprocess
 import sys
 import tempfile
 from importlib import metadata
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -22,6 +24,11 @@ needs_tokens = pytest.mark.skipif(not HAS_TOKENS, reason="tokens, and so a Ray t
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def using(env):
+    """For calling the library in this process, with the environment that a command would get."""
+    return mock.patch.dict(os.environ, env, clear=True)
 
 
 @contextlib.contextmanager

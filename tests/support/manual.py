@@ -26,7 +26,7 @@ def is_failing(line):
 
 
 def starts_ray(page):
-    return "orchestrator run " in "".join(blocks(page, "sh"))
+    return re.search(r"orchestrator( run |\.run\()", "".join(blocks(page, "sh", "python"))) is not None
 
 
 def run_line(line, folder):
