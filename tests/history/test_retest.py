@@ -6,6 +6,7 @@ from orchestrator.config.load import load_plan
 from orchestrator.executor.selection import lacking_partners
 from orchestrator.history.baseline import with_baseline
 from orchestrator.model.job import Metric
+from orchestrator.report import formats
 from orchestrator.report.view import View
 from orchestrator.util.errors import InputError
 from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet
@@ -143,6 +144,14 @@ def test_one_retest_does_what_several_runs_have_open_and_no_more():
     assert tried(retested(fleet(6), night, [3])) == {"burn-1": [3], "burn-2": [3]}
     with pytest.raises(InputError, match=r"--only: no job 'burn-3'\. Did you mean"):
         retest_plan(night, only=["burn-3"])
+
+
+@pytest.mark.parametrize("form", sorted(formats.FORMATS.keys() - formats.BARE_LISTS))
+def test_a_retests_report_leaves_out_the_jobs_that_only_a_new_gpu_would_have_needed(form):
+    again = retested(fleet(6), ran(only_in(["burn-2"], {2: "slow"}), BURNS))
+    assert [job.name for job in again.evidence.started.plan.jobs] == ["burn-1", "burn-2"]
+    report = formats.renderer(form)(View(again.evidence))
+    assert "burn-2" in report and "burn-1" not in report
 
 
 def test_a_node_that_turns_out_to_have_a_new_gpu_gets_every_suite_in_the_same_retest():
