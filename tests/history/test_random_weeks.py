@@ -2,12 +2,15 @@
 
 import os
 import random
+import sys
+from functools import cache
 
 import pytest
 
 from benchmarks.simulator import job
+from orchestrator.evidence import record
 from orchestrator.model.job import Rule
-from tests.support.weeks import FAULTS, Operator, TrueFleet
+from tests.support.weeks import FAULTS, Operator, TrueFleet, open_signoff
 
 WEEKS = int(os.environ.get("WEEKS", 60))
 # The first may show that a GPU was replaced, which voids what was imported before.
@@ -18,6 +21,16 @@ DISK = job("disk", "node", {"min": 1}, params={"work": "disk"}, workload="storag
 BURN = job("burn", accept={"min": 600}, params={"work": "burn", "duration": 600}, timeout=1200)
 ALL = job("all", "cluster", {"min": 300}, params={"work": "all"})
 SUITES = {"acceptance": [GEMM, DISK, NET, ALL], "burn-in": [BURN], "quick": [GEMM, NET]}
+
+
+@pytest.fixture(autouse=True)
+def judge_each_record_once(monkeypatch):
+    """A week signs the same runs off a dozen times. A record only grows, so its size tells when to read it again."""
+    module = sys.modules[open_signoff.__module__]
+    replayed = module._replayed
+    replayed_at = cache(lambda run, size: replayed(run))
+    monkeypatch.setattr(module, "_replayed", lambda run: replayed_at(run, (run / record.NAME).stat().st_size))
+    monkeypatch.setattr(module, "JudgedRun", cache(module.JudgedRun))
 
 
 class Week:
