@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.commands import isolated_env, wait_until
+from tests.support.heads import NO_IDLE_WORKERS, WITHOUT_LOG_MONITOR
 from tests.support.installs import needs_of_a_node, python_with
 
 # `ray start --address` refuses the setting that keeps Ray from asking the network for its own address,
@@ -28,6 +29,7 @@ services.node_ip_address_from_perspective = lambda *_, **__: address
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 scripts.main()
 """
+AGENT_PORT = 20000
 
 
 def why_not():
@@ -140,11 +142,13 @@ class Hosts:
         host = self.hosts[name]
         role = ["--head", "--dashboard-host", host.address] if host is self.head else ["--address", self.address]
         options = ["--node-ip-address", host.address, "--num-cpus", self.cpus, "--object-store-memory", 100 * 2**20]
-        options += ["--disable-usage-stats"]
+        # Ray's default is among the ports that the kernel hands out, and an agent that finds it taken runs no job.
+        options += ["--dashboard-agent-listen-port", AGENT_PORT]
+        options += ["--disable-usage-stats", *WITHOUT_LOG_MONITOR]
         argv = host.argv(self.python, "-c", LAUNCHER, host.address, "start", *role, *options, cwd=self.folder)
         own = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "PATH": f"{self.python.parent}:{os.environ['PATH']}"}
         with open(self.folder / f"{name}.log", "a") as log:
-            return subprocess.Popen(argv, env=self.env | own, stdout=log, stderr=log)
+            return subprocess.Popen(argv, env=self.env | NO_IDLE_WORKERS | own, stdout=log, stderr=log)
 
     def start_ray(self, names=None):
         names = names or self.names
