@@ -32,7 +32,7 @@ bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.history speed
 	$(BIN)/python -m benchmarks.history accuracy
 	$(BIN)/python -m benchmarks.soak
-	$(BIN)/pytest -m 'timed or long'
+	$(BIN)/pytest -m timed
 
 gpu-rehearsal: .venv/installed-dev
 	@$(BIN)/python -m tests.rehearsal
@@ -48,8 +48,8 @@ gpu-check:
 
 # The tests that use Ray or torch, on the oldest of each that we support. That torch is a download of gigabytes.
 compat: .venv-oldest/installed
-	.venv-oldest/bin/pytest $(PARALLEL) tests/project/test_versions.py tests/workloads tests/test_track.py \
-		$(addprefix tests/integration/test_,ways_in.py faults.py four_hosts.py launchers.py workloads.py train.py)
+	.venv-oldest/bin/pytest $(PARALLEL) tests/project/test_versions.py tests/workloads tests/test_track.py tests/launch \
+		$(addprefix tests/integration/test_,ways_in.py library.py faults.py four_hosts.py launchers.py workloads.py train.py)
 
 .venv-oldest/installed: pyproject.toml constraints-oldest.txt
 	$(PYTHON) -m venv .venv-oldest

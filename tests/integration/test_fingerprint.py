@@ -144,8 +144,7 @@ def marks_are_kept(folder, rank):
     after(_Passes, "marks", keep)
 
 
-@pytest.mark.parametrize("count", [20, pytest.param(200, marks=pytest.mark.long)])
-def test_healthy_fingerprints_are_all_alike(tmp_path, count):
-    assert not run("fingerprint", 2, partial(marks_are_kept, tmp_path), times=count // 2, steps=1, **SMALL).failure
+def test_two_hundred_healthy_fingerprints_are_all_alike(tmp_path):
+    assert not run("fingerprint", 2, partial(marks_are_kept, tmp_path), times=100, steps=1, **SMALL).failure
     taken = [line for rank in "01" for line in (tmp_path / rank).read_text().splitlines()]
-    assert (len(taken), len(set(taken))) == (count, 1)
+    assert (len(taken), len(set(taken))) == (200, 1)

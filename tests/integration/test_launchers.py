@@ -2,15 +2,28 @@
 
 import re
 import resource
+import signal
 import subprocess
 import tempfile
 
 import pytest
 
+import orchestrator
 from tests.project.test_launchers import SBATCH, WORKERS
 from tests.support import hosts
-from tests.support.commands import Result, cli, events, isolated_env, shell_job, write_yaml
-from tests.support.heads import free_port, needs_tokens, running_head
+from tests.support.commands import (
+    PROGRAM,
+    Result,
+    cli,
+    events,
+    finish,
+    isolated_env,
+    shell_job,
+    start,
+    wait_until,
+    write_yaml,
+)
+from tests.support.heads import free_port, needs_tokens, running_head, using
 
 
 def environment_of_a_worker_pod(node):
@@ -56,10 +69,29 @@ def test_a_token_for_a_head_without_tokens_gets_rays_whole_remedy(plain_head, tm
 
 def test_a_head_with_too_few_open_files_is_told_before_any_rank_starts(plain_head, tmp_path):
     cluster = write_yaml(tmp_path / "cluster.yaml", ranks_per_node=500)
-    refused = cli("run", "smoke", "--cluster", cluster, "--out", tmp_path / "run", env=plain_head).expect(2)
-    assert "may open 1,024 files, and needs about 1,107" in refused.err
-    assert "ulimit -n 65536" in refused.err
+    with using(plain_head), pytest.raises(orchestrator.InputError) as refused:
+        orchestrator.run("smoke", cluster=cluster, out=tmp_path / "run")
+    assert "may open 1,024 files, and needs about 1,107" in str(refused.value)
+    assert "ulimit -n 65536" in str(refused.value)
     assert not (tmp_path / "run").exists()
+
+
+def test_what_only_the_head_can_refuse_comes_back_from_a_submitted_job_as_bad_input(plain_head, tmp_path):
+    cluster = write_yaml(tmp_path / "cluster.yaml", topology={"labels": ["example.com/spine"]})
+    options = "--cluster", cluster, "--address", plain_head["RAY_API_SERVER_ADDRESS"], "--out", tmp_path / "run"
+    refused = cli("submit", "smoke", *options, env=plain_head).expect(2)
+    assert refused.err.count("has no Ray label") == refused.err.count("error: gpu007 has no Ray label") == 1
+
+
+def test_ctrl_c_stops_a_submitted_job_and_brings_back_what_it_has(plain_head, tmp_path):
+    suite = write_yaml(tmp_path / "suite.yaml", jobs=[shell_job("waits", f"touch {tmp_path}/up; sleep 9999")])
+    options = "--address", plain_head["RAY_API_SERVER_ADDRESS"], "--out", tmp_path / "run"
+    # The tests themselves may run in a shell's background, where SIGINT is ignored.
+    submitting = start("submit", suite, *options, env=plain_head, program=["env", "--default-signal=INT", *PROGRAM])
+    wait_until((tmp_path / "up").exists)
+    submitting.send_signal(signal.SIGINT)
+    result = finish(submitting, tmp_path / "run").expect(130)
+    assert (result.report["complete"], result.verdicts) == (False, {"gpu007": "inconclusive"})
 
 
 def test_a_node_that_lacks_a_label_of_the_topology_is_named_before_any_rank_starts(plain_head, tmp_path):

@@ -53,8 +53,8 @@ def test_an_interrupted_run_is_resumed_retested_and_signed_off(head, tmp_path, m
         (tmp_path / "repaired").touch()
         again = orchestrator.retest(failed, out=tmp_path / "again")
     assert [run.nodes["alpha"].verdict for run in (partial, failed, again)] == ["inconclusive", "fail", "pass"]
-    assert [row["job"] for row in failed.measurements()].count("first") == 1
-    assert {row["value"] for row in again.measurements() if row["job"] == "second"} == {9}
+    assert [row["job"] for row in failed.measurements() if row["metric"] == "speed"].count("first") == 1
+    assert {(row["job"], row["value"]) for row in again.measurements() if row["metric"] == "speed"} == {("second", 9)}
     assert orchestrator.signoff([failed, again]).verdict == "pass"
     assert "FAIL alpha" in caplog.text
     assert capfd.readouterr() == ("", "")

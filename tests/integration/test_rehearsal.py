@@ -9,6 +9,8 @@ import pytest
 from packaging.requirements import Requirement
 
 from benchmarks.gpu_check.steps import STEPS
+from tests.rehearsal.__main__ import bundled_stages, gpu_suites
+from tests.rehearsal.scaling import scaled_down
 from tests.support import plants
 from tests.support.commands import Result, cli, events, write_yaml
 from tests.support.installs import python_with
@@ -36,6 +38,14 @@ def test_without_a_plant_training_passes_on_stand_in_gpus():
 )
 def test_each_bug_that_a_cpu_would_hide_is_caught(plant, status, words):
     run("train", 2, plant, device="cuda", **TRAIN).fails(status, words)
+
+
+def test_the_rehearsal_has_each_bundled_gpu_job_exactly_once():
+    def work(job):
+        return [job.get(key) for key in ("workload", "scope", "group", "params", "env", "accept", "rounds", "repeats")]
+
+    rehearsed = [work(job) for suite in bundled_stages(None)[None] for job in suite["jobs"]]
+    assert {rehearsed.count(work(job)) for suite in gpu_suites() for job in scaled_down(suite)["jobs"]} == {1}
 
 
 def test_a_rehearsal_says_what_went_wrong_and_exits_1(tmp_path):
@@ -81,18 +91,11 @@ def test_a_network_plugin_survives_from_trial_to_trial_and_a_rail_keeps_to_one_n
     assert (trials[0][1] == trials[1][1]) == is_reused
 
 
-@pytest.mark.parametrize(
-    ("steps", "checks"),
-    [
-        (
-            [step for step in STEPS if step not in ("quick", "acceptance", "workloads")],
-            {"pair and rail", "all-reduce after the TCP store", "NICs in NCCL's log", "the timed jobs"},
-        ),
-        pytest.param(["workloads"], {"every workload", "ranks that get a changed env"}, marks=pytest.mark.long),
-    ],
-)
-def test_gpu_check_runs_on_stand_ins_with_a_ray_that_has_no_extras(tmp_path, steps, checks):
-    """The steps `quick` and `acceptance` are left out, since `make gpu-rehearsal` runs those suites."""
+def test_gpu_check_runs_on_stand_ins_with_a_ray_that_has_no_extras(tmp_path):
+    """The steps `quick` and `acceptance` are left out, since `make gpu-rehearsal` runs those suites' jobs."""
+    steps = [step for step in STEPS if step not in ("quick", "acceptance")]
+    checks = {"pair and rail", "all-reduce after the TCP store", "NICs in NCCL's log", "the timed jobs"}
+    checks |= {"every workload", "ranks that get a changed env"}
     needs = [need.name for need in map(Requirement, metadata.requires("orchestrator")) if not need.marker]
     python = python_with(needs, tmp_path / "python")
     result = cli(

@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import orchestrator
 from benchmarks.dozen_faults import write_run
 from benchmarks.simulator import QUIET, Fleet, job
 from orchestrator.config.load import load_plan
@@ -28,13 +29,14 @@ from tests.support.commands import (
     events,
     finish,
     isolated_env,
+    plain_env,
     shell_job,
     start,
     wait_until,
     write_yaml,
 )
 from tests.support.fleets import fleet
-from tests.support.heads import HAS_TOKENS, RAY, free_port, needs_tokens, running_head
+from tests.support.heads import HAS_TOKENS, RAY, free_port, needs_tokens, running_head, using
 
 
 def test_a_pages_command_repeats_an_odd_checksum():
@@ -128,14 +130,14 @@ def test_the_installed_wheel_runs_smoke_on_an_embedded_ray_that_stays_on_loopbac
 
 
 def test_cpu_full_passes(tmp_path):
-    options = "--cluster", ROOT / "clusters" / "local.yaml", "--out", tmp_path / "run"
-    with contextlib.nullcontext() if HAS_TOKENS else running_head() as env:
-        result = cli("run", "cpu-full", *options, env=env).expect(0)
-    (node,) = result.report["nodes"]
+    with contextlib.nullcontext(plain_env()) if HAS_TOKENS else running_head() as env, using(env):
+        run = orchestrator.run("cpu-full", cluster=ROOT / "clusters" / "local.yaml", out=tmp_path / "run")
+    assert run.verdict == "pass", (run.folder / "report.txt").read_text()
+    (node,) = run.nodes.values()
     # `health` depends on the machine.
-    assert node["not_applicable"].keys() - {"health"} == {"matmul-fp8", "pairs", "rails", "nic-loopback"}
-    assert {job["workload"] for job in result.report["jobs"]} == set(re.findall(r"^(\w+)$", cli("workloads").out, re.M))
-    assert all(json.loads(path.read_text())["traceEvents"] for path in (result.folder / "traces").iterdir())
+    assert node.not_applicable.keys() - {"health"} == {"matmul-fp8", "pairs", "rails", "nic-loopback"}
+    assert {job.workload for job in run.report.jobs} == set(re.findall(r"^(\w+)$", cli("workloads").out, re.M))
+    assert all(json.loads(path.read_text())["traceEvents"] for path in (run.folder / "traces").iterdir())
 
 
 @needs_tokens
@@ -212,17 +214,18 @@ def test_gpus_are_matched_sampled_and_never_shared_with_a_tenant(tmp_path):
         resource_wait="2s",
         waive=["kernel_log", "infiniband"],
     )
-    options = "--cluster", cluster, "--local-nodes", 3, "--out", tmp_path / "run"
-    result = cli("run", suite, *options, env={"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0,1,2"}).expect(1)
-    nodes = result.report["nodes"]
-    assert [[(f["severity"], f["kind"]) for f in node["findings"]] for node in nodes] == [
+    with using(plain_env() | {"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0,1,2"}):
+        run = orchestrator.run(suite, cluster=cluster, local_nodes=3, out=tmp_path / "run")
+    nodes, measured = run.report.nodes, run.report.measurements
+    assert run.verdict == "fail"
+    assert [[(f.severity, f.kind) for f in node.findings] for node in nodes] == [
         [],
         [("fail", "throttle")],
         [("inconclusive", "busy")],
     ]
-    assert nodes[1]["findings"][0]["uuid"] == "GPU-1"
-    assert sorted(one["metrics"]["speed"] for one in result.measured("load")) == [10, 11, 12]
-    assert {one["metrics"].get("nvlinks_up") for one in result.measured("health")} == {18, None}
+    assert nodes[1].findings[0].uuid == "GPU-1"
+    assert sorted(group.metrics["speed"] for group in measured if group.job == "load") == [10, 11, 12]
+    assert {group.metrics.get("nvlinks_up") for group in measured if group.job == "health"} == {18, None}
 
 
 @needs_tokens
@@ -238,10 +241,10 @@ def test_a_partner_with_a_tenant_on_its_gpu_is_given_back(tmp_path):
     for simulated, name in zip(machines.names, names, strict=True):
         lines = lines.replace(simulated, name)
     record.write_text(lines)
-    env = {"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0,1,2"}
-    again = cli("retest", tmp_path / "run", "--nodes", names[0], "--out", tmp_path / "again", env=env).expect(0)
-    assert again.report["partners"] == [names[1]]
-    assert "cannot be a partner: another process is on GPU-2" in again.report["left_out"][names[2]]
+    with using(plain_env() | {"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0,1,2"}):
+        again = orchestrator.retest(tmp_path / "run", nodes=names[0], out=tmp_path / "again")
+    assert (again.verdict, again.report.partners) == ("pass", [names[1]])
+    assert "cannot be a partner: another process is on GPU-2" in again.report.left_out[names[2]]
 
 
 def test_a_terminal_gets_a_live_clock_and_colour(head, tmp_path):
@@ -406,6 +409,7 @@ def test_ray_job_stop_leaves_a_partial_report_and_no_process(head, tmp_path, gra
 
 @needs_tokens
 def test_a_gpu_suite_never_passes_on_cpus(tmp_path):
-    result = cli("run", "quick", "--out", tmp_path / "run", env={"CUDA_VISIBLE_DEVICES": ""}).expect(3)
-    assert "Ray sees no GPU" in result.out
-    assert result.report["measurements"] == []
+    with using(plain_env() | {"CUDA_VISIBLE_DEVICES": ""}):
+        run = orchestrator.run("quick", out=tmp_path / "run")
+    assert (run.verdict, run.report.measurements) == ("inconclusive", [])
+    assert "Ray sees no GPU" in (run.folder / "report.txt").read_text()
