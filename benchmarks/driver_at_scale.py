@@ -204,17 +204,29 @@ def main():
     os.environ["PYTHONPATH"] = str(ROOT)
     plan = PhysicalFleet(arguments.nodes, rack_size=32).plan(load_plan("burn-in").jobs, device="cuda")
     connection.open_pool = partial(driver_at_scale.open_pool, arguments.nodes)
-    figures, sidecars, create = {}, [], Sidecar.create
-    Sidecar.create = lambda sidecar, *given: (sidecars.append(sidecar), create(sidecar, *given))
+    figures, sidecars, create, close = {}, [], Sidecar.create, Sidecar.close
+
+    def take_figures():
+        """Once: before the reports, or before the sidecar ends if that is sooner."""
+        if sidecars:
+            figures.update(sidecars.pop().call("figures"))
+
+    def weigh_and_close(sidecar):
+        take_figures()
+        figures["both_gib"] = peak_gib() + figures["sidecar_gib"]
+        close(sidecar)
 
     def conclude(evidence, folder, listener):
-        figures.update(sidecars[0].call("figures"), record_mb=(folder / "events.jsonl").stat().st_size / 1e6)
+        take_figures()
+        figures["record_mb"] = (folder / "events.jsonl").stat().st_size / 1e6
         figures["verdict"] = publish(evidence, folder, listener).verdict
 
+    Sidecar.create = lambda sidecar, *given: (sidecars.append(sidecar), create(sidecar, *given))
+    Sidecar.close = weigh_and_close
     listener = Onlooker(plan.jobs[-1].name if arguments.interrupt else None)
     with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(KeyboardInterrupt):
         session.start(plan, choose(None, 1), Path(scratch, "run"), listener, conclude)
-    print(json.dumps(figures | {"peak_gib": peak_gib() + figures["sidecar_gib"]}))
+    print(json.dumps(figures | {"peak_gib": max(peak_gib(), figures["both_gib"])}))
 
 
 if __name__ == "__main__":

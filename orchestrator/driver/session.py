@@ -79,11 +79,11 @@ class Session(Generic[Result]):
     def run(self, target: Target) -> Result:
         """Connects, measures and concludes. A run that ends early is concluded too, and then its cause is raised."""
         self._listener.progress(f"{self._plan.suite}: using {target.description}; recording to {self._folder}")
-        # The reports are written before Ray is left, since `ray job stop` kills after three seconds.
-        with contextlib.ExitStack() as until_reported:
+        # A run that ends early is concluded before Ray is left, since `ray job stop` kills after three seconds.
+        with contextlib.ExitStack() as on_ray:
             try:
                 with self._listener.measuring(), user_modules.importable(user_modules.folder_of(self._plan)):
-                    self._measure(until_reported.enter_context(executor_on(target, self._plan, self._folder)))
+                    self._measure(on_ray.enter_context(executor_on(target, self._plan, self._folder)))
             except InputError:
                 raise
             except KeyboardInterrupt:
@@ -96,7 +96,7 @@ class Session(Generic[Result]):
                 if explained:
                     raise explained from None
                 raise
-            return self._conclude(self._evidence, self._folder, self._listener)
+        return self._conclude(self._evidence, self._folder, self._listener)
 
     def _measure(self, executor: RayExecutor) -> None:
         if warning := executor.token_warning():

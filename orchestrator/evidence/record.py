@@ -35,11 +35,16 @@ def _events() -> TypeAdapter[Event]:
     return TypeAdapter(Event)
 
 
-def _line_of(event: Event) -> bytes:
+def line_of(event: Event) -> bytes:
     # A rank's empty fields are most of a record; the rest states its defaults, which may change.
     is_of_a_rank = type(event) is RankFinished
     line = event.__pydantic_serializer__.to_json(event, exclude_defaults=is_of_a_rank) + b"\n"
     return b'{"event":"rank_finished",' + line[1:] if is_of_a_rank else line
+
+
+def event_of(line: bytes) -> Event:
+    """The inverse of `line_of`, without the checks that `replay` makes on a file."""
+    return _events().validate_json(line)
 
 
 class Writer:
@@ -85,7 +90,7 @@ class Writer:
 
     def append(self, event: Event) -> None:
         try:
-            self._write(_line_of(event))
+            self._write(line_of(event))
         except OSError as error:
             raise cannot_write(self.path.parent, error) from None
 
@@ -93,7 +98,7 @@ class Writer:
         """Appends the events in batches, and yields them. If that fails, the folder is emptied."""
         with emptied_on_failure(self.path.parent, "give the command again."):
             while batch := list(itertools.islice(events, _BATCH)):
-                self._write(b"".join(map(_line_of, batch)))
+                self._write(b"".join(map(line_of, batch)))
                 yield from batch
 
     def _write(self, line: bytes) -> None:

@@ -86,13 +86,16 @@ class Pool:
         if self._head.is_dead:
             raise HeadLost(f"Ray's head at {self._head.address} has stopped answering. No node is to blame for that")
 
-    def wait_batched(self, until: float | None, deliver: Callable[[list[events.Event]], None]) -> None:
-        """Like `wait`, with all the events in one call, which costs less when they go to another process."""
-        batch: list[events.Event] = []
+    def wait_for_lines(self, until: float | None, deliver: Callable[[list[bytes]], None]) -> None:
+        """Like `wait`, for another process: it gets all the events at once, as lines of the record.
+
+        Unpickled results would each keep their own copies of the field names, which is a fifth more memory.
+        """
+        lines: list[bytes] = []
         try:
-            self.wait(batch.append, until)
+            self.wait(lambda event: lines.append(record.line_of(event)), until)
         finally:
-            deliver(batch)
+            deliver(lines)
 
     def _complete(self, work: Coroutine[Any, Any, None], emit: Emit) -> None:
         task = self._begin(work)

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from orchestrator.evidence import record
 from orchestrator.launch import connection
 from orchestrator.launch.embedded import embedded_ray
 from orchestrator.launch.sidecar import NoReply, Sidecar
@@ -75,11 +76,11 @@ class RayExecutor:
         self._sidecar.send("start", trial, saved)
 
     def wait(self, emit: Emit, until: float | None) -> None:
-        def emit_all(batch: Sequence[Event]) -> None:
-            for event in batch:
-                emit(event)
+        def emit_all(lines: Sequence[bytes]) -> None:
+            for line in lines:
+                emit(record.event_of(line))
 
-        self._sidecar.call("wait_batched", until, callback=emit_all)
+        self._sidecar.call("wait_for_lines", until, callback=emit_all)
 
     def read_health(self, emit: Emit) -> None:
         self._sidecar.call("read_health", callback=emit)
