@@ -106,6 +106,7 @@ def _arguments(argv):
     parser.add_argument("--worlds", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
     parser.add_argument("--share", type=float, default=1, help="of the usual number of fleets")
     parser.add_argument("--seeds", nargs="+", type=int, help=f"run just these fleets of each world but {two_jobs.NAME}")
+    parser.add_argument("--first-seed", type=int, default=targets.FIRST_SEED, help="tune on seeds below the default")
     parser.add_argument("--processes", type=int, default=1, help="the figures do not depend on it")
     parser.add_argument("--real-fleets", type=Path, help="the readings to resample; default: ../shared/data/fleets")
     arguments = parser.parse_args(argv)
@@ -119,15 +120,15 @@ def report(arguments, each):
     def scaled(fleets):
         return max(1, round(arguments.share * fleets))
 
-    suites, all_met, wrong = {}, True, {}
+    suites, all_met, wrong, first = {}, True, {}, arguments.first_seed
     print(f"All figures are simulated, with 8 GPUs a node. {HICCUPS:.0%} of readings lose another 10 to 50%.\n")
     if worlds := [world for name, world in WORLDS.items() if name in arguments.worlds]:
         print(f"The bundled `acceptance`. Noise is {arguments.draws}.\n")
         suites["acceptance"], all_met, wrong = report_worlds(
-            worlds, lambda world: arguments.seeds or range(scaled(world.fleets)), arguments.draws, each
+            worlds, lambda world: arguments.seeds or range(first, first + scaled(world.fleets)), arguments.draws, each
         )
     if two_jobs.NAME in arguments.worlds:
-        tallies = two_jobs.measure({size: scaled(fleets) for size, fleets in two_jobs.SIZES.items()}, each)
+        tallies = two_jobs.measure({size: scaled(fleets) for size, fleets in two_jobs.SIZES.items()}, each, first)
         report_two_jobs(tallies)
         suites[two_jobs.NAME] = tallies[two_jobs.OURS]
     all_met &= report_overall(suites)

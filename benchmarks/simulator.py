@@ -79,7 +79,8 @@ class Fleet:
         self.trials = []
         """Those that started together form a list."""
         self.clock = 0
-        self._ending, self._warm, self._is_starting = [], {}, False
+        self.running = {}
+        self._starting, self._ending, self._warm = [], [], {}
         self._lost = set()
         self._quality = {(name, part): self._born() for name in self.names for part in (*range(self.gpus), "nic")}
         # Drawn once, so that the benchmarks time the product and not the dice; each rank gets its own copies.
@@ -162,10 +163,16 @@ class Fleet:
         return self.clock
 
     def start(self, trial, saved):
-        if not self._is_starting:
-            self.trials.append([])
-        self.trials[-1].append(trial)
-        self._is_starting = True
+        self._starting.append(trial)
+        self.running[trial.id] = trial
+
+    def _begin(self, trials):
+        """Results are drawn once all the trials of one moment have started, since they may slow each other."""
+        self.trials.append(trials)
+        for trial in trials:
+            self._draw(trial)
+
+    def _draw(self, trial):
         job = self._jobs[trial.job]
         results = [r for slots in groups_of(trial, job, self._evidence.nodes) for r in self._results(trial, job, slots)]
         if self.costs.ends_in_a_stall(trial, job, results):
@@ -184,10 +191,13 @@ class Fleet:
         heapq.heappush(self._ending, (end, trial.id, happened, results))
 
     def wait(self, emit, until):
-        self._is_starting = False
-        self.clock = self._ending[0][0] if until is None else min(until, self._ending[0][0])
+        if self._starting:
+            self._begin(self._starting)
+            self._starting = []
+        self.clock = min([*([] if until is None else [until]), *(ending[0] for ending in self._ending[:1])])
         while self._ending and self._ending[0][0] <= self.clock:
             end, trial, happened, results = heapq.heappop(self._ending)
+            del self.running[trial]
             for event in (*happened, *(events.RankFinished(trial=trial, result=result) for result in results)):
                 emit(event)
             emit(events.TrialFinished(trial=trial, time=end))

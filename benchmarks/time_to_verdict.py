@@ -12,33 +12,28 @@ from tabulate import tabulate
 
 from benchmarks.costs import Costs
 from benchmarks.worlds import workloads
-from benchmarks.worlds.fleet import PhysicalFleet
+from benchmarks.worlds.busy import BusyFleet
 from benchmarks.worlds.outcome import Case, acceptance
+from benchmarks.worlds.targets import FIRST_SEED
 from orchestrator.cli.process import collect_garbage_rarely
 from orchestrator.model.events import RankResult
 
-MOST_MINUTES = 60
+MOST_MINUTES = 50
 _SICK_SHARE = 0.05
 _RACK_SIZE = 16
 _JITTER_SECONDS = 0.2
-_HICCUP_SECONDS = 15
 
 
 @dataclass
-class SickFleet(PhysicalFleet):
-    """Its nodes can also hang. A hiccup passes, so it takes less from a longer trial."""
+class SickFleet(BusyFleet):
+    """Its nodes can also hang."""
 
     def __post_init__(self):
         super().__post_init__()
         self.hangs, self.network_hangs = set(), {}
         """The nodes that hang in every job; and by node, the phase in which it hangs with any other."""
-        self._seconds = 0
-
-    def hiccup(self):
-        return 1 - (1 - super().hiccup()) * min(1, _HICCUP_SECONDS / max(1, self._seconds))
 
     def _results(self, trial, job, slots):
-        self._seconds = trial.seconds(job)
         # Only a timed workload can be seen to stall. Any other hang lasts until the timeout.
         phase = "set-up" if workloads.BY_NAME[job.workload] in (workloads.health, workloads.parity) else "timed steps"
         hung = {name: phase for name in trial.nodes if name in self.hangs}
@@ -120,10 +115,12 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=128)
     parser.add_argument("--fleets", type=int, default=5, help="for each row")
+    parser.add_argument("--first-seed", type=int, default=FIRST_SEED, help="tune on seeds below the default")
     arguments = parser.parse_args(argv)
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.fleets)
     table, faultless = [], None
     for row in (FAULTLESS, *ROWS):
-        minutes, wrong = zip(*(row.run(arguments.nodes, seed) for seed in range(arguments.fleets)), strict=True)
+        minutes, wrong = zip(*(row.run(arguments.nodes, seed) for seed in seeds), strict=True)
         median = statistics.median(minutes)
         faultless = faultless or median
         most = MOST_MINUTES if row is FAULTLESS else row.most and row.most * faultless

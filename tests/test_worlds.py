@@ -8,23 +8,30 @@ from benchmarks import accuracy
 from benchmarks.simulator import QUIET
 from benchmarks.worlds import fleet as hardware
 from benchmarks.worlds import targets, two_jobs, workloads
+from benchmarks.worlds.busy import BusyFleet
 from benchmarks.worlds.catalogue import WORLDS
 from benchmarks.worlds.figures import GB200
 from benchmarks.worlds.noise import Gaussian, noise_from
 from benchmarks.worlds.outcome import Tally, acceptance
-from orchestrator.model.events import Slot
+from orchestrator.model.events import Slot, Trial
 
 SMALL = 3, 4
 """Racks, and nodes in each."""
+SEEDS = 0, 1, 3, 7, 8
 RAILS = range(8)
 
 
 @pytest.mark.parametrize("name", [name for name in WORLDS if name not in ("flat", "slow-fabric")])
-def test_a_small_fleet_of_each_world_gets_the_right_verdicts(name):
-    world = WORLDS[name]
-    tally = world.tally(1, Gaussian(), SMALL)
+def test_small_fleets_of_each_world_get_the_right_verdicts(name):
+    world, tally = WORLDS[name], Tally()
+    for seed in SEEDS:
+        tally.add(world.tally(seed, Gaussian(), SMALL))
     wanted = (*world.targets, targets.NONE_FAILS)
     assert [target.measured(tally) for target in wanted if not target.is_met(tally)] == []
+
+
+def test_a_fabric_that_is_slow_everywhere_passes_no_node():
+    assert targets.STEADY_PASS.is_met(WORLDS["slow-fabric"].tally(0, Gaussian(), SMALL))
 
 
 def test_steady_faults_on_an_even_network_fail_and_nothing_else_does():
@@ -107,6 +114,17 @@ def test_flows_through_the_spine_collide_anew_in_each_trial(quiet):
     assert {fleet.busbw("all_reduce", [a, b], RAILS, {}) for _ in range(99)} == {364}
     slow = sum(fleet.busbw("all_reduce", [a, c], RAILS, {}) < 364 for _ in range(2000))
     assert slow / 2000 == pytest.approx(1 - 0.94**8, abs=0.04)
+
+
+def test_a_capped_rack_is_slow_only_while_most_of_its_nodes_are_under_load():
+    fleet = BusyFleet(4, rack_size=4, draws=Gaussian(QUIET))
+    fleet.power_caps["r0"] = 0.85
+    trials = [Trial(job="any", nodes=(name,)) for name in fleet.names]
+    speeds = []
+    for loaded in (2, 3):
+        fleet.running = dict(enumerate(trials[:loaded]))
+        speeds.append(fleet.tflops(Slot(fleet.names[0], 0)))
+    assert speeds == [730, 0.85 * 730]
 
 
 def test_late_droop_shows_only_in_a_long_trial(quiet):

@@ -86,7 +86,7 @@ class PhysicalFleet(Fleet):
             # The ring goes from each rail to the next, through the rack's leaf, and the slowest NIC sets its pace.
             share = min(self._end(nodes[0], rail) for rail in rails)
             return share * FIGURES[self.model[nodes[0]]].nic * SEND_RECV * self.luck("rail", nodes)
-        hops = _hops(op, nodes)
+        hops = hops_of(op, nodes)
         if self.domain and env.get("NCCL_MNNVL_ENABLE") != "0":
             hops = [(one, other) for one, other in hops if self.domain[one] != self.domain[other]]
         kind = "nvlink" if not hops else "rail" if len(rails) == 1 else "fabric"
@@ -138,7 +138,7 @@ class PhysicalFleet(Fleet):
         return [RankResult(node=node, device=index, **own) for (node, index), own in zip(slots, facts, strict=True)]
 
 
-def _hops(op, nodes):
+def hops_of(op, nodes):
     """The pairs of nodes that exchange data: every pair in all-to-all, and otherwise the neighbours in a ring."""
     if op == "all_to_all" or len(nodes) < 3:
         return list(itertools.combinations(nodes, 2))

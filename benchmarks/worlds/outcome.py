@@ -8,6 +8,8 @@ from benchmarks.simulator import Fleet
 from orchestrator.config.load import load_plan
 from orchestrator.verdict.judge import judge
 
+MOST_TIMES_AS_LONG = 1.3
+
 
 @cache
 def acceptance():
@@ -26,17 +28,29 @@ class Case:
     steady: dict[str, int | None] = field(default_factory=dict)
     """Nodes with a steady fault, and the device that a finding should name."""
     intermittent: set[str] = field(default_factory=set)
+    borderline: set[str] = field(default_factory=set)
+    """Nodes that are just at a limit, and may get any verdict."""
     bad_rack: str | None = None
+    bad_group: set[str] = field(default_factory=set)
+    """The nodes that share a fault, where they are no rack."""
     bad_rail: int | None = None
     cut_off: bool = False
     """The bad rack's nodes cannot be measured without its fault, so inconclusive is the right verdict on them."""
 
+    faultless: Fleet | None = None
+    """The same fleet without its fault, to compare the run's length with."""
+
+    def __post_init__(self):
+        self.bad_group |= {name for name, rack in self.fleet.rack.items() if rack == self.bad_rack}
+
     def truth(self, name):
+        if name in self.borderline:
+            return "borderline"
         if name in self.steady:
             return "steady"
         if name in self.intermittent:
             return "intermittent"
-        return "cut off" if self.cut_off and self.fleet.rack[name] == self.bad_rack else "healthy"
+        return "cut off" if self.cut_off and name in self.bad_group else "healthy"
 
     def run(self, jobs):
         plan = self.fleet.plan(
@@ -72,6 +86,12 @@ def tally_of(case, evidence, judgement):
     tally["runs passed"] = int(judgement.verdict == "pass")
     tally["runs with one finding"] = int(len(of_run) == 1 and not racks and not links)
     tally["runs that name the rack"] = int(any(_is_the_bad_rack(case, rack) for rack in racks))
+    tally["runs that name no link"] = int(not links)
+    tally["runs that name nothing else"] = int(not links and all(set(rack.nodes) == case.bad_group for rack in racks))
+    if case.faultless:
+        Case(case.faultless, case.declared).run(evidence.plan.jobs)
+        tally["most times as long"] = case.fleet.clock / case.faultless.clock
+        tally["runs in time"] = int(tally["most times as long"] <= MOST_TIMES_AS_LONG)
     tally["links named"] = len(links)
     tally["racks named"] = len({rack.nodes for rack in racks})
     for name, device in case.steady.items():
@@ -82,9 +102,8 @@ def tally_of(case, evidence, judgement):
 
 
 def _is_the_bad_rack(case, found):
-    members = {name for name, rack in case.fleet.rack.items() if rack == case.bad_rack}
-    is_it = found.rack == case.bad_rack if case.declared else set(found.nodes) == members
-    return bool(members) and is_it and case.bad_rail in (None, found.finding.device)
+    is_named = found.rack == case.bad_rack or not (case.declared and case.bad_rack)
+    return is_named and set(found.nodes) == case.bad_group and case.bad_rail in (None, found.finding.device)
 
 
 def _rounds(case, evidence, judgement):

@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from benchmarks.simulator import job
-from benchmarks.worlds.catalogue import flat_case
 from benchmarks.worlds.flat import planted
 from benchmarks.worlds.outcome import Tally, tally_of
+from benchmarks.worlds.plants import flat_case
 from benchmarks.worlds.simple import TOLERANCE, simple
 
 NAME = "two-jobs"
@@ -26,9 +26,9 @@ def tallies_of(size, seed):
     return tallies
 
 
-def measure(sizes, each=map):
+def measure(sizes, each=map, first_seed=0):
     totals = defaultdict(Tally)
-    fleets = [(size, seed) for size, count in sizes.items() for seed in range(count)]
+    fleets = [(size, seed) for size, count in sizes.items() for seed in range(first_seed, first_seed + count)]
     for tallies in each(tallies_of, *zip(*fleets, strict=True)):
         for policy, tally in tallies.items():
             totals[policy].add(tally)

@@ -70,12 +70,18 @@ class Engine:
         failure once it is settled, and may hear of it again.
         """
         schedule, announced = Schedule(self.evidence, convict), dict[int, Sequence[Trial]]()
-        while (taken := schedule.take()) or self._running:
+        while True:
+            ahead = self.evidence.timeline.ahead_of_the_driver
+            taken = schedule.take(executor.now() + ahead)
+            if not taken and not self._running and schedule.wake_at is None:
+                break
             for trial, batch in taken:
                 if id(batch) not in announced:
                     announce(announced.setdefault(id(batch), batch))
                 self._start(executor, trial, batch)
-            schedule.finish(self._await_some(executor))
+            # The margin keeps rounding from waking it just too early.
+            wake_at = schedule.wake_at and schedule.wake_at - ahead + 0.001
+            schedule.finish(self._await_some(executor, wake_at))
         executor.read_health(self.emit)
         for node, finding in machine_findings(self.evidence):
             if finding.severity == "fail":
@@ -103,8 +109,11 @@ class Engine:
         ranks = sum(len(evidence.nodes[name].devices) for name in whole)
         return registry.find(job.workload).params_for_part(job.params, ranks) if len(trial.nodes) < len(whole) else {}
 
-    def _await_some(self, executor: Executor) -> list[tuple[Trial, bool]]:
-        """The next trial to end and those that end with it, each with whether all its groups completed."""
+    def _await_some(self, executor: Executor, wake_at: float | None) -> list[tuple[Trial, bool]]:
+        """The next trial to end and those that end with it, each with whether all its groups completed.
+
+        There are none if `wake_at` comes first.
+        """
         ended: list[tuple[Trial, bool]] = []
         awaited: set[int] = set()
         until: float | None = None
@@ -130,6 +139,8 @@ class Engine:
                     other.id for other, its in others if other.job == trial.job and abs(its - began) <= linger
                 )
 
-        while until is None or (awaited and executor.now() < until):
+        while until is None and (wake_at is None or executor.now() < wake_at):
+            executor.wait(take, wake_at)
+        while until is not None and awaited and executor.now() < until:
             executor.wait(take, until)
         return ended

@@ -11,12 +11,13 @@ from orchestrator.evidence.run import Evidence
 from orchestrator.model.events import Trial
 from orchestrator.model.job import Job
 from orchestrator.model.scope import Span
-from orchestrator.verdict.assess import assess, weighed
-from orchestrator.verdict.blame.over_jobs import Intermittent
-from orchestrator.verdict.blame.rounds import in_rounds
+from orchestrator.verdict.assess import assess, evidence_of, spell_seconds
+from orchestrator.verdict.blame.over_jobs import OverJobs
+from orchestrator.verdict.blame.thresholds import SHORT_SECONDS
 from orchestrator.verdict.findings import Assessment
 from orchestrator.verdict.fleet_wide import singled_out
 from orchestrator.verdict.judge import machine_findings
+from orchestrator.verdict.scopes.rounds import in_rounds
 
 # Groups keep to the racks that pairs have found, and a hiccup is only what no search across nodes has explained.
 _BUILDS_ON: dict[Span | None, tuple[Span, ...]] = {"two": (), "group": ("two",), None: ("two", "group", "all")}
@@ -44,6 +45,8 @@ class _Stage:
     """The nodes that have run out of trials since policy last looked."""
     tried: dict[str, str] = field(default_factory=dict)
     """Without a job, the nodes with further trials that policy has not seen, and the job of those."""
+    waiting: dict[str, float] = field(default_factory=dict)
+    """By node, the time from which its slowness can be confirmed. Until then it goes on with later jobs."""
     is_due: bool = True
     """It has evidence that policy should see before its nodes go on."""
     is_begun: bool = False
@@ -86,6 +89,9 @@ class Schedule:
         self._ids = itertools.count(evidence.last_trial + 1)
         self._available, self._failed, self._withdrawn = evidence.available, set[str](), set[str]()
         self._snapshots = -1
+        self._states: list[object] = []
+        """Who was available, failed and withdrawn after each change at this moment."""
+        self._now, self._spell_seconds = 0.0, spell_seconds(evidence)
         self._machines: dict[str | None, set[str]] = defaultdict(set)
         for name in self._available:
             self._machines[evidence.nodes[name].boot_id].add(name)
@@ -95,8 +101,17 @@ class Schedule:
     def running(self) -> list[Trial]:
         return [trial for stage in self._stages for trial in stage.running.values()]
 
-    def take(self) -> list[Planned]:
+    @property
+    def wake_at(self) -> float | None:
+        """When a confirmation next falls due, on the timeline's clock."""
+        times = (time for stage in self._stages for time in stage.waiting.values())
+        return min((time for time in times if time > self._now), default=None)
+
+    def take(self, now: float) -> list[Planned]:
         """The trials that can start now. They count as running until `finish` hears of them."""
+        self._now, self._states = now, []
+        for stage in self._stages:
+            stage.is_due |= any(time <= now for time in stage.waiting.values())
         while (arrivals := self._plan()) is None:
             pass
         busy = set[str]().union(*map(self._held_by, self.running))
@@ -111,7 +126,8 @@ class Schedule:
                     taken.append(Planned(trial, planned.batch))
                 else:
                     stage.queued.append(planned)
-                if can_start or trial.alone:  # Turns on a CPU must keep their order.
+                # Turns on a CPU must keep their order, and a trial at rest would never find all its nodes free.
+                if can_start or trial.alone or (trial.at_rest and arrived.issuperset(trial.nodes)):
                     busy |= held
         return taken
 
@@ -147,7 +163,8 @@ class Schedule:
         self._follow_changes()
         arrived, arrivals = self._available - self._withdrawn, list[set[str]]()
         unfinished: list[_Stage] = []
-        for stage in self._stages:
+        for place, stage in enumerate(self._stages):
+            arrived = self._not_held_back(stage, self._stages[:place], arrived)
             if not arrived or any(self._must_wait(stage, earlier) for earlier in unfinished):
                 break
             if stage.is_due and self._can_plan(stage, arrived, unfinished):
@@ -166,6 +183,16 @@ class Schedule:
                 arrived = arrived - _nodes_of(stage.pending) - stage.unheard - self._in_doubt(stage)
         return arrivals
 
+    def _not_held_back(self, stage: _Stage, earlier: Sequence[_Stage], arrived: set[str]) -> set[str]:
+        """A node that awaits a confirmation goes on, unless it would spoil a group or be busy for too long."""
+        waiting = [other for other in earlier if other.waiting]
+        is_long = bool(stage.job and stage.job.duration > self._spell_seconds)
+        if is_long and any(other.span != "one" for other in waiting):
+            return set()  # Any node may be needed as its partner.
+        if is_long or stage.span in ("group", "all"):
+            return arrived.difference(*(other.waiting for other in waiting))
+        return arrived
+
     def _must_wait(self, stage: _Stage, earlier: _Stage) -> bool:
         """Whether an unfinished stage keeps every node from beginning a later one."""
         if self._shares_cores and (stage.is_compared or earlier.is_compared):
@@ -174,7 +201,7 @@ class Schedule:
             return False
         # A search may need any node as its next partner, and should not have to wait out a longer trial for it.
         is_searching = any(trial.purpose != "first" or trial.split for trial in earlier.pending)
-        return is_searching and stage.job.duration > earlier.job.duration
+        return is_searching and stage.job.duration > max(earlier.job.duration, SHORT_SECONDS)
 
     def _can_plan(self, stage: _Stage, arrived: set[str], unfinished: list[_Stage]) -> bool:
         pending = self._pending(stage.job.name) if stage.job else stage.pending
@@ -187,35 +214,48 @@ class Schedule:
         return bool(arrived - self._failed) and all(one.span not in _BUILDS_ON[stage.span] for one in unfinished)
 
     def _assess(self, stage: _Stage) -> None:
-        job, evidence, convictions = stage.job, self._evidence, self._convictions
+        job, evidence = stage.job, self._evidence
         if not stage.is_begun and self._read_machines(always=stage.span != "one"):
             return
         # The readings of failed nodes are not weighed.
         is_for_the_failed = bool(stage.unheard) and stage.unheard <= self._failed
         stage.is_due, stage.is_begun, stage.unheard = False, True, set()
-        if job is None:
-            doubts = Intermittent(weighed(evidence, self._results), convictions.failed(apart_from=OVER_JOBS))
-            wanted = doubts.wanted(
-                busy=_nodes_of(t for one in self._stages[: self._stages.index(stage) + 1] for t in one.pending)
-            )
-            convictions.update(OVER_JOBS, doubts.findings)
-        else:
-            pending, place = self._pending(job.name), self._stages.index(stage)
-            earlier = [self._results[s.job.name] for s in self._stages[:place] if s.job and s.job.name in self._results]
-            failed = convictions.failed(apart_from=job.name)
-            result = self._results[job.name] = assess(evidence, job, failed, earlier, pending, self._withdrawn)
-            wanted = result.wanted
-            # Across nodes, any further trial can move the blame.
-            unsettled = _nodes_of((*pending, *wanted))
-            is_open = unsettled and (result.awaits_peers or stage.span != "one")
-            convictions.update(job.name, result.findings, evidence.nodes if is_open else unsettled)
-            for later in () if is_for_the_failed and stage.span == "one" else self._stages[place + 1 :]:
-                later.is_due |= not later.job or (stage.span == "two" and later.span in ("group", "all"))
+        wanted = self._assess_job(stage, job, is_for_the_failed) if job else self._weigh_hiccups(stage)
         batch: list[Trial] = []
         for name in dict.fromkeys(trial.job for trial in wanted):
             before = (*(one.trial for one in evidence.observations[name]), *self._pending(name))
             batch += in_rounds((trial for trial in wanted if trial.job == name), before)
         stage.queued += [Planned(trial, batch) for trial in batch]
+
+    def _assess_job(self, stage: _Stage, job: Job, is_for_the_failed: bool) -> list[Trial]:
+        pending, place = self._pending(job.name), self._stages.index(stage)
+        earlier = [self._results[s.job.name] for s in self._stages[:place] if s.job and s.job.name in self._results]
+        failed, before = self._convictions.failed(apart_from=job.name), self._results.get(job.name, Assessment())
+        result = assess(self._evidence, job, failed, earlier, pending, self._withdrawn, self._now)
+        self._results[job.name], stage.waiting = result, result.waiting
+        # Across nodes, any further trial can move the blame.
+        unsettled = _nodes_of((*pending, *result.wanted))
+        is_open = unsettled and (result.awaits_peers or stage.span != "one")
+        self._convictions.update(job.name, result.findings, self._evidence.nodes if is_open else unsettled)
+        has_news = result.of_shared_parts != before.of_shared_parts
+        for later in () if is_for_the_failed and stage.span == "one" else self._stages[place + 1 :]:
+            later.is_due |= has_news or not later.job or (stage.span == "two" and later.span in ("group", "all"))
+        return result.wanted
+
+    def _weigh_hiccups(self, stage: _Stage) -> list[Trial]:
+        evidence = self._evidence
+        busy = _nodes_of(
+            trial for earlier in self._stages[: self._stages.index(stage) + 1] for trial in earlier.pending
+        )
+        over_jobs = OverJobs(
+            self._results,
+            lambda name: evidence_of(evidence, evidence.job(name), withdrawn=self._withdrawn, now=self._now),
+            self._convictions.failed(apart_from=OVER_JOBS),
+            busy,
+        )
+        stage.waiting = over_jobs.waiting
+        self._convictions.update(OVER_JOBS, over_jobs.findings)
+        return over_jobs.wanted
 
     def _read_machines(self, *, always: bool) -> bool:
         """True if that has failed another node. Throttling needs no snapshot, and only matters across nodes."""
@@ -233,7 +273,7 @@ class Schedule:
             return set()
         result = self._results[stage.job.name]
         through = set() if result.awaits_peers else result.cleared.union(result.not_applicable)
-        return self._available - self._failed - (through - result.accused("fail"))
+        return self._available - self._failed - (through - result.accused("fail")) - stage.waiting.keys()
 
     def _follow_changes(self) -> bool:
         """Calls off the trials of nodes that were lost or have failed. True if any have, or have come back."""
@@ -244,8 +284,10 @@ class Schedule:
         self._cancel((self._available - available) | (withdrawn - self._withdrawn), self._stage_of)
         # Each job then says again what it still wants of them.
         self._cancel(failed - self._failed, self._stage_of, but_their_own=True)
-        for stage in self._stages:
+        # Two jobs can each take back a conviction for the other's sake, and would do so for ever.
+        for stage in self._stages if now not in self._states else ():
             stage.is_due |= stage.span != "one" or not (self._failed <= failed and self._withdrawn <= withdrawn)
+        self._states.append(now)
         self._available, self._failed, self._withdrawn = now
         return True
 
@@ -271,7 +313,7 @@ class Schedule:
 
     def _held_by(self, trial: Trial) -> set[str]:
         machines = (self._machines[self._evidence.nodes[name].boot_id] for name in trial.nodes if trial.alone)
-        return set(trial.nodes).union(*machines)
+        return set(trial.nodes).union(trial.resting, *machines)
 
 
 def _stages(jobs: Sequence[Job]) -> Iterator[_Stage]:

@@ -98,12 +98,16 @@ class Site:
         hardware = _together(tuple([self.kind(node, device) for node in nodes]), is_counted=span != "group")
         if span == "all":
             return Setting(hardware)
-        left = set(self.uplinks(nodes))
-        climbed = max(len(left.intersection(self.topology.above(node))) for node in nodes) if left else 0
-        if not climbed and self.topology and not self.topology.rack(nodes[0]):
-            climbed = 1  # Nothing says that nodes without a place share a rack.
-        distance = OVER_NVLINK if self.share_nvlink(job, nodes) else climbed
-        return Setting(hardware, device, distance, len(nodes) if span == "group" else 0)
+        return Setting(hardware, device, self.distance(job, nodes), len(nodes) if span == "group" else 0)
+
+    def distance(self, job: Job, nodes: Sequence[str]) -> int:
+        """How many levels above their racks these nodes meet, or `OVER_NVLINK`."""
+        if self.share_nvlink(job, nodes):
+            return OVER_NVLINK
+        if left := set(self.uplinks(nodes)):
+            return max(len(left.intersection(self.topology.above(node))) for node in nodes)
+        # Nothing says that nodes without a place share a rack.
+        return int(bool(self.topology) and not self.topology.rack(nodes[0]))
 
 
 @lru_cache(maxsize=256)

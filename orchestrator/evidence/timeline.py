@@ -37,22 +37,23 @@ class Timeline:
         self.ended: dict[int, float] = {}
         """By trial."""
         self.resumes = 0
-        self._behind = 0.0
+        self.ahead_of_the_driver = 0.0
+        """The seconds by which this clock is ahead of the latest driver's."""
 
     def resume(self, time: float) -> None:
         self.resumes += 1
         self.running = {}
-        self._behind = max(0, self.last_time - time)
+        self.ahead_of_the_driver = max(0, self.last_time - time)
         self.paused += max(0, time - self.last_time)
         self.met = self.advance(time)
 
     def advance(self, time: float) -> float:
         """Converts the latest driver's time to the timeline's clock, and moves `last_time` up to it."""
-        self.last_time = max(self.last_time, time + self._behind)
-        return time + self._behind
+        self.last_time = max(self.last_time, time + self.ahead_of_the_driver)
+        return time + self.ahead_of_the_driver
 
     def begin(self, event: events.TrialStarted) -> None:
-        self.running[event.trial.id] = RunningTrial(event.trial, event.time + self._behind)
+        self.running[event.trial.id] = RunningTrial(event.trial, event.time + self.ahead_of_the_driver)
 
     def finish(self, event: events.TrialFinished, job: Job) -> None:
         running = self.running.pop(event.trial)

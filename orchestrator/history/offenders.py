@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from orchestrator.history.digest import Digest, Lapse, Location
-from orchestrator.verdict.blame import chance
+from orchestrator.util import chance
 
 Key = TypeVar("Key", str, Location)
 

@@ -11,8 +11,8 @@ from orchestrator.model.topology import listed_paths
 from orchestrator.util import hosts
 from orchestrator.util.errors import bad_input
 from orchestrator.verdict.assess import evidence_of
-from orchestrator.verdict.blame.grouping import form_groups
-from orchestrator.verdict.blame.rounds import STAND_IN_RACK
+from orchestrator.verdict.job import STAND_IN_RACK
+from orchestrator.verdict.scopes.grouping import form_groups
 
 # With one partner, a bad pair could be the fault of either.
 _PARTNERS = 2

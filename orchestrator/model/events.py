@@ -86,6 +86,10 @@ class Trial(Fact):
     """Start new processes first."""
     alone: bool = False
     """Nothing else may run on these nodes' machines."""
+    at_rest: bool = False
+    """Its nodes' neighbours, or the whole network, ran nothing meanwhile."""
+    resting: tuple[str, ...] = Field((), exclude=True)
+    """The nodes that the schedule keeps idle for that."""
     carried_over: float = 0
     """The seconds of its duration that an interrupted trial has already run."""
     ranks: int | None = None

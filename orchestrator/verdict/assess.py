@@ -1,7 +1,8 @@
-"""Hands a job to the search for its scope."""
+"""Gathers one job's evidence, and hands it to the code for its scope."""
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence, Set
+import math
+from collections.abc import Collection, Sequence, Set
 
 from orchestrator.evidence.observations import Observation
 from orchestrator.evidence.possible import screened
@@ -10,17 +11,16 @@ from orchestrator.evidence.run import Evidence, with_env
 from orchestrator.evidence.site import Site
 from orchestrator.model.events import Trial
 from orchestrator.model.job import Job
-from orchestrator.verdict.blame.endings import weigh_endings
+from orchestrator.model.length import length_of
+from orchestrator.verdict.blame import thresholds
 from orchestrator.verdict.blame.findings import of_obstacle
-from orchestrator.verdict.blame.groups import Membership, assess_groups
-from orchestrator.verdict.blame.loopback import allow_for_the_network
-from orchestrator.verdict.blame.one_node import assess_one_node
-from orchestrator.verdict.blame.over_jobs import Weighed
-from orchestrator.verdict.blame.pairs import assess_pairs
-from orchestrator.verdict.blame.regrouping import assess_cluster
 from orchestrator.verdict.findings import Assessment, BaselineLacks
 from orchestrator.verdict.imported import add_imported_findings
 from orchestrator.verdict.job import FEWEST_PEERS, JobEvidence
+from orchestrator.verdict.scopes.groups import Membership, assess_groups
+from orchestrator.verdict.scopes.one_node import assess_one_node
+from orchestrator.verdict.scopes.pairs import assess_pairs
+from orchestrator.verdict.scopes.regrouping import assess_cluster
 
 _LONG_SECONDS = 60
 
@@ -32,42 +32,40 @@ def assess(
     earlier: Collection[Assessment] = (),
     pending: Sequence[Trial] = (),
     withdrawn: Set[str] = frozenset(),
+    now: float = math.inf,
 ) -> Assessment:
-    """What the run shows of one job, and which trials it wants besides those that are `pending`.
+    """What the run shows of one job, and which trials it wants `now` besides those that are `pending`.
 
-    Nodes that have `failed` elsewhere get only short trials of their own, and `withdrawn` ones get none. A job on
-    groups, or a loopback, builds on what `earlier` jobs found of the network.
+    Nodes that have `failed` elsewhere get only short trials of their own, and `withdrawn` ones get none. A job builds
+    on what `earlier` jobs found of the parts that nodes share.
     """
-    evidence = evidence_of(run, job, pending, withdrawn)
-    evidence = dataclasses.replace(evidence, spared=_spared(run, evidence, failed))
-    if job.layout.span in ("group", "all"):
-        racks = next((one.found_racks for one in earlier if one.found_racks), [])
-        evidence = dataclasses.replace(
-            evidence,
-            site=Site(run.plan.cluster, run.nodes, racks) if racks else run.site,
-            is_congested=any(one.is_congested for one in earlier),
-        )
-    result = _search(run, evidence, failed, earlier)
-    weigh_endings(evidence, result)
+    evidence = evidence_of(run, job, pending, withdrawn, now)
+    racks = next((result.found_racks for result in earlier if result.found_racks), [])
+    evidence = dataclasses.replace(
+        evidence,
+        failed=failed.intersection(set().union(*(result.accused("fail") for result in earlier))),
+        spared=_spared(run, evidence, failed),
+        known=[suspect for result in earlier for suspect in result.suspects if suspect.is_known],
+        found_racks=racks,
+        site=Site(run.plan.cluster, run.nodes, racks) if racks and job.layout.span in ("group", "all") else run.site,
+        is_congested=any(result.is_congested for result in earlier),
+    )
+    result = _assess_scope(run, evidence, failed)
     _add_changed_transports(evidence, result)
     if evidence.imported:
         add_imported_findings(evidence, run.caveats, result)
     return result
 
 
-def _search(run: Evidence, evidence: JobEvidence, failed: set[str], earlier: Collection[Assessment]) -> Assessment:
-    job = evidence.job
-    # There is no default case, so mypy refuses a span that has no search.
-    match job.layout.span:
+def _assess_scope(run: Evidence, evidence: JobEvidence, failed: set[str]) -> Assessment:
+    # There is no default case, so mypy refuses a span that is missing here.
+    match evidence.job.layout.span:
         case "one":
-            result = assess_one_node(evidence)
-            if job.is_loopback:
-                allow_for_the_network(evidence, result, earlier)
-            return _with_baseline_notes(evidence, result)
+            return _with_baseline_notes(evidence, assess_one_node(evidence))
         case "two" | "group" if run.is_one_node_cluster:
             return Assessment(not_applicable=dict.fromkeys(run.names, Reason.NEEDS_TWO_NODES))
         case "two":
-            return _with_baseline_notes(evidence, dataclasses.replace(assess_pairs(evidence), tried_pairs=True))
+            return _with_baseline_notes(evidence, assess_pairs(evidence))
         case "group":
             return _with_baseline_notes(evidence, assess_groups(evidence, _membership(run, failed)))
         case "all":
@@ -94,16 +92,14 @@ def _spared(run: Evidence, evidence: JobEvidence, failed: set[str]) -> set[str]:
     return failed if is_enough and job.layout.span == "two" else set()
 
 
-def weighed(run: Evidence, results: Mapping[str, Assessment]) -> dict[str, Weighed]:
-    """What these jobs leave to be judged over all of them."""
-    return {
-        name: Weighed(evidence_of(run, run.job(name)), result.unexplained, result.is_congested)
-        for name, result in results.items()
-    }
+def spell_seconds(run: Evidence) -> float:
+    """A short suite waits less. CPUs do not wait, since their retests alternate with a reference."""
+    minutes = length_of(run.plan.jobs, len(run.nodes)).seconds / 60 // thresholds.SUITE_TO_CONFIRM
+    return 0 if run.on_cpu else 60 * min(minutes, thresholds.MINUTES_TO_CONFIRM)
 
 
 def evidence_of(
-    run: Evidence, job: Job, pending: Sequence[Trial] = (), withdrawn: Set[str] = frozenset()
+    run: Evidence, job: Job, pending: Sequence[Trial] = (), withdrawn: Set[str] = frozenset(), now: float = math.inf
 ) -> JobEvidence:
     job = with_env(job, run.plan)
     possible = screened(job, run.observations[job.name], run.plan.baseline.get(job.name))
@@ -116,6 +112,8 @@ def evidence_of(
         observations=_without_old_obstacles(run, every),
         next_round=1 + max((trial.round for trial in (*pending, *(one.trial for one in every))), default=0),
         pending=pending,
+        now=now,
+        spell_seconds=spell_seconds(run),
         site=run.site,
         baseline=run.plan.baseline.get(job.name),
         on_cpu=run.on_cpu,

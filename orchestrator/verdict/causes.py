@@ -26,7 +26,6 @@ Kind = Literal[
     "slow_level",
     "slow_rail",
     "congestion",
-    "shared_switch",
     "low_in_everything",
     "unknown_peak",
     "unmeasured",
@@ -49,48 +48,32 @@ Kind = Literal[
 
 
 Ruling = Literal[
-    # One group was tried again.
+    # A node or a link is blamed.
     "confirmed",  # `count` retests were bad too.
     "repeated",  # It was bad `count` times, without a retest.
     "cannot_retest",  # One bad reading decides, since the run is imported or judged by other rules.
+    "follows_node",  # It was bad with `nodes`, which are `count` of its `out_of` partners.
+    "spoils_groups",  # A group of `count` was bad with this node, and good without it.
+    "too_often",  # It was slow in `count` of `out_of` readings.
+    # What nodes share is blamed.
+    "shared_part",  # `count` trials that touch the `part` called `rack` were bad.
+    "behind_part",  # This node cannot be measured without that part.
+    "between_racks",  # `count` pairs that leave their racks were bad.
+    "all_miss",  # Every trial missed the limit.
+    "all_fail_alike",  # All `count` nodes broke.
+    "none_completed",  # All `count` nodes broke, in different ways.
+    # Nobody is blamed.
     "retest_passed",
-    "passed_later",  # It was bad `count` times and then good.
+    "passed_later",  # It broke `count` times, with the partner in `nodes` if any, and was also good.
+    "began_in_group",  # A group broke `count` times, each time beginning on this node.
     "passed_shortened",
     "too_noisy",  # Other load on the machine spoiled the retests.
     "unconfirmed",
-    "ran_nowhere_else",  # It broke for an unknown reason, and no other node has completed the same work.
     "had_failed",  # The node was spared a long retest.
-    "too_often",  # Over all jobs it was slow in `count` of `out_of` readings.
-    # The whole fleet did the same.
-    "all_fail_alike",  # All `count` nodes.
-    "none_completed",  # All `count` nodes broke, in different ways.
-    "every_pair_misses",
-    "every_part_misses",
-    # A node was tried with several partners.
-    "follows_node",  # It was bad with each of `nodes`, of `out_of` partners.
-    "most_pairs",  # It was bad with `count` of `out_of` partners.
-    "erratic",  # It was bad with `nodes`, and good with fewer others.
-    "straggler",
-    "wrong_in_a_pair",
-    "either_end",  # A wrong value may be its own, or that of the partner in `nodes`.
-    "began_here",  # A failure with the partner in `nodes` began on this node.
-    "node_or_partner",  # Its bad partners, `nodes`, could as well be at fault.
-    "node_or_uplink",  # Its bad partners, `nodes`, all stand in other racks.
-    # Pairs left a rack.
-    "uplink",  # All `count` were bad.
-    "found_group",  # As `uplink`, for nodes that no file declares a rack.
-    "switch",  # All `count` nodes below the switch were bad with everyone.
-    "behind_switch",  # This node is one of those below `rack`.
-    "between_racks",  # `count` pairs between `out_of` racks were bad, and none was good.
-    "link_or_rack",  # Too few to tell the pair in `nodes` from `rack`.
-    "network_at_fault",  # A loopback was bad, and passes through a network that pairs found bad.
-    # A job ran on a group of `count` nodes.
-    "not_narrowed",  # For a finding of the run, `nodes` are the group's.
-    "whole_group",  # They are a rack or a domain, which stayed bad beside good ones.
-    "spoils_groups",  # They were bad with this node, and good without it.
+    "ran_nowhere_else",  # It broke for an unknown reason, and no other node has completed the same work.
+    "rivals",  # Its bad partners, `nodes`, their links or the `part` called `rack` could as well be at fault.
+    "not_narrowed",  # A group of `count` was bad. For a finding of the run, `nodes` are the group's.
     "total_for_more",  # Its limit on a total may be meant for `out_of` nodes.
-    "group_passed_later",
-    "began_in_group",  # Here `count` is how often the group's failure began on this node.
 ]
 
 
@@ -103,6 +86,8 @@ class Grounds:
     out_of: int = 0
     nodes: tuple[str, ...] = ()
     rack: str | None = None
+    part: str | None = None
+    """The kind of part that `rack` names."""
 
 
 @dataclass(frozen=True)
@@ -194,14 +179,6 @@ class Congestion:
 
 
 @dataclass(frozen=True)
-class SharedSwitch:
-    """Neighbours by name fail alike, and no topology says whether they share a switch."""
-
-    kind: ClassVar[Kind] = "shared_switch"
-    nodes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
 class LowInEverything:
     """A node meets its limits, but is below its peers by about this share in so many of its jobs."""
 
@@ -275,7 +252,6 @@ JobCause = (
     | ZeroMedian
     | SlowPath
     | Congestion
-    | SharedSwitch
     | LowInEverything
     | UnknownPeak
     | Unmeasured

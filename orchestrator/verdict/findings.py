@@ -1,7 +1,9 @@
 """What policy concludes. It is data, and only reports make sentences of it."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from orchestrator.evidence.reasons import Detail
@@ -24,6 +26,9 @@ from orchestrator.verdict.causes import (
 from orchestrator.verdict.limits.limit import Limit
 
 if TYPE_CHECKING:
+    from orchestrator.verdict.blame.lanes import Lane, Sample
+    from orchestrator.verdict.blame.suspects import Suspect
+    from orchestrator.verdict.job import JobEvidence
     from orchestrator.verdict.limits.readings import Reading
 
 _GAPS: tuple[Kind, ...] = (
@@ -130,7 +135,7 @@ class BaselineLacks:
 
 @dataclass(frozen=True)
 class SlowUnderCongestion:
-    """A note that so many runs of a group missed a fixed limit, on a network that an earlier job found congested."""
+    """A note that so many runs of a group or a loopback missed a limit, on a network that was found congested."""
 
     runs: int
 
@@ -170,12 +175,26 @@ class Assessment:
     limits: list[Limit] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     wanted: list[Trial] = field(default_factory=list)
-    tried_pairs: bool = False
-    """It is a job of pairs, so what it finds of the run or of a rack is about the network."""
+    waiting: dict[str, float] = field(default_factory=dict)
+    """By node, the time from which a trial can confirm its slowness."""
     awaits_peers: bool = False
     """Too few nodes have reported for its findings to be acted on."""
-    unexplained: list["Reading"] = field(default_factory=list)
-    """The good and slow readings that no finding of this job explains, to be weighed with those of other jobs."""
+    suspects: list["Suspect"] = field(default_factory=list)
+    hiccups: list[tuple["Lane", "Sample"]] = field(default_factory=list)
+    """The slow readings that no finding of this job explains, to be weighed with those of other jobs."""
+    evidence: "JobEvidence | None" = None
+    readings: Sequence["Reading"] = ()
+    """Those of a job on one node or on pairs."""
+
+    @cached_property
+    def good_readings(self) -> dict[str, list["Reading"]]:
+        """By node."""
+        found = defaultdict(list)
+        for reading in self.readings:
+            if reading.grade == "good" and reading.vouches_for_nodes:
+                for node in reading.observation.nodes:
+                    found[node].append(reading)
+        return found
 
     def add(self, nodes: str | Iterable[str], *findings: Finding) -> None:
         """Gives each of the findings to each of the nodes."""
@@ -190,12 +209,12 @@ class Assessment:
         return any(finding.kind == "congestion" for finding in self.of_the_run)
 
     @property
+    def of_shared_parts(self) -> object:
+        """What later jobs build on. They must be judged again when it changes."""
+        return self.is_congested, {(s.part, s.lane.device, s.is_blamed) for s in self.suspects if s.is_known}
+
+    @property
     def blames_the_network(self) -> bool:
         return bool(
             self.links or self.racks or any(f.kind != "congestion" and f.severity != "warning" for f in self.of_the_run)
         )
-
-    @property
-    def has_culprit(self) -> bool:
-        """Whether a node or a part of the network has been convicted."""
-        return bool(self.accused("fail")) or self.blames_the_network

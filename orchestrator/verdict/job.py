@@ -1,10 +1,10 @@
 """One job's part of the evidence, and the trials that can be asked for."""
 
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.evidence.direction import slower_by
 from orchestrator.evidence.observations import GroupId, Observation
@@ -15,11 +15,16 @@ from orchestrator.model.job import Job
 from orchestrator.model.plan import EarlierFleet
 from orchestrator.util.hosts import ordered
 
+if TYPE_CHECKING:
+    from orchestrator.verdict.blame.suspects import Suspect
+
 FEWEST_PEERS = 3
 SMALLEST_LIKE_GROUP = 0.75
-"""A collective is no faster on more nodes, so a larger group is like a smaller one, and so is one of this share."""
+"""Groups at least this share of a group's size count as its peers. A collective is no faster on more nodes."""
 TURNS = 3
 """On CPUs, a retest runs the suspect and a reference alternately, this many times each."""
+STAND_IN_RACK = 8
+"""Without a topology, this many neighbours in name order are taken for a rack."""
 MOST_VOIDS = 3
 """A trial that gave no evidence is repeated, until there have been this many."""
 
@@ -51,8 +56,21 @@ class JobEvidence:
     """Those that are running, or waiting for their nodes."""
     spared: Set[str] = frozenset()
     """Nodes that have failed elsewhere, and get no more retests or partners here."""
+    failed: Set[str] = frozenset()
+    """Nodes that have failed in an earlier job."""
+    now: float = math.inf
+    spell_seconds: float = 0
+    """For how long something that passes may slow sound hardware. Slowness is confirmed that much later."""
+    known: Sequence["Suspect"] = ()
+    """The links and shared parts that earlier jobs have blamed, or are waiting to confirm."""
+    found_racks: Sequence[Sequence[str]] = ()
+    """The sides of the undeclared uplinks that an earlier job has found."""
     is_congested: bool = False
-    """An earlier job found that, so one fast group may only have been lucky."""
+    """An earlier job found the network congested."""
+    slowed: Collection[Setting] = ()
+    """The settings whose pairs are slower than those inside racks."""
+    slow_side: Set[str] = frozenset()
+    """The nodes that only a suspect median lets pass."""
     completed_earlier: bool = False
     """Other nodes completed this job in the baseline, or in the run that this one retests."""
     tolerated: Mapping[str, float] = field(default_factory=dict)
@@ -62,6 +80,17 @@ class JobEvidence:
     def busy(self) -> set[str]:
         """The nodes whose next result is still to come."""
         return {node for trial in self.pending for node in trial.nodes}
+
+    @property
+    def uses_the_network(self) -> bool:
+        return self.job.layout.span != "one" or self.job.is_loopback
+
+    def could_hide_a_slow_nic(self, pair: Sequence[str], device: int | None) -> bool:
+        """Whether this pair would cross a level of the network that is slower than its NICs."""
+        job = (
+            self.job.model_copy(update={"scope": "pair"}) if self.slowed and self.job.layout.span != "two" else self.job
+        )
+        return bool(self.slowed) and self.site.setting(job, pair, device) in self.slowed
 
     def awaits_peers(self, expected: Set[str]) -> bool:
         """Whether too few nodes have reported for a bad reading to be followed up. It takes half, and three."""
@@ -79,8 +108,9 @@ class JobEvidence:
         *,
         in_full: bool = False,
         fresh: bool = True,
+        resting: tuple[str, ...] = (),
     ) -> list[Trial]:
-        """The trials of one retest, which starts new processes.
+        """The trials of one retest, during which the `resting` nodes run nothing else.
 
         CPU ranks disturb each other, so there it runs alone, and alternates with a reference if one is given.
         """
@@ -95,6 +125,7 @@ class JobEvidence:
         # Some GPUs throttle only when their neighbours are hot too, so all of the node's GPUs run again.
         device = group.device if self.on_cpu else None
         own = {"nodes": group.nodes, "device": device, "suspect": suspect, "purpose": "retest"}
+        common |= {"at_rest": bool(resting), "resting": resting}
         if reference is None:
             return [Trial(**common, **own, fresh=fresh)]
         latest = max(one.trial.id for one in self.observations)

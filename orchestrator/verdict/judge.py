@@ -8,9 +8,9 @@ from functools import partial
 from orchestrator.evidence.run import Evidence
 from orchestrator.model.severity import Severity, Verdict, verdict_of
 from orchestrator.util.hosts import ordered
-from orchestrator.verdict.assess import assess, weighed
-from orchestrator.verdict.blame.over_jobs import Intermittent, low_in_everything
-from orchestrator.verdict.causes import Grounds, HardFailure, MissedLimit, SharedSwitch, SlowPath
+from orchestrator.verdict.assess import assess, evidence_of
+from orchestrator.verdict.blame.over_jobs import OverJobs
+from orchestrator.verdict.causes import Grounds, HardFailure, MissedLimit, SlowPath
 from orchestrator.verdict.checks import Check, JobStatus, excused, key_of, verdict_from, waiver_in
 from orchestrator.verdict.findings import Assessment, FabricFinding, Finding
 from orchestrator.verdict.fleet_wide import lift_settings, mark_fleet_wide, singled_out
@@ -20,6 +20,7 @@ from orchestrator.verdict.health.gpu_direct import gpu_direct_findings
 from orchestrator.verdict.health.health import health_findings
 from orchestrator.verdict.health.inventory import inventory_findings
 from orchestrator.verdict.health.throttling import throttling_findings
+from orchestrator.verdict.low_everywhere import low_in_everything
 from orchestrator.verdict.tally import Tally, WaiverOf
 
 
@@ -87,8 +88,7 @@ def judge(evidence: Evidence, *, with_waivers: bool = True) -> Judgement:
     for job in evidence.plan.jobs:
         jobs[job.name] = assess(evidence, job, set(failed), jobs.values())
         failed |= singled_out(evidence, jobs[job.name].findings, jobs)
-    left_over = weighed(evidence, jobs)
-    over_jobs = Intermittent(left_over, failed).findings
+    over_jobs = OverJobs(jobs, lambda name: evidence_of(evidence, evidence.job(name)), failed).findings
     for name, finding in over_jobs:
         jobs[str(finding.job)].add(name, finding)
     failed |= singled_out(evidence, over_jobs, jobs)
@@ -97,7 +97,7 @@ def judge(evidence: Evidence, *, with_waivers: bool = True) -> Judgement:
         result.findings = [(n, f) for n, f in result.findings if f.kind != "limit" or f.partner not in failed]
     nodes = {name: NodeVerdict() for name in ordered(evidence.names | evidence.partners)}
     of_jobs = (one for result in jobs.values() for one in dict.fromkeys(result.findings))
-    for name, finding in (*of_machines, *of_jobs, *low_in_everything(left_over, jobs)):
+    for name, finding in (*of_machines, *of_jobs, *low_in_everything(jobs.values())):
         nodes[name].findings.append(finding)
     waiver_of: WaiverOf = partial(waiver_in, evidence) if with_waivers else lambda key: None
     by_node = {name: node.findings for name, node in nodes.items()}
@@ -115,7 +115,7 @@ def judge(evidence: Evidence, *, with_waivers: bool = True) -> Judgement:
     verdicts += ["fail" for result in jobs.values() if result.links or result.racks]
     verdicts += [finding.severity for finding in of_the_run]
     verdicts += [] if nodes and evidence.complete else ["inconclusive"]
-    tried = (one for job in left_over.values() for one in job.evidence.observations)
+    tried = (one for job in evidence.plan.jobs for one in evidence_of(evidence, job).observations)
     obstructed = {name for one in tried if one.status in ("setup", "busy") for name in one.nodes}
     return Judgement(nodes, jobs, of_the_run, verdict_of(verdicts), partners, obstructed, failed)
 
@@ -139,7 +139,7 @@ def _subject(finding: Finding) -> object:
             return finding.kind, cause.grounds.nodes
         case SlowPath():
             return finding.kind, finding.device
-    return cause if isinstance(cause, SharedSwitch) else finding.kind
+    return finding.kind
 
 
 def _drop_links_of_failed_nodes(result: Assessment, nodes: dict[str, NodeVerdict]) -> None:

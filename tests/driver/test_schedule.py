@@ -91,7 +91,7 @@ def test_nodes_that_crash_first_are_not_taken_for_the_whole_fleet_and_the_whole_
 def test_a_failed_node_leaves_the_jobs_across_nodes_and_gets_only_short_retests():
     jobs = [job(), job("short"), job("long", **SHORT_RETESTS), job("fabric", "pair"), job("all", "cluster", FLOOR)]
     evidence = sick(6, {"2:1": "slow"}).run(jobs)
-    assert [trial.job for trial in trials_of(evidence) if N2 in trial.nodes] == [*["gemm"] * 3, *["short"] * 3, "long"]
+    assert [trial.job for trial in trials_of(evidence) if N2 in trial.nodes] == [*["gemm"] * 4, *["short"] * 3, "long"]
     assert blamed(evidence) == {2: "fail limit, inconclusive limit"}
     assert findings_of(evidence, 2)[-1].message.endswith("was not retested, since the node had already failed")
     assert "Not run, since the node had failed: fabric, all." in node_page.render(View(evidence), N2)

@@ -14,6 +14,14 @@ def stored(path):
     return without_messages(json.loads(lzma.decompress(path.read_bytes())))
 
 
+def in_one_order(report):
+    """The order of one node's findings in one job means nothing."""
+    for node in report["nodes"]:
+        for kind in ("findings", "warnings"):
+            node[kind].sort(key=lambda finding: [str(finding[key]) for key in ("job", "device", "metric", "trial")])
+    return report
+
+
 def thawed(run, into):
     (into / run.name).mkdir()
     with lzma.open(run / "events.jsonl.xz") as packed, (into / run.name / "events.jsonl").open("wb") as record:
@@ -28,7 +36,7 @@ def thawed(run, into):
 )
 def test_a_frozen_run_gives_its_report(run, tmp_path):
     now = cli("report", thawed(run, tmp_path), "--format", "json", "--exit-zero", cwd=tmp_path).expect(0)
-    assert contains(json.loads(now.out), stored(run / "report.json.xz"))
+    assert contains(in_one_order(json.loads(now.out)), in_one_order(stored(run / "report.json.xz")))
 
 
 @pytest.mark.parametrize("week", ["week", "week-on-ray"])

@@ -67,13 +67,13 @@ class TrueFleet(Fleet):
             if node.name not in self._lost:
                 emit(events.HealthRead(node=node.name, health=self.health(node.name)))
 
-    def start(self, trial, saved):
+    def _draw(self, trial):
         work = self._jobs[trial.job].params["work"]
         dying = (name for name in trial.nodes if self.faults.get(name) == "dies in burn" and work == "burn")
         self.broken = dict.fromkeys(dying, "lost")
         self.slow_nics = {name: 0.5 for name, fault in self.faults.items() if fault == "slow NIC"}
         self.measured |= {(name, self.new_gpus[name], work) for name in trial.nodes}
-        super().start(trial, saved)
+        super()._draw(trial)
 
     def _planted(self, trial, slot):
         fault, work = self.faults.get(slot.node), self._jobs[trial.job].params["work"]

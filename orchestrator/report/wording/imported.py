@@ -13,15 +13,11 @@ _BY_RULING: dict[causes.Ruling, str] = {
     "unconfirmed": _AGAIN,
     "too_often": _AGAIN,
     "ran_nowhere_else": "Run the same test on a good node too, and import both results together.",
-    "either_end": _WITH_PARTNERS,
-    "began_here": _WITH_PARTNERS,
     "began_in_group": _WITH_PARTNERS,
-    "node_or_partner": _WITH_PARTNERS,
-    "node_or_uplink": f"Run the same test on this node with two good nodes of its own rack, {_AFRESH}",
-    "link_or_rack": "Run the same test on more pairs that leave this rack, and import them with the others.",
+    "rivals": _WITH_PARTNERS,
     "not_narrowed": "Run the same test on pairs of these nodes, and import those results.",
-    "all_fail_alike": "Suspect the test or the set-up before the hardware.",
     "none_completed": "Suspect the test or the set-up before the hardware.",
+    "all_fail_alike": "Suspect the test or the set-up before the hardware.",
 }
 _MOST_METRICS_NAMED = 3
 

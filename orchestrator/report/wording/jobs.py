@@ -67,13 +67,8 @@ def of_job_cause(cause: causes.JobCause, finding: Finding, job: Job | None) -> W
         case causes.Congestion():
             return Words(
                 f"{cause.slow / cause.out_of:.1%} of pairs were slow at first ({cause.slow:,} of {cause.out_of:,}); "
-                "they are scattered, and the same pairs are good at other times",
+                "the same pairs are good at other times",
                 "Look for other traffic, and have the fabric's routing checked for flows that collide.",
-            )
-        case causes.SharedSwitch():
-            return Words(
-                f"{hosts.fold(cause.nodes)} are neighbours and fail alike, so they may share a switch",
-                "Check that before you return them, and give the racks in the cluster file.",
             )
         case causes.LowInEverything():
             return Words(

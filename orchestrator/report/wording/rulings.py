@@ -1,8 +1,10 @@
 """Says why bad readings fail a node, leave it in doubt, or are forgiven."""
 
+from typing import NamedTuple
+
 from orchestrator.report.wording.words import Words
 from orchestrator.util import hosts, text
-from orchestrator.verdict.causes import Grounds
+from orchestrator.verdict.causes import Grounds, Ruling
 
 SUSPECT_THE_SET_UP = "Suspect the suite or the set-up before the hardware."
 SLOW_LEVEL = (
@@ -10,8 +12,75 @@ SLOW_LEVEL = (
     "If not, have the switches between the racks checked."
 )
 _RERUN = "Run the job again on this node."
-_RERUN_WITH_PARTNERS = "Run the job on this node and two good nodes."
+_RERUN_WITH_PARTNERS = "Run the job on this node and two good nodes, with --only and --nodes."
 _MOST_PARTNERS_NAMED = 4
+
+
+class _SharedPart(NamedTuple):
+    """How to speak of a kind of part that nodes share."""
+
+    noun: str
+    evidence: str
+    remedy: str
+
+
+_SHARED_PARTS: dict[str | None, _SharedPart] = {
+    "uplink": _SharedPart(
+        "the uplink of",
+        "in {trials} between these nodes and others; they are fine with each other",
+        "Have the uplink of the switch that these nodes share checked.",
+    ),
+    "switch": _SharedPart(
+        "the switch of",
+        "in {trials} through the switch that these nodes share, and no one node explains that",
+        "Have the switch that these nodes share checked.",
+    ),
+    "domain": _SharedPart(
+        "the NVLink domain",
+        "in {trials} inside this NVLink domain, and no one node explains that",
+        "Have the domain's NVLink switches checked.",
+    ),
+    "power": _SharedPart(
+        "the power or cooling of",
+        "while these nodes are under load together; a node is fine while the others rest",
+        "Check the power cap, the power supply and the cooling that these nodes share.",
+    ),
+}
+
+# The rulings whose words need only their own numbers. Each continues a sentence such as "crashed".
+_WORDS: dict[Ruling, tuple[str, str | None]] = {
+    "confirmed": (", confirmed by {retests}", None),
+    "cannot_retest": (", judged without a retest", None),
+    "spoils_groups": (" {in_group}; halving it led to this node, and the group is good without it", None),
+    "too_often": (
+        "; slow in {count} of its {out_of} trials, far more often than the fleet",
+        "The fault comes and goes, so after a repair run the whole suite on this node.",
+    ),
+    "between_racks": (", in {pairs} between groups of nodes that are each fine within themselves", SLOW_LEVEL),
+    "all_miss": (", as is every pair that was tried", None),
+    "all_fail_alike": (", as did all {count} nodes", SUSPECT_THE_SET_UP),
+    "none_completed": (", and none of the {count} nodes completed the job", SUSPECT_THE_SET_UP),
+    "passed_shortened": (
+        ", then passed a shortened retest, which is too short to clear it",
+        "Run the job again at full length.",
+    ),
+    "too_noisy": (", but other load on the machine spoiled the retests", "Run the job again when the machine is idle."),
+    "began_in_group": (" before the other nodes of its group, {times}", _RERUN_WITH_PARTNERS),
+    "unconfirmed": (", and no retest has confirmed it", _RERUN),
+    "had_failed": (", and was not retested, since the node had already failed", None),
+    "ran_nowhere_else": (
+        ", and no other node has completed the job, so the cause may be the set-up",
+        "Run the same job on this node and on a good one, to see whether the fault follows this node.",
+    ),
+    "not_narrowed": (
+        " {in_group}, and the cause was not traced to one node or link",
+        "Run the job on each half of these nodes with --nodes, or a pair job with `rounds: all`.",
+    ),
+    "total_for_more": (
+        " {in_group}, but the limit is on a total and may be meant for {out_of} nodes",
+        "Run the job on all nodes, or judge this run by a lower limit with `report --rules`.",
+    ),
+}
 
 
 def of_grounds(grounds: Grounds | None) -> Words:
@@ -19,99 +88,37 @@ def of_grounds(grounds: Grounds | None) -> Words:
     if grounds is None:
         return Words("")
     count, nodes = grounds.count, hosts.fold(grounds.nodes)
-    in_group = f" in a group of {text.plural(count, 'node')}"
-    pairs = text.plural(count, "pair")
+    times = "once" if count == 1 else f"{count} times"
     match grounds.ruling:
-        case "confirmed":
-            return Words(f", confirmed by {text.plural(count, 'retest')}")
         case "repeated":
-            return Words(f", {count} times")
-        case "cannot_retest":
-            return Words(", judged without a retest")
+            return Words(f", {times}" if count > 1 else "")
         case "retest_passed":
-            return Words(", once; the retest passed" if count == 1 else f", {count} times; other trials passed")
-        case "too_often":
-            remedy = "The fault comes and goes, so after a repair run the whole suite on this node."
-            return Words(f"; slow in {count} of its {grounds.out_of} trials, far more often than the fleet", remedy)
-        case "passed_later":
-            return Words(f" {'once' if count == 1 else f'{count} times'}, then passed", _RERUN)
-        case "passed_shortened":
-            remedy = "Run the job again at full length."
-            return Words(", then passed a shortened retest, which is too short to clear it", remedy)
-        case "too_noisy":
-            remedy = "Run the job again when the machine is idle."
-            return Words(", but other load on the machine spoiled the retests", remedy)
-        case "unconfirmed":
-            return Words(", and no retest has confirmed it", _RERUN)
-        case "ran_nowhere_else":
-            remedy = "Run the same job on this node and on a good one, to see whether the fault follows this node."
-            return Words(", and no other node has completed the job, so the cause may be the set-up", remedy)
-        case "had_failed":
-            return Words(", and was not retested, since the node had already failed")
-        case "all_fail_alike":
-            return Words(f", as did all {count} nodes", SUSPECT_THE_SET_UP)
-        case "none_completed":
-            return Words(f", and none of the {count} nodes completed the job", SUSPECT_THE_SET_UP)
-        case "every_pair_misses":
-            return Words(", as is every pair that was tried")
-        case "every_part_misses":
-            return Words(", in the full group and in every pair of its nodes that was tried")
-        case "follows_node" if count <= _MOST_PARTNERS_NAMED:
+            return Words(", once; the retest passed" if count == 1 else f", {times}; other trials passed")
+        case "follows_node" if count == grounds.out_of <= _MOST_PARTNERS_NAMED:
             return Words(f", when paired with each of {nodes}")
-        case "follows_node" | "most_pairs":
+        case "follows_node":
             return Words(f", with {count} of the {grounds.out_of} nodes that it was paired with")
-        case "erratic":
-            remedy = "Run the job again with more `rounds`, to tell whether the node or its links are at fault."
-            return Words(f" when paired with {nodes}, though not with every partner", remedy)
-        case "straggler":
-            return Words(", confirmed by retests")
-        case "wrong_in_a_pair":
-            return Words(" in a pair, where it may have come from either node")
-        case "either_end":
-            return Words(f" when paired with {nodes}, and it may have come from either node", _RERUN_WITH_PARTNERS)
-        case "began_here":
-            return Words(f" when paired with {nodes}, and passed with other nodes", _RERUN)
-        case "node_or_partner":
-            remedy = "Run the job on this node and two good nodes, with --only and --nodes."
-            return Words(
-                f" when paired with {nodes}; the fault may be this node's, its partner's or their link's", remedy
-            )
-        case "node_or_uplink":
-            remedy = "Run the job on this node and two good nodes in its own rack, with --only and --nodes."
-            return Words(f" when paired with {nodes}; the fault may be this node's or a rack uplink's", remedy)
-        case "uplink":
-            return Words(f", in {pairs} that leave the rack; pairs inside the rack are fine")
-        case "found_group":
-            remedy = "Find the switch that these nodes share, and have its uplink checked."
-            return Words(f", in {pairs} with other nodes; these nodes are fine with each other", remedy)
-        case "between_racks":
-            between = f", in {pairs} between {grounds.out_of} groups of nodes, each of which is fine within itself"
-            return Words(between, SLOW_LEVEL)
-        case "switch":
-            return Words(f"; all {count} nodes below this switch are bad with everyone", "Have the switch checked.")
-        case "behind_switch":
-            remedy = "Run the job again when the switch has been checked."
-            return Words(f", like every node below {grounds.rack}, so the fault is likely the switch's", remedy)
-        case "network_at_fault":
-            remedy = "Run the job again when the network has been mended."
-            return Words(", but its traffic passes through a network that is bad in pairs too", remedy)
-        case "whole_group":
-            remedy = "Have the switches that join these nodes checked."
-            return Words(f"{in_group}, in each retest, while other groups are good; no one node explains it", remedy)
-        case "spoils_groups":
-            return Words(f"{in_group}; halving it led to this node, and the group is good without it")
-        case "link_or_rack":
-            remedy = "Run the job with more `rounds`, to tell whether the link or the rack's uplink is at fault."
-            return Words(f" between {' and '.join(grounds.nodes)}; no good pair leaves rack {grounds.rack}", remedy)
-        case "not_narrowed":
-            remedy = "Run the job on each half of these nodes with --nodes, or a pair job with `rounds: all`."
-            return Words(
-                f"{in_group}{f' ({nodes})' * bool(nodes)}, and the cause was not traced to one node or link", remedy
-            )
-        case "total_for_more":
-            remedy = "Run the job on all nodes, or judge this run by a lower limit with `report --rules`."
-            return Words(f"{in_group}, but the limit is on a total and may be meant for {grounds.out_of} nodes", remedy)
-        case "group_passed_later":
-            return Words(f"{in_group}, and passed in another trial")
-        case "began_in_group":
-            return Words(f" before the other nodes of its group, {count} times", _RERUN_WITH_PARTNERS)
+        case "passed_later" if nodes:
+            return Words(f" when paired with {nodes}, and passed in other trials", _RERUN_WITH_PARTNERS)
+        case "passed_later":
+            return Words(f" {times}, then passed", _RERUN)
+        case "shared_part" | "behind_part" | "rivals":
+            return _of_shared_part(grounds)
+    message, remedy = _WORDS[grounds.ruling]
+    in_group = f"in a group of {text.plural(count, 'node')}" + (f" ({nodes})" if nodes else "")
+    counted = {"retests": text.plural(count, "retest"), "pairs": text.plural(count, "pair"), "times": times}
+    return Words(message.format(count=count, out_of=grounds.out_of, in_group=in_group, **counted), remedy)
+
+
+def _of_shared_part(grounds: Grounds) -> Words:
+    paired = f" when paired with {hosts.fold(grounds.nodes)}; the fault may be this node's"
+    if grounds.part not in _SHARED_PARTS:
+        return Words(f"{paired}, its partner's or their link's", _RERUN_WITH_PARTNERS)
+    part = _SHARED_PARTS[grounds.part]
+    if grounds.ruling == "shared_part":
+        return Words(", " + part.evidence.format(trials=text.plural(grounds.count, "trial")), part.remedy)
+    if grounds.ruling == "behind_part":
+        message = f", like its neighbours, so the fault is likely in {part.noun} {grounds.rack}"
+        return Words(message, "Run the job again when that has been mended.")
+    remedy = "Run the job on this node and two good nodes in its own rack, with --only and --nodes."
+    return Words(f"{paired} or in {part.noun} {grounds.rack}", remedy)

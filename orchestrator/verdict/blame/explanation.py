@@ -1,311 +1,248 @@
-"""The smallest set of parts that accounts for the bad pairs of one rail, and contradicts no good one."""
+"""Finds the likeliest set of parts that explains a job's bad readings."""
 
+import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from orchestrator.evidence.site import Setting
 from orchestrator.model.fleet import FEWEST_ALIKE
-from orchestrator.util.hosts import ordered
-from orchestrator.verdict.blame import chance
+from orchestrator.verdict.blame import endings, hidden, thresholds
+from orchestrator.verdict.blame.lanes import Lane, Sample, lanes_of
+from orchestrator.verdict.blame.noise import Noise, congestion
+from orchestrator.verdict.blame.odds import Fit, Odds
+from orchestrator.verdict.blame.parts import DeclaredParts, Part, PartMap, link_part
+from orchestrator.verdict.blame.suspects import DISMISSED, ENOUGH, Suspect, sure_against_rivals
+from orchestrator.verdict.blame.thresholds import State
+from orchestrator.verdict.causes import Congestion
 from orchestrator.verdict.job import JobEvidence
-from orchestrator.verdict.limits.limit import Limit
-from orchestrator.verdict.limits.readings import Outcome, Reading, graded, in_order, settle
+from orchestrator.verdict.limits.readings import Reading
 
-Pair = tuple[str, ...]
-
-ENOUGH_BAD = 3
-"""Two bad readings would convict a healthy node for two hiccups, or for two bad links."""
-_LINK_RETESTS = 2
-# The chance that we accept, over the whole fleet, of scattered bad pairs convicting a part.
-_BY_CHANCE = 0.01
-_BEYOND_DOUBT = 1e-7
+Priors = Callable[[Part], Mapping[State, float]]
 
 
-class Uplink(NamedTuple):
-    """The way out of a switch or, without a switch's name, out of nodes that were found to be good together."""
+def explain(lane: Lane, priors: Priors, spell_seconds: float) -> list[Suspect]:
+    """Takes the likeliest part until none is left, and then holds each against the best explanation without it."""
+    odds = {part: Odds(part, samples, priors(part)) for part, samples in lane.of_part.items()}
+    chosen = _likeliest({part: own for part, own in odds.items() if own.chooses_first}, lane.bad)
+    explained = {sample for fit in chosen.values() for sample in fit.explained}
+    others = {part: own for part, own in odds.items() if part not in chosen}
+    chosen |= _likeliest(others, [sample for sample in lane.bad if sample not in explained])
+    for part in list(chosen):
+        # A large part is taken first, although a few small ones may explain its readings better.
+        smaller = _best_without(odds, chosen[part].explained, part)
+        # Nobody is left in doubt for readings that a part near its limit explains about as well.
+        allowance = ENOUGH if smaller and all(fit.state == "near_limit" for fit in smaller.values()) else 0
+        if _log_odds_of(smaller) + allowance > max(0, chosen[part].log_odds) and smaller.keys().isdisjoint(chosen):
+            del chosen[part]
+            chosen |= smaller
+    suspects = []
+    for part, fit in chosen.items():
+        rivals = _best_without(odds, fit.explained, part)
+        spell = odds[part].fit_of_a_spell(fit.explained, spell_seconds)
+        if fit.log_odds - spell.log_odds < DISMISSED:
+            fit = fit._replace(state="spell", log_odds=spell.log_odds)
+        best_other = max(_log_odds_of(rivals), 0 if fit.state == "spell" else spell.log_odds)
+        log_odds = fit.log_odds - best_other
+        close_rivals = list(rivals) if fit.log_odds - _log_odds_of(rivals) < sure_against_rivals(part) else []
+        suspects.append(Suspect(part, lane, fit.state, fit.explained, fit.log_odds, log_odds, close_rivals))
+    return suspects
 
-    switch: str | None
-    first_member: str = ""
+
+def _best_without(odds: Mapping[Part, Odds], bad: Sequence[Sample], part: Part) -> dict[Part, Fit]:
+    """The greedy cover favours large parts, so the cover by nodes and links alone is tried too."""
+    others = {other: odds[other] for sample in bad for other in sample.parts if other != part}
+    small = {other: own for other, own in others.items() if not other.is_shared}
+    return max(_likeliest(others, bad), _likeliest(small, bad), key=_log_odds_of)
 
 
-class Background(NamedTuple):
-    """What the rails of one job have in common."""
+def _likeliest(odds: Mapping[Part, Odds], bad: Sequence[Sample]) -> dict[Part, Fit]:
+    """A greedy cover of the bad samples. A part's odds only fall as others explain them, so a heap keeps the order."""
+    touching = defaultdict(list)
+    for sample in bad:
+        for part in sample.parts:
+            if part in odds:
+                touching[part].append(sample)
+    heap = [(-odds[part].fit(own).log_odds, place, part) for place, (part, own) in enumerate(touching.items())]
+    heapq.heapify(heap)
+    chosen, explained = {}, set[Sample]()
+    while heap and -heap[0][0] > DISMISSED:
+        expected, place, part = heapq.heappop(heap)
+        fit = odds[part].fit([sample for sample in touching[part] if sample not in explained])
+        if fit.log_odds < -expected:
+            heapq.heappush(heap, (-fit.log_odds, place, part))
+        else:
+            chosen[part] = fit
+            explained.update(fit.explained)
+    return chosen
 
-    retests: Mapping[str, int]
-    """How many each suspect has had."""
-    slowed: Mapping[Setting, Sequence[Limit]]
-    """The limits inside racks, for each setting whose pairs are held to less."""
-    hiccups: float
-    """The share of readings that were slow, of pairs that were also good, at the distance where it is highest."""
-    is_congested: bool
 
-    def could_hide_a_slow_nic(self, reading: Reading) -> bool:
-        """Whether it is good only by the standard of a slow level of the network."""
-        if not self.slowed:
-            return False
-        limits, metrics = self.slowed.get(reading.observation.setting, ()), reading.observation.metrics
-        return not reading.is_bad and any(x.metric in metrics and not x.holds(metrics[x.metric]) for x in limits)
+def _log_odds_of(parts: Mapping[Part, Fit]) -> float:
+    return sum(max(0, fit.log_odds) for fit in parts.values())
 
 
 class Explanation:
-    """A pair touches two nodes, the uplinks between them, and its own link. A good pair vouches for them all.
+    """The suspects of one job, lane by lane."""
 
-    A bad pair is held against the nodes that nothing vouches for, else against such uplinks, else against its link.
-    A part with mostly bad links then takes their place, as does a switch that of all its nodes.
-    """
-
-    def __init__(
-        self, evidence: JobEvidence, device: int | None, pairs: Mapping[Pair, list[Reading]], background: Background
-    ) -> None:
+    def __init__(self, evidence: JobEvidence, readings: Sequence[Reading], groups: Iterable[Part] = ()) -> None:
+        """`readings` come oldest first. `groups` are the sets of nodes that the job runs together."""
         self.evidence = evidence
-        self.device = device
-        self.pairs = pairs
-        self.background = background
-        self.partners: dict[str, dict[str, list[Reading]]] = defaultdict(dict)
-        for (one, other), readings in pairs.items():
-            self.partners[one][other] = self.partners[other][one] = readings
-        good = {pair for pair, readings in pairs.items() if any(reading.can_clear for reading in readings)}
-        self.sound = self._vouched(lambda reading: True)
-        """Switches whose uplink has carried a good pair."""
-        self._at_full_speed = self.sound
-        if background.slowed:
-            self._at_full_speed = self._vouched(lambda reading: not background.could_hide_a_slow_nic(reading))
-        self._at_level = {
-            level: self._vouched(partial(_meets_at, level)) for level in {s.distance for s in background.slowed}
-        }
-        any_slow = any(reading.grade == "slow" for readings in pairs.values() for reading in readings)
-        self._proven = self._at_full_speed & self._vouched(lambda reading: reading.grade == "good" or not any_slow)
-        self.cleared = {node for node in self.partners if self._is_cleared(node)}
-        self.suspects = [n for n in self.partners if n not in self.cleared and any(r.is_bad for r in self.readings(n))]
-        tried = [pair for pair in pairs if self.cleared.issuperset(pair)]
-        bad = [pair for pair in tried if any(reading.is_bad for reading in pairs[pair])]
+        self.readings = readings
+        self.lanes = list(lanes_of(readings))
+        self._groups = list(groups)
+        self._declared = DeclaredParts(evidence)
+        for lane in self.lanes:
+            self._find_parts(lane)
+        noises = [self._rate(metric) for metric in dict.fromkeys(lane.metric for lane in self.lanes) if metric]
+        self.suspects = [suspect for lane in self.lanes for suspect in self._explain(lane)]
+        devices = {reading.observation.device for reading in readings}
+        lanes_of_part = Counter((suspect.part, suspect.lane.symptom, suspect.lane.metric) for suspect in self.suspects)
+        for suspect in self.suspects:
+            suspect.is_on_every_rail = lanes_of_part[suspect.part, suspect.lane.symptom, suspect.lane.metric] == len(
+                devices
+            )
+        self._has_many_slow_pairs = any(noise.has_many_slow_pairs for noise in noises) and not evidence.cannot_retest
+        self.congestion = self._congestion() if evidence.job.layout.span != "one" else None
 
-        self.crossing = {pair: uplinks for pair in bad if (uplinks := self._unproven_uplinks(pair))}
-        """The bad pairs of cleared nodes that cross uplinks which no good pair does, with those uplinks."""
-        # Pairs of mixed hardware are held to their own median, which may be a slow uplink's.
-        kind = {node: evidence.site.kind(node) for node in self.partners}
-        self.side = _sides(self.cleared, (p for p in good.intersection(tried) if kind[p[0]] == kind[p[1]]))
-        """For each cleared node, the first of those that good pairs join it to."""
-        self.sides: dict[str, list[str]] = defaultdict(list)
-        for node, side in self.side.items():
-            self.sides[side].append(node)
-        alike = Counter(kind.values())
-        main = {side for side, nodes in self.sides.items() if 2 * len(nodes) > alike[kind[side]]}
-        self.main_sides = main if len(main) == len({kind[side] for side in self.sides}) else set()
-        """Those that hold most nodes of their hardware. There are none where a whole level of the network is slow."""
-        self.between_sides = [p for p in bad if p not in self.crossing and self.side[p[0]] != self.side[p[1]]]
-        self.has_hidden_uplinks = self._hold_against_sides()
+    @property
+    def is_congested(self) -> bool:
+        return self.evidence.uses_the_network and (self.evidence.is_congested or self.congestion is not None)
 
-        most = min(_LINK_RETESTS, evidence.job.retests)
-        self.links: dict[Pair, Outcome] = {p: settle(evidence, pairs[p], most) for p in bad if p not in self.crossing}
-        self._hold_against_mostly_bad([pair for pair in tried if pair not in self.crossing])
-        self.against: dict[Uplink, list[Pair]] = defaultdict(list)
-        for pair, uplinks in self.crossing.items():
-            for uplink in uplinks:
-                self.against[uplink].append(pair)
-        self.bad_uplinks = {uplink for uplink in self.against if self._is_bad_uplink(uplink)}
-        self.bad_switches = self._switches_of_suspects()
-        self.behind_bad_switch = {node for nodes in self.bad_switches.values() for node in nodes}
-        self.convicted |= {n for n in self.suspects if n not in self.behind_bad_switch and self._fault_follows(n)}
+    @property
+    def may_be_congested(self) -> bool:
+        """Many pairs that stay slow may be bad links, or may collide whenever they are retested together."""
+        return self.is_congested or (self._has_many_slow_pairs and self.evidence.job.layout.span != "one")
 
-    def readings(self, node: str) -> list[Reading]:
-        return in_order(reading for readings in self.partners.get(node, {}).values() for reading in readings)
+    def _known(self, lane: Lane) -> dict[Part, Suspect]:
+        """The shared parts and links that earlier jobs hold against the same symptom on this lane's devices.
 
-    def readings_of(self, pairs: Iterable[Pair]) -> list[Reading]:
-        return in_order(reading for pair in pairs for reading in self.pairs[pair])
-
-    def members(self, uplink: Uplink) -> list[str]:
-        if uplink.switch is None:
-            return self.sides[uplink.first_member]
-        return [node for node in self.evidence.site.topology.members[uplink.switch] if node in self.evidence.nodes]
-
-    def _switches_left(self, pair: Pair) -> list[str]:
-        return [switch for switch in self.evidence.site.uplinks(pair) if switch not in self.evidence.site.blameless]
-
-    def _vouched(self, counts: Callable[[Reading], bool]) -> set[str]:
-        pairs = self.pairs.items() if self.evidence.site.topology else ()
-        return {
-            s for pair, own in pairs if any(r.can_clear and counts(r) for r in own) for s in self._switches_left(pair)
-        }
-
-    def _unproven_uplinks(self, pair: Pair) -> list[Uplink]:
-        """A pair that is good by a slow level's standard vouches only for those that are held to it too."""
-        setting = self.pairs[pair][0].observation.setting
-        at_its_level = self._at_level.get(setting.distance, ()) if setting in self.background.slowed else ()
-        unproven = (s for s in self._switches_left(pair) if s not in self._at_full_speed and s not in at_its_level)
-        return self._highest(pair, set(unproven))
-
-    def _highest(self, pair: Pair, switches: Set[str]) -> list[Uplink]:
-        """At each end the highest of these switches' uplinks, since it explains what those below it would."""
-        ends = ([switch for switch in self.evidence.site.topology.above(node) if switch in switches] for node in pair)
-        return [Uplink(own[-1]) for own in ends if own]
-
-    def telling(self, node: str) -> list[Reading]:
-        """A node's readings, less the good ones in which a slow level of the network could hide a slow NIC."""
-        return [r for r in self.readings(node) if r.grade != "void" and not self.background.could_hide_a_slow_nic(r)]
-
-    def _is_cleared(self, node: str) -> bool:
-        """A good pair clears a node. One that the rules could not judge does so only if none was slow."""
-        readings = self.readings(node)
-        if self.background.slowed and any(r.observation.setting.distance == 0 for r in self.telling(node)):
-            readings = self.telling(node)
-        grades = {reading.grade for reading in readings if reading.can_clear}
-        return "good" in grades or bool(grades and not graded(readings, "slow"))
-
-    def _hold_against_sides(self) -> bool:
-        """Nodes that are good together, and bad with several others, share an uplink that no file declares."""
-        leaving = defaultdict(list)
-        for pair in self.between_sides:
-            for own, other in (pair, pair[::-1]):
-                leaving[self.side[own]].append((own, other))
-        apart = {
-            side
-            for side, ends in leaving.items()
-            if side not in self.main_sides
-            and len(ends) >= ENOUGH_BAD
-            and all(len({*n}) > 1 for n in zip(*ends, strict=True))
-        }
-        for pair in self.between_sides:
-            sides = [self.side[node] for node in pair if self.side[node] not in self.main_sides]
-            if apart.intersection(sides):
-                self.crossing[pair] = [Uplink(None, side) for side in sides]
-        return bool(apart)
-
-    def _hold_against_mostly_bad(self, tried: list[Pair]) -> None:
-        """Convicts a node or an uplink whose median pair is bad, where chance would not give it so many bad links."""
-
-        def parts(pair: Pair) -> list[str | Uplink]:
-            return [*pair, *map(Uplink, self._switches_left(pair))]
-
-        bad_links: dict[str | Uplink, list[Pair]] = defaultdict(list)
-        steady = [pair for pair in self.links if not any(reading.can_clear for reading in self.pairs[pair])]
-        for pair in steady:
-            for part in parts(pair):
-                bad_links[part].append(pair)
-        pairs = Counter(part for pair in (tried if steady else ()) for part in parts(pair))
-        self.convicted: set[str] = set()
-        for part, links in sorted(bad_links.items(), key=lambda item: -len(item[1])):
-            own = [pair for pair in links if pair in self.links]
-            if len(own) < 2 or 2 * len(own) <= pairs[part]:
-                continue
-            usual = max(self.background.hiccups, chance.rate(len(steady) - len(own), len(tried) - pairs[part]))
-            by_chance = chance.at_least(len(own), pairs[part], usual)
-            confirmed = [self.links[pair] == "convicted" for pair in own]
-            if not any(confirmed) or by_chance > (_BY_CHANCE / len(self.partners) if all(confirmed) else _BEYOND_DOUBT):
-                continue
-            if isinstance(part, str):
-                if self.may_have_a_rack_to_itself(part):
-                    continue
-                self.convicted.add(part)
-            elif set(own[0]).intersection(*own):  # One node is in them all, and is the smaller explanation.
-                continue
-            else:
-                rivals = self._highest(own[0], set.intersection(*({*self._switches_left(pair)} for pair in own)))
-                self.crossing |= dict.fromkeys(own, rivals)
-            for pair in own:
-                del self.links[pair]
-        self.cleared -= self.convicted
-        self.links = {pair: outcome for pair, outcome in self.links.items() if self.convicted.isdisjoint(pair)}
-
-    def only_against(self, uplink: Uplink) -> list[Pair]:
-        return [pair for pair in self.against[uplink] if len(self.crossing[pair]) == 1]
-
-    def retests_across(self, uplink: Uplink) -> int:
-        return sum(reading.is_retest for reading in self.readings_of(self.against[uplink]))
-
-    def _is_bad_uplink(self, uplink: Uplink) -> bool:
-        """Two or more of its nodes were bad across it, once in a retest, and in three pairs until retests run out."""
-        pairs, cannot_retest = self.only_against(uplink), self.evidence.cannot_retest
-        ends = {node for pair in pairs for node in pair}.intersection(self.members(uplink))
-        confirmed = cannot_retest or any(reading.is_retest for reading in self.readings_of(pairs))
-        out_of_retests = cannot_retest or self.retests_across(uplink) >= self.evidence.job.retests
-        return len(ends) >= 2 and confirmed and (len(pairs) >= ENOUGH_BAD or out_of_retests)
-
-    def _switches_of_suspects(self) -> dict[str, list[str]]:
-        """The highest switches whose nodes, three or more, are all bad with everyone, while other nodes are good."""
-        topology, suspects, found = self.evidence.site.topology, set(self.suspects), {}
-        for switch in {switch for node in suspects for switch in topology.above(node)} if self.cleared else ():
-            tested = [node for node in topology.members[switch] if node in self.partners]
-            retests = (reading.is_retest for node in tested for reading in self.readings(node))
-            all_bad = len(tested) >= FEWEST_ALIKE and suspects.issuperset(tested)
-            if all_bad and (self.evidence.cannot_retest or any(retests)):
-                found[switch] = tested
-        return {
-            switch: nodes
-            for switch, nodes in sorted(found.items())
-            if switch == [above for above in topology.above(nodes[0]) if above in found][-1]
-        }
-
-    def good_pairs(self, node: str) -> int:
-        return sum(all(r.grade == "good" for r in readings) for readings in self.partners[node].values())
-
-    def are_good_with_others(self, pair: Pair) -> bool:
-        """Whether each end has a good reading with a third node. The pair's own cannot tell its link from its ends."""
-        return all(
-            any(r.can_clear for partner, own in self.partners[node].items() if partner not in pair for r in own)
-            for node in pair
-        )
-
-    def is_trusted_partner(self, partner: str, suspect: str) -> bool:
-        """Whether a bad pair of these two can only be the suspect's fault, or their link's."""
-        return partner in self.cleared and self._proven.issuperset(self._switches_left((partner, suspect)))
-
-    def bad_readings(self, node: str) -> dict[str, list[Reading]]:
-        """By partner."""
-        by_partner = self.partners[node].items()
-        return {partner: bad for partner, readings in by_partner if (bad := [r for r in readings if r.is_bad])}
-
-    def readings_against(self, suspect: str) -> dict[str, list[Reading]]:
-        """Its bad readings with trusted partners, by partner."""
-        return {p: bad for p, bad in self.bad_readings(suspect).items() if self.is_trusted_partner(p, suspect)}
-
-    def may_have_a_rack_to_itself(self, suspect: str) -> bool:
-        """Where every undeclared rack is slow with the others, whether the suspect is not inside one by its name."""
-        if not self.has_hidden_uplinks or self.main_sides or self.evidence.site.topology:
-            return False
-        around = self.evidence.neighbours(suspect, self.side.keys())
-        return len(around) < 2 or self.side[around[0]] != self.side[around[1]]
-
-    def _fault_follows(self, suspect: str) -> bool:
-        """Convicts a suspect that was never good, and was bad with two or more trusted partners.
-
-        That takes three bad readings, one of them a retest. Where retests have run out two will do, if one is a
-        retest or both are hard failures. Where there can be no retest, bad links must be too rare to explain them.
+        Knowing a link only saves retests, and would hide a node whose links turn out to be mostly bad.
         """
-        by_partner = self.readings_against(suspect)
-        against = [reading for readings in by_partner.values() for reading in readings]
-        repeated = sum(reading.is_hard_failure for reading in against) >= 2
-        if len(by_partner) < 2 or self.telling(suspect)[-1].grade == "good":
-            return False
-        if not repeated and self.may_have_a_rack_to_itself(suspect):
-            return False
+        return {
+            suspect.part: suspect
+            for suspect in reversed(self.evidence.known)
+            if suspect.lane.symptom == lane.symptom
+            and (None in (suspect.lane.device, lane.device) or suspect.lane.device == lane.device)
+            and (suspect.part.is_shared or not self.evidence.cannot_retest)
+            and suspect.lane.is_on_the_network == self.evidence.uses_the_network
+        }
+
+    def _find_parts(self, lane: Lane) -> None:
+        evidence = self.evidence
+        lane.is_on_the_network = evidence.uses_the_network
+        further, side_of = [*self._known(lane), *self._groups, *self._whole_rail(lane)], {}
+        if evidence.uses_the_network:
+            further += hidden.slow_neighbours(evidence, "switch", lane.samples)
+        else:
+            alike = [sample for other in self.lanes if other.metric == lane.metric for sample in other.samples]
+            further += hidden.slow_neighbours(evidence, "power", alike)
+        if evidence.job.layout.span != "one":
+            sides = hidden.Sides(evidence, lane)
+            lane.sides, lane.borders, side_of = list(sides.members.values()), sides.borders(), sides.across_a_level()
+            further += [*sides.uplinks(), *hidden.slow_neighbours(evidence, "uplink", lane.samples)]
+        if evidence.job.layout.span in ("group", "all"):
+            further += [link_part(sample.nodes) for sample in lane.bad if len(sample.nodes) == 2]
+        lane.touched_by = PartMap(self._declared, further, side_of).touched_by
+        for sample in lane.samples:
+            sample.parts = _parts_that_it_speaks_of(sample, lane)
+
+    def _whole_rail(self, lane: Lane) -> Iterator[Part]:
+        """Where other rails are good, what all nodes share on this one is its switch, and not the set-up."""
+        nodes = frozenset(self.evidence.nodes)
+        if lane.device is not None and self.evidence.uses_the_network and len(nodes) >= FEWEST_ALIKE:
+            is_bad_everywhere = 2 * len(lane.bad) > len(lane.samples)
+            if is_bad_everywhere and any(r.can_clear and r.observation.device != lane.device for r in self.readings):
+                yield Part("switch", f"rail {lane.device}", nodes)
+
+    def _rate(self, metric: str) -> Noise:
+        lanes = [lane for lane in self.lanes if lane.metric == metric]
+        noise = Noise(self.evidence, lanes)
+        for lane in lanes:
+            noise.rate(lane)
+        return noise
+
+    def _explain(self, lane: Lane) -> list[Suspect]:
+        known = self._known(lane)
+        suspects = explain(lane, lambda part: self._priors(lane, part, part in known), self.evidence.spell_seconds)
+        for suspect in suspects:
+            suspect.earlier = known.get(suspect.part) if suspect.is_fault else None
+        return suspects
+
+    def _priors(self, lane: Lane, part: Part, is_known: bool) -> Mapping[State, float]:
+        priors, samples = dict(thresholds.PRIOR_ODDS[part.kind]), lane.of_part[part]
+        if is_known or (part.kind == "node" and part.name in self.evidence.failed):
+            lasting = ("steady", "under_load", "in_large_groups") if part.is_shared else ("steady",)
+            return priors | {state: 1 for state in priors if state in lasting}
+        if not self._is_possible(lane, part):
+            return {}
+        if part.kind == "link":
+            priors["steady"] = max(priors["steady"], *(sample.bad_links for sample in samples))
         if self.evidence.cannot_retest:
-            return len(self.partners) * (len(self.links) / len(self.pairs)) ** len(by_partner) < _BY_CHANCE
-        # Where trusted partners are so scarce that suspects queue for them, a third reading is not worth the wait.
-        job = self.evidence.job
-        overdue = job.rounds != "all" and self.evidence.next_round > job.rounds + job.retests
-        out_of_retests = overdue or self.background.retests.get(suspect, 0) >= job.retests
-        confirmed = any(reading.is_retest for reading in against)
-        return (confirmed and len(against) >= ENOUGH_BAD) or (out_of_retests and (confirmed or repeated))
+            priors = _without_retests(priors, samples)
+        return priors if part.is_declared else {state: odds * thresholds.UNDECLARED for state, odds in priors.items()}
+
+    def _is_possible(self, lane: Lane, part: Part) -> bool:
+        """Whether a shared part could be told from faults of each of its nodes."""
+        evidence, samples = self.evidence, lane.of_part[part]
+        if part.kind == "setup":
+            is_a_rail = any(
+                other.kind == "switch" and other.nodes == evidence.nodes.keys() for other in samples[0].parts
+            )
+            tested = {
+                node for sample in samples for node in sample.nodes if part.name in ("", evidence.site.kind(node))
+            }
+            if lane.symptom != "slow":
+                return not is_a_rail and endings.may_be_the_setup(lane, self.readings)
+            # Each node that misses a limit by itself is retested by itself.
+            return not is_a_rail and len(tested) >= FEWEST_ALIKE and evidence.job.layout.span != "one"
+        if part.is_shared and evidence.job.layout.span == "one":
+            hardware = samples[0].observation.setting
+            if all(sample.is_bad for sample in lane.samples if sample.observation.setting == hardware):
+                return False
+        if part.kind == "power":
+            at_rest = Counter(sample.is_bad for sample in samples if sample.observation.trial.at_rest)
+            can_rest = not evidence.is_over and not evidence.cannot_retest and evidence.job.retests > 0
+            is_untold = can_rest and at_rest[True] < 2
+            return lane.symptom == "slow" and not evidence.on_cpu and (at_rest[False] > 0 or is_untold)
+        return True
+
+    def _congestion(self) -> Congestion | None:
+        """Too many hiccups, a shared part that is slow now and then, or links that are slow only under load."""
+        slow = [suspect for suspect in self.suspects if suspect.lane.symptom == "slow"]
+        of_one_part = {sample for suspect in self._of_their_own() for sample in suspect.explained}
+        bad = (sample for lane in self.lanes if lane.symptom == "slow" for sample in lane.bad)
+        slow_at_first = len({id(s.reading) for s in bad if s not in of_one_part and not s.reading.is_retest})
+        first = sum(reading.observation.status == "ok" and not reading.is_retest for reading in self.readings)
+        busy = (suspect for suspect in slow if suspect.is_congestion and suspect.part.is_shared)
+        is_busy = any(s.log_odds >= ENOUGH and len(s.explained) >= thresholds.FEWEST_COLLISIONS for s in busy)
+        # Links that share a node may have shared its spell.
+        under_load = [suspect.part.nodes for suspect in slow if suspect.is_good_at_rest]
+        is_busy |= len(set(under_load)) > 1 and not frozenset.intersection(*under_load)
+        return Congestion(slow_at_first, first) if is_busy and slow_at_first else congestion(slow_at_first, first)
+
+    def _of_their_own(self) -> list[Suspect]:
+        """The suspects whose slow readings are no sign of congestion: lasting faults, and a few nodes."""
+        passing = [suspect for suspect in self.suspects if suspect.state in ("at_times", "spell")]
+        nodes = [suspect for suspect in passing if suspect.part.kind == "node"]
+        most = max(FEWEST_ALIKE, thresholds.MOST_NODES_AT_TIMES * len(self.evidence.nodes))
+        are_few = len({suspect.part for suspect in nodes}) < most
+        return [suspect for suspect in self.suspects if suspect.state not in ("at_times", "spell")] + nodes * are_few
 
 
-def _meets_at(distance: int, reading: Reading) -> bool:
-    return reading.observation.setting.distance == distance
+def _without_retests(priors: dict[State, float], samples: Sequence[Sample]) -> dict[State, float]:
+    """Each reading is taken at its word, so only a part that is mostly bad can be told from some bad links."""
+    lasting: dict[State, float] = {
+        state: odds for state, odds in priors.items() if state not in ("near_limit", "at_times", "spell")
+    }
+    if "at_times" in priors and 2 * sum(sample.is_bad for sample in samples) > len(samples):
+        lasting["at_times"] = priors["at_times"] * thresholds.AT_TIMES_WITHOUT_RETESTS
+    return lasting
 
 
-def _sides(nodes: Iterable[str], good: Iterable[Pair]) -> dict[str, str]:
-    """The connected components of the good pairs, each named by its first node. The keys are in name order."""
-    joined = defaultdict(list)
-    for one, other in good:
-        joined[one].append(other)
-        joined[other].append(one)
-    side = dict.fromkeys(ordered(nodes), "")
-    for first in side:
-        reached = [first]
-        for node in reached:  # The list grows while it is walked.
-            if not side[node]:
-                side[node] = first
-                reached += joined[node]
-    return side
+def _parts_that_it_speaks_of(sample: Sample, lane: Lane) -> Sequence[Part]:
+    parts = lane.touched_by(sample.nodes)
+    if sample.is_bad:
+        faulty = endings.hardware_fault(sample.observation)
+        return [part for part in parts if part.kind == "node" and part.name == faulty.node] if faulty else parts
+    if not sample.reading.vouches_for_nodes:
+        return [part for part in parts if part.kind != "node"]
+    # Which links a group uses depends on its collective, so a good group vouches for none.
+    return parts if len(sample.nodes) <= 2 else [part for part in parts if part.kind != "link"]

@@ -1,17 +1,31 @@
 """Makes findings from readings."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import cast
 
 from orchestrator.evidence.observations import Observation
 from orchestrator.model.severity import Severity
+from orchestrator.verdict.blame.lanes import Lane, Sample
 from orchestrator.verdict.causes import Grounds, HardFailure, HardFailureKind, MissedLimit, NoEvidence
-from orchestrator.verdict.findings import AllFailAlike, Assessment, Finding
+from orchestrator.verdict.findings import Finding
 from orchestrator.verdict.job import JobEvidence
 from orchestrator.verdict.limits.derive import Breach
 from orchestrator.verdict.limits.inner_parts import slow_inside, values_by_part
-from orchestrator.verdict.limits.readings import Outcome, Reading, common_breaches, graded, passed_shortened
+from orchestrator.verdict.limits.readings import Reading, common_breaches, graded
+
+
+def of_samples(
+    evidence: JobEvidence, lane: Lane, samples: Sequence[Sample], severity: Severity, node: str | None, grounds: Grounds
+) -> Finding:
+    """Quotes the last of one lane's bad samples. Pairs go before groups, and a whole group before its pieces."""
+    sizes = {len(sample.nodes) for sample in samples}
+    size = 2 if 2 in sizes else max(sizes)
+    readings = [sample.reading for sample in samples if len(sample.nodes) == size]
+    observation = readings[-1].observation
+    if lane.symptom != "slow":
+        return _hard_failure(evidence, observation, severity, node, grounds)
+    breach = next(breach for breach in common_breaches(readings) if breach.limit.metric == lane.metric)
+    return _missed_limit(evidence, observation, breach, severity, node, grounds)
 
 
 def of_readings(
@@ -93,51 +107,8 @@ def _throttled(
     return tuple(sorted(shares.items()))
 
 
-def of_outcome(evidence: JobEvidence, readings: Sequence[Reading], outcome: Outcome, node: str | None) -> list[Finding]:
-    """The findings for a group whose readings `settle` has judged."""
-    bad = [reading for reading in readings if reading.is_bad]
-    if not bad:
-        return [of_obstacle(readings[-1].observation)] if outcome == "unsure" else []
-    if outcome == "convicted":
-        grounds = Grounds("repeated", len(bad)) if len(bad) > 1 else Grounds("cannot_retest")
-        if retests := sum(reading.is_retest for reading in bad[1:]):
-            grounds = Grounds("confirmed", retests)
-        return of_readings(evidence, bad, "fail", node, grounds)
-    if outcome == "forgiven":
-        return of_readings(evidence, bad, "warning", node, Grounds("retest_passed", len(bad)))
-    if any(reading.can_clear for reading in readings):
-        grounds = Grounds("passed_later", len(bad))
-    elif outcome == "needs_retest" and node in evidence.spared:
-        grounds = Grounds("had_failed")
-    elif passed_shortened(readings[-1:]):
-        grounds = Grounds("passed_shortened")
-    else:
-        grounds = Grounds("too_noisy" if any(reading.too_noisy for reading in readings) else "unconfirmed")
-    return of_readings(evidence, bad, "inconclusive", node, grounds)
-
-
 def of_obstacle(observation: Observation) -> Finding:
     """The finding for a trial that gave no evidence."""
     status = observation.status
     cause = NoEvidence(status if status in ("setup", "busy") else "not_run", observation.detail)
     return Finding("inconclusive", cause, observation.trial.job, phase=observation.phase, trial=observation.trial.id)
-
-
-def of_straggler(evidence: JobEvidence, readings: Sequence[Reading]) -> tuple[str, list[Finding]] | None:
-    """Convicts the node whose own compute time stood out in every slow reading: two or more, with a retest."""
-    slow = graded(readings, "slow")
-    nodes = {straggler.node if (straggler := reading.observation.straggler) else None for reading in slow}
-    if len(nodes) != 1 or len(slow) < 2 or not any(reading.is_retest for reading in slow):
-        return None
-    node = nodes.pop()
-    return (node, of_readings(evidence, slow, "fail", node, Grounds("straggler"))) if node else None
-
-
-def add_fleet_wide_failure(evidence: JobEvidence, failures: dict[str, Reading], result: Assessment) -> None:
-    """Where a job breaks on every node, all are inconclusive and none fails: one typo must not drain a fleet."""
-    same = len({reading.observation.status for reading in failures.values()}) == 1
-    grounds = Grounds("all_fail_alike" if same else "none_completed", len(failures))
-    for node, reading in failures.items():
-        for finding in of_readings(evidence, [reading], "inconclusive", None, grounds):
-            result.add(node, dataclasses.replace(finding, fleet_wide=True, device=None))
-    result.notes.append(AllFailAlike(len(failures)))

@@ -1,294 +1,196 @@
-"""Which pairs to run next: the cheapest that separate rival explanations."""
+"""Asks for the cheapest trials that tell a suspect from its rivals, and then for those that confirm it."""
 
-import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
+from functools import cache
 
-from orchestrator.evidence.observations import GroupId
-from orchestrator.model.events import Trial
 from orchestrator.util.hosts import ordered
-from orchestrator.verdict.blame import chance, rounds
-from orchestrator.verdict.blame.explanation import ENOUGH_BAD, Explanation, Pair, Uplink
-from orchestrator.verdict.blame.partners import Candidates, Matchmaker
-from orchestrator.verdict.blame.rounds import Partners
-from orchestrator.verdict.job import MOST_VOIDS, JobEvidence
-from orchestrator.verdict.limits.readings import Reading, graded, needs_full_length, passed_shortened
-
-_FIRST_ROUNDS = 2
-# A part stays under test until its slow readings are this unlikely to be hiccups. There are more links than nodes.
-_NODE_RISK, _LINK_RISK = 1e-5, 1e-7
-
-
-def next_pairs(evidence: JobEvidence, rails: Sequence[Explanation], usable: set[str], faster: Partners) -> list[Trial]:
-    """The planned rounds come first. Then each round retests nodes, uplinks and links, in that order.
-
-    Only a hard failure is followed up before the planned rounds are done.
-    """
-    planner = _Planner(evidence, rails, usable)
-    if evidence.awaits_peers(evidence.busy):
-        return []
-    if not evidence.observations and (again := [pair for pair in evidence.asked_for if usable.issuperset(pair)]):
-        return [evidence.first_trial(pair) for pair in again]
-    if not evidence.observations:
-        # Only two rounds at first, so that a node which hangs is found before it costs every partner a timeout.
-        return planner.survey(_FIRST_ROUNDS)
-    planner.retest_suspects()
-    follows_a_fault = planner.trials and any(
-        r.is_hard_failure for rail in rails for node in rail.suspects for r in rail.readings(node)
-    )
-    if not follows_a_fault and planner.is_early and (survey := planner.survey(None)):
-        return survey
-    for step in (planner.seek_hidden_uplinks, planner.probe_uplinks, planner.retest_links):
-        for rail in rails if evidence.job.retests else ():
-            step(rail)
-    planner.top_up(faster)
-    return planner.trials
+from orchestrator.verdict.blame import confirmation, endings
+from orchestrator.verdict.blame.lanes import Lane
+from orchestrator.verdict.blame.parts import Nodes, Part, node_part
+from orchestrator.verdict.blame.pieces import Pieces
+from orchestrator.verdict.blame.retests import Retests
+from orchestrator.verdict.blame.suspects import ENOUGH, SURE, Suspect
+from orchestrator.verdict.blame.thresholds import MOST_TRIALS
+from orchestrator.verdict.job import MOST_VOIDS
+from orchestrator.verdict.limits.readings import passed_shortened
 
 
-class _Planner(Matchmaker):
-    """Fills one round."""
+class Planner:
+    """Settles each suspect of one job: it is left open with trials to come, or is blamed or not on what there is."""
 
-    def __init__(self, evidence: JobEvidence, rails: Sequence[Explanation], usable: set[str]) -> None:
-        super().__init__(evidence, usable)
-        self.evidence = evidence
-        self.rails = rails
-        self.trials: list[Trial] = []
-        self.standing = usable.difference(*(rail.convicted for rail in rails))
-        self._standing_in = Counter(self.class_of[node][0] for node in self.standing)
-        cleared = {
-            rail: [n for n in rail.side if n in self.standing] for rail in rails if rail.suspects or rail.against
-        }
-        self.cleared = {rail: self.among(nodes) for rail, nodes in cleared.items()}
-        self.free_cleared = {rail: self.free_among(nodes) for rail, nodes in cleared.items()}
+    def __init__(self, retests: Retests, is_congested: bool = False) -> None:
+        self.retests = retests
+        self.waiting: dict[str, float] = {}
+        """By node, the time from which its slowness can be confirmed."""
+        self._evidence = retests.evidence
+        self._is_congested = is_congested
+        self._probed: set[tuple[Part, int | None]] = set()
+        self._suspected_in = cache(self._suspected)
+        self._blanks_in = cache(_blanks)
 
-    def _wanted(self, node: str) -> int:
-        """How many partners a node should meet."""
-        wanted = self.evidence.job.rounds
-        return len(self.standing) - 1 if wanted == "all" else min(wanted, self._standing_in[self.class_of[node][0]] - 1)
+    def settle(self, suspects: Iterable[Suspect]) -> None:
+        """Nodes go before shared parts and links, since their trials say something of those too."""
+        for suspect in sorted(suspects, key=lambda suspect: (suspect.part.kind == "link", suspect.part.is_shared)):
+            # Any part of a congested network is slow at times.
+            is_unlucky = self._is_congested and suspect.state == "at_times" and suspect.lane.symptom == "slow"
+            if suspect.earlier:
+                suspect.is_open, suspect.is_blamed = suspect.earlier.is_open, suspect.earlier.is_blamed
+            elif suspect.is_fault and not suspect.is_congestion and not is_unlucky:
+                needs_trials = self.retests.are_possible and not endings.is_decisive(suspect)
+                suspect.is_open = needs_trials and self._follow_up(suspect)
+                is_proven = self._has_the_odds(suspect) and suspect.is_proven(self._evidence)
+                suspect.is_blamed = is_proven and not suspect.is_open
 
-    @property
-    def is_early(self) -> bool:
-        """Whether so many planned pairs are untried that retests would be judged against too few peers."""
-        if self.evidence.job.rounds == "all":
-            return any(len(self.tried[node] & self.standing) < self._wanted(node) for node in self.standing)
-        return 4 * sum(len(self.tried[node]) < self._wanted(node) for node in self.standing) > len(self.standing)
+    def draw_borders(self, lane: Lane) -> None:
+        for pair in lane.borders if self.retests.are_open else ():
+            if self.retests.pairing.can_run(pair) and not self.retests.pairing.met[pair]:
+                self.retests.run(lane, pair)
 
-    def survey(self, most_rounds: int | None) -> list[Trial]:
-        """The planned rounds, in which every node meets new partners."""
-        evidence, wanted = self.evidence, self.evidence.job.rounds
-        classes = [
-            ordered(self.standing.intersection(c)) for c in ([self.everyone] if wanted == "all" else self.classes)
-        ]
-        schedules = [
-            rounds.every_pair(members, self.tried)
-            if wanted == "all" or wanted >= len(members) - 1
-            else rounds.survey(members, self.tried, wanted, evidence.site.topology, evidence.next_round)
-            for members in classes
-        ]
-        together = itertools.islice(itertools.zip_longest(*schedules, fillvalue=()), most_rounds)
-        return [evidence.first_trial(pair) for of_each_class in together for pairs in of_each_class for pair in pairs]
+    def clear_partners(self, lane: Lane) -> None:
+        """A node that was only ever bad beside a suspect gets a trial without one, or at least with a sound node."""
+        suspected = self._suspected_in(lane)
+        never_good = {node for sample in lane.bad if len(sample.nodes) == 2 for node in sample.nodes} - lane.sound
+        for part in map(node_part, ordered(never_good) if self.retests.are_open else ()):
+            if part in suspected or part not in lane.of_part or self.retests.will_touch(lane, part):
+                continue
+            if pair := self._nodes_for(lane, part):
+                has_met_none = all(lane.sound.isdisjoint(sample.nodes) for sample in lane.of_part[part])
+                is_new = has_met_none and bool(lane.sound) and not self.retests.pairing.met[pair]
+                if is_new or suspected.isdisjoint(lane.touched_by(pair)):
+                    self.retests.run(lane, pair, suspect=part.name)
 
-    def _retest(self, rail: Explanation, pair: Pair, so_far: list[Reading], suspect: str | None = None) -> None:
-        """A retest that can only help by being good is not shortened, since it could then clear nothing."""
-        group = GroupId(self.take(pair), rail.device)
-        alternates = self.evidence.on_cpu and not so_far[-1].is_hard_failure
-        reference = self._reference(rail, group.nodes) if alternates else None
-        in_full = needs_full_length(so_far) or (suspect is None and group.nodes not in rail.links)
-        self.trials += self.evidence.retest(group, reference, suspect, in_full=in_full)
+    def _has_the_odds(self, suspect: Suspect) -> bool:
+        """Whether it is likely enough to be blamed, once it has had all its trials."""
+        may_be_luck = suspect.state == "at_times" or (self._is_congested and suspect.lane.symptom == "slow")
+        return suspect.is_sure if may_be_luck and not self._evidence.cannot_retest else suspect.log_odds >= ENOUGH
 
-    def _try_new(self, rail: Explanation, node: str, partners: Iterable[str], so_far: list[Reading]) -> None:
-        untried = (other for other in partners if other in self.free and other not in self.tried[node])
-        if node in self.free and (partner := next(untried, None)):
-            self._retest(rail, (node, partner), so_far)
-
-    def _reference(self, rail: Explanation, pair: Pair) -> GroupId | None:
-        """A pair that was always good, has the same setting, and shares a machine and so its load."""
-        setting = self.evidence.site.setting(self.evidence.job, pair, rail.device)
-        for other, readings in rail.pairs.items():
-            sound = other != pair and self.standing.issuperset(other) and all(r.grade == "good" for r in readings)
-            alike = readings[0].observation.setting == setting
-            if sound and alike and self.evidence.machines(other) & self.evidence.machines(pair):
-                return GroupId(other, rail.device)
-        return None
-
-    def _is_due(self, rail: Explanation, node: str) -> bool:
-        """A suspect gets the job's retests, and more under congestion or where only a shortened one was good."""
-        job, readings = self.evidence.job, rail.telling(node)
-        had, in_a_row = rail.background.retests.get(node, 0), chance.in_a_row(rail.background.hiccups, _NODE_RISK)
-        if node in rail.convicted:
-            if any(reading.is_hard_failure for reading in readings):
-                return False
-            against = rail.readings_against(node)
-            if len(against) == 2 and min(map(len, against.values())) == 1 and had < job.retests:
-                return True  # One bad link and one hiccup would look the same.
-            if rail.has_hidden_uplinks and had < job.retests:
-                # Only partners from the sides next to it tell it from an uplink.
-                near = {rail.side[other] for other in self.evidence.neighbours(node, rail.side.keys())}
-                if sum(len(bad) for other, bad in against.items() if rail.side[other] in near) < ENOUGH_BAD:
-                    return True
-            return rail.background.is_congested and max(had, sum(map(len, against.values()))) < in_a_row
-        return node in self.standing and had < job.retests + passed_shortened(readings[-1:])
-
-    def retest_suspects(self) -> None:
-        """Gives each suspect that is due a trusted partner or, where there is none, any other."""
-        due = [(rail, node) for rail in self.rails for node in ordered(rail.suspects) if self._is_due(rail, node)]
-        due.sort(key=lambda one: one[0].background.retests.get(one[1], 0))
-        left = [(rail, node) for rail, node in due if node in self.free and not self._pair_with_trusted(rail, node)]
-        for rail, node in left:
-            if node in self.free and node in self.standing and (partner := self._any_partner(rail, node)):
-                self._retest(rail, (node, partner), rail.readings(node), node)
-
-    def _pair_with_trusted(self, rail: Explanation, node: str) -> bool:
-        """Takes the partner that the suspect has met least. False if there is none, now or by waiting a round."""
-        site, readings = self.evidence.site, rail.readings(node)
-
-        def trusted(partner: str) -> bool:
-            telling = site.setting(self.evidence.job, (node, partner), rail.device) not in rail.background.slowed
-            return telling and rail.is_trusted_partner(partner, node)
-
-        # A crash needs no peers, so other hardware will do.
-        find = self.find if readings[-1].is_hard_failure else self.find_alike
-        new = bool(find(node, self.cleared[rail], trusted))
-        if not new and not (
-            len(rail.readings_against(node)) >= 2 and find(node, self.cleared[rail], trusted, new=False)
-        ):
+    def _follow_up(self, suspect: Suspect) -> bool:
+        """Plans the suspect's next step. True if it has trials to come."""
+        is_confirmed = confirmation.is_confirmed(self._evidence, suspect, self._is_congested)
+        is_to_be_confirmed = self._has_the_odds(suspect) and not is_confirmed
+        # The confirmation is one of the retests that a node gets.
+        lacks_retests = suspect.bad_retests + (not is_confirmed) < suspect.retests_to_confirm(self._evidence)
+        # A node that is slow by itself has no rival but chance, which its confirmation can rule out.
+        is_sure = suspect.is_sure or (suspect.is_alone and is_to_be_confirmed)
+        is_unsure = not is_sure or lacks_retests or not suspect.is_told_from_its_nodes
+        is_large = suspect.state == "in_large_groups"
+        if is_confirmed and not is_unsure and not is_large:
             return False
-        met = {partner: len(own) for partner, own in rail.partners[node].items() if not new and trusted(partner)}
-        fewest = min((count for partner, count in met.items() if partner in self.cleared[rail]), default=0)
-        if partner := find(node, self.free_cleared[rail], lambda p: trusted(p) and met.get(p, 0) <= fewest, new=new):
-            self._retest(rail, (node, partner), readings, node)
+        if self.retests.is_on_hold or self.retests.will_touch(suspect.lane, suspect.part):
+            return True
+        if is_unsure and not is_large and self._separate(suspect):
+            return True
+        if (is_large or (is_unsure and suspect.shows_only_in_groups)) and self._narrow_down(suspect):
+            return True
+        return is_to_be_confirmed and self._confirm(suspect)
+
+    def _separate(self, suspect: Suspect) -> bool:
+        """Runs the suspect with as few of its rivals as possible, and each rival without the suspect."""
+        if suspect.state == "under_load":
+            return not suspect.is_told_from_its_nodes and self._repeat(suspect)
+        return any([self._repeat(suspect), *(self._probe(suspect, rival) for rival in suspect.rivals)])
+
+    def _repeat(self, suspect: Suspect) -> bool:
+        nodes = self._is_worth_repeating(suspect) and self._nodes_for(suspect.lane, suspect.part)
+        if not nodes or not _adds_evidence(suspect, nodes):
+            return False
+        self._retest(suspect, nodes)
         return True
 
-    def _any_partner(self, rail: Explanation, node: str) -> str | None:
-        """Any new partner may still clear the node, and an old one may clear a hiccup.
+    def _probe(self, suspect: Suspect, rival: Part) -> bool:
+        lane = suspect.lane
+        # On GPUs one trial runs every rail, and so probes the rival for all lanes.
+        key = rival, lane.device if self._evidence.on_cpu else None
+        nodes = key not in self._probed and self._nodes_for(lane, rival, apart_from=suspect.part)
+        # A fault that comes and goes may spare a link's trial, although that touches it.
+        may_be_spared = suspect.state == "at_times" and rival.kind == "link"
+        if nodes and (may_be_spared or suspect.part not in lane.touched_by(nodes)):
+            self.retests.run(lane, nodes, suspect=self._for_whom(rival, nodes))
+            self._probed.add(key)
+        return key in self._probed
 
-        A node that was bad across racks first meets its own rack, which tells it from the uplink.
-        """
-        cleared, rack = self.free_cleared[rail], self.evidence.site.topology.rack
-        outside = any(rack(partner) != rack(node) and partner in rail.cleared for partner in rail.partners[node])
+    def _narrow_down(self, suspect: Suspect) -> bool:
+        if any(sample.reading.meant_for for sample in suspect.explained):
+            return False
+        pieces = Pieces(suspect, self.retests.usable, may_mix=self._evidence.job.group != "nvlink-domain")
+        found = pieces.to_narrow_down() or pieces.links_to_rule_out()
+        for piece in found:
+            self.retests.run(suspect.lane, piece)
+        return bool(found)
 
-        def can_run(partner: str) -> bool:
-            on_this_rail = rail.device is None or bool(self.evidence.nodes[partner].device(rail.device))
-            return on_this_rail and partner in self.standing
+    def _confirm(self, suspect: Suspect) -> bool:
+        """Waits until the confirmation is due, and then runs it. Even without retests left it is tried twice."""
+        lane, part, evidence, usable = suspect.lane, suspect.part, self._evidence, self.retests.usable
+        due = confirmation.due_at(evidence, suspect)
+        has_tried = sum(sample.reading.is_retest and sample.observation.began >= due for sample in suspect.samples) > 1
+        if not self._has_trials_left(lane, part, beyond_retests=not has_tried) or (has_tried and part.kind == "power"):
+            return False
+        if suspect.shows_only_in_groups and part.kind != "link":
+            nodes: Nodes | None = Pieces(suspect, usable, may_mix=False).smallest
+        else:
+            nodes = self.retests.nodes_for(lane, part, self._suspected_in(lane))
+        if not nodes or not usable >= set(nodes) or not self._is_worth_repeating(suspect):
+            return False
+        if evidence.now < due:
+            self.waiting |= {node: min(due, self.waiting.get(node, due)) for node in part.nodes or nodes}
+        elif suspect.state == "under_load":
+            for node in ordered(usable & part.nodes):
+                self.retests.run(lane, (node,), in_full=False, fresh=True, resting=())
+        else:
+            needs_rest = confirmation.needs_rest(evidence, suspect, self._is_congested)
+            self._retest(suspect, nodes, ordered(evidence.available) if needs_rest else None)
+        return True
 
-        def is_mate(partner: str) -> bool:
-            return rack(partner) == rack(node) and can_run(partner)
-
-        mates = self.among(filter(self.free.__contains__, self.near(node)))
-        return (
-            (self.find(node, mates, is_mate) if outside else None)
-            or (self.find(node, mates, is_mate, new=False) if rail.background.slowed else None)
-            or (self.find(node, cleared, lambda partner: rack(partner) in rail.sound) if rail.sound else None)
-            or self.find(node, cleared)
-            or self.find(node, self.free, can_run)
-            or (None if rail.background.retests.get(node, 0) >= 2 else self.find(node, self.free, can_run, new=False))
+    def _retest(self, suspect: Suspect, nodes: Nodes, resting: Nodes | None = None) -> None:
+        """A trial that could convict starts new processes. It is shortened only until a reading has been good."""
+        could_convict = suspect.against_chance >= ENOUGH and suspect.state != "at_times"
+        blanks = (blank for blank in suspect.lane.blanks if not set(nodes).isdisjoint(blank.observation.nodes))
+        was_good = any(not sample.is_bad for sample in suspect.samples) or passed_shortened(blanks)
+        self.retests.run(
+            suspect.lane,
+            nodes,
+            suspect=self._for_whom(suspect.part, nodes),
+            in_full=was_good or suspect.part.is_shared,
+            fresh=could_convict or self._evidence.job.retests == 1,
+            resting=resting,
         )
 
-    def seek_hidden_uplinks(self, rail: Explanation) -> None:
-        """Two that are good together share a fault outside themselves, and neighbours by name are the likeliest to be.
+    def _for_whom(self, part: Part, nodes: Nodes) -> str | None:
+        return part.name if part.kind == "node" and len(nodes) > 1 else None
 
-        So suspects meet each other and the sides next to them, as do sides that are bad with others.
-        """
-        suspects = [n for n in ordered(rail.suspects) if n in self.class_of]
-        rack = self.evidence.site.topology.rack
-        for one, other in self._next_to_each_other(suspects if rail.cleared else ()):
-            if rack(one) == rack(other):
-                self._try_new(rail, one, [other], rail.readings(one))
-        for node in suspects if rail.has_hidden_uplinks else ():
-            near, met = set(self.near(node)), {rail.side.get(partner) for partner in self.tried[node]}
-            for neighbour in self.evidence.neighbours(node, self.cleared[rail]):
-                if neighbour in near and rail.side[neighbour] not in met:
-                    self._try_new(rail, node, [neighbour, *rail.sides[rail.side[neighbour]]], rail.readings(node))
-        troubled = {rail.side[node]: rail.pairs[pair] for pair in rail.between_sides for node in pair}
-        for one, other in self._next_to_each_other(filter(self.standing.__contains__, rail.side) if troubled else ()):
-            if rail.side[one] != rail.side[other] and (
-                so_far := troubled.get(rail.side[one]) or troubled.get(rail.side[other])
-            ):
-                self._try_new(rail, one, [other], so_far)
-        # A link is blamed only once other nodes of its two sides have been good together.
-        for pair in (pair for pair in rail.between_sides if rail.links.get(pair) == "convicted"):
-            ours, theirs = ((n for n in rail.sides[rail.side[end]] if n != end and n in self.free) for end in pair)
-            if not rail.main_sides.issuperset(map(rail.side.get, pair)) and (mate := next(ours, None)):
-                self._try_new(rail, mate, theirs, rail.pairs[pair])
+    def _is_worth_repeating(self, suspect: Suspect) -> bool:
+        """A part that is mostly good waits until it can be weighed over all jobs."""
+        return suspect.is_mostly_bad or suspect.samples[-1].is_bad
 
-    def _next_to_each_other(self, nodes: Iterable[str]) -> Iterator[tuple[str, str]]:
-        """Each node, with the one before it of its own kind."""
-        last: dict[str, str] = {}
-        for node in nodes:
-            if before := last.get(self.class_of[node][0]):
-                yield before, node
-            last[self.class_of[node][0]] = node
+    def _nodes_for(self, lane: Lane, part: Part, apart_from: Part | None = None) -> Nodes | None:
+        has_trials_left = self._has_trials_left(lane, part)
+        return self.retests.nodes_for(lane, part, self._suspected_in(lane), apart_from) if has_trials_left else None
 
-    def probe_uplinks(self, rail: Explanation) -> None:
-        """Sends one more pair across each uplink in doubt, from the rack and the node that have crossed it least."""
-        if not rail.against:
-            return
-        free, rack = self.free_cleared[rail], self.evidence.site.topology.rack
-        in_a_row = chance.in_a_row(rail.background.hiccups, _LINK_RISK) if rail.background.is_congested else 0
-        behind = {node: uplink for uplink in rail.against for node in rail.members(uplink)}
-        sound = self.free_among(n for n in free if n not in behind and (not rail.sound or rack(n) in rail.sound))
+    def _suspected(self, lane: Lane) -> set[Part]:
+        """The parts that a trial for another's sake should keep clear of."""
+        own = [suspect for suspect in self.retests.suspects if suspect.lane is lane and suspect.is_fault]
+        rivals = {rival for suspect in own if not suspect.is_sure for rival in suspect.rivals if rival.is_shared}
+        return {suspect.part for suspect in own} | rivals
 
-        def beyond(node: str, among: Candidates, uplinks: set[Uplink]) -> str | None:
-            found = (self.find(node, among, lambda p: behind.get(p) not in uplinks, new=new) for new in (True, False))
-            return next(filter(None, found), None)
+    def _has_trials_left(self, lane: Lane, part: Part, *, beyond_retests: bool = False) -> bool:
+        """A part gets the job's `retests` and, while it stays in doubt, up to their square."""
+        retests = [sample for sample in lane.of_part[part] if sample.reading.is_retest]
+        if part.kind == "power":  # Its nodes' own retests, under load, say nothing of it.
+            retests = [sample for sample in retests if sample.observation.trial.at_rest]
+        has_some = len(retests) < MOST_TRIALS and sum(s.is_bad for s in retests) < self._evidence.job.retests**2
+        return (has_some or beyond_retests) and self._blanks_in(lane)[part] < MOST_VOIDS
 
-        for uplink, pairs in rail.against.items():
-            # Probes that settle nothing, such as void ones, must end too.
-            retests, inside = self.evidence.job.retests, rail.members(uplink)
-            spent = sum(r.is_retest for node in inside for r in rail.readings(node))
-            is_settled = uplink in rail.bad_uplinks or rail.retests_across(uplink) >= retests
-            may_be_chance = len(rail.readings_of(pairs)) < in_a_row
-            if (is_settled and not may_be_chance) or spent >= MOST_VOIDS * (retests + len(inside) + in_a_row):
-                continue
-            seen = Counter(place for pair in rail.only_against(uplink) for n in pair for place in (n, rack(n)))
-            # Where no uplink is known to be sound, one that this one has not met tells the most.
-            met = {other for pair in pairs for other in rail.crossing[pair]}
-            members = filter(free.__contains__, inside)
-            for node in sorted(members, key=lambda one: (seen[rack(one)], seen[one])):
-                if partner := beyond(node, sound, set()) or beyond(node, free, met) or beyond(node, free, {uplink}):
-                    self._retest(rail, (node, partner), rail.pairs[pairs[0]])
-                    break
 
-    def retest_links(self, rail: Explanation) -> None:
-        """A slow link runs again until it is good as often as slow, or hiccups no longer explain it."""
-        in_a_row = chance.in_a_row(rail.background.hiccups, _LINK_RISK)
-        for pair, outcome in rail.links.items():
-            readings = rail.pairs[pair]
-            may_be_hiccups = outcome == "convicted" and len(graded(readings, "slow")) == len(readings) < in_a_row
-            is_due = outcome in ("needs_retest", "wavering") or may_be_hiccups
-            if is_due and all(node in self.free and node in self.standing for node in pair):
-                self._retest(rail, pair, readings)
+def _blanks(lane: Lane) -> Counter[Part]:
+    """How many of each part's retests gave no evidence."""
+    blanks = (blank for blank in lane.blanks if not passed_shortened([blank]))
+    return Counter(part for blank in blanks for part in lane.touched_by(blank.observation.nodes))
 
-    def top_up(self, fast: Partners) -> None:
-        """Finds more partners for nodes that sat out, lost theirs, lack peers, or have met only slow ones."""
-        rack = self.evidence.site.topology.rack
-        wanting, inside_its_rack = set(fast), set()
-        for rail in self.rails:
-            for node in rail.cleared:
-                readings = [reading for own in rail.partners[node].values() for reading in own]
-                if all(r.grade != "good" for r in readings):
-                    wanting.update(node for r in readings for f in r.unapplied if f.kind == "few_peers")
-                if rail.background.slowed and all(r.observation.setting.distance > 0 for r in readings):
-                    inside_its_rack.add(node)
-            # One good pair may have been luck: before a link takes the blame, each end shows a second.
-            blamed = (pair for pair, outcome in rail.links.items() if outcome in ("convicted", "wavering", "unsure"))
-            wanting.update(node for pair in blamed for node in pair if rail.good_pairs(node) < 2)
-        sound = self.standing.difference(*(rail.suspects for rail in self.rails))
-        willing = self.free_among(node for node in self.everyone if node in sound)
-        lacking = self.free_among(
-            node
-            for node in willing
-            if self.attempts[node] < self._wanted(node) + MOST_VOIDS
-            and len(self.hung_with[node]) < ENOUGH_BAD
-            and (len(self.completed[node]) < self._wanted(node) or node in wanting or node in inside_its_rack)
-        )
-        for node in list(lacking):
-            if node not in self.free:
-                continue
-            if node in inside_its_rack:
-                partner = self.find(node, self.among(n for n in self.near(node) if n in willing and rack(n)))
-            else:
-                find, fits = (self.find, fast[node].__contains__) if node in fast else (self.find_alike, bool)
-                partner = find(node, lacking, fits) or find(node, willing, fits)
-            if partner:
-                self.trials.append(self.evidence.first_trial(self.take((node, partner))))
+
+def _adds_evidence(suspect: Suspect, nodes: Nodes) -> bool:
+    """Once chance is ruled out, a third run of nodes that touch the rivals too says nothing new of a steady fault."""
+    if suspect.part.kind == "link" or suspect.state in ("at_times", "under_load") or suspect.against_chance < SURE:
+        return True
+    runs = sum(sample.nodes == nodes for sample in suspect.samples)
+    return runs < 2 or set(suspect.rivals).isdisjoint(suspect.lane.touched_by(nodes))

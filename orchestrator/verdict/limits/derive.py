@@ -67,6 +67,10 @@ class Limits:
         keys = sorted(self._by_setting, key=lambda key: key[0].label)
         return list(dict.fromkeys(limit for key in keys for limit in self._by_setting[key][0]))
 
+    def of(self, observation: Observation) -> list[Limit]:
+        """The limits of an observation that has been judged."""
+        return self._by_setting[observation.setting, observation.peaks][0]
+
     def judge(
         self, observation: Observation, reference: Observation | None = None
     ) -> tuple[list[Breach], list[Finding]]:

@@ -3,14 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from orchestrator.evidence.counting import first_of_each
 from orchestrator.evidence.direction import best, is_worse, median, slower_by, upper_median, worse_by
 from orchestrator.evidence.site import Setting
+from orchestrator.model.job import Better
 from orchestrator.verdict.causes import SlowerThanFastNodes, SlowPath
 from orchestrator.verdict.findings import Assessment, Finding, SuspectMedian
-from orchestrator.verdict.job import FEWEST_PEERS, JobEvidence
+from orchestrator.verdict.job import JobEvidence
 from orchestrator.verdict.limits.limit import Limit, PeerLevel
-from orchestrator.verdict.limits.peers import Peers, best_of_each_end
+from orchestrator.verdict.limits.peers import LUCKY_PAIR, Peers, best_of_each_end
+
+_BEYOND_LUCK = 2
+_PARTNERS_TO_EVEN_OUT_LUCK = 5
 
 
 @dataclass(frozen=True)
@@ -22,14 +28,22 @@ class _SlowSide:
     note: SuspectMedian
 
 
+class _View(NamedTuple):
+    """A value for each node or device. The median is suspect if the fewest of them beat it by this percentage."""
+
+    values: list[tuple[str, float]]
+    percent: float
+    fewest: float
+    of_devices: bool = False
+
+
 def _levels(peers: Peers) -> list[tuple[str, Setting, PeerLevel]]:
     found = [(metric, setting, level) for (metric, setting), level in peers.levels.items() if level and level.value]
     return sorted(found, key=lambda one: (one[0], one[1].label))
 
 
-def _beats(peers: Peers, metric: str, value: float, level: PeerLevel, tolerances: int = 1) -> bool:
-    percent, better = peers.terms(metric)
-    return is_worse(worse_by(level.value, -tolerances * percent, better), value, better)
+def _beats(value: float, level: PeerLevel, percent: float, better: Better) -> bool:
+    return is_worse(worse_by(level.value, -percent, better), value, better)
 
 
 def faster_partners(peers: Peers) -> dict[str, set[str]]:
@@ -41,7 +55,7 @@ def faster_partners(peers: Peers) -> dict[str, set[str]]:
     for metric, setting, level in _levels(peers):
         alike = (one for one in peers.by_setting.get(setting, ()) if metric in one.metrics)
         bests = best_of_each_end(alike, metric, peers.terms(metric)[1])
-        fast = {node for (node, _), value in bests.items() if _beats(peers, metric, value, level)}
+        fast = {node for (node, _), value in bests.items() if _beats(value, level, *peers.terms(metric))}
         if 4 * len(fast) >= len(bests) and not peers.inside_racks(metric, setting):
             offers |= {node: fast for node, _ in bests if node not in fast}
     return offers
@@ -68,38 +82,45 @@ def add_slow_sides(
 def _slow_side(
     evidence: JobEvidence, peers: Peers, metric: str, setting: Setting, level: PeerLevel, set_aside: set[str]
 ) -> _SlowSide | None:
-    """A median is suspect where a quarter of the nodes beat it, or a tenth of the devices by twice the tolerance."""
+    tolerance, better = peers.terms(metric)
     having = [one for one in peers.by_setting.get(setting, ()) if metric in one.metrics]
-    if not having or not _beats(
-        peers, metric, best((o.metrics[metric] for o in having), peers.terms(metric)[1]), level
-    ):
+    if not having or not _beats(best((one.metrics[metric] for one in having), better), level, tolerance, better):
         return None
     values: dict[tuple[str, int | None], list[float]] = defaultdict(list)
-    for observation in having:
-        if set_aside.isdisjoint(observation.nodes):
-            for node in observation.nodes:
-                values[node, observation.device].append(observation.metrics[metric])
-    # Later readings are left out. They pair the slow side with the fast, and would spoil the fast medians.
+    for observation in having if evidence.job.layout.span == "one" else first_of_each(having):
+        for node in observation.nodes if set_aside.isdisjoint(observation.nodes) else ():
+            values[node, observation.device].append(observation.metrics[metric])
+    for view in _views(evidence, values, tolerance, better) if values else ():
+        fast = [value for _, value in view.values if _beats(value, level, view.percent, better)]
+        if fast and len(fast) >= view.fewest:
+            limit = peers.limit(metric, setting, PeerLevel(median(fast), "fast_nodes"))
+            rest = ((node, value) for node, value in view.values if not _beats(value, level, tolerance, better))
+            note = SuspectMedian(metric, level.value, view.percent, len(fast), len(view.values), view.of_devices)
+            return _SlowSide(limit, {node: value for node, value in rest if not limit.holds(value)}, note)
+    return None
+
+
+def _views(
+    evidence: JobEvidence, values: Mapping[tuple[str, int | None], list[float]], tolerance: float, better: Better
+) -> Iterator[_View]:
+    """A median is suspect where a quarter of the nodes beat it, or a tenth of the devices by twice the tolerance."""
     job = evidence.job
-    planned = None if job.layout.span == "one" or job.rounds == "all" or evidence.imported else job.rounds
+    is_of_pairs = job.layout.span != "one"
+    # Later readings are left out. They pair the slow side with the fast, and would spoil the fast medians.
+    planned = job.rounds if is_of_pairs and job.rounds != "all" and not evidence.imported else None
     devices = [(node, median(own[:planned])) for (node, _), own in values.items()]
     by_node = defaultdict(list)
     for node, value in devices:
         by_node[node].append(value)
     nodes = [(node, median(own)) for node, own in by_node.items()]
-    for usual, tolerances, fewest in ((nodes, 1, max(FEWEST_PEERS, len(nodes) / 4)), (devices, 2, len(devices) / 10)):
-        fast = [value for _, value in usual if _beats(peers, metric, value, level, tolerances)]
-        if fast and len(fast) >= fewest:
-            limit = peers.limit(metric, setting, PeerLevel(median(fast), "fast_nodes"))
-            slow = {
-                n: value for n, value in usual if not limit.holds(value) and not _beats(peers, metric, value, level)
-            }
-            percent = tolerances * peers.terms(metric)[0]
-            of_devices = usual is devices and len(devices) > len(nodes)
-            return _SlowSide(
-                limit, slow, SuspectMedian(metric, level.value, percent, len(fast), len(usual), of_devices)
-            )
-    return None
+    beyond_luck = max(tolerance, LUCKY_PAIR) + _BEYOND_LUCK
+    has_few_partners = is_of_pairs and median(map(len, values.values())) < _PARTNERS_TO_EVEN_OUT_LUCK
+    yield _View(nodes, beyond_luck if has_few_partners else tolerance, max(2, len(nodes) / 4))
+    yield _View(devices, 2 * tolerance, len(devices) / 10, of_devices=len(devices) > len(nodes))
+    if is_of_pairs and not evidence.on_cpu:
+        # Fast nodes that are few meet slow ones mostly, and show only in their best pair.
+        bests = [(node, best(own, better)) for (node, _), own in values.items()]
+        yield _View(bests, beyond_luck, max(2, len(bests) / 4))
 
 
 def slowed_by_distance(peers: Peers) -> dict[Setting, list[Limit]]:

@@ -12,8 +12,11 @@ from orchestrator.model.job import Better
 from orchestrator.verdict.job import FEWEST_PEERS, SMALLEST_LIKE_GROUP, JobEvidence
 from orchestrator.verdict.limits.limit import Limit, NearPeers, PeerLevel
 
-# On real fleets a node's best pair is up to 11% above the median. A gap of this many percent is a second speed.
+# On a real fleet of H100s, the slowest healthy pair was 12% below the fastest. These are percentages.
+LUCKY_PAIR = 13
+_USUAL_SPREAD = 3
 _SECOND_SPEED = 20
+_ENOUGH_PAIRS = 16
 
 
 class Peers:
@@ -127,9 +130,22 @@ class Peers:
             fast = list(filter(limit.holds, as_far))
             values = fast if len(fast) >= max(2, len(as_far) / 10) else values
         level = PeerLevel(upper_median([*earlier, *values], better), "pairs", len(earlier) + len(values))
+        level = level if len(values) >= _ENOUGH_PAIRS else self._allow_for_lucky_pairs(metric, setting, level)
         if inside and self._evidence.site.oversubscription > 1:
             return level if worst((level.value, allowed), better) == level.value else by_design
         return level
+
+    def _allow_for_lucky_pairs(self, metric: str, setting: Setting, level: PeerLevel) -> PeerLevel:
+        """A few pairs that happen to be fast can set a small fleet's level. So can those that were set aside as slow.
+
+        All like pairs of all rails that are not far below that level then count, if their median is clearly lower.
+        """
+        better = self.terms(metric)[1]
+        alike = first_of_each(self._pool(metric, setting, lambda other: other.distance == setting.distance))
+        floor = worse_by(level.value, LUCKY_PAIR, better)
+        near = [one.metrics[metric] for one in alike if not is_worse(one.metrics[metric], floor, better)]
+        is_lower = bool(near) and is_worse(median(near), worse_by(level.value, _USUAL_SPREAD, better), better)
+        return PeerLevel(median(near), "pairs", len(near)) if is_lower else level
 
     def _between_sound_ends(
         self, metric: str, pairs: list[Observation], end_of: Callable[[str], str]

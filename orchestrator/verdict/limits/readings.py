@@ -1,4 +1,4 @@
-"""Observations held against the limits, and what a series of them says about one group."""
+"""Observations held against the limits."""
 
 import dataclasses
 from collections import Counter, defaultdict
@@ -8,11 +8,12 @@ from typing import Literal
 
 from orchestrator.evidence.direction import best, worst
 from orchestrator.evidence.observations import GroupId, Observation, Status
-from orchestrator.model.fleet import FEWEST_ALIKE
 from orchestrator.model.job import Better
-from orchestrator.verdict.findings import Finding
-from orchestrator.verdict.job import MOST_VOIDS, TURNS, JobEvidence
+from orchestrator.verdict.blame.thresholds import COLLISION_COST
+from orchestrator.verdict.findings import Finding, SlowUnderCongestion
+from orchestrator.verdict.job import TURNS, JobEvidence
 from orchestrator.verdict.limits.derive import Breach, Limits
+from orchestrator.verdict.limits.limit import Limit
 
 Grade = Literal[
     "good",
@@ -24,19 +25,7 @@ Grade = Literal[
     "not_applicable",
     "void",  # It is no evidence either way.
 ]
-Outcome = Literal[
-    "cleared",
-    "forgiven",  # It was slow, and then good.
-    "convicted",
-    "needs_retest",
-    "wavering",  # It was good, but slow more often. It is in doubt, and worth another retest.
-    "unsure",  # It is neither cleared nor convicted, and gets no more retests.
-    "untested",
-]
-
-_MOST_WAVERING = 8
-
-_GRADE_OF: dict[Status, Grade] = {
+GRADE_OF: dict[Status, Grade] = {
     "wrong": "wrong",
     "crash": "broken",
     "hang": "broken",
@@ -59,6 +48,12 @@ class Reading:
     """A finding for each rule that could not be applied to it."""
     too_noisy: bool = False
     """It is void because other load on the machine slowed the reference as much as the suspect."""
+    limits: Sequence[Limit] = ()
+    """Those that it was held to."""
+    vouches_for_nodes: bool = True
+    """False where it crossed a level of the network so slow that a slow NIC would not have shown."""
+    meant_for: int = 0
+    """Where a group misses a limit on a total, the larger number of nodes that the limit may be meant for."""
 
     @property
     def is_bad(self) -> bool:
@@ -116,20 +111,22 @@ def _by_majority(repeats: list[Reading]) -> list[Reading]:
         elif breaches := [breach for breach in reading.breaches if breach.limit.metric in missed]:
             counted.append(dataclasses.replace(reading, breaches=breaches))
         elif not missed:
-            counted.append(_graded(reading.observation, (), reading.unapplied))
+            counted.append(_graded(reading.observation, (), reading.unapplied, reading.limits))
     return counted
 
 
 def _grade(observation: Observation, limits: Limits, reference: Observation | None = None) -> Reading:
     if observation.status != "ok":
-        return Reading(_GRADE_OF[observation.status], observation)
-    breaches, unapplied = limits.judge(observation, reference)
-    return _graded(observation, breaches, unapplied) if breaches or unapplied else Reading("good", observation)
+        return Reading(GRADE_OF[observation.status], observation)
+    return _graded(observation, *limits.judge(observation, reference), limits.of(observation))
 
 
-def _graded(observation: Observation, breaches: Sequence[Breach], unapplied: Sequence[Finding]) -> Reading:
+def _graded(
+    observation: Observation, breaches: Sequence[Breach], unapplied: Sequence[Finding], limits: Sequence[Limit]
+) -> Reading:
     unjudged = unapplied and any(finding.severity != "warning" for finding in unapplied)
-    return Reading("slow" if breaches else "unjudged" if unjudged else "good", observation, breaches, unapplied)
+    grade: Grade = "slow" if breaches else "unjudged" if unjudged else "good"
+    return Reading(grade, observation, breaches, unapplied, limits=limits)
 
 
 def _grade_series(evidence: JobEvidence, series: list[Observation], limits: Limits) -> Iterator[Reading]:
@@ -175,40 +172,24 @@ def _over_turns(
     return dataclasses.replace(turns[-1], metrics=metrics)
 
 
-def settle(evidence: JobEvidence, readings: Sequence[Reading], retests: int) -> Outcome:
-    """What one group's readings come to, given that it may be retested so many times.
+def excuse_collisions(evidence: JobEvidence, readings: Sequence[Reading]) -> list[SlowUnderCongestion]:
+    """On a congested network some of a group's or a loopback's many flows nearly always collide.
 
-    Two hard failures convict. Good readings forgive as many slow ones that confirm each other, and nothing else.
-    Slow readings convict when the retests are used up, and all missed the same limit. A good shortened retest counts
-    for nothing.
+    A search would blame whoever is unlucky, so such readings go unjudged. The congestion keeps the run from passing.
     """
-    slow = graded(readings, "slow")
-    if slow:  # A value that is no reading forgives nothing.
-        readings = [Reading("void", r.observation) if r.can_clear and r.observation.impossible else r for r in readings]
-    hard = sum(reading.is_hard_failure for reading in readings)
-    if hard >= 2:
-        return "convicted"
-    if good := sum(reading.can_clear for reading in readings):
-        misses = Counter(place for r in slow for place in {place for breach in r.breaches for place in breach.places})
-        if hard or max(misses.values(), default=0) <= good:
-            return "unsure" if hard else "forgiven" if slow else "cleared"
-        can_run = readings[-1].grade in ("good", "unjudged", "slow")
-        return "wavering" if retests and can_run and len(readings) < _MOST_WAVERING else "unsure"
-    if not hard and not slow:
-        return "untested" if all(r.grade == "void" for r in readings) and len(readings) < MOST_VOIDS else "unsure"
-    if graded(readings, "blocked") or graded(readings, "not_applicable"):
-        return "unsure"
-    if evidence.imported or (evidence.cannot_retest and slow):
-        return "unsure" if passed_shortened(readings) else "convicted"
-    taken = [reading.grade for reading in readings if reading.is_retest and not passed_shortened([reading])]
-    if len(taken) - taken.count("void") < retests:
-        return "needs_retest" if taken.count("void") < MOST_VOIDS else "unsure"
-    return "convicted" if len(slow) >= 2 and common_breaches(slow) else "unsure"
+    is_congested = evidence.is_congested and not evidence.shares_machines
+    excused = [r for r in graded(readings, "slow") if _looks_like_a_collision(evidence, r)] if is_congested else []
+    for reading in excused:
+        reading.grade, reading.breaches, reading.limits = "unjudged", (), ()
+    return [SlowUnderCongestion(len(excused))] if excused else []
 
 
-def needs_full_length(readings: Sequence[Reading]) -> bool:
-    """A fault may show only late in a trial, so once a reading has been good, retests are not shortened."""
-    return any(reading.grade in ("good", "unjudged") for reading in readings)
+def _looks_like_a_collision(evidence: JobEvidence, reading: Reading) -> bool:
+    return not reading.observation.straggler and all(
+        not evidence.job.metrics[breach.limit.metric].points_at_a_device
+        and breach.limit.bound / COLLISION_COST <= breach.value <= breach.limit.bound * COLLISION_COST
+        for breach in reading.breaches
+    )
 
 
 def passed_shortened(readings: Iterable[Reading]) -> bool:
@@ -234,25 +215,3 @@ def common_breaches(slow: Sequence[Reading]) -> list[Breach]:
             if (common := breach.places & always)
         }.values()
     )
-
-
-def all_fail_alike(readings: dict[GroupId, list[Reading]]) -> dict[str, Reading]:
-    """Each node's hard failure, where that points at the suite and not at the nodes; else nothing.
-
-    It does where three or more nodes were tested, and at the first try all had the same failure or none completed.
-    """
-    tested: set[str] = set()
-    failures: dict[Status, dict[str, Reading]] = defaultdict(dict)
-    for group, (first, *_) in readings.items():
-        if first.grade not in ("void", "blocked", "not_applicable"):
-            tested.update(group.nodes)
-            if first.is_hard_failure:
-                failures[first.observation.status].update(dict.fromkeys(group.nodes, first))
-    some_completed = any(first.grade in ("good", "unjudged", "slow") for first, *_ in readings.values())
-    # One bad suite can crash here and hang there.
-    in_any_way = {} if some_completed else {node: one for hit in failures.values() for node, one in hit.items()}
-    alike = next((hit for hit in (*failures.values(), in_any_way) if len(hit) == len(tested) >= FEWEST_ALIKE), {})
-    # With every pair tried, one sick node alone is in a failed pair with every other. And wrong results
-    # are the suite's doing only if no device at all got them right.
-    needs_every_group = any(one.grade == "wrong" or len(one.observation.nodes) > 1 for one in alike.values())
-    return {} if needs_every_group and some_completed else alike

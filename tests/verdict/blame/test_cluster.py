@@ -207,9 +207,8 @@ def test_a_group_that_lacks_a_node_in_doubt_does_not_fail_for_missing_the_limit(
     assert verdicts(6, {2: "busy"}, "cluster", {"min": 400}) == each(6, "inconclusive limit") | {2: "inconclusive busy"}
 
 
-def test_slow_runs_of_the_group_are_warnings_once_it_is_good_without_a_node_in_doubt():
-    found = verdicts(4, {"r1": "slow"}, "cluster", FLOOR, rack_size=3)
-    assert found == each(3, "warning limit") | {4: "inconclusive limit"}
+def test_a_node_that_cannot_be_told_from_its_uplink_is_left_out_and_the_group_passes_without_it():
+    assert verdicts(4, {"r1": "slow"}, "cluster", FLOOR, rack_size=3) == {4: "inconclusive limit"}
 
 
 def test_running_without_the_culprit_takes_one_of_the_retests():

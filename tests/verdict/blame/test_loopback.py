@@ -76,11 +76,12 @@ def test_a_dead_leaf_explains_a_crash_and_no_wrong_result(status, verdict):
     assert not_passed(judged(machines)) == dict.fromkeys(machines.names[4:8], verdict)
 
 
-def test_on_a_congested_network_a_slow_loopback_is_a_warning_for_a_node_that_pairs_have_cleared():
+def test_on_a_congested_network_a_slow_loopback_fails_no_node():
     machines = PhysicalFleet(12)
     busbw = machines.busbw
     machines.busbw = lambda op, nodes, *more: busbw(op, nodes, *more) * (0.5 if nodes == [N2] else 1)
     assert not_passed(judged(machines, "rails")) == {N2: "fail"}
     machines.collisions = 0.06
     view = judged(machines, "rails")
-    assert (view.report.findings[0].kind, view.nodes[N2].jobs[LOOPBACK]) == ("congestion", "warning")
+    assert (view.report.findings[0].kind, view.nodes[N2].jobs[LOOPBACK]) == ("congestion", "pass")
+    assert any(note.startswith(f"{LOOPBACK}: 4 runs missed the limit") for note in view.report.notes)

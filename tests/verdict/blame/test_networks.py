@@ -118,13 +118,18 @@ def test_a_bad_leaf_or_one_rail_of_it_is_named_and_its_nodes_are_inconclusive(pl
     evidence = machines.run([job(scope="rail")])
     assert blamed(evidence) == {"r1": "fail limit"} | each(range(5, 9), "inconclusive limit")
     assert [rack.device for rack in View(evidence).report.racks] == [device]
-    assert "below r1" in findings_of(evidence, 5)[0].message
+    assert "in the switch of r1" in findings_of(evidence, 5)[0].message
 
 
-def test_neighbours_that_fail_alike_may_share_a_switch_that_nobody_declared():
+def test_four_neighbours_that_miss_alike_are_named_as_a_group_and_three_fail():
     evidence = undeclared(sick(16, each(range(5, 9), "slow")), job(scope="pair"))
-    assert blamed(evidence) == each(range(5, 9), "fail limit") | {"run": "warning shared_switch"}
-    assert "gpu[0005-0008]" in View(evidence).report.findings[0].message
+    assert blamed(evidence) == each(range(5, 9), "inconclusive limit") | {"gpu[0005-0008]": "fail limit"}
+    assert blamed(undeclared(sick(16, each((5, 6, 7), "slow")), job(scope="pair"))) == each((5, 6, 7), "fail limit")
+
+
+def test_neighbours_that_miss_by_different_amounts_fail_each_for_itself():
+    evidence = undeclared(sick(16, {5: 100, 6: 280, 7: 160, 8: 220}), job(scope="pair", rounds=6))
+    assert blamed(evidence) == each(range(5, 9), "fail limit")
 
 
 def test_a_rail_that_is_slower_on_every_node_is_held_to_itself():

@@ -27,9 +27,9 @@ def test_a_slow_gpu_is_named_after_retests_that_load_its_whole_node():
     (finding,) = view.nodes[N2].findings
     assert not_passed(view) == {N2: "fail"}
     assert (finding.device, finding.uuid, finding.value, finding.limit) == (1, f"GPU-{N2}-1", pytest.approx(490), 630)
-    assert [[(t.nodes, t.device, t.fresh) for t in trials] for trials in machines.trials[1:]] == [
-        [((N2,), None, True)]
-    ] * 2
+    # The retest that could convict starts new processes.
+    retests = [(t.nodes, t.device, t.fresh) for trials in machines.trials[1:] for t in trials]
+    assert retests == [((N2,), None, False), ((N2,), None, True)]
     assert [m.attempt for m in view.report.measurements if m.nodes == [N2] and m.device == 1] == [1, 2, 3]
 
 
@@ -62,7 +62,7 @@ def test_what_a_run_of_outcomes_comes_to(outcomes, verdict, warned):
     [
         ([{0: 400}, {1: 400}, {}], "pass", None),
         ([{0: 400}, {0: 400}, {}], "pass", None),
-        ([{0: 400}, {1: 400}, {2: 400}], "inconclusive", (2, 400)),
+        ([{0: 400}, {1: 400}, {2: 400}], "pass", None),
         ([{0: 500}, {0: 500}, {0: 500, 1: 300}], "fail", (0, 500)),
     ],
 )
@@ -198,7 +198,7 @@ def test_slow_readings_in_different_metrics_do_not_confirm_each_other():
     two_rules = job("job", "node", metrics=metrics).model_copy(update={"accept": dict.fromkeys(metrics, Rule(min=300))})
     good, first, second = ({"metrics": {"speed": a, "other": b}} for a, b in ((700, 700), (1, 700), (700, 1)))
     assert blamed(sick(1, {1: [first, second, good]}).run([two_rules])) == {1: "warning limit"}
-    assert blamed(sick(1, {1: [first, second, first]}).run([two_rules])) == {1: "inconclusive limit"}
+    assert blamed(sick(1, {1: [first, second, first, *[good] * 99]}).run([two_rules])) == {1: "warning limit"}
 
 
 def test_a_node_job_names_a_device_only_if_the_others_are_fine():

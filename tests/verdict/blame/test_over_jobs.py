@@ -52,8 +52,10 @@ def test_further_trials_clear_two_hiccups_and_are_run_in_the_shorter_job():
     assert {trial.job for trial in trials_of(evidence) if trial.suspect} == {"short"}
 
 
-def test_more_hiccups_than_the_fleets_rate_explains_are_not_forgiven():
-    assert blamed(slow_at_first(32).run(JOBS[:3])) == {2: "inconclusive limit, warning limit"}
+def test_three_hiccups_are_forgiven_only_after_many_good_trials():
+    evidence = slow_at_first(32).run(JOBS[:3])
+    assert blamed(evidence) == {2: "warning limit"}
+    assert sum(trial.suspect == N2 for trial in trials_of(evidence)) > 24
 
 
 def test_hiccups_of_different_gpus_do_not_add_up():

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.simulator import job
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N2, fleet
-from tests.support.scenarios import blamed, each, name, number, run, trials_of
+from tests.support.scenarios import blamed, name, number, run, trials_of
 
 
 def pairs_by_round(evidence):
@@ -58,11 +58,11 @@ def test_slow_readings_wait_for_the_planned_rounds():
     assert min(trial.round for trial in trials if trial.purpose == "retest") == 5
 
 
-def test_a_suspect_gets_no_more_retests_than_the_job_allows():
-    evidence = run(8, each(8, "slow"), "pair", FLOOR, retests=1)
-    suspects = [trial.suspect for trial in trials_of(evidence) if trial.suspect]
-    assert suspects
-    assert len(suspects) == len(set(suspects))
+@pytest.mark.parametrize(("retests", "most"), [(0, 0), (1, 2), (2, 5)])
+def test_a_suspect_gets_at_most_the_square_of_the_jobs_retests_and_one_to_confirm(retests, most):
+    # Misses that are all unlike, of a node with one partner at first, leave it in doubt for as long as can be.
+    evidence = run(8, {2: [100, 280, 160, 220] * 9}, "pair", FLOOR, retests=retests, rounds=1)
+    assert min(1, most) <= sum(trial.suspect == N2 for trial in trials_of(evidence)) <= most
 
 
 def test_a_suspect_is_retested_in_its_own_rack():
@@ -77,10 +77,10 @@ def test_a_node_whose_partner_was_lost_gets_another():
     assert all(len(set(partners(evidence, node)) - {2}) >= 2 for node in (1, *range(3, 9)))
 
 
-def test_a_bad_uplink_is_convicted_by_one_retest():
+def test_a_bad_uplink_is_convicted_by_two_retests():
     evidence = run(16, {"r1": "slow"}, "pair", rack_size=4)
     assert blamed(evidence) == {"r1": "fail limit"}
-    assert [trial.purpose for trial in trials_of(evidence)].count("retest") == 1
+    assert [trial.purpose for trial in trials_of(evidence)].count("retest") == 2
 
 
 def test_the_report_says_what_share_of_the_links_was_tried():

@@ -220,14 +220,14 @@ def test_a_convicted_node_explains_a_crash_that_began_on_its_partner():
     }
 
 
-def test_a_node_whose_median_pair_is_bad_fails_and_its_links_are_spared():
-    assert verdicts(4, {(1, 2): "slow", (1, 3): "slow"}, "pair", FLOOR, rounds="all") == {1: "fail limit"}
+def test_two_bad_links_of_three_are_links_while_their_node_is_good_with_the_third():
+    links = each([(1, 2), (1, 3)], "slow")
+    assert verdicts(4, links, "pair", FLOOR, rounds="all") == each(links, "fail limit")
 
 
-def test_where_chance_could_give_a_node_its_bad_links_it_is_inconclusive():
+def test_where_chance_could_give_a_node_its_bad_links_it_is_not_blamed():
     links = each([(1, 2), (1, 3), (1, 4), (5, 6), (2, 5), (3, 6)], "slow")
-    found = verdicts(6, links, "pair", FLOOR, rounds="all")
-    assert found == {1: "inconclusive limit"} | each([(5, 6), (2, 5), (3, 6)], "fail limit")
+    assert verdicts(6, links, "pair", FLOOR, rounds="all") == each(links, "fail limit")
 
 
 def test_two_bad_links_at_a_node_that_is_mostly_good_are_links():
@@ -256,7 +256,7 @@ def test_a_slow_link_that_passes_its_retest_is_a_warning_at_both_ends():
 def test_a_link_that_is_slow_twice_runs_until_it_is_good_as_often():
     assert verdicts(6, {(2, 3): ["slow"] * 2}, "pair", FLOOR, rounds="all") == each((2, 3), "warning limit")
     mostly_slow = {(2, 3): ["slow", "slow", None, *["slow"] * 99]}
-    assert verdicts(6, mostly_slow, "pair", FLOOR, rounds="all") == each((2, 3), "inconclusive limit")
+    assert verdicts(6, mostly_slow, "pair", FLOOR, rounds="all") == {(2, 3): "fail limit"}
 
 
 def test_a_bad_link_between_two_sound_racks_is_a_link():
@@ -270,7 +270,7 @@ def test_a_slow_node_that_has_a_rack_to_itself_answers_for_its_uplink():
 def test_racks_that_all_fail_to_reach_each_other_are_a_finding_of_the_run():
     evidence = run(8, {"r0": "slow"}, "pair", FLOOR, rack_size=4)
     assert blamed(evidence) == {"run": "inconclusive limit"}
-    assert "between 2 groups" in View(evidence).report.findings[0].message
+    assert "between groups of nodes" in View(evidence).report.findings[0].message
 
 
 def test_without_a_retest_a_bad_uplink_leaves_only_its_own_racks_nodes_in_doubt():
@@ -364,9 +364,7 @@ def test_where_all_pairs_are_tried_crashes_convict_without_a_retest():
 
 
 def test_slow_nodes_are_convicted_where_they_must_queue_for_a_cleared_partner():
-    assert verdicts(6, {1: "slow"}, "pair", FLOOR, older=3) == each((1, 4, 5, 6), "fail limit") | {
-        "run": "warning shared_switch"
-    }
+    assert verdicts(6, {1: "slow"}, "pair", FLOOR, older=3) == each((1, 4, 5, 6), "fail limit")
 
 
 @pytest.mark.parametrize(("size", "older"), [(4, 2), (9, 3)])
@@ -411,7 +409,7 @@ def test_without_retests_two_nodes_that_are_slow_across_an_uplink_convict_it():
 
 def test_pairs_do_not_all_miss_one_limit_where_one_of_them_crashed():
     found = verdicts(4, {(1, 2): "died"}, "pair", {"min": 9000}, rounds="all")
-    assert {verdict.split()[0] for verdict in found.values()} == {"inconclusive"}
+    assert found == each(4, "inconclusive limit") | {(1, 2): "fail crash"}
 
 
 def test_among_three_nodes_a_bad_link_and_a_hiccup_fail_no_node():

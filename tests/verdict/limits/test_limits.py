@@ -5,7 +5,7 @@ from orchestrator.model.job import Metric
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N2, N3, fleet, judged, not_passed
 from tests.support.imports import csv_of, from_texts, standing
-from tests.support.scenarios import SLOW, blamed, each, findings_of, imported, rejudged, run, sick, verdicts
+from tests.support.scenarios import SLOW, blamed, each, findings_of, imported, number, rejudged, run, sick, verdicts
 
 
 def test_peers_are_like_hardware():
@@ -97,10 +97,32 @@ def test_a_pair_that_could_not_be_judged_does_not_clear_a_node_that_was_slow():
     assert verdicts(4, faults, "pair", FLOOR, rounds="all") == {2: "inconclusive limit"}
 
 
-def test_a_median_is_suspect_from_a_quarter_of_the_nodes_and_three():
+def test_a_median_is_suspect_from_a_quarter_of_the_nodes_and_two():
     assert verdicts(12, each(3, 800), "node") == each(range(4, 13), "inconclusive suspect_median")
     assert verdicts(13, each(3, 800), "node") == {}
-    assert verdicts(6, each(2, 800), "node") == {}
+    assert verdicts(6, each(2, 800), "node") == each(range(3, 7), "inconclusive suspect_median")
+    assert verdicts(4, {1: 800}, "node") == {}
+
+
+@pytest.mark.parametrize("scope", ["device", "node", "rail", "pair"])
+def test_four_of_six_nodes_that_are_16_percent_slow_do_not_pass(scope):
+    slow = 0.84 * (700 if scope in ("device", "node") else 350)
+    found = verdicts(6, each((1, 3, 4, 6), slow), scope, rounds="all")
+    assert found == each((1, 3, 4, 6), "inconclusive suspect_median")
+
+
+@pytest.mark.parametrize(
+    ("size", "lucky"), [(3, [(1, 2)]), (3, [(1, 2), (1, 3)]), (4, [(1, 2), (3, 4)]), (4, [(1, 2), (1, 3), (2, 3)])]
+)
+def test_pairs_that_happen_to_be_11_percent_fast_on_one_rail_blame_nobody(size, lucky):
+    machines = fleet(size, gpus=8)
+
+    def speed(trial, slot):
+        is_lucky = slot.device == 0 and tuple(map(number, trial.nodes)) in lucky
+        return {"metrics": {"speed": 350 * (1.11 if is_lucky else 0.98)}}
+
+    machines.override = speed
+    assert blamed(machines.run([job(scope="rail", rounds="all")])) == {}
 
 
 def test_a_median_is_suspect_where_a_tenth_of_the_devices_beat_it_by_twice_the_tolerance():
@@ -153,7 +175,6 @@ def test_where_lower_is_better_a_references_highest_turn_shows_other_load():
 
 def test_a_value_that_misses_both_its_floor_and_its_peers_is_one_finding():
     machines = fleet(4)
-    # Each reading is slow on another device, so that none confirms another.
-    machines.override = lambda trial, slot: {"metrics": {"speed": 100}} if slot == (N2, trial.round % 2) else None
+    machines.override = lambda trial, slot: {"metrics": {"speed": 100}} if slot == (N2, 1) else None
     node = judged(machines, job(scope="node", accept={"min": 300, "peers": "10%"})).nodes[N2]
-    assert [(finding.severity, finding.limit) for finding in node.findings] == [("inconclusive", 630)]
+    assert [(finding.severity, finding.limit) for finding in node.findings] == [("fail", 630)]

@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from orchestrator.model.events import Trial
 from orchestrator.model.topology import Topology
 from orchestrator.util.hosts import ordered
-from orchestrator.verdict.blame.explanation import Pair
+from orchestrator.verdict.job import STAND_IN_RACK
 
+Pair = tuple[str, ...]
 Partners = Mapping[str, set[str]]
 
 # Looking no further back keeps a round's work linear in the fleet.
 _LOOK_BACK = 64
-STAND_IN_RACK = 8
-"""Without a topology, this many neighbours in name order are taken for a rack."""
 
 
 def in_rounds(trials: Iterable[Trial], before: Iterable[Trial]) -> Iterator[Trial]:

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from orchestrator.util.hosts import ordered
-from orchestrator.verdict.blame.rounds import STAND_IN_RACK
-from orchestrator.verdict.job import FEWEST_PEERS, JobEvidence
+from orchestrator.verdict.job import FEWEST_PEERS, STAND_IN_RACK, JobEvidence
 
 
 def part_of(evidence: JobEvidence, node: str) -> str | None:

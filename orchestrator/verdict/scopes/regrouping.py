@@ -4,10 +4,10 @@ import dataclasses
 import itertools
 import math
 
-from orchestrator.verdict.blame.groups import Membership, assess_groups
 from orchestrator.verdict.causes import MissedLimit
 from orchestrator.verdict.findings import Assessment, Finding
 from orchestrator.verdict.job import JobEvidence
+from orchestrator.verdict.scopes.groups import Membership, assess_groups
 
 _NEVER_FORGOTTEN = ("wrong", "crash", "hang")
 

@@ -1,0 +1,133 @@
+"""One planned group: when it runs again, when it is split, and what clears its nodes."""
+
+from collections.abc import Sequence, Set
+
+from orchestrator.model.events import Trial
+from orchestrator.model.fleet import FEWEST_ALIKE
+from orchestrator.verdict.blame.explanation import Explanation
+from orchestrator.verdict.blame.findings import of_obstacle, of_readings
+from orchestrator.verdict.blame.parts import Nodes
+from orchestrator.verdict.causes import Grounds, HardFailure, MissedLimit
+from orchestrator.verdict.findings import Assessment, Finding
+from orchestrator.verdict.job import MOST_VOIDS, JobEvidence
+from orchestrator.verdict.limits.readings import Reading, common_breaches, graded
+from orchestrator.verdict.scopes import rounds
+from orchestrator.verdict.scopes.splitting import is_total, meets_the_limits
+
+
+class PlannedGroup:
+    """Nodes that were planned to run together, and their runs, with or without some of them."""
+
+    def __init__(self, evidence: JobEvidence, nodes: Nodes, runs: list[Reading], size: int) -> None:
+        """`size` is the number of nodes that a limit on a total is meant for."""
+        self._evidence = evidence
+        self.nodes = nodes
+        self._runs = runs
+        self._bad = [run for run in runs if run.is_bad]
+        self._missed = [breach.limit for run in self._bad for breach in run.breaches]
+        self._has_a_cause = False
+        """A part of the network explains its last bad run, so running it again would show nothing new."""
+        for run in self._bad:
+            if len(run.observation.nodes) < size and any(is_total(evidence, b.limit.metric) for b in run.breaches):
+                run.meant_for = size
+
+    @property
+    def is_split(self) -> bool:
+        """A group of three or more is split once it has broken, or has been slow twice."""
+        is_confirmed = len(self._bad) > 1 or any(run.is_hard_failure for run in self._bad)
+        return is_confirmed and len(self._bad[0].observation.nodes) > 2 and self._evidence.job.retests > 0
+
+    def _own(self, pairs: Sequence[Reading]) -> list[Reading]:
+        members = set(self.nodes)
+        return [pair for pair in pairs if not members.isdisjoint(pair.observation.nodes)]
+
+    def repeat_or_split(self, usable: Set[str], pairs: Sequence[Reading]) -> list[Trial]:
+        """A group's first bad run is repeated. Then neighbours in rank order meet, over the links that a ring uses."""
+        evidence = self._evidence
+        if not self._bad or evidence.cannot_retest or not evidence.busy.isdisjoint(self.nodes):
+            return []
+        present = [node for node in self._bad[0].observation.nodes if node in usable]
+        if not self.is_split:
+            is_whole = len(present) == len(self._runs[-1].observation.nodes) and not self._runs[-1].can_clear
+            return self._run_again(set(present), pairs) if is_whole else []
+        if len(present) < 3 or any(set(present).issuperset(pair.observation.nodes) for pair in self._own(pairs)):
+            return []
+        ring = (pair for of_a_round in rounds.ring(present) for pair in of_a_round)
+        return [evidence.first_trial(pair).model_copy(update={"split": True}) for pair in ring]
+
+    def clear(self, explanation: Explanation, pairs: Sequence[Reading], result: Assessment) -> None:
+        """Nodes are cleared by a good run. Where the network spoils that, by a pair that meets the group's limits."""
+        for run in self._runs:
+            if run.can_clear:
+                result.cleared.update(run.observation.nodes)
+                result.add(run.observation.nodes, *run.unapplied)
+        if not self._bad or graded(self._bad, "wrong"):
+            return
+        last = self._bad[-1]
+        causes = [s for s in explanation.suspects if any(sample.reading is last for sample in s.explained)]
+        if causes and all(suspect.part.kind != "node" and suspect.is_established for suspect in causes):
+            self._has_a_cause = all(s.earlier or s.state != "in_large_groups" for s in causes)
+            # Any pair meets a limit on a total, so only a good piece shows that these nodes could.
+            pieces = (reading for reading in explanation.readings if len(reading.observation.nodes) > 2)
+            misses_a_total = any(is_total(self._evidence, limit.metric) for limit in self._missed)
+            if misses_a_total and not self._has_a_cause and not any(piece.can_clear for piece in pieces):
+                return
+            good = (pair.observation for pair in self._own(pairs) if pair.can_clear)
+            sound = {
+                node for pair in good if meets_the_limits(self._evidence, pair, self._missed) for node in pair.nodes
+            }
+            result.cleared |= sound.intersection(last.observation.nodes)
+
+    def conclude(self, usable: Set[str], pairs: Sequence[Reading], result: Assessment) -> list[Trial]:
+        """Once the search is over, the group runs again without the nodes that it found."""
+        own = [
+            (node, finding) for node, finding in result.findings if node in self.nodes and finding.severity != "warning"
+        ]
+        # A finding of a larger trial is against all its nodes alike, and singles out none.
+        found = {node for node, finding in own if not _is_of_the_whole_group(finding)}
+        remaining = {node for node in self.nodes if node in usable} - found
+        ran_well = {node for run in self._runs if run.can_clear for node in run.observation.nodes}
+        if len(remaining) < 2 or remaining <= (result.cleared if self._has_a_cause else ran_well):
+            return []
+        voids = len(graded(self._runs, "void"))
+        if voids >= MOST_VOIDS + len(self._evidence.nodes.keys() - self._evidence.available):
+            result.add(remaining, of_obstacle(self._runs[-1].observation))
+            return []
+        trials = self._run_again(remaining, pairs)
+        if not (trials or found or self._has_a_cause or result.cleared) and self._all_miss_one_limit(self._own(pairs)):
+            result.findings = [entry for entry in result.findings if entry not in own]
+            result.add(remaining, *of_readings(self._evidence, self._bad, "fail", None, Grounds("all_miss")))
+        return trials
+
+    def _run_again(self, nodes: set[str], pairs: Sequence[Reading]) -> list[Trial]:
+        """The same nodes run twice and, if they are slow although their pairs show no cause, for all the retests."""
+        evidence = self._evidence
+        counted = [run for run in self._runs if run.grade != "void"]
+        same = [run for run in counted if set(run.observation.nodes) == nodes]
+        if evidence.is_over or len(self._runs) - len(counted) >= MOST_VOIDS + len(
+            evidence.nodes.keys() - evidence.available
+        ):
+            return []
+        trial = evidence.first_trial(nodes)
+        if not same and not self._bad:
+            return [trial]
+        most = 1 + evidence.job.retests if self._own(pairs) and same == graded(same, "slow") else 2
+        if len(same) < most and sum(run.is_retest for run in counted) < evidence.job.retests:
+            return [trial.model_copy(update={"purpose": "retest", "fresh": True})]
+        return []
+
+    def _all_miss_one_limit(self, pairs: Sequence[Reading]) -> bool:
+        """Whether a group of three or more always missed a fixed limit, which none of its pairs meets either."""
+        evidence, bad = self._evidence, self._bad
+        # What hosts share is a file system, which is no part of theirs.
+        if not bad or len(bad) > len(graded(bad, "slow")) or evidence.job.subject == "host" or bad[-1].meant_for:
+            return False
+        limits = [breach.limit for breach in common_breaches(bad) if breach.limit.rule != "peers"]
+        values = [pair.observation.metrics for pair in pairs if pair.observation.status == "ok"]
+        is_missed = any(not any(x.metric in own and x.holds(own[x.metric]) for own in values) for x in limits)
+        return (evidence.cannot_retest or bool(values)) and len(bad[-1].observation.nodes) >= FEWEST_ALIKE and is_missed
+
+
+def _is_of_the_whole_group(finding: Finding) -> bool:
+    grounds = finding.cause.grounds if isinstance(finding.cause, MissedLimit | HardFailure) else None
+    return grounds is not None and grounds.ruling in ("not_narrowed", "total_for_more")
