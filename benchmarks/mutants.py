@@ -1,4 +1,4 @@
-"""Switches off each condition and step of policy in turn, and lists those that no fast test misses.
+"""Switches off each condition and step of the judging code in turn, and lists those that no fast test misses.
 
 Usage: python -m benchmarks.mutants [PART_OF_A_PATH ...]
 """

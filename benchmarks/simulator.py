@@ -1,4 +1,4 @@
-"""A fleet too big to run: stands in for the executor, under the real engine and policy."""
+"""A fleet too big to run: stands in for the executor, under the real engine and judge."""
 
 import heapq
 import random

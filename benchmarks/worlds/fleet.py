@@ -1,4 +1,4 @@
-"""The hardware of a simulated cluster: how fast its GPUs and its network are in one trial. It knows no policy."""
+"""The hardware of a simulated cluster: how fast its GPUs and its network are in one trial. It judges nothing."""
 
 import itertools
 from dataclasses import dataclass, field

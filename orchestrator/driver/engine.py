@@ -42,7 +42,7 @@ class Executor(Protocol):
 
 
 class Engine:
-    """Keeps the record and the evidence in step, and runs trials until policy wants no more."""
+    """Keeps the record and the evidence in step, and runs trials until no job wants more."""
 
     def __init__(
         self, evidence: Evidence, record: Emit, shield: Callable[[], AbstractContextManager[None]] = nullcontext

@@ -42,13 +42,13 @@ class _Stage:
     broken: set[str] = field(default_factory=set)
     """The nodes of its trials that did not complete."""
     unheard: set[str] = field(default_factory=set)
-    """The nodes that have run out of trials since policy last looked."""
+    """The nodes that have run out of trials since it was last judged."""
     tried: dict[str, str] = field(default_factory=dict)
-    """Without a job, the nodes with further trials that policy has not seen, and the job of those."""
+    """Without a job, the nodes with further trials that have not been judged, and the job of those."""
     waiting: dict[str, float] = field(default_factory=dict)
     """By node, the time from which its slowness can be confirmed. Until then it goes on with later jobs."""
     is_due: bool = True
-    """It has evidence that policy should see before its nodes go on."""
+    """It has evidence that should be judged before its nodes go on."""
     is_begun: bool = False
 
     @property
@@ -74,7 +74,7 @@ class _Stage:
 
 
 class Schedule:
-    """Asks policy for trials as results come in, and hands out those whose nodes are free.
+    """Asks each job for trials as results come in, and hands out those whose nodes are free.
 
     A node takes the stages in order, and goes back to an earlier one that wants it again. All that this holds follows
     from the evidence, so a `resume` starts with a new one.
@@ -143,13 +143,13 @@ class Schedule:
             # A bad group's search is planned round by round, and needs every piece.
             broken[trial.job].update(() if has_completed or stage.span in ("group", "all") else trial.nodes)
         for name, nodes in broken.items():
-            # What was planned for a sound node is no use to one that has broken twice, so policy plans for it anew.
+            # What was planned for a sound node is no use to one that has broken twice, so it is planned for anew.
             self._cancel(nodes & self._stage_of[name].broken, [name])
             self._stage_of[name].broken |= nodes
         for stage, nodes in touched.items():
             busy = stage.busy
             stage.unheard |= nodes - busy
-            # Policy takes seconds on a large fleet, so a few nodes wait for more to finish rather than repeat it.
+            # Judging takes seconds on a large fleet, so a few nodes wait for more to finish rather than repeat it.
             enough = len(busy) / 2 if stage.job else len(self._available) / _NODES_TO_A_WEIGHING
             goes_on = stage.running or (not stage.job and any(stage.unheard.isdisjoint(t.nodes) for t in stage.pending))
             can_wait = stage.span != "one" and goes_on and len(stage.unheard) < enough

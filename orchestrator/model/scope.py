@@ -12,7 +12,7 @@ class Layout:
     """How the trials of one scope are laid out on the cluster."""
 
     span: Span
-    """How many nodes a trial takes. This decides how policy searches for the cause of a bad reading."""
+    """How many nodes a trial takes. This decides which file of `verdict/scopes` judges the job."""
     per_device: bool
     """Whether each device index gets a process group of its own. Otherwise all of a trial's ranks form one."""
     retests: int

@@ -32,7 +32,7 @@ def render(faults: Sequence[tuple[LinkFinding, View]]) -> str:
     first, view = faults[0]
     blocks = [
         f"# {first.noun.capitalize()} {escaped(first.name)}: FAIL" + (f" ({view.partial})" if view.partial else ""),
-        f"**{escaped(first.gist.cause)}.** The fault lies in the network, and not in one of these nodes.",
+        f"**{escaped(first.gist.cause)}.** The fault lies in what these nodes share, and not in one of them.",
         markdown_table(("node", "address", "switches above it", "active ports"), _members(view, first.nodes)),
     ]
     by_job = defaultdict(list)
@@ -77,4 +77,10 @@ def _row(view: View, observation: Observation, metric: str) -> tuple[str, ...]:
     status = found.of(observation) or observation.status
     if metric in observation.metrics and view.misses(observation, metric) and not found.is_void(observation):
         status = MISSES if status in (MISSES, observation.status) else f"{MISSES}: {status}"
-    return str(observation.trial.id), observation.trial.purpose, hosts.fold(observation.nodes), status, value
+    return (
+        str(observation.trial.id),
+        observation.trial.purpose + ", at rest" * observation.trial.at_rest,
+        hosts.fold(observation.nodes),
+        status,
+        value,
+    )

@@ -12,7 +12,6 @@ from orchestrator.util import hosts, text
 _MOST_LINES = 20
 _MOST_ALIKE = 3
 _REASON = 80
-_ACTIONS = {"link": "check cable and ports", "rack": "check its switch", "group": "find their switch"}
 
 
 class Lead(NamedTuple):
@@ -77,8 +76,8 @@ def _each_lead(report: Report) -> Iterator[tuple[str, Finding, Lead]]:
         parts[fault.noun, fault.name].append(fault)
     for (noun, name), (fault, *others) in parts.items():
         is_one_rail = fault.device is not None and {other.device for other in others} <= {fault.device, None}
-        part = f"{noun}, rail {fault.device}" if is_one_rail else noun
-        yield noun, fault, Lead(fault.severity, name, part, fault.gist.cause, _ACTIONS[noun])
+        part = f"{noun}, rail {fault.device}" if is_one_rail and noun != "switch" else noun
+        yield noun, fault, Lead(fault.severity, name, part, fault.gist.cause, fault.gist.action)
     for finding in report.findings:
         if finding.severity != "warning":
             yield "run", finding, Lead(finding.severity, "the run", "fabric", finding.gist.cause, "see its finding")

@@ -200,7 +200,7 @@ class Restorable(Secrets):
 
 
 def restore(data: Any, environment: Mapping[str, str], ours: Collection[str] | None) -> Any:
-    """Puts hidden values back. Other placeholders than `ours` are text; an older record does not say which."""
+    """Puts hidden values back. Other placeholders than `ours` are text. With None, all are ours."""
 
     def original(match: re.Match[str]) -> str:
         name, label = match.groups()

@@ -1,4 +1,4 @@
-"""What policy concludes. It is data, and only reports make sentences of it."""
+"""What judging concludes. It is data, and only reports make sentences of it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

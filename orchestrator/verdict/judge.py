@@ -44,7 +44,7 @@ class NodeVerdict:
 
 @dataclass
 class Judgement:
-    """All that policy concludes about a run."""
+    """All that is concluded about a run."""
 
     nodes: dict[str, NodeVerdict]
     jobs: dict[str, Assessment]

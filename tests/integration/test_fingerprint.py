@@ -1,4 +1,4 @@
-"""`fingerprint` through the real harness, and its results under the real policy."""
+"""`fingerprint` through the real harness, and its results as they are really judged."""
 
 import itertools
 import json

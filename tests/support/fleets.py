@@ -1,4 +1,4 @@
-"""Small simulated fleets under the real engine and policy, so that a test can be a fleet and its verdicts."""
+"""Small simulated fleets under the real engine and judge, so that a test can be a fleet and its verdicts."""
 
 import itertools
 

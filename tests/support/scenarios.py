@@ -1,4 +1,4 @@
-"""States a scenario as a fleet's faults and the verdicts that they must get. It knows nothing of how policy works.
+"""States a scenario as a fleet's faults and the verdicts that they must get. It knows nothing of how they are reached.
 
 Nodes are numbered from 1. A fault's place is a node (2), one of its devices ("2:1"), a pair ((2, 3)), a rack's uplink
 ("r1"), or "group", which is any trial of more than two nodes. What happens there is "slow", a rank's status, a speed,

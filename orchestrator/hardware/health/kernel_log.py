@@ -188,7 +188,7 @@ def _fails(error: KernelError, is_new: bool, checkup: Checkup) -> bool:
 
 
 def _is_fatal(error: KernelError) -> bool:
-    """The line is read again, since older records mark only SXids."""
+    """The table of Xids decides, unless the line itself is marked as fatal."""
     if error.kind not in ("Xid", "SXid"):
         return True
     return error.marked_fatal or xids.is_fatal(error.kind, error.code, error.last_line)

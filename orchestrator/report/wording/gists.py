@@ -5,6 +5,7 @@ from typing import NamedTuple
 from orchestrator.hardware.health.source import HardwareFault
 from orchestrator.model.events import CaveatKind
 from orchestrator.model.job import Job
+from orchestrator.report.wording.rulings import action_for
 from orchestrator.report.wording.words import of_detail
 from orchestrator.util import text
 from orchestrator.verdict import causes
@@ -36,13 +37,17 @@ _ACTIONS: dict[causes.Kind, str] = {
     "absent": "start Ray on it",
     "unusable": "mend that, then resume",
     "busy": "free it, then resume",
-    "setup": "mend that, then resume",
+    "setup": "mend that, run it again",
     "not_checked": "make it readable",
     "unknown_peak": "add it to the cluster file",
     "tool_failure": "check it, or that limit",
     "few_peers": "give a --baseline",
 }
-_FOR_IMPORTS = {_RETEST: "measure it again", "mend that, then resume": "mend that, measure again"}
+_FOR_IMPORTS = {
+    _RETEST: "measure it again",
+    "mend that, run it again": "mend that, measure again",
+    "mend that, then resume": "mend that, measure again",
+}
 _GRAVITY = {kind: place for place, kind in enumerate(_ACTIONS)}
 _FAILURES = {"crash": "a crash", "hang": "a hang", "wrong": "silent corruption: a wrong result", "oom": "out of memory"}
 _CAVEATS: dict[CaveatKind, str] = {
@@ -82,6 +87,12 @@ def gist_of(finding: Finding, job: Job | None, message: str, has_gpus: bool) -> 
         action = "mend that, then resume"
     elif kind in ("wrong", "checksum") and finding.device is None:
         action = "keep it out of service"
+    if isinstance(cause, causes.MissedLimit | causes.HardFailure):
+        action = (
+            "check cable and ports"
+            if finding.blames_link and finding.severity == "fail"
+            else action_for(cause.grounds) or action
+        )
     action = "check the set-up first" if finding.fleet_wide else action
     if isinstance(cause, causes.NotRun) and cause.why in _NOT_RUN:
         short, action = _NOT_RUN[cause.why]

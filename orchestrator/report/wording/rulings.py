@@ -22,6 +22,8 @@ class _SharedPart(NamedTuple):
     noun: str
     evidence: str
     remedy: str
+    action: str
+    """The remedy in a few words."""
 
 
 _SHARED_PARTS: dict[str | None, _SharedPart] = {
@@ -29,21 +31,25 @@ _SHARED_PARTS: dict[str | None, _SharedPart] = {
         "the uplink of",
         "in {trials} between these nodes and others; they are fine with each other",
         "Have the uplink of the switch that these nodes share checked.",
+        "check their uplink",
     ),
     "switch": _SharedPart(
         "the switch of",
         "in {trials} through the switch that these nodes share, and no one node explains that",
         "Have the switch that these nodes share checked.",
+        "check their switch",
     ),
     "domain": _SharedPart(
         "the NVLink domain",
         "in {trials} inside this NVLink domain, and no one node explains that",
         "Have the domain's NVLink switches checked.",
+        "check its NVLink switches",
     ),
     "power": _SharedPart(
         "the power or cooling of",
         "while these nodes are under load together; a node is fine while the others rest",
         "Check the power cap, the power supply and the cooling that these nodes share.",
+        "check power and cooling",
     ),
 }
 
@@ -108,6 +114,13 @@ def of_grounds(grounds: Grounds | None) -> Words:
     in_group = f"in a group of {text.plural(count, 'node')}" + (f" ({nodes})" if nodes else "")
     counted = {"retests": text.plural(count, "retest"), "pairs": text.plural(count, "pair"), "times": times}
     return Words(message.format(count=count, out_of=grounds.out_of, in_group=in_group, **counted), remedy)
+
+
+def action_for(grounds: Grounds | None) -> str | None:
+    """What to do, in a few words, where the fault is in a part that nodes share."""
+    if grounds and grounds.ruling == "shared_part":
+        return _SHARED_PARTS[grounds.part].action
+    return f"mend {grounds.rack}, then retest" if grounds and grounds.ruling == "behind_part" else None
 
 
 def _of_shared_part(grounds: Grounds) -> Words:
