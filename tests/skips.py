@@ -5,10 +5,12 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-# By a pattern of the test's id, the reason that its skip must give. CI has, or installs, what all the others need.
+# By a pattern of the test's id, a pattern of its skip's reason. CI has, or installs, what all the others need.
 ALLOWED = {
     # It is the test of a machine without a GPU.
     "tests/project/test_gpu_check.py::test_gpu_check_without_a_gpu_*": "this machine has a GPU",
+    # A run without a network cannot download the model.
+    "tests/integration/test_train.py::*": "distilbert/distilgpt2 cannot be downloaded from here*",
 }
 
 
@@ -18,7 +20,7 @@ def fail_if_unlisted(report):
     # pytest reports an expected failure as a skip, too.
     is_xfail = hasattr(report, "wasxfail")
     reason = report.wasxfail if is_xfail else report.longrepr[2].removeprefix("Skipped: ")
-    if any(fnmatchcase(report.nodeid, pattern) and reason == listed for pattern, listed in ALLOWED.items()):
+    if any(fnmatchcase(report.nodeid, pattern) and fnmatchcase(reason, listed) for pattern, listed in ALLOWED.items()):
         return report
     if is_xfail:
         del report.wasxfail

@@ -63,7 +63,7 @@ Ruling = Literal[
     "all_fail_alike",  # All `count` nodes broke.
     "none_completed",  # All `count` nodes broke, in different ways.
     # Nobody is blamed.
-    "retest_passed",
+    "retest_passed",  # It was slow `count` times. `out_of` is 1 if the same nodes were retested.
     "passed_later",  # It broke `count` times, with the partner in `nodes` if any, and was also good.
     "began_in_group",  # A group broke `count` times, each time beginning on this node.
     "passed_shortened",

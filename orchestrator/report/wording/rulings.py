@@ -99,7 +99,9 @@ def of_grounds(grounds: Grounds | None) -> Words:
         case "repeated":
             return Words(f", {times}" if count > 1 else "")
         case "retest_passed":
-            return Words(", once; the retest passed" if count == 1 else f", {times}; other trials passed")
+            return Words(
+                ", once; the retest passed" if count == grounds.out_of == 1 else f", {times}; other trials passed"
+            )
         case "follows_node" if count == grounds.out_of <= _MOST_PARTNERS_NAMED:
             return Words(f", when paired with each of {nodes}")
         case "follows_node":

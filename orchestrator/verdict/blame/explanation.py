@@ -34,6 +34,7 @@ def explain(lane: Lane, priors: Priors, spell_seconds: float) -> list[Suspect]:
         if _log_odds_of(smaller) + allowance > max(0, chosen[part].log_odds) and smaller.keys().isdisjoint(chosen):
             del chosen[part]
             chosen |= smaller
+    _drop_needless(odds, chosen)
     suspects = []
     for part, fit in chosen.items():
         rivals = _best_without(odds, fit.explained, part)
@@ -45,6 +46,20 @@ def explain(lane: Lane, priors: Priors, spell_seconds: float) -> list[Suspect]:
         close_rivals = list(rivals) if fit.log_odds - _log_odds_of(rivals) < sure_against_rivals(part) else []
         suspects.append(Suspect(part, lane, fit.state, fit.explained, fit.log_odds, log_odds, close_rivals))
     return suspects
+
+
+def _drop_needless(odds: Mapping[Part, Odds], chosen: dict[Part, Fit]) -> None:
+    """A shared part goes if another of the explanation, which came later, explains its readings too and at less cost."""
+    for part in [part for part in chosen if part.is_shared]:
+        own = chosen[part]
+        for other in (other for other in own.explained[0].parts if other != part and other in chosen):
+            both = [*chosen[other].explained, *(sample for sample in own.explained if other in sample.parts)]
+            fit = odds[other].fit(sorted(both, key=lambda sample: sample.observation.trial.id))
+            has_all = len(fit.explained) == len(chosen[other].explained) + len(own.explained)
+            if has_all and fit.state != "at_times" and fit.log_odds > chosen[other].log_odds + own.log_odds:
+                chosen[other] = fit
+                del chosen[part]
+                break
 
 
 def _best_without(odds: Mapping[Part, Odds], bad: Sequence[Sample], part: Part) -> dict[Part, Fit]:
@@ -193,6 +208,8 @@ class Explanation:
                 return not is_a_rail and endings.may_be_the_setup(lane, self.readings)
             # Each node that misses a limit by itself is retested by itself.
             return not is_a_rail and len(tested) >= FEWEST_ALIKE and evidence.job.layout.span != "one"
+        if part.is_shared and not evidence.uses_the_network and lane.symptom != "slow":
+            return False
         if part.is_shared and evidence.job.layout.span == "one":
             hardware = samples[0].observation.setting
             if all(sample.is_bad for sample in lane.samples if sample.observation.setting == hardware):
@@ -201,7 +218,7 @@ class Explanation:
             at_rest = Counter(sample.is_bad for sample in samples if sample.observation.trial.at_rest)
             can_rest = not evidence.is_over and not evidence.cannot_retest and evidence.job.retests > 0
             is_untold = can_rest and at_rest[True] < 2
-            return lane.symptom == "slow" and not evidence.on_cpu and (at_rest[False] > 0 or is_untold)
+            return not evidence.on_cpu and (at_rest[False] > 0 or is_untold)
         return True
 
     def _congestion(self) -> Congestion | None:
@@ -243,6 +260,7 @@ def _parts_that_it_speaks_of(sample: Sample, lane: Lane) -> Sequence[Part]:
         faulty = endings.hardware_fault(sample.observation)
         return [part for part in parts if part.kind == "node" and part.name == faulty.node] if faulty else parts
     if not sample.reading.vouches_for_nodes:
-        return [part for part in parts if part.kind != "node"]
+        # The pairs of a split group are held only to each other, so they cannot vouch for the slow level either.
+        return [] if sample.observation.trial.split else [part for part in parts if part.kind != "node"]
     # Which links a group uses depends on its collective, so a good group vouches for none.
     return parts if len(sample.nodes) <= 2 else [part for part in parts if part.kind != "link"]

@@ -109,8 +109,9 @@ class Odds:
         miss = statistics.median_low(sample.miss for sample in samples)
         if miss > 0:
             against = self._contradictions(samples, miss)
-            # A wrong set-up spares no node.
-            if self._part.kind != "setup" or all(sample.is_bad for sample in samples):
+            # A wrong set-up spares no node, and one good piece of a group shows that the fault is in another piece.
+            is_strict = self._part.kind == "setup" or (self._part.is_shared and state == "in_large_groups")
+            if not is_strict or all(sample.is_bad for sample in samples):
                 log_odds = math.log(self._priors[state]) + against * math.log(thresholds.GOOD_DESPITE_A_FAULT)
                 yield _Hypothesis(state, log_odds, miss, shows_in)
         elif miss > -ALIKE and "near_limit" in self._priors:

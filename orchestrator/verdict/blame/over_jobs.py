@@ -61,7 +61,7 @@ class OverJobs:
         found: dict[_Unit, dict[int, Sample]] = defaultdict(dict)
         is_congested = any(result.is_congested for result in self._results.values())
         for name, evidence in self._jobs.items():
-            if evidence.cannot_retest or (is_congested and evidence.uses_the_network):
+            if evidence.imported or (is_congested and evidence.uses_the_network):
                 continue
             for lane, sample in self._results[name].hiccups:
                 if self._failed.isdisjoint(sample.nodes):
@@ -97,8 +97,10 @@ class OverJobs:
 
     def _of_any_metric(self, sample: Sample) -> Sample:
         """Here a reading is slow if any of its metrics is, and each of them has hiccups."""
-        rules = self._jobs[sample.observation.trial.job].job.accept
-        return dataclasses.replace(sample, chance=1 - (1 - sample.chance) ** len(rules))
+        evidence = self._jobs[sample.observation.trial.job]
+        # Other rules take each reading at its word in its own job, and yet the run had hiccups like any other.
+        rules, least = evidence.job.accept, thresholds.HICCUPS * evidence.cannot_retest
+        return dataclasses.replace(sample, chance=1 - (1 - max(sample.chance, least)) ** len(rules))
 
     def _job_for(self, suspect: Suspect) -> str:
         """Of the short jobs, the one in which it was slow most often. Without any, the shortest."""

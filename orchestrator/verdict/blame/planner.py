@@ -63,7 +63,11 @@ class Planner:
     def _has_the_odds(self, suspect: Suspect) -> bool:
         """Whether it is likely enough to be blamed, once it has had all its trials."""
         may_be_luck = suspect.state == "at_times" or (self._is_congested and suspect.lane.symptom == "slow")
-        return suspect.is_sure if may_be_luck and not self._evidence.cannot_retest else suspect.log_odds >= ENOUGH
+        if may_be_luck and not self._evidence.imported:
+            return suspect.is_sure
+        # A finished run cannot rule out that an end is slow at times, so there a link that stayed bad is enough.
+        is_settled_link = self._evidence.is_over and suspect.part.kind == "link" and suspect.bad_retests > 1
+        return (suspect.against_chance if is_settled_link else suspect.log_odds) >= ENOUGH
 
     def _follow_up(self, suspect: Suspect) -> bool:
         """Plans the suspect's next step. True if it has trials to come."""

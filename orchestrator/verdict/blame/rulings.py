@@ -259,7 +259,9 @@ class _Rulings:
             by_group[sample.observation.group].append(sample)
             if len(sample.nodes) <= 2 and (not suspect or suspect.state == "at_times"):
                 result.hiccups.append((lane, sample))
+        retested = {sample.nodes for sample in lane.samples if sample.reading.is_retest} if by_group else set()
         for (nodes, _), samples in by_group.items() if not self._explanation.is_congested else ():
+            was_retested = nodes in retested
             for node in nodes:
                 if node not in lane.sound or (node, lane.device) in self._graver:
                     continue
@@ -267,7 +269,14 @@ class _Rulings:
                     self._add(node, lane, samples, "inconclusive", Grounds("not_narrowed", len(nodes)))
                 else:
                     partner = nodes[1 - nodes.index(node)] if len(nodes) == 2 else None
-                    self._add(node, lane, samples, "warning", Grounds("retest_passed", len(samples)), partner=partner)
+                    self._add(
+                        node,
+                        lane,
+                        samples,
+                        "warning",
+                        Grounds("retest_passed", len(samples), was_retested),
+                        partner=partner,
+                    )
 
 
 def _by_node(samples: Iterable[Sample]) -> dict[str, list[Sample]]:

@@ -76,11 +76,18 @@ def _clear(evidence: JobEvidence, name: str, by_group: _Readings, result: Assess
         if any(reading.can_clear for reading in own):
             good += 1
             result.add(name, *never_applied(own))
-        elif not missing and not any(reading.is_bad for reading in own):
+        if not missing and _is_cut_short(evidence, own):
             result.add(name, of_obstacle(own[-1].observation))
     if each and good == len(each) and not lacking:
         result.cleared.add(name)
     return lacking
+
+
+def _is_cut_short(evidence: JobEvidence, readings: list[Reading]) -> bool:
+    """Whether trials that gave no evidence have left it with fewer readings than its repeats, none of them bad."""
+    completed = sum(reading.observation.status == "ok" for reading in readings)
+    is_bad = any(reading.is_bad for reading in readings)
+    return not is_bad and readings[-1].observation.status != "ok" and completed < evidence.job.repeats
 
 
 def _trials_lacking(evidence: JobEvidence, readings: list[Reading]) -> int:
@@ -118,6 +125,8 @@ def _to_retest(
         if group.nodes[0] in slow_side:
             is_due = evidence.on_cpu and not retests
         else:
-            is_due = group not in explained and own[-1].grade == "slow" and not any(r.can_clear for r in own)
+            is_due = group not in explained and own[-1].grade == "slow"
+            # A fault may have begun in the last repeat.
+            is_due &= not own[-1].is_retest or not any(reading.can_clear for reading in own)
         if is_due and retests < evidence.job.retests**2:
             yield group

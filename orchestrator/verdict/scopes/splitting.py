@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+from orchestrator.evidence.direction import is_worse
 from orchestrator.evidence.observations import Observation
 from orchestrator.model.job import Rule
 from orchestrator.verdict.job import JobEvidence
@@ -81,4 +82,10 @@ def _scaled(evidence: JobEvidence, limit: Limit, share: float) -> Limit:
 def meets_the_limits(evidence: JobEvidence, pair: Observation, limits: Sequence[Limit]) -> bool:
     """Whether a pair meets the limits that its group missed. No pair could meet one on a total."""
     per_rank = (limit for limit in limits if not is_total(evidence, limit.metric))
-    return pair.status == "ok" and all(x.metric in pair.metrics and x.holds(pair.metrics[x.metric]) for x in per_rank)
+    if pair.status != "ok" or not all(x.metric in pair.metrics and x.holds(pair.metrics[x.metric]) for x in per_rank):
+        return False
+    # A group that broke has missed no limit, so its pairs are held to the suite's.
+    stated, metrics = _stated_bounds(evidence).items(), evidence.job.metrics
+    return not any(
+        is_worse(pair.metrics.get(name, bound), bound, metrics[name].better) for name, bound in stated if not limits
+    )

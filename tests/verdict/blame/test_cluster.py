@@ -234,3 +234,7 @@ def test_neighbours_meet_in_the_fewest_rounds_that_use_no_node_twice(size, round
     neighbours = trials_of(run(size, {2: "slow"}, "cluster", FLOOR))[2 : 2 + size]
     assert len({(trial.round, node) for trial in neighbours for node in trial.nodes}) == 2 * size
     assert len({trial.round for trial in neighbours}) == rounds
+
+
+def test_a_link_that_crashes_the_group_does_not_clear_a_node_whose_pairs_miss_the_floor():
+    assert N2 not in View(run(3, {2: "slow", (1, 2): "error"}, "cluster", FLOOR)).named("pass")

@@ -162,3 +162,9 @@ def test_in_a_smaller_group_each_rank_keeps_its_share_of_the_batch():
         (3, 2),
         (2, 2),
     }
+
+
+@pytest.mark.parametrize("size", [8, 16])
+def test_nodes_that_each_slow_their_rack_fail_and_no_switch_does(size):
+    machines = spoiling(fleet(size, rack_size=4), {2, 6}, 3)
+    assert blamed(machines.run([job(scope="group", accept=FLOOR)])) == each((2, 6), "fail limit")

@@ -269,3 +269,17 @@ def test_on_cpus_the_slow_side_of_a_suspect_median_is_settled_against_a_fast_nod
     assert blamed(on_shared_cores(each(5, [500]), size=8)) == {}
     assert not_passed(View(on_shared_cores(each(5, 500), size=8))) == each(map(name, range(1, 6)), "inconclusive")
     assert blamed(on_shared_cores(each(5, [500]), size=8, retests=0)) == each(5, "inconclusive suspect_median")
+
+
+def test_a_fault_that_begins_in_the_last_repeat_is_followed_up():
+    assert verdicts(6, {2: [None] * 2 + ["slow"] * 99}, "node", FLOOR, repeats=3)[2].startswith("fail limit")
+
+
+@pytest.mark.parametrize(("status", "kind"), [("setup", "setup"), ("void", "not_run")])
+def test_one_good_reading_does_not_stand_for_repeats_that_could_not_run(status, kind):
+    assert verdicts(6, {2: [None] + [status] * 99}, "node", FLOOR, repeats=10) == {2: f"inconclusive {kind}"}
+
+
+def test_a_hiccup_among_repeats_does_not_speak_of_a_retest_that_never_ran():
+    (finding,) = findings_of(run(6, {2: [None, "slow"]}, "node", FLOOR, repeats=8), 2)
+    assert finding.message.endswith("once; other trials passed")

@@ -5,8 +5,8 @@ import pytest
 from benchmarks.simulator import job
 from orchestrator.evidence.run import Evidence
 from orchestrator.model import events
-from tests.support.fleets import N2, fleet
-from tests.support.scenarios import SLOW, blamed, each, findings_of, sick, trials_of
+from tests.support.fleets import FLOOR, N2, fleet
+from tests.support.scenarios import SLOW, blamed, each, findings_of, rejudged, run, sick, trials_of
 
 JOBS = [job(f"job{index}") for index in range(6)]
 
@@ -75,3 +75,9 @@ def test_a_finished_run_that_lacks_the_further_trials_keeps_its_pass():
 @pytest.mark.parametrize(("speed", "jobs", "warned"), [(644, 4, True), (644, 3, False), (679, 6, False)])
 def test_a_node_that_is_a_little_low_in_everything_gets_a_warning(speed, jobs, warned):
     assert blamed(sick(8, {2: speed}).run(JOBS[:jobs])) == each([2] * warned, "warning low_in_everything")
+
+
+def test_stricter_rules_do_not_turn_a_fault_that_comes_and_goes_into_a_pass():
+    evidence = run(6, {2: ["slow", None] * 99}, "device", FLOOR, repeats=6)
+    assert blamed(evidence)[2].startswith("fail limit")
+    assert blamed(rejudged(evidence, {"min": 310}))[2].startswith("fail limit")

@@ -5,6 +5,8 @@ import itertools
 import pytest
 
 from benchmarks.simulator import job
+from orchestrator.evidence.run import Evidence
+from orchestrator.model import events
 from orchestrator.model.job import Metric
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N2, N3, N4, fleet, judged, not_passed, scripted
@@ -18,6 +20,7 @@ from tests.support.scenarios import (
     imported,
     rejudged,
     run,
+    sick,
     trials_of,
     verdicts,
 )
@@ -415,3 +418,13 @@ def test_pairs_do_not_all_miss_one_limit_where_one_of_them_crashed():
 def test_among_three_nodes_a_bad_link_and_a_hiccup_fail_no_node():
     assert verdicts(3, {(1, 2): "slow", (2, 3): ["slow"]}, "pair", FLOOR)[1, 2] == "fail limit"
     assert verdicts(3, {(2, 3): "slow", (1, 2): ["slow"]}, "pair", FLOOR)[2, 3] == "fail limit"
+
+
+def test_a_finished_run_whose_link_had_only_two_retests_keeps_that_failure():
+    record = []
+    sick(8, {(1, 2): "slow"}).run([job(scope="pair")], record.append)
+    retests = [e.trial for e in record if isinstance(e, events.TrialStarted) and e.trial.purpose == "retest"]
+    later = {trial.id for trial in retests} - {trial.id for trial in [t for t in retests if t.nodes == (N1, N2)][:2]}
+    kept = [e for e in record if not hasattr(e, "trial") or getattr(e.trial, "id", e.trial) not in later]
+    assert later
+    assert blamed(Evidence.replay(kept)) == {(1, 2): "fail limit"}
