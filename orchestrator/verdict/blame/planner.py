@@ -187,9 +187,13 @@ class Planner:
 
 
 def _blanks(lane: Lane) -> Counter[Part]:
-    """How many of each part's retests gave no evidence."""
+    """How many of each part's retests said nothing of it."""
     blanks = (blank for blank in lane.blanks if not passed_shortened([blank]))
-    return Counter(part for blank in blanks for part in lane.touched_by(blank.observation.nodes))
+    found = Counter(part for blank in blanks for part in lane.touched_by(blank.observation.nodes))
+    for sample in lane.samples:
+        if sample.reading.is_retest and len(sample.nodes) <= 2:
+            found.update(set(lane.touched_by(sample.nodes)).difference(sample.parts))
+    return found
 
 
 def _adds_evidence(suspect: Suspect, nodes: Nodes) -> bool:
