@@ -97,7 +97,7 @@ def _worlds():
                 f"{name}-{100 * share:.0f}",
                 f"{title} in {share:.0%} of trials",
                 partial(plants.flaky, part=part, factor=factor, share=share),
-                5,
+                22 if (name, share) == ("nic", 0.25) else 5,
                 f"At most {most:.0%} pass, and 90% fail",
                 (
                     targets.nodes("intermittent", "pass", most=most),
@@ -140,7 +140,7 @@ def _worlds_of_shared_parts():
         "small",
         "Healthy fleets of 3 and 4 nodes",
         plants.small_and_healthy,
-        100,
+        500,
         "No node or link is blamed",
         none_named,
     )
@@ -148,13 +148,13 @@ def _worlds_of_shared_parts():
         "small-fault",
         "One bad GPU or NIC among 3 or 4 nodes",
         plants.small_with_one_fault,
-        48,
+        200,
         "It alone fails",
         (targets.NONE_FAILS, targets.FAULTS_FAIL),
     )
     goal, rarely = "At most 1 in 1,000 fails", (targets.nodes("healthy", "fail", most=1e-3),)
     yield World(
-        "disturbed", "Once a day, each node is 10 to 50% slow for five minutes", plants.disturbed, 20, goal, rarely
+        "disturbed", "Once a day, each node is 10 to 50% slow for five minutes", plants.disturbed, 45, goal, rarely
     )
     yield World("disturbed-hourly", "The same once an hour", partial(plants.disturbed, hours=1), 3, goal, rarely)
     named = (targets.NONE_FAILS, targets.runs("name it", "runs that name the rack"), targets.NOTHING_ELSE)

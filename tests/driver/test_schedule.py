@@ -69,7 +69,7 @@ def test_a_suspect_is_retested_before_its_next_job_and_without_waiting_for_a_lat
     machines = sick(6, {"2:1": "slow"}, costs=Late(job="gemm", jitter=0.2))
     _, started = starts(machines, [job(), job("burn", **HOUR)])
     own = [(trial.job, trial.purpose, time < 600) for time, trial in started if trial.nodes == (N2,)]
-    assert own == [("gemm", "first", True), *[("gemm", "retest", True)] * 2, ("burn", "first", True)]
+    assert own == [("gemm", "first", True), *[("gemm", "retest", True)] * 3, ("burn", "first", True)]
 
 
 def test_a_search_keeps_its_partners_from_a_longer_job():

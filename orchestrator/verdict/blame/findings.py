@@ -21,6 +21,7 @@ def of_samples(
     sizes = {len(sample.nodes) for sample in samples}
     size = 2 if 2 in sizes else max(sizes)
     readings = [sample.reading for sample in samples if len(sample.nodes) == size]
+    readings = [reading for reading in readings if not reading.observation.trial.split] or readings
     observation = readings[-1].observation
     if lane.symptom != "slow":
         return _hard_failure(evidence, observation, severity, node, grounds)

@@ -142,12 +142,11 @@ class _PatientPlanner(Planner):
     def _has_trials_left(self, lane: Lane, part: Part, *, beyond_retests: bool = False) -> bool:
         return part.kind == "node" and self._trials_left(part) > 0
 
-    def _repeat(self, suspect: Suspect) -> bool:
-        """As many trials at once as could dismiss it."""
+    def _trials_at_once(self, suspect: Suspect) -> int:
+        """As many as could dismiss it."""
         to_dismiss = math.ceil((DISMISSED - suspect.log_odds) / math.log(1 - min(thresholds.SHARES_OF_TRIALS)))
         most = 1 if self._evidence.on_cpu else min(thresholds.TRIALS_AT_ONCE, self._trials_left(suspect.part))
-        repeat = super()._repeat
-        return sum(repeat(suspect) for _ in range(max(1, min(to_dismiss, most)))) > 0
+        return max(1, min(to_dismiss, most))
 
     def _is_worth_repeating(self, suspect: Suspect) -> bool:
         return True

@@ -96,6 +96,12 @@ class Planner:
         return any([self._repeat(suspect), *(self._probe(suspect, rival) for rival in suspect.rivals)])
 
     def _repeat(self, suspect: Suspect) -> bool:
+        return sum(self._repeat_once(suspect) for _ in range(self._trials_at_once(suspect))) > 0
+
+    def _trials_at_once(self, suspect: Suspect) -> int:
+        return 1
+
+    def _repeat_once(self, suspect: Suspect) -> bool:
         nodes = self._is_worth_repeating(suspect) and self._nodes_for(suspect.lane, suspect.part)
         if not nodes or not _adds_evidence(suspect, nodes):
             return False
@@ -182,7 +188,9 @@ class Planner:
         retests = [sample for sample in lane.of_part[part] if sample.reading.is_retest]
         if part.kind == "power":  # Its nodes' own retests, under load, say nothing of it.
             retests = [sample for sample in retests if sample.observation.trial.at_rest]
-        has_some = len(retests) < MOST_TRIALS and sum(s.is_bad for s in retests) < self._evidence.job.retests**2
+        # It takes a few pairs to tell a shared part from two of its nodes, however few retests a node gets.
+        most = max(self._evidence.job.retests, 2 * part.is_shared) ** 2
+        has_some = len(retests) < MOST_TRIALS and sum(sample.is_bad for sample in retests) < most
         return (has_some or beyond_retests) and self._blanks_in(lane)[part] < MOST_VOIDS
 
 

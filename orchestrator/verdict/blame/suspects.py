@@ -106,6 +106,9 @@ class Suspect:
         """Whether the readings would convince a vendor, whatever the odds say."""
         needed = self.retests_to_confirm(evidence)
         has_shown_again = self.bad_retests >= (min(1, needed) if self.is_sure else needed)
+        # Old processes may be slow for a reason of their own, such as a network plugin that they have lost.
+        trials = (sample.observation.trial for sample in self.explained)
+        has_shown_again &= not needed or any(trial.fresh or trial.series for trial in trials)
         has_shown_again &= self.lane.symptom == "slow" or evidence.imported or len(self.explained) > 1
         return has_shown_again and self.is_told_from_its_nodes
 

@@ -428,3 +428,8 @@ def test_a_finished_run_whose_link_had_only_two_retests_keeps_that_failure():
     kept = [e for e in record if not hasattr(e, "trial") or getattr(e.trial, "id", e.trial) not in later]
     assert later
     assert blamed(Evidence.replay(kept)) == {(1, 2): "fail limit"}
+
+
+def test_a_floor_that_every_pair_misses_by_its_own_amount_fails_all_with_one_round_and_one_retest():
+    speeds = {(1, 2): 100, (3, 4): 250, (2, 3): 170, (1, 4): 60, (1, 3): 210, (2, 4): 135}
+    assert verdicts(4, speeds, "pair", {"min": 330}, rounds=1, retests=1, on_cpu=True) == each(4, "fail limit")
