@@ -133,7 +133,9 @@ class Planner:
         """Waits until the confirmation is due, and then runs it. Even without retests left it is tried twice."""
         lane, part, evidence, usable = suspect.lane, suspect.part, self._evidence, self.retests.usable
         due = confirmation.due_at(evidence, suspect)
-        has_tried = sum(sample.reading.is_retest and sample.observation.began >= due for sample in suspect.samples) > 1
+        # Retests for other parts' sake may touch this one too, but only those in new processes could confirm it.
+        later = (s.observation.trial for s in suspect.samples if s.reading.is_retest and s.observation.began >= due)
+        has_tried = sum(bool(trial.fresh or trial.series) or suspect.state == "at_times" for trial in later) > 1
         if not self._has_trials_left(lane, part, beyond_retests=not has_tried) or (has_tried and part.kind == "power"):
             return False
         if suspect.shows_only_in_groups and part.kind != "link":

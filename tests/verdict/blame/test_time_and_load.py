@@ -144,3 +144,17 @@ def test_a_bad_link_on_a_congested_network_is_confirmed_with_the_network_at_rest
     evidence = machines.run(of_acceptance("rails"))
     assert blamed(evidence) == {(1, 2): "fail limit", "run": "inconclusive congestion"}
     assert (N1, N2) in {trial.nodes for trial in trials_of(evidence) if trial.at_rest}
+
+
+def test_a_bad_rail_is_confirmed_although_hiccups_on_other_rails_have_used_up_its_retests():
+    machines, seen = fleet(24), set()
+    machines.slow_rails = {(node, 0): 0.5 for node in machines.names}
+
+    def hiccup(trial, slot):
+        is_chosen = trial.purpose == "first" and trial.round == 1 and slot.device == 1 and len(seen) < 4
+        seen.update([trial.nodes] if is_chosen else [])
+        return {"metrics": {"speed": SLOW}} if is_chosen else None
+
+    machines.override = hiccup
+    view = View(machines.run([job(scope="rail", accept=FLOOR, rounds=16, retests=2)]))
+    assert ([rack.rack for rack in view.report.racks], view.named("fail")) == (["rail 0"], [])
