@@ -237,7 +237,7 @@ class Schedule:
         unsettled = _nodes_of((*pending, *result.wanted))
         is_open = unsettled and (result.awaits_peers or stage.span != "one")
         self._convictions.update(job.name, result.findings, self._evidence.nodes if is_open else unsettled)
-        has_news = result.of_shared_parts != before.of_shared_parts
+        has_news = result.for_later_jobs != before.for_later_jobs
         for later in () if is_for_the_failed and stage.span == "one" else self._stages[place + 1 :]:
             later.is_due |= has_news or not later.job or (stage.span == "two" and later.span in ("group", "all"))
         return result.wanted

@@ -46,6 +46,7 @@ def assess(
         failed=failed.intersection(set().union(*(result.accused("fail") for result in earlier))),
         spared=_spared(run, evidence, failed),
         known=[suspect for result in earlier for suspect in result.suspects if suspect.is_known],
+        near_limit={node for result in earlier for node in result.near_limit},
         found_racks=racks,
         site=Site(run.plan.cluster, run.nodes, racks) if racks and job.layout.span in ("group", "all") else run.site,
         is_congested=any(result.is_congested for result in earlier),

@@ -209,9 +209,15 @@ class Assessment:
         return any(finding.kind == "congestion" for finding in self.of_the_run)
 
     @property
-    def of_shared_parts(self) -> object:
+    def near_limit(self) -> set[str]:
+        """The nodes whose network is near its limit."""
+        return {s.part.name for s in self.suspects if s.is_a_node_near_its_limit and s.lane.is_on_the_network}
+
+    @property
+    def for_later_jobs(self) -> object:
         """What later jobs build on. They must be judged again when it changes."""
-        return self.is_congested, {(s.part, s.lane.device, s.is_blamed) for s in self.suspects if s.is_known}
+        known = {(s.part, s.lane.device, s.is_blamed) for s in self.suspects if s.is_known}
+        return self.is_congested, known, self.near_limit
 
     @property
     def blames_the_network(self) -> bool:

@@ -63,6 +63,8 @@ class JobEvidence:
     """For how long something that passes may slow sound hardware. Slowness is confirmed that much later."""
     known: Sequence["Suspect"] = ()
     """The links and shared parts that earlier jobs have blamed, or are waiting to confirm."""
+    near_limit: Set[str] = frozenset()
+    """The nodes whose network an earlier job found to be near its limit."""
     found_racks: Sequence[Sequence[str]] = ()
     """The sides of the undeclared uplinks that an earlier job has found."""
     is_congested: bool = False

@@ -35,6 +35,11 @@ def explain(lane: Lane, priors: Priors, spell_seconds: float) -> list[Suspect]:
             del chosen[part]
             chosen |= smaller
     _drop_needless(odds, chosen)
+    for link in [part for part in chosen if part.kind == "link"]:
+        # Where an end explains most of a link's bad readings, the rest are hiccups.
+        of_the_pair = [sample for sample in lane.of_part[link] if sample.is_bad and len(sample.nodes) == 2]
+        if 2 * len(chosen[link].explained) < len(of_the_pair):
+            del chosen[link]
     suspects = []
     for part, fit in chosen.items():
         rivals = _best_without(odds, fit.explained, part)
@@ -188,6 +193,8 @@ class Explanation:
             return priors | {state: 1 for state in priors if state in lasting}
         if not self._is_possible(lane, part):
             return {}
+        if part.kind == "node" and part.name in self.evidence.near_limit and lane.is_on_the_network:
+            priors["near_limit"] = thresholds.NEAR_LIMIT_AGAIN
         if part.kind == "link":
             priors["steady"] = max(priors["steady"], *(sample.bad_links for sample in samples))
         if self.evidence.cannot_retest:
@@ -195,8 +202,12 @@ class Explanation:
         return priors if part.is_declared else {state: odds * thresholds.UNDECLARED for state, odds in priors.items()}
 
     def _is_possible(self, lane: Lane, part: Part) -> bool:
-        """Whether a shared part could be told from faults of each of its nodes."""
+        """Whether a link or a shared part could be told from faults of each of its nodes."""
         evidence, samples = self.evidence, lane.of_part[part]
+        if part.kind == "link" and not part.nodes.isdisjoint(evidence.near_limit):
+            # Sound pairs differ by enough to take a node that is near its limit just beyond it.
+            misses = [sample.miss for sample in samples if len(sample.nodes) == 2]
+            return 2 * sum(miss > thresholds.ALIKE for miss in misses) > len(misses)
         if part.kind == "setup":
             is_a_rail = any(
                 other.kind == "switch" and other.nodes == evidence.nodes.keys() for other in samples[0].parts

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -102,7 +103,7 @@ class Odds:
                 yield _Hypothesis("at_times", log_odds, miss, lambda sample: True, share)
 
     def _always(self, state: State, shows_in: Callable[[Sample], bool]) -> Iterator[_Hypothesis]:
-        """The part misses by its median reading wherever the state can show. If that meets the limit, it is near it."""
+        """The part misses by its median reading wherever the state can show, or else it is near the limit."""
         samples = [sample for sample in self._samples if shows_in(sample)] if state in self._priors else []
         if not samples:
             return
@@ -114,9 +115,9 @@ class Odds:
             if not is_strict or all(sample.is_bad for sample in samples):
                 log_odds = math.log(self._priors[state]) + against * math.log(thresholds.GOOD_DESPITE_A_FAULT)
                 yield _Hypothesis(state, log_odds, miss, shows_in)
-        elif miss > -ALIKE and "near_limit" in self._priors:
+        if "near_limit" in self._priors and -ALIKE < (usual := _miss_of_the_median_group(samples)) <= 0:
             log_odds = math.log(self._priors["near_limit"])
-            yield _Hypothesis("near_limit", log_odds, miss, lambda sample: sample.miss <= miss + ALIKE)
+            yield _Hypothesis("near_limit", log_odds, usual, lambda sample: sample.miss <= usual + ALIKE)
 
     def _contradictions(self, samples: Sequence[Sample], miss: float) -> int:
         """The good readings that are clearly better than the fault allows.
@@ -143,6 +144,14 @@ class Odds:
             return False
         stragglers = (sample.observation.straggler for sample in self._bad)
         return all(straggler and straggler.node == self._part.name for straggler in stragglers)
+
+
+def _miss_of_the_median_group(samples: Sequence[Sample]) -> float:
+    """Each set of nodes counts once, since retests repeat those that were slow."""
+    misses = defaultdict(list)
+    for sample in samples:
+        misses[sample.nodes].append(sample.miss)
+    return statistics.median_low(map(statistics.median_low, misses.values()))
 
 
 def smallest_bad_group(samples: Sequence[Sample]) -> int:

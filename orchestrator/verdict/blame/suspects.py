@@ -57,6 +57,10 @@ class Suspect:
         return self.state not in ("near_limit", "spell")
 
     @property
+    def is_a_node_near_its_limit(self) -> bool:
+        return self.part.kind == "node" and self.state == "near_limit" and self.against_chance >= ENOUGH
+
+    @property
     def is_mostly_bad(self) -> bool:
         return self.state != "at_times" or 2 * sum(sample.is_bad for sample in self.samples) > len(self.samples)
 

@@ -26,6 +26,7 @@ PRIOR_ODDS: dict[str, dict[State, float]] = {
 }
 # Any set of nodes could be a group that no file declares, so each such set is this much less likely.
 UNDECLARED = 1e-3
+NEAR_LIMIT_AGAIN = 0.5  # The odds for a node that was near its limit in an earlier job on the network.
 AT_TIMES_WITHOUT_RETESTS = 1e-2
 FEWEST_IN_AN_UNDECLARED_GROUP = 4
 STANDS_OUT = 1.2  # Each node behind a busy uplink is slow this many times as often as the average node.

@@ -7,6 +7,7 @@ from orchestrator.model.fleet import FEWEST_ALIKE
 from orchestrator.verdict.blame.explanation import Explanation
 from orchestrator.verdict.blame.findings import of_obstacle, of_readings
 from orchestrator.verdict.blame.parts import Nodes
+from orchestrator.verdict.blame.suspects import Suspect
 from orchestrator.verdict.causes import Grounds, HardFailure, MissedLimit
 from orchestrator.verdict.findings import Assessment, Finding
 from orchestrator.verdict.job import MOST_VOIDS, JobEvidence
@@ -85,6 +86,7 @@ class PlannedGroup:
         ]
         # A finding of a larger trial is against all its nodes alike, and singles out none.
         found = {node for node, finding in own if not _is_of_the_whole_group(finding)}
+        found |= self._held_back_by(result.suspects)
         remaining = {node for node in self.nodes if node in usable} - found
         ran_well = {node for run in self._runs if run.can_clear for node in run.observation.nodes}
         if len(remaining) < 2 or remaining <= (result.cleared if self._has_a_cause else ran_well):
@@ -98,6 +100,12 @@ class PlannedGroup:
             result.findings = [entry for entry in result.findings if entry not in own]
             result.add(remaining, *of_readings(self._evidence, self._bad, "fail", None, Grounds("all_miss")))
         return trials
+
+    def _held_back_by(self, suspects: Sequence[Suspect]) -> set[str]:
+        """A node that is near its limit is not at fault, and yet can keep its whole group just beyond the limit."""
+        bad = set(map(id, self._bad))
+        near = (suspect for suspect in suspects if suspect.is_a_node_near_its_limit) if self.is_split else ()
+        return {suspect.part.name for suspect in near if any(id(s.reading) in bad for s in suspect.explained)}
 
     def _run_again(self, nodes: set[str], pairs: Sequence[Reading]) -> list[Trial]:
         """The same nodes run twice and, if they are slow although their pairs show no cause, for all the retests."""
