@@ -54,7 +54,7 @@ def explain(lane: Lane, priors: Priors, spell_seconds: float) -> list[Suspect]:
 
 
 def _drop_needless(odds: Mapping[Part, Odds], chosen: dict[Part, Fit]) -> None:
-    """A shared part goes if another of the explanation, which came later, explains its readings too and at less cost."""
+    """Drops a shared part if one that was chosen later explains its readings too, and at less cost."""
     for part in [part for part in chosen if part.is_shared]:
         own = chosen[part]
         for other in (other for other in own.explained[0].parts if other != part and other in chosen):

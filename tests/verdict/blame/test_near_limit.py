@@ -22,9 +22,10 @@ def with_a_weak_node(later):
 
     def override(trial, slot):
         first, *others = map(number, trial.nodes)
-        if first == 1:
-            speed = LIMIT + (2 if others[0] % 3 else -2) if trial.job == "survey" else later(others)
-            return {"metrics": {"speed": speed}}
+        if first != 1:
+            return None
+        speed = LIMIT + (2 if others[0] % 3 else -2) if trial.job == "survey" else later(others)
+        return {"metrics": {"speed": speed}}
 
     machines.override = override
     return machines
