@@ -27,14 +27,8 @@ def explain(lane: Lane, priors: Priors, spell_seconds: float) -> list[Suspect]:
     others = {part: own for part, own in odds.items() if part not in chosen}
     chosen |= _likeliest(others, [sample for sample in lane.bad if sample not in explained])
     for part in list(chosen):
-        # A large part is taken first, although a few small ones may explain its readings better.
-        smaller = _best_without(odds, chosen[part].explained, part)
-        # Nobody is left in doubt for readings that a part near its limit explains about as well.
-        allowance = ENOUGH if smaller and all(fit.state == "near_limit" for fit in smaller.values()) else 0
-        if _log_odds_of(smaller) + allowance > max(0, chosen[part].log_odds) and smaller.keys().isdisjoint(chosen):
-            del chosen[part]
-            chosen |= smaller
-    _drop_needless(odds, chosen)
+        if part in chosen:
+            _reconsider(odds, chosen, part)
     for link in [part for part in chosen if part.kind == "link"]:
         # Where an end explains most of a link's bad readings, the rest are hiccups.
         of_the_pair = [sample for sample in lane.of_part[link] if sample.is_bad and len(sample.nodes) == 2]
@@ -53,18 +47,22 @@ def explain(lane: Lane, priors: Priors, spell_seconds: float) -> list[Suspect]:
     return suspects
 
 
-def _drop_needless(odds: Mapping[Part, Odds], chosen: dict[Part, Fit]) -> None:
-    """Drops a shared part if one that was chosen later explains its readings too, and at less cost."""
-    for part in [part for part in chosen if part.is_shared]:
-        own = chosen[part]
-        for other in (other for other in own.explained[0].parts if other != part and other in chosen):
-            both = [*chosen[other].explained, *(sample for sample in own.explained if other in sample.parts)]
-            fit = odds[other].fit(sorted(both, key=lambda sample: sample.observation.trial.id))
-            has_all = len(fit.explained) == len(chosen[other].explained) + len(own.explained)
-            if has_all and fit.state != "at_times" and fit.log_odds > chosen[other].log_odds + own.log_odds:
-                chosen[other] = fit
-                del chosen[part]
-                break
+def _reconsider(odds: Mapping[Part, Odds], chosen: dict[Part, Fit], part: Part) -> None:
+    """Replaces a part by others that explain its readings better. A large part is taken first, although they may."""
+    old = {part: chosen[part]}
+    new = _best_without(odds, chosen[part].explained, part)
+    if part.is_shared and not new.keys().isdisjoint(chosen):
+        # Those that are chosen already must go on explaining their own readings too.
+        old |= {other: chosen[other] for other in new if other in chosen}
+        bad = [sample for fit in old.values() for sample in fit.explained]
+        new = _best_without(odds, sorted(bad, key=lambda sample: sample.observation.trial.id), part)
+    # Nobody is left in doubt for readings that a part near its limit explains about as well.
+    allowance = ENOUGH if new and all(fit.state == "near_limit" for fit in new.values()) else 0
+    is_likelier = _log_odds_of(new) + allowance > _log_odds_of(old)
+    if is_likelier and all(other in old or other not in chosen for other in new):
+        for other in old:
+            del chosen[other]
+        chosen |= new
 
 
 def _best_without(odds: Mapping[Part, Odds], bad: Sequence[Sample], part: Part) -> dict[Part, Fit]:

@@ -1,7 +1,7 @@
 """Asks for the cheapest trials that tell a suspect from its rivals, and then for those that confirm it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from functools import cache
 
 from orchestrator.util.hosts import ordered
@@ -103,7 +103,7 @@ class Planner:
 
     def _repeat_once(self, suspect: Suspect) -> bool:
         nodes = self._is_worth_repeating(suspect) and self._nodes_for(suspect.lane, suspect.part)
-        if not nodes or not _adds_evidence(suspect, nodes):
+        if not nodes or not _adds_evidence(suspect, nodes, self._suspected_in(suspect.lane)):
             return False
         self._retest(suspect, nodes)
         return True
@@ -206,9 +206,11 @@ def _blanks(lane: Lane) -> Counter[Part]:
     return found
 
 
-def _adds_evidence(suspect: Suspect, nodes: Nodes) -> bool:
-    """Once chance is ruled out, a third run of nodes that touch the rivals too says nothing new of a steady fault."""
+def _adds_evidence(suspect: Suspect, nodes: Nodes, suspected: Set[Part]) -> bool:
+    """Once chance is ruled out, a third run through a rival or another suspect says nothing new of a steady fault."""
     if suspect.part.kind == "link" or suspect.state in ("at_times", "under_load") or suspect.against_chance < SURE:
         return True
-    runs = sum(sample.nodes == nodes for sample in suspect.samples)
-    return runs < 2 or set(suspect.rivals).isdisjoint(suspect.lane.touched_by(nodes))
+    others = {part for part in suspect.lane.touched_by(nodes) if part in suspected or part in suspect.rivals}
+    others.discard(suspect.part)
+    like = (sample for sample in suspect.samples if sample.reading.is_retest or sample.nodes == nodes)
+    return sum(not others.isdisjoint(sample.parts) for sample in like) < 2
