@@ -1,7 +1,7 @@
 """From all the evidence to a verdict for each node, and for the run."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -120,13 +120,17 @@ def judge(evidence: Evidence, *, with_waivers: bool = True) -> Judgement:
     return Judgement(nodes, jobs, of_the_run, verdict_of(verdicts), partners, obstructed, failed)
 
 
-def _of_the_run(results: Iterable[Assessment]) -> list[Finding]:
+def _of_the_run(results: Collection[Assessment]) -> list[Finding]:
     """What several jobs, metrics or rails show of the same part is one finding: the first."""
     found: dict[object, Finding] = {}
     for finding in (finding for result in results for finding in result.of_the_run):
         first = found.setdefault(_subject(finding), finding)
         if first.device != finding.device:
             found[_subject(finding)] = dataclasses.replace(first, device=None)
+    # A level that one job found slow throughout, and another only now and then, is congested.
+    for suspect in (suspect for result in results if result.is_congested for suspect in result.suspects):
+        if suspect.part.kind == "level" and suspect.is_congestion:
+            found.pop(("between racks", int(suspect.part.name)), None)
     return list(found.values())
 
 
