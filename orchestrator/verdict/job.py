@@ -84,6 +84,10 @@ class JobEvidence:
         return {node for trial in self.pending for node in trial.nodes}
 
     @property
+    def may_retest(self) -> bool:
+        return not self.is_over and not self.cannot_retest and self.job.retests > 0
+
+    @property
     def uses_the_network(self) -> bool:
         return self.job.layout.span != "one" or self.job.is_loopback
 

@@ -21,6 +21,13 @@ def needs_rest(evidence: JobEvidence, suspect: Suspect, is_congested: bool) -> b
     return (is_shared or suspect.part.kind == "link") and not evidence.on_cpu
 
 
+def attempts(evidence: JobEvidence, suspect: Suspect) -> int:
+    """How many retests could have confirmed it. Those for other parts' sake may have run in old processes."""
+    due = due_at(evidence, suspect)
+    later = (s.observation.trial for s in suspect.samples if s.reading.is_retest and s.observation.began >= due)
+    return sum(bool(trial.fresh or trial.series) or suspect.state == "at_times" for trial in later)
+
+
 def is_confirmed(evidence: JobEvidence, suspect: Suspect, is_congested: bool) -> bool:
     bad = [sample.observation for sample in suspect.explained]
     if suspect.lane.symptom != "slow":

@@ -84,14 +84,20 @@ def _missed_limit(
         values = (own for part, own in values_by_part(observation.results, limit.metric) if part in parts)
         value = value if observation.trial.series else (min if limit.side == "min" else max)(values)
     elif device is None and not evidence.imported and evidence.job.metrics[limit.metric].points_at_a_device:
-        # Another device may have had a worse hiccup in this reading than the one that is always slow.
-        worst = observation.worst_rank(limit.metric, limit.side, breach.devices - {None})
-        if None not in breach.devices and not observation.trial.series:
-            value = worst.metrics[limit.metric]
-        others = [r.metrics[limit.metric] for r in observation.results if r is not worst and limit.metric in r.metrics]
-        device = worst.device if worst.node == node and any(map(limit.holds, others)) else None
+        device, value = _worst_device(observation, breach, node)
     cause = MissedLimit(limit, value, grounds, straggler, _throttled(evidence, observation, node, device), inside)
     return Finding(severity, cause, evidence.job.name, limit.metric, device, trial=observation.trial.id)
+
+
+def _worst_device(observation: Observation, breach: Breach, node: str | None) -> tuple[int | None, float]:
+    """The device to name, if it is the node's and another rank meets the limit, and the value to quote."""
+    limit = breach.limit
+    # Another device may have had a worse hiccup in this reading than the one that is always slow.
+    worst = observation.worst_rank(limit.metric, limit.side, breach.devices - {None})
+    has_own_value = None not in breach.devices and not observation.trial.series
+    others = [r.metrics[limit.metric] for r in observation.results if r is not worst and limit.metric in r.metrics]
+    device = worst.device if worst.node == node and any(map(limit.holds, others)) else None
+    return device, worst.metrics[limit.metric] if has_own_value else breach.value
 
 
 def _throttled(

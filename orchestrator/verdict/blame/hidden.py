@@ -96,19 +96,27 @@ class Sides:
 
         Pairs adjacent nodes of different sides, and adjacent suspects. If such a pair is good, they share an uplink.
         """
-        site, side_of = self._evidence.site, self.side_of
-        suspects = ordered(self._tried - side_of.keys()) if side_of else ()
-        rack = site.topology.rack
+        suspects = ordered(self._tried - self.side_of.keys()) if self.side_of else ()
+        rack = self._evidence.site.topology.rack
         found: list[Nodes] = [(a, b) for a, b in _adjacent(suspects, self._evidence) if rack(a) == rack(b)]
-        for node in suspects if self._troubled else ():
-            near = (other for way in self._evidence.outwards(node) for other in itertools.islice(way, 2))
-            sides = {side_of[other]: other for other in near if side_of.get(other) in self._troubled}.values()
-            found += [ordered((node, other)) for other in sides if site.kind(other) == site.kind(node)]
-        for a, b in _adjacent(list(side_of) if self._troubled else (), self._evidence):
-            if side_of[a] != side_of[b] and not self._troubled.isdisjoint((side_of[a], side_of[b])):
-                found.append((a, b))
+        if self._troubled:
+            found += [pair for node in suspects for pair in self._with_nearest_sides(node)]
+            found += self._where_sides_meet()
         met = {sample.nodes for sample in self._pairs} if found else set()
         return [pair for pair in dict.fromkeys(found) if pair not in met]
+
+    def _with_nearest_sides(self, node: str) -> list[Nodes]:
+        """Pairs a node that was never good with one node of each troubled side that lies next to it."""
+        kind, side_of = self._evidence.site.kind, self.side_of
+        near = (other for way in self._evidence.outwards(node) for other in itertools.islice(way, 2))
+        sides = {side_of[other]: other for other in near if side_of.get(other) in self._troubled}
+        return [ordered((node, other)) for other in sides.values() if kind(other) == kind(node)]
+
+    def _where_sides_meet(self) -> Iterator[Nodes]:
+        for pair in _adjacent(self.side_of, self._evidence):
+            sides = {self.side_of[node] for node in pair}
+            if len(sides) > 1 and not self._troubled.isdisjoint(sides):
+                yield pair
 
 
 def _adjacent(nodes: Iterable[str], evidence: JobEvidence) -> Iterator[tuple[str, str]]:

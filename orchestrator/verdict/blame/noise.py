@@ -4,10 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-from orchestrator.util import chance
 from orchestrator.verdict.blame import thresholds
+from orchestrator.verdict.blame.congestion import are_too_many
 from orchestrator.verdict.blame.lanes import Lane, Sample
-from orchestrator.verdict.causes import Congestion
 from orchestrator.verdict.job import JobEvidence
 
 
@@ -25,12 +24,12 @@ class Noise:
         for lane in lanes:
             self._count(lane)
         self._slow = self._hiccups + self._never_good
-        is_crowded = evidence.is_congested or congestion(self._first_hiccups, self._first_readings) is not None
+        is_crowded = evidence.is_congested or are_too_many(self._first_hiccups, self._first_readings)
         self._is_congested = is_crowded and evidence.uses_the_network
 
     @property
     def has_many_slow_pairs(self) -> bool:
-        return congestion(self._first_slow, self._first_readings) is not None
+        return are_too_many(self._first_slow, self._first_readings)
 
     def _count(self, lane: Lane) -> None:
         mostly_bad = {
@@ -89,11 +88,3 @@ class Noise:
 def _path(sample: Sample, is_first: bool) -> Hashable:
     """Flows collide only where they leave their racks, and more often in a group than in a pair."""
     return sample.observation.setting.distance, len(sample.nodes) > 2, is_first
-
-
-def congestion(slow: int, out_of: int) -> Congestion | None:
-    """None unless so many hiccups are surely more than any network has."""
-    is_many = slow >= thresholds.FEWEST_COLLISIONS
-    if is_many and chance.at_least(slow, out_of, thresholds.CONGESTED) < thresholds.CONGESTED_BY_CHANCE:
-        return Congestion(slow, out_of)
-    return None

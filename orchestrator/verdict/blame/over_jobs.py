@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from orchestrator.model.events import Trial
 from orchestrator.verdict.blame import thresholds
-from orchestrator.verdict.blame.explanation import explain
+from orchestrator.verdict.blame.cover import explain
 from orchestrator.verdict.blame.findings import of_samples
 from orchestrator.verdict.blame.lanes import CLEARLY_GOOD, Lane, Sample
 from orchestrator.verdict.blame.parts import Nodes, Part, link_part, node_part

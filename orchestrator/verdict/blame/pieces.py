@@ -24,15 +24,11 @@ class Pieces:
         self._runs = Counter(sample.nodes for sample in samples)
         self._runs.update(2 * [blank.observation.nodes for blank in suspect.lane.blanks])
         good = {sample.nodes for sample in samples if not sample.is_bad}
-        size = smallest_bad_group(suspect.samples)
         self._bad = [nodes for nodes in dict.fromkeys(s.nodes for s in suspect.explained) if nodes not in good]
         self.smallest = min(self._bad or [suspect.explained[-1].nodes], key=len)
-        vouched = {node for nodes in good if len(nodes) >= size for node in nodes}
-        self._doubtful = _without(self.smallest, vouched)
-        for other in self._bad:
-            self._doubtful = tuple(node for node in self._doubtful if node in other) or self._doubtful
-        own = {node for nodes in self._bad for node in nodes}
-        self._fillers = ordered(node for node in vouched if node in usable and (may_mix or node in own))
+        vouched = _members(good, at_least=smallest_bad_group(suspect.samples))
+        self._doubtful = _common_to_most(_without(self.smallest, vouched), self._bad)
+        self._fillers = ordered(vouched & usable if may_mix else vouched & usable & _members(self._bad))
 
     def to_narrow_down(self) -> list[Nodes]:
         """The first step of the search that has not been run. One bad run of a piece may be a hiccup."""
@@ -70,6 +66,18 @@ class Pieces:
 
     def _can_run(self, piece: Nodes) -> bool:
         return all(node in self._usable for node in piece)
+
+
+def _members(groups: Iterable[Nodes], at_least: int = 0) -> set[str]:
+    """The nodes of the groups that are at least so large."""
+    return {node for nodes in groups if len(nodes) >= at_least for node in nodes}
+
+
+def _common_to_most(nodes: Nodes, groups: Iterable[Nodes]) -> Nodes:
+    """Those of the nodes that are in each group. A group that has none of them has another fault, and is skipped."""
+    for group in groups:
+        nodes = tuple(node for node in nodes if node in group) or nodes
+    return nodes
 
 
 def _halves(nodes: Nodes) -> tuple[Nodes, Nodes]:

@@ -37,7 +37,7 @@ class Planner:
             if suspect.earlier:
                 suspect.is_open, suspect.is_blamed = suspect.earlier.is_open, suspect.earlier.is_blamed
             elif suspect.is_fault and not suspect.is_congestion and not is_unlucky:
-                needs_trials = self.retests.are_possible and not endings.is_decisive(suspect)
+                needs_trials = self._evidence.may_retest and not endings.is_decisive(suspect)
                 suspect.is_open = needs_trials and self._follow_up(suspect)
                 is_proven = self._has_the_odds(suspect) and suspect.is_proven(self._evidence)
                 suspect.is_blamed = is_proven and not suspect.is_open
@@ -72,22 +72,27 @@ class Planner:
     def _follow_up(self, suspect: Suspect) -> bool:
         """Plans the suspect's next step. True if it has trials to come."""
         is_confirmed = confirmation.is_confirmed(self._evidence, suspect, self._is_congested)
-        is_to_be_confirmed = self._has_the_odds(suspect) and not is_confirmed
-        # The confirmation is one of the retests that a node gets.
-        lacks_retests = suspect.bad_retests + (not is_confirmed) < suspect.retests_to_confirm(self._evidence)
-        # A node that is slow by itself has no rival but chance, which its confirmation can rule out.
-        is_sure = suspect.is_sure or (suspect.is_alone and is_to_be_confirmed)
-        is_unsure = not is_sure or lacks_retests or not suspect.is_told_from_its_nodes
-        is_large = suspect.state == "in_large_groups"
-        if is_confirmed and not is_unsure and not is_large:
+        is_unsure = self._is_unsure(suspect, is_confirmed)
+        if is_confirmed and not is_unsure and suspect.state != "in_large_groups":
             return False
         if self.retests.is_on_hold or self.retests.will_touch(suspect.lane, suspect.part):
             return True
-        if is_unsure and not is_large and self._separate(suspect):
+        if self._search(suspect, is_unsure):
             return True
-        if (is_large or (is_unsure and suspect.shows_only_in_groups)) and self._narrow_down(suspect):
-            return True
-        return is_to_be_confirmed and self._confirm(suspect)
+        return not is_confirmed and self._has_the_odds(suspect) and self._confirm(suspect)
+
+    def _is_unsure(self, suspect: Suspect, is_confirmed: bool) -> bool:
+        """Whether it needs more trials than its confirmation."""
+        # The confirmation is one of the retests that a node gets.
+        lacks_retests = suspect.bad_retests + (not is_confirmed) < suspect.retests_to_confirm(self._evidence)
+        # A node that is slow by itself has no rival but chance, which its confirmation can rule out.
+        is_sure = suspect.is_sure or (suspect.is_alone and not is_confirmed and self._has_the_odds(suspect))
+        return not is_sure or lacks_retests or not suspect.is_told_from_its_nodes
+
+    def _search(self, suspect: Suspect, is_unsure: bool) -> bool:
+        if suspect.state == "in_large_groups":
+            return self._narrow_down(suspect)
+        return is_unsure and (self._separate(suspect) or (suspect.shows_only_in_groups and self._narrow_down(suspect)))
 
     def _separate(self, suspect: Suspect) -> bool:
         """Runs the suspect with as few of its rivals as possible, and each rival without the suspect."""
@@ -130,29 +135,35 @@ class Planner:
         return bool(found)
 
     def _confirm(self, suspect: Suspect) -> bool:
-        """Waits until the confirmation is due, and then runs it. Even without retests left it is tried twice."""
-        lane, part, evidence, usable = suspect.lane, suspect.part, self._evidence, self.retests.usable
-        due = confirmation.due_at(evidence, suspect)
-        # Retests for other parts' sake may touch this one too, but only those in new processes could confirm it.
-        later = (s.observation.trial for s in suspect.samples if s.reading.is_retest and s.observation.began >= due)
-        has_tried = sum(bool(trial.fresh or trial.series) or suspect.state == "at_times" for trial in later) > 1
-        if not self._has_trials_left(lane, part, beyond_retests=not has_tried) or (has_tried and part.kind == "power"):
+        """Waits until the confirmation is due, and then runs it."""
+        evidence, part = self._evidence, suspect.part
+        nodes = self._may_be_confirmed(suspect) and self._nodes_to_confirm(suspect)
+        if not nodes or not self._is_worth_repeating(suspect):
             return False
-        if suspect.shows_only_in_groups and part.kind != "link":
-            nodes: Nodes | None = Pieces(suspect, usable, may_mix=False).smallest
-        else:
-            nodes = self.retests.nodes_for(lane, part, self._suspected_in(lane))
-        if not nodes or not usable >= set(nodes) or not self._is_worth_repeating(suspect):
-            return False
-        if evidence.now < due:
+        if evidence.now < (due := confirmation.due_at(evidence, suspect)):
             self.waiting |= {node: min(due, self.waiting.get(node, due)) for node in part.nodes or nodes}
         elif suspect.state == "under_load":
-            for node in ordered(usable & part.nodes):
-                self.retests.run(lane, (node,), in_full=False, fresh=True, resting=())
+            for node in ordered(self.retests.usable & part.nodes):
+                self.retests.run(suspect.lane, (node,), in_full=False, fresh=True, resting=())
         else:
             needs_rest = confirmation.needs_rest(evidence, suspect, self._is_congested)
             self._retest(suspect, nodes, ordered(evidence.available) if needs_rest else None)
         return True
+
+    def _may_be_confirmed(self, suspect: Suspect) -> bool:
+        """Even without retests left it is tried twice. A rack's power is tried no more, since all its nodes run."""
+        has_tried = confirmation.attempts(self._evidence, suspect) > 1
+        if has_tried and suspect.part.kind == "power":
+            return False
+        return self._has_trials_left(suspect.lane, suspect.part, beyond_retests=not has_tried)
+
+    def _nodes_to_confirm(self, suspect: Suspect) -> Nodes | None:
+        lane, usable = suspect.lane, self.retests.usable
+        if suspect.shows_only_in_groups and suspect.part.kind != "link":
+            nodes: Nodes | None = Pieces(suspect, usable, may_mix=False).smallest
+        else:
+            nodes = self.retests.nodes_for(lane, suspect.part, self._suspected_in(lane))
+        return nodes if nodes and usable >= set(nodes) else None
 
     def _retest(self, suspect: Suspect, nodes: Nodes, resting: Nodes | None = None) -> None:
         """A trial that could convict starts new processes. It is shortened only until a reading has been good."""

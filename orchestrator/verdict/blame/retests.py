@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence, Set
-from functools import cached_property
+from functools import cached_property, partial
 
 from orchestrator.evidence.observations import GroupId
 from orchestrator.model.events import Trial
 from orchestrator.util.hosts import ordered
-from orchestrator.verdict.blame.lanes import Lane
+from orchestrator.verdict.blame.lanes import Lane, Sample
 from orchestrator.verdict.blame.pairing import Pairing
 from orchestrator.verdict.blame.parts import Nodes, Part
 from orchestrator.verdict.blame.suspects import Suspect
@@ -44,12 +44,8 @@ class Retests:
         return Pairing(self.evidence, self.usable, self._cleared)
 
     @property
-    def are_possible(self) -> bool:
-        return not self.evidence.is_over and not self.evidence.cannot_retest and self.evidence.job.retests > 0
-
-    @property
     def are_open(self) -> bool:
-        return self.are_possible and not self.is_on_hold
+        return self.evidence.may_retest and not self.is_on_hold
 
     def add(self, trials: Sequence[Trial]) -> None:
         self.trials += trials
@@ -111,29 +107,37 @@ class Retests:
 
     def nodes_for(self, lane: Lane, part: Part, avoided: Set[Part], apart_from: Part | None = None) -> Nodes | None:
         """The nodes of a trial that touches this part, and as few of the avoided ones as can be."""
-        evidence, samples = self.evidence, lane.of_part[part]
+        samples = lane.of_part[part]
         members = ordered(part.nodes or {node for sample in samples for node in sample.nodes})
         if part.kind == "link":
             return members if self.pairing.can_run(members) else None
         usable = [node for node in members if node in self.usable]
-        tries = Counter(node for s in samples if s.reading.is_retest or s.is_bad for node in s.nodes)
-        if evidence.job.layout.span == "one":
+        tries = _tries_of_each_node(samples)
+        if self.evidence.job.layout.span == "one":
             return (min(usable, key=tries.__getitem__),) if usable else None
-
-        def doubts(node: str) -> tuple[bool, int]:
-            return node not in lane.sound, len(lane.unproven_uplinks.intersection(evidence.site.topology.above(node)))
-
-        def cost(node: str, partner: str) -> tuple[int, ...] | None:
-            pair = ordered((node, partner))
-            touched = lane.touched_by(pair)
-            if part not in touched or (lane.device is not None and not evidence.nodes[partner].device(lane.device)):
-                return None
-            lacks_peers = lane.symptom == "slow" and evidence.site.kind(node) != evidence.site.kind(partner)
-            hides_a_nic = part.kind == "node" and evidence.could_hide_a_slow_nic(pair, lane.device)
-            others = sum(other in avoided for other in touched if other != part)
-            return apart_from in touched, lacks_peers, hides_a_nic, others, *doubts(partner)
-
-        usable.sort(key=lambda node: (doubts(node), tries[node]))
+        usable.sort(key=lambda node: (self._doubts(lane, node), tries[node]))
+        cost = partial(self._cost_of_pair, lane, part, avoided, apart_from)
         # A node that is slow at times takes many trials, in which flows that left its rack could collide.
-        comes_and_goes = part.kind == "node" and 2 * sum(sample.is_bad for sample in samples) < len(samples)
-        return self.pairing.best(usable[:_MEMBERS_TO_TRY], cost, nearby=comes_and_goes and apart_from is None)
+        is_mostly_good = part.kind == "node" and 2 * sum(sample.is_bad for sample in samples) < len(samples)
+        return self.pairing.best(usable[:_MEMBERS_TO_TRY], cost, nearby=is_mostly_good and apart_from is None)
+
+    def _doubts(self, lane: Lane, node: str) -> tuple[bool, int]:
+        """Whether the node has never been good, and how many of the uplinks above it have not."""
+        return node not in lane.sound, len(lane.unproven_uplinks.intersection(self.evidence.site.topology.above(node)))
+
+    def _cost_of_pair(
+        self, lane: Lane, part: Part, avoided: Set[Part], apart_from: Part | None, node: str, partner: str
+    ) -> tuple[int, ...] | None:
+        """What would keep this pair's reading from speaking of the part, the gravest first. None if it cannot."""
+        evidence, pair = self.evidence, ordered((node, partner))
+        touched = lane.touched_by(pair)
+        if part not in touched or (lane.device is not None and not evidence.nodes[partner].device(lane.device)):
+            return None
+        lacks_peers = lane.symptom == "slow" and evidence.site.kind(node) != evidence.site.kind(partner)
+        hides_a_nic = part.kind == "node" and evidence.could_hide_a_slow_nic(pair, lane.device)
+        others = sum(other in avoided for other in touched if other != part)
+        return apart_from in touched, lacks_peers, hides_a_nic, others, *self._doubts(lane, partner)
+
+
+def _tries_of_each_node(samples: Sequence[Sample]) -> Counter[str]:
+    return Counter(node for sample in samples if sample.reading.is_retest or sample.is_bad for node in sample.nodes)

@@ -41,7 +41,7 @@ def grounds_against(suspect: Suspect) -> Grounds:
         return Grounds("too_often", sum(sample.is_bad for sample in suspect.samples), len(suspect.samples))
     if suspect.state == "in_large_groups":
         return Grounds("spoils_groups", max(len(sample.nodes) for sample in bad))
-    partners = ordered({node for sample in bad if len(sample.nodes) == 2 for node in sample.nodes} - {name})
+    partners = _partners_of(name, bad)
     if suspect.part.kind == "node" and len(partners) > 1:
         met = {sample.nodes for sample in suspect.samples if len(sample.nodes) == 2}
         return Grounds("follows_node", len(partners), len(met), partners)
@@ -53,6 +53,19 @@ def _repeated(bad: Sequence[Sample]) -> Grounds:
         return Grounds("confirmed", retests)
     is_enough = len(bad) > 1 or bad[0].reading.grade == "wrong"
     return Grounds("repeated", len(bad)) if is_enough else Grounds("cannot_retest")
+
+
+def _partners_of(node: str, samples: Sequence[Sample]) -> tuple[str, ...]:
+    return ordered({other for sample in samples if len(sample.nodes) == 2 for other in sample.nodes} - {node})
+
+
+def _among_rivals(node: str, suspect: Suspect | None, samples: Sequence[Sample]) -> Grounds:
+    """Names the node's partners, and the first shared part that would explain as much."""
+    parts = [suspect.part, *suspect.rivals] if suspect else []
+    shared = next((part for part in parts if part.is_shared and part.nodes), None)
+    return Grounds(
+        "rivals", nodes=_partners_of(node, samples), rack=shared and shared.name, part=shared and shared.kind
+    )
 
 
 class _Rulings:
@@ -205,12 +218,7 @@ class _Rulings:
         if passed_shortened(blanks[-1:]):
             return Grounds("passed_shortened")
         if len(last.nodes) == 2:
-            parts = [suspect.part, *suspect.rivals] if suspect else []
-            shared = next((part for part in parts if part.is_shared and part.nodes), None)
-            partners = ordered(
-                {other for sample in samples if len(sample.nodes) == 2 for other in sample.nodes} - {node}
-            )
-            return Grounds("rivals", nodes=partners, rack=shared and shared.name, part=shared and shared.kind)
+            return _among_rivals(node, suspect, samples)
         if node in self._evidence.spared:
             return Grounds("had_failed")
         return Grounds("too_noisy" if any(blank.too_noisy for blank in blanks) else "unconfirmed")
@@ -235,48 +243,55 @@ class _Rulings:
         for node in ordered(by_node):
             samples = by_node[node]
             own = [sample for sample in samples if endings.only_node(sample)]
-            is_open = any(self._suspect_of[sample].is_open for sample in own if sample in self._suspect_of)
-            never_completes = node not in lane.sound and not is_open
-            if endings.convicts(lane, own) or (never_completes and own and endings.hardware_fault(own[-1].observation)):
+            if self._fail_the_node(node, lane, own):
                 self._blame_node(node, lane, own, _repeated(own))
             elif self._graver.get((node, lane.device)) != "fail" or lane.symptom == "wrong":
-                grounds = self._why_in_doubt(node, lane, samples)
-                if node in lane.sound and len(samples[-1].nodes) <= 2:
-                    partners = tuple(other for other in samples[-1].nodes if other != node)
-                    grounds = Grounds("passed_later", len(samples), nodes=partners)
-                elif node in endings.always_began_on(samples):
-                    grounds = Grounds("began_in_group", len(samples))
-                self._add(node, lane, samples, "inconclusive", grounds)
+                self._add(node, lane, samples, "inconclusive", self._why_endings_leave_doubt(node, lane, samples))
+
+    def _fail_the_node(self, node: str, lane: Lane, own: Sequence[Sample]) -> bool:
+        """Whether endings that can only be the node's own are enough to fail it."""
+        is_open = any(self._suspect_of[sample].is_open for sample in own if sample in self._suspect_of)
+        never_completes = node not in lane.sound and not is_open
+        return endings.convicts(lane, own) or bool(
+            never_completes and own and endings.hardware_fault(own[-1].observation)
+        )
+
+    def _why_endings_leave_doubt(self, node: str, lane: Lane, samples: Sequence[Sample]) -> Grounds:
+        if node in lane.sound and len(samples[-1].nodes) <= 2:
+            return Grounds("passed_later", len(samples), nodes=_partners_of(node, samples[-1:]))
+        if node in endings.always_began_on(samples):
+            return Grounds("began_in_group", len(samples))
+        return self._why_in_doubt(node, lane, samples)
 
     def add_hiccups(self, lane: Lane) -> None:
         """Slow readings of nodes that were also good are warnings, and are weighed again over all jobs."""
-        result = self._result
         by_group: dict[GroupId, list[Sample]] = defaultdict(list)
-        for sample in lane.bad if lane.symptom == "slow" else ():
-            suspect = self._suspect_of.get(sample)
-            if sample in self._settled or (suspect and suspect.is_congestion and self._explanation.congestion):
-                continue
+        for sample in filter(self._is_a_hiccup, lane.bad) if lane.symptom == "slow" else ():
             by_group[sample.observation.group].append(sample)
+            suspect = self._suspect_of.get(sample)
             if len(sample.nodes) <= 2 and (not suspect or suspect.state == "at_times"):
-                result.hiccups.append((lane, sample))
-        retested = {sample.nodes for sample in lane.samples if sample.reading.is_retest} if by_group else set()
-        for (nodes, _), samples in by_group.items() if not self._explanation.is_congested else ():
-            was_retested = nodes in retested
-            for node in nodes:
-                if node not in lane.sound or (node, lane.device) in self._graver:
-                    continue
-                if len(nodes) > 2 and self._evidence.cannot_retest:
-                    self._add(node, lane, samples, "inconclusive", Grounds("not_narrowed", len(nodes)))
-                else:
-                    partner = nodes[1 - nodes.index(node)] if len(nodes) == 2 else None
-                    self._add(
-                        node,
-                        lane,
-                        samples,
-                        "warning",
-                        Grounds("retest_passed", len(samples), was_retested),
-                        partner=partner,
-                    )
+                self._result.hiccups.append((lane, sample))
+        if by_group and not self._explanation.is_congested:
+            retested = {sample.nodes for sample in lane.samples if sample.reading.is_retest}
+            for (nodes, _), samples in by_group.items():
+                self._warn_of_hiccups(lane, samples, nodes in retested)
+
+    def _is_a_hiccup(self, sample: Sample) -> bool:
+        suspect = self._suspect_of.get(sample)
+        return sample not in self._settled and not (suspect and suspect.is_congestion and self._explanation.congestion)
+
+    def _warn_of_hiccups(self, lane: Lane, samples: Sequence[Sample], was_retested: bool) -> None:
+        """The samples are those of one group."""
+        nodes = samples[0].nodes
+        for node in nodes:
+            if node not in lane.sound or (node, lane.device) in self._graver:
+                continue
+            if len(nodes) > 2 and self._evidence.cannot_retest:
+                self._add(node, lane, samples, "inconclusive", Grounds("not_narrowed", len(nodes)))
+            else:
+                partner = nodes[1 - nodes.index(node)] if len(nodes) == 2 else None
+                grounds = Grounds("retest_passed", len(samples), was_retested)
+                self._add(node, lane, samples, "warning", grounds, partner=partner)
 
 
 def _by_node(samples: Iterable[Sample]) -> dict[str, list[Sample]]:

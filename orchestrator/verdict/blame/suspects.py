@@ -61,13 +61,17 @@ class Suspect:
         return self.part.kind == "node" and self.state == "near_limit" and self.against_chance >= ENOUGH
 
     @property
+    def comes_and_goes(self) -> bool:
+        return self.state in ("at_times", "spell")
+
+    @property
     def is_mostly_bad(self) -> bool:
         return self.state != "at_times" or 2 * sum(sample.is_bad for sample in self.samples) > len(self.samples)
 
     @property
     def is_congestion(self) -> bool:
         """A part of the network that is slow only now and then, or only under load, is busy and not broken."""
-        is_passing = self.part.is_shared and self.part.kind != "power" and self.state in ("at_times", "spell")
+        is_passing = self.part.is_shared and self.part.kind != "power" and self.comes_and_goes
         return is_passing or self.is_good_at_rest
 
     @property

@@ -50,24 +50,26 @@ def assess_groups(evidence: JobEvidence, membership: Membership) -> Assessment:
         alone = evidence.job.model_copy(update={"scope": "node"})
         return assess_one_node(dataclasses.replace(unsplit, job=alone, nodes={n: evidence.nodes[n] for n in members}))
     limits = Limits(unsplit)
-    whole = in_order(
-        r for own in read(unsplit, limits).values() for r in own if len(r.observation.nodes) > 1 or r.is_bad
-    )
+    whole = _runs_of_whole_groups(unsplit, limits)
     result = Assessment(limits=limits.applied, awaits_peers=evidence.awaits_peers(evidence.busy))
     result.notes += excuse_collisions(evidence, whole)
     if is_cluster:
         groups = [PlannedGroup(evidence, ordered(members | eligible), whole, membership.size)]
     else:
         groups = [PlannedGroup(evidence, nodes, runs, full_size(evidence, nodes)) for nodes, runs in _planned(whole)]
-        _add_nodes_without_a_domain(
-            evidence, {node for r in whole if r.can_clear for node in r.observation.nodes}, result
-        )
+        _add_nodes_without_a_domain(evidence, whole, result)
     is_waiting = bool(evidence.pending) and (is_cluster or result.awaits_peers)
     wanted = _search(evidence, groups, whole, eligible, is_waiting, result)
     if not is_cluster:
         wanted += _first_trials(evidence, groups, eligible - result.not_applicable.keys())
     result.wanted = [] if evidence.is_over or is_waiting else wanted
     return result
+
+
+def _runs_of_whole_groups(evidence: JobEvidence, limits: Limits) -> list[Reading]:
+    """A good run of one node is left out, since it used no network."""
+    readings = (reading for own in read(evidence, limits).values() for reading in own)
+    return in_order(reading for reading in readings if len(reading.observation.nodes) > 1 or reading.is_bad)
 
 
 def _search(
@@ -87,7 +89,7 @@ def _search(
     usable = eligible - add_obstacles(readings, result)
     explanation = Explanation(evidence, readings, _as_parts(evidence, groups))
     in_pairs = {node for group in groups if group.is_split for node in group.nodes if node in usable}
-    good = {node for reading in readings if reading.can_clear for node in reading.observation.nodes}
+    good = _cleared_by(readings)
     retests = Retests(evidence, explanation.suspects, readings, in_pairs | (good & usable), good)
     planner = Planner(retests, explanation.may_be_congested)
     retests.is_on_hold = is_waiting
@@ -106,6 +108,10 @@ def _search(
     result.hiccups, result.waiting = [], planner.waiting
     pieces = [trial.model_copy(update={"split": True}) for trial in retests.trials[len(repeats) :]]
     return [*repeats, *pieces, *again]
+
+
+def _cleared_by(readings: list[Reading]) -> set[str]:
+    return {node for reading in readings if reading.can_clear for node in reading.observation.nodes}
 
 
 def _planned(whole: list[Reading]) -> Iterator[tuple[Nodes, list[Reading]]]:
@@ -130,7 +136,8 @@ def _as_parts(evidence: JobEvidence, groups: list[PlannedGroup]) -> Iterator[Par
             yield Part("group", fold(group.nodes), frozenset(group.nodes))
 
 
-def _add_nodes_without_a_domain(evidence: JobEvidence, cleared: set[str], result: Assessment) -> None:
+def _add_nodes_without_a_domain(evidence: JobEvidence, whole: list[Reading], result: Assessment) -> None:
+    cleared = _cleared_by(whole)
     sizes = Counter(part_of(evidence, node) for node in evidence.nodes) + Counter(evidence.earlier_fleet.nvlink_domains)
     for node in evidence.nodes.keys() - cleared if evidence.job.group == "nvlink-domain" else ():
         if not part_of(evidence, node) or sizes[part_of(evidence, node)] < 2:

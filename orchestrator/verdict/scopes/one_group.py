@@ -62,59 +62,65 @@ class PlannedGroup:
             if run.can_clear:
                 result.cleared.update(run.observation.nodes)
                 result.add(run.observation.nodes, *run.unapplied)
-        if not self._bad or graded(self._bad, "wrong"):
-            return
-        last = self._bad[-1]
-        causes = [s for s in explanation.suspects if any(sample.reading is last for sample in s.explained)]
-        if causes and all(suspect.part.kind != "node" and suspect.is_established for suspect in causes):
-            self._has_a_cause = all(s.earlier or s.state != "in_large_groups" for s in causes)
-            # Any pair meets a limit on a total, so only a good piece shows that these nodes could.
-            pieces = (reading for reading in explanation.readings if len(reading.observation.nodes) > 2)
-            misses_a_total = any(is_total(self._evidence, limit.metric) for limit in self._missed)
-            if misses_a_total and not self._has_a_cause and not any(piece.can_clear for piece in pieces):
-                return
-            good = (pair.observation for pair in self._own(pairs) if pair.can_clear)
-            sound = {
-                node for pair in good if meets_the_limits(self._evidence, pair, self._missed) for node in pair.nodes
-            }
-            result.cleared |= sound.intersection(last.observation.nodes)
+        if self._bad and not graded(self._bad, "wrong") and self._is_spoilt_by_the_network(explanation):
+            result.cleared |= self._good_in_pairs(pairs).intersection(self._bad[-1].observation.nodes)
+
+    def _is_spoilt_by_the_network(self, explanation: Explanation) -> bool:
+        """Whether only established faults of links and shared parts explain its last bad run."""
+        causes = _explaining(explanation.suspects, self._bad[-1:])
+        if not causes or not all(suspect.part.kind != "node" and suspect.is_established for suspect in causes):
+            return False
+        self._has_a_cause = all(suspect.earlier or suspect.state != "in_large_groups" for suspect in causes)
+        if self._has_a_cause or not any(is_total(self._evidence, limit.metric) for limit in self._missed):
+            return True
+        # Any pair meets a limit on a total, so only a good piece shows that these nodes could.
+        return any(reading.can_clear for reading in explanation.readings if len(reading.observation.nodes) > 2)
+
+    def _good_in_pairs(self, pairs: Sequence[Reading]) -> set[str]:
+        good = (pair.observation for pair in self._own(pairs) if pair.can_clear)
+        return {node for pair in good if meets_the_limits(self._evidence, pair, self._missed) for node in pair.nodes}
 
     def conclude(self, usable: Set[str], pairs: Sequence[Reading], result: Assessment) -> list[Trial]:
         """Once the search is over, the group runs again without the nodes that it found."""
-        own = [
-            (node, finding) for node, finding in result.findings if node in self.nodes and finding.severity != "warning"
-        ]
-        # A finding of a larger trial is against all its nodes alike, and singles out none.
-        found = {node for node, finding in own if not _is_of_the_whole_group(finding)}
-        found |= self._held_back_by(result.suspects)
+        found = self._singled_out(result)
         remaining = {node for node in self.nodes if node in usable} - found
-        ran_well = {node for run in self._runs if run.can_clear for node in run.observation.nodes}
-        if len(remaining) < 2 or remaining <= (result.cleared if self._has_a_cause else ran_well):
+        if len(remaining) < 2 or remaining <= (result.cleared if self._has_a_cause else self._ran_well()):
             return []
-        voids = len(graded(self._runs, "void"))
-        if voids >= MOST_VOIDS + len(self._evidence.nodes.keys() - self._evidence.available):
+        if self._has_too_many_voids():
             result.add(remaining, of_obstacle(self._runs[-1].observation))
             return []
         trials = self._run_again(remaining, pairs)
         if not (trials or found or self._has_a_cause or result.cleared) and self._all_miss_one_limit(self._own(pairs)):
+            own = self._graver_findings(result)
             result.findings = [entry for entry in result.findings if entry not in own]
             result.add(remaining, *of_readings(self._evidence, self._bad, "fail", None, Grounds("all_miss")))
         return trials
 
-    def _held_back_by(self, suspects: Sequence[Suspect]) -> set[str]:
-        """A node that is near its limit is not at fault, and yet can keep its whole group just beyond the limit."""
-        bad = set(map(id, self._bad))
-        near = (suspect for suspect in suspects if suspect.is_a_node_near_its_limit) if self.is_split else ()
-        return {suspect.part.name for suspect in near if any(id(s.reading) in bad for s in suspect.explained)}
+    def _graver_findings(self, result: Assessment) -> list[tuple[str, Finding]]:
+        """Those of its nodes that are more than warnings."""
+        return [(node, found) for node, found in result.findings if node in self.nodes and found.severity != "warning"]
+
+    def _singled_out(self, result: Assessment) -> set[str]:
+        """The nodes that the group should run without."""
+        found = {node for node, finding in self._graver_findings(result) if not _is_of_the_whole_group(finding)}
+        # A node that is near its limit is not at fault, and yet can keep its whole group just beyond the limit.
+        causes = _explaining(result.suspects, self._bad) if self.is_split else []
+        return found | {suspect.part.name for suspect in causes if suspect.is_a_node_near_its_limit}
+
+    def _ran_well(self) -> set[str]:
+        return {node for run in self._runs if run.can_clear for node in run.observation.nodes}
+
+    def _has_too_many_voids(self) -> bool:
+        """Each node that was lost may have cost it one more run."""
+        lost = self._evidence.nodes.keys() - self._evidence.available
+        return len(graded(self._runs, "void")) >= MOST_VOIDS + len(lost)
 
     def _run_again(self, nodes: set[str], pairs: Sequence[Reading]) -> list[Trial]:
         """The same nodes run twice and, if they are slow although their pairs show no cause, for all the retests."""
         evidence = self._evidence
         counted = [run for run in self._runs if run.grade != "void"]
         same = [run for run in counted if set(run.observation.nodes) == nodes]
-        if evidence.is_over or len(self._runs) - len(counted) >= MOST_VOIDS + len(
-            evidence.nodes.keys() - evidence.available
-        ):
+        if evidence.is_over or self._has_too_many_voids():
             return []
         trial = evidence.first_trial(nodes)
         if not same and not self._bad:
@@ -136,6 +142,13 @@ class PlannedGroup:
         return (evidence.cannot_retest or bool(values)) and len(bad[-1].observation.nodes) >= FEWEST_ALIKE and is_missed
 
 
+def _explaining(suspects: Sequence[Suspect], runs: Sequence[Reading]) -> list[Suspect]:
+    """The suspects that explain any of these runs."""
+    wanted = set(map(id, runs))
+    return [suspect for suspect in suspects if any(id(sample.reading) in wanted for sample in suspect.explained)]
+
+
 def _is_of_the_whole_group(finding: Finding) -> bool:
+    """A finding of a larger trial is against all its nodes alike, and singles out none."""
     grounds = finding.cause.grounds if isinstance(finding.cause, MissedLimit | HardFailure) else None
     return grounds is not None and grounds.ruling in ("not_narrowed", "total_for_more")

@@ -32,15 +32,12 @@ def assess_one_node(evidence: JobEvidence) -> Assessment:
     if in_spells := {observation.nodes[0] for observation in evidence.observations if observation.trial.carried_over}:
         result.notes.append(RanInSpells(ordered(in_spells)))
     lacking = {name: _clear(evidence, name, by_group, result) for name in evidence.nodes}
-    # On a shared CPU the slow side may only have been disturbed, so a good retest against a fast reference clears it.
-    retested = {
-        group.nodes[0] for group, own in by_group.items() if own[-1].can_clear and own[-1].observation.trial.series
-    }
-    slow_side = add_slow_sides(evidence, limits.peers, set(), result.cleared - retested, result)
+    slow_side = add_slow_sides(
+        evidence, limits.peers, set(), result.cleared - _good_beside_a_reference(by_group), result
+    )
     evidence = dataclasses.replace(evidence, slow_side=slow_side)
     explanation = Explanation(evidence, readings)
-    blocked = {r.observation.nodes[0] for r in readings if r.is_retest and r.grade in ("blocked", "not_applicable")}
-    usable = evidence.available - evidence.spared - blocked
+    usable = evidence.available - evidence.spared - _unable_to_retest(readings)
     retests = Retests(evidence, explanation.suspects, readings, usable, result.cleared)
     planner = Planner(retests, explanation.may_be_congested)
     retests.add(_first_trials(evidence, lacking, readings))
@@ -54,6 +51,15 @@ def assess_one_node(evidence: JobEvidence) -> Assessment:
     result.wanted, result.waiting = retests.trials, planner.waiting
     result.evidence, result.readings = evidence, readings
     return result
+
+
+def _good_beside_a_reference(by_group: _Readings) -> set[str]:
+    """On a shared CPU the slow side may only have been disturbed, so a good retest against a fast node clears it."""
+    return {group.nodes[0] for group, own in by_group.items() if own[-1].can_clear and own[-1].observation.trial.series}
+
+
+def _unable_to_retest(readings: list[Reading]) -> set[str]:
+    return {r.observation.nodes[0] for r in readings if r.is_retest and r.grade in ("blocked", "not_applicable")}
 
 
 def _groups_of(evidence: JobEvidence, name: str) -> list[GroupId]:

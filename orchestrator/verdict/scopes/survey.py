@@ -7,13 +7,24 @@ from collections.abc import Mapping, Set
 from orchestrator.util.hosts import ordered
 from orchestrator.verdict.blame.explanation import Explanation
 from orchestrator.verdict.blame.retests import Retests
-from orchestrator.verdict.blame.suspects import ENOUGH
+from orchestrator.verdict.blame.suspects import ENOUGH, Suspect
 from orchestrator.verdict.job import MOST_VOIDS, JobEvidence
 from orchestrator.verdict.scopes import rounds
 
 # Only two rounds are planned at first, so that a node which hangs is found before it costs every partner a timeout.
 _FIRST_ROUNDS = 2
 _MOST_HANGS = 3
+
+
+def _broken_by(suspect: Suspect) -> set[str]:
+    """The nodes whose pairs this suspect crashes, hangs or spoils. They get no more partners."""
+    if suspect.lane.symptom == "slow":
+        return set()
+    if suspect.part.kind == "node" and suspect.is_mostly_bad and suspect.log_odds >= ENOUGH:
+        return {suspect.part.name}
+    if suspect.part.is_shared and suspect.is_blamed:
+        return {node for sample in suspect.explained for node in sample.nodes} - suspect.lane.sound
+    return set()
 
 
 class Survey:
@@ -28,10 +39,7 @@ class Survey:
         self._retests = retests
         nodes = [suspect for suspect in explanation.suspects if suspect.part.kind == "node" and suspect.is_mostly_bad]
         self._suspects = {suspect.part.name for suspect in nodes if suspect.is_fault}
-        broken = {s.part.name for s in nodes if s.lane.symptom != "slow" and s.log_odds >= ENOUGH}
-        shared = (s for s in explanation.suspects if s.part.is_shared and s.lane.symptom != "slow" and s.is_blamed)
-        broken |= {n for s in shared for sample in s.explained for n in sample.nodes if n not in s.lane.sound}
-        self._standing = set(usable) - broken
+        self._standing = set(usable).difference(*map(_broken_by, explanation.suspects))
         self._classes = self._sort_by_hardware()
         self._class_of = {node: members for members in self._classes for node in members}
         self._tried: dict[str, set[str]] = defaultdict(set)
@@ -108,13 +116,10 @@ class Survey:
         if evidence.is_over or self._retests.is_on_hold:
             return
         only_across_racks, wanting = self._only_across_racks(), self._without_peers().union(faster)
+        free = filter(self._can_take_a_partner, ordered(self._standing - self._suspects))
+        wanting |= only_across_racks
         lacking = OrderedDict.fromkeys(
-            node
-            for node in ordered(self._standing - self._suspects)
-            if not pairing.load[node]
-            and self._attempts[node] < self._wanted(node) + MOST_VOIDS
-            and len(self._hung_with[node]) < _MOST_HANGS
-            and (len(self._completed[node]) < self._wanted(node) or node in wanting or node in only_across_racks)
+            node for node in free if len(self._completed[node]) < self._wanted(node) or node in wanting
         )
         rack = evidence.site.topology.rack
 
@@ -135,6 +140,10 @@ class Survey:
             if pair := pairing.best([node], cost, preferred=lacking):
                 self._retests.add([evidence.first_trial(pair)])
                 lacking.pop(pair[1 - pair.index(node)], None)
+
+    def _can_take_a_partner(self, node: str) -> bool:
+        has_attempts_left = self._attempts[node] < self._wanted(node) + MOST_VOIDS
+        return has_attempts_left and not self._retests.pairing.load[node] and len(self._hung_with[node]) < _MOST_HANGS
 
     def _only_across_racks(self) -> set[str]:
         """Behind a slow level of the network, only a pair inside its rack shows that a node's NIC is fast."""

@@ -1,0 +1,54 @@
+"""Tells a network that is busy from one with broken parts."""
+
+from collections.abc import Sequence
+
+from orchestrator.model.fleet import FEWEST_ALIKE
+from orchestrator.util import chance
+from orchestrator.verdict.blame import thresholds
+from orchestrator.verdict.blame.lanes import Lane
+from orchestrator.verdict.blame.suspects import ENOUGH, Suspect
+from orchestrator.verdict.causes import Congestion
+from orchestrator.verdict.limits.readings import Reading
+
+
+def are_too_many(slow: int, out_of: int) -> bool:
+    """Whether so many hiccups are surely more than any network has."""
+    is_many = slow >= thresholds.FEWEST_COLLISIONS
+    return is_many and chance.at_least(slow, out_of, thresholds.CONGESTED) < thresholds.CONGESTED_BY_CHANCE
+
+
+def find_congestion(
+    readings: Sequence[Reading], lanes: Sequence[Lane], suspects: Sequence[Suspect], fleet_size: int
+) -> Congestion | None:
+    """Too many hiccups, a shared part that is slow now and then, or links that are slow only under load."""
+    slow = _slow_at_first(lanes, _with_faults_of_their_own(suspects, fleet_size))
+    first = sum(reading.observation.status == "ok" and not reading.is_retest for reading in readings)
+    of_slowness = [suspect for suspect in suspects if suspect.lane.symptom == "slow"]
+    is_busy = _has_a_busy_part(of_slowness) or _has_links_slow_under_load(of_slowness)
+    return Congestion(slow, first) if (is_busy and slow) or are_too_many(slow, first) else None
+
+
+def _with_faults_of_their_own(suspects: Sequence[Suspect], fleet_size: int) -> list[Suspect]:
+    """The suspects whose slow readings are no sign of congestion: lasting faults, and a few nodes."""
+    lasting = [suspect for suspect in suspects if not suspect.comes_and_goes]
+    nodes = [suspect for suspect in suspects if suspect.comes_and_goes and suspect.part.kind == "node"]
+    are_few = len({suspect.part for suspect in nodes}) < max(FEWEST_ALIKE, thresholds.MOST_NODES_AT_TIMES * fleet_size)
+    return lasting + nodes if are_few else lasting
+
+
+def _slow_at_first(lanes: Sequence[Lane], apart_from: Sequence[Suspect]) -> int:
+    """How many first readings are slow, and not explained by one of those suspects."""
+    explained = {sample for suspect in apart_from for sample in suspect.explained}
+    slow = (sample for lane in lanes if lane.symptom == "slow" for sample in lane.bad)
+    return len({id(sample.reading) for sample in slow if sample not in explained and not sample.reading.is_retest})
+
+
+def _has_a_busy_part(suspects: Sequence[Suspect]) -> bool:
+    busy = (suspect for suspect in suspects if suspect.is_congestion and suspect.part.is_shared)
+    return any(part.log_odds >= ENOUGH and len(part.explained) >= thresholds.FEWEST_COLLISIONS for part in busy)
+
+
+def _has_links_slow_under_load(suspects: Sequence[Suspect]) -> bool:
+    """Links that all share a node do not count, since they may have shared its spell."""
+    links = {suspect.part.nodes for suspect in suspects if suspect.is_good_at_rest}
+    return len(links) > 1 and not frozenset.intersection(*links)
