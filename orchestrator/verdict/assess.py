@@ -47,6 +47,7 @@ def assess(
         spared=_spared(run, evidence, failed),
         known=[suspect for result in earlier for suspect in result.suspects if suspect.is_known],
         near_limit={node for result in earlier for node in result.near_limit},
+        slow_at_times={node for result in earlier for node in result.slow_at_times},
         found_racks=racks,
         site=Site(run.plan.cluster, run.nodes, racks) if racks and job.layout.span in ("group", "all") else run.site,
         is_congested=any(result.is_congested for result in earlier),

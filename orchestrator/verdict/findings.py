@@ -214,10 +214,15 @@ class Assessment:
         return {s.part.name for s in self.suspects if s.is_a_node_near_its_limit and s.lane.is_on_the_network}
 
     @property
+    def slow_at_times(self) -> set[str]:
+        """The nodes whose network is probably slow now and then."""
+        return {s.part.name for s in self.suspects if s.is_a_node_slow_at_times and s.lane.is_on_the_network}
+
+    @property
     def for_later_jobs(self) -> object:
         """What later jobs build on. They must be judged again when it changes."""
         known = {(s.part, s.lane.device, s.is_blamed) for s in self.suspects if s.is_known}
-        return self.is_congested, known, self.near_limit
+        return self.is_congested, known, self.near_limit, self.slow_at_times
 
     @property
     def blames_the_network(self) -> bool:

@@ -65,6 +65,8 @@ class JobEvidence:
     """The links and shared parts that earlier jobs have blamed, or are waiting to confirm."""
     near_limit: Set[str] = frozenset()
     """The nodes whose network an earlier job found to be near its limit."""
+    slow_at_times: Set[str] = frozenset()
+    """The nodes whose network an earlier job found to be slow now and then."""
     found_racks: Sequence[Sequence[str]] = ()
     """The sides of the undeclared uplinks that an earlier job has found."""
     is_congested: bool = False

@@ -1,6 +1,6 @@
 """Tells a network that is busy from one with broken parts."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from orchestrator.model.fleet import FEWEST_ALIKE
 from orchestrator.util import chance
@@ -8,6 +8,7 @@ from orchestrator.verdict.blame import thresholds
 from orchestrator.verdict.blame.lanes import Lane
 from orchestrator.verdict.blame.suspects import ENOUGH, Suspect
 from orchestrator.verdict.causes import Congestion
+from orchestrator.verdict.job import JobEvidence
 from orchestrator.verdict.limits.readings import Reading
 
 
@@ -18,10 +19,10 @@ def are_too_many(slow: int, out_of: int) -> bool:
 
 
 def find_congestion(
-    readings: Sequence[Reading], lanes: Sequence[Lane], suspects: Sequence[Suspect], fleet_size: int
+    evidence: JobEvidence, readings: Sequence[Reading], lanes: Sequence[Lane], suspects: Sequence[Suspect]
 ) -> Congestion | None:
     """Too many hiccups, a shared part that is slow now and then, or links that are slow only under load."""
-    slow = _slow_at_first(lanes, _with_faults_of_their_own(suspects, fleet_size))
+    slow = _slow_at_first(lanes, _with_faults_of_their_own(suspects, len(evidence.nodes)), evidence.slow_at_times)
     first = sum(reading.observation.status == "ok" and not reading.is_retest for reading in readings)
     of_slowness = [suspect for suspect in suspects if suspect.lane.symptom == "slow"]
     is_busy = _has_a_busy_part(of_slowness) or _has_links_slow_under_load(of_slowness)
@@ -36,11 +37,12 @@ def _with_faults_of_their_own(suspects: Sequence[Suspect], fleet_size: int) -> l
     return lasting + nodes if are_few else lasting
 
 
-def _slow_at_first(lanes: Sequence[Lane], apart_from: Sequence[Suspect]) -> int:
-    """How many first readings are slow, and not explained by one of those suspects."""
-    explained = {sample for suspect in apart_from for sample in suspect.explained}
+def _slow_at_first(lanes: Sequence[Lane], suspects: Sequence[Suspect], slow_at_times: Set[str]) -> int:
+    """How many first readings are slow, apart from those that the suspects explain and those of the nodes."""
+    explained = {sample for suspect in suspects for sample in suspect.explained}
     slow = (sample for lane in lanes if lane.symptom == "slow" for sample in lane.bad)
-    return len({id(sample.reading) for sample in slow if sample not in explained and not sample.reading.is_retest})
+    unexplained = (sample for sample in slow if sample not in explained and slow_at_times.isdisjoint(sample.nodes))
+    return len({id(sample.reading) for sample in unexplained if not sample.reading.is_retest})
 
 
 def _has_a_busy_part(suspects: Sequence[Suspect]) -> bool:

@@ -34,7 +34,7 @@ class Explanation:
         self._has_many_slow_pairs = any(noise.has_many_slow_pairs for noise in noises) and not evidence.cannot_retest
         self.congestion = None
         if evidence.job.layout.span != "one":
-            self.congestion = find_congestion(readings, self.lanes, self.suspects, len(evidence.nodes))
+            self.congestion = find_congestion(evidence, readings, self.lanes, self.suspects)
 
     @property
     def is_congested(self) -> bool:

@@ -29,8 +29,6 @@ class _Hypothesis(NamedTuple):
 
     state: State
     log_odds: float
-    miss: float
-    """By how much the part would miss its limit."""
     shows_in: Callable[[Sample], bool]
     share: float = 1
     """Of the trials in which it can show, those in which it does."""
@@ -59,7 +57,7 @@ class Odds:
             explained = [sample for sample in unexplained if hypothesis.shows_in(sample)]
             # A fault that comes and goes must show twice, since one bad reading is any part's hiccup.
             if len(explained) >= (1 if hypothesis.share == 1 else 2):
-                log_odds = hypothesis.log_odds + self._support(explained, hypothesis.miss, hypothesis.share)
+                log_odds = hypothesis.log_odds + self._support(explained, hypothesis.share)
                 best = max(best, Fit(log_odds, hypothesis.state, explained), key=lambda fit: fit.log_odds)
         return best
 
@@ -80,7 +78,7 @@ class Odds:
                 miss = statistics.median_low(sample.miss for sample in run)
                 during = [s for s in self._samples if start.began <= s.observation.began <= end]
                 against = self._contradictions(during, miss) * math.log(thresholds.GOOD_DURING_A_SPELL)
-                log_odds = math.log(self._priors["spell"]) + against + self._support(run, miss, 1)
+                log_odds = math.log(self._priors["spell"]) + against + self._support(run, 1)
                 best = max(best, Fit(log_odds, "spell", run), key=lambda fit: fit.log_odds)
         return best
 
@@ -97,10 +95,10 @@ class Odds:
         # A group's reading says too little of each member to show that one of them is bad now and then.
         own = [sample for sample in self._bad if self._part.is_shared or len(sample.nodes) <= 2]
         if "at_times" in self._priors and len(own) > 1:
-            miss, good = statistics.median_low(sample.miss for sample in own), len(self._samples) - len(self._bad)
+            good = len(self._samples) - len(self._bad)
             for share in thresholds.SHARES_OF_TRIALS:
                 log_odds = math.log(self._priors["at_times"]) + good * math.log(1 - share)
-                yield _Hypothesis("at_times", log_odds, miss, lambda sample: True, share)
+                yield _Hypothesis("at_times", log_odds, lambda sample: True, share)
 
     def _always(self, state: State, shows_in: Callable[[Sample], bool]) -> Iterator[_Hypothesis]:
         """The part misses by its median reading wherever the state can show, or else it is near the limit."""
@@ -114,10 +112,10 @@ class Odds:
             is_strict = self._part.kind == "setup" or (self._part.is_shared and state == "in_large_groups")
             if not is_strict or all(sample.is_bad for sample in samples):
                 log_odds = math.log(self._priors[state]) + against * math.log(thresholds.GOOD_DESPITE_A_FAULT)
-                yield _Hypothesis(state, log_odds, miss, shows_in)
+                yield _Hypothesis(state, log_odds, shows_in)
         if "near_limit" in self._priors and -ALIKE < (usual := _miss_of_the_median_group(samples)) <= 0:
             log_odds = math.log(self._priors["near_limit"])
-            yield _Hypothesis("near_limit", log_odds, usual, lambda sample: sample.miss <= usual + ALIKE)
+            yield _Hypothesis("near_limit", log_odds, lambda sample: sample.miss <= usual + ALIKE)
 
     def _contradictions(self, samples: Sequence[Sample], miss: float) -> int:
         """The good readings that are clearly better than the fault allows.
@@ -127,14 +125,16 @@ class Odds:
         better = [sample.nodes for sample in samples if not sample.is_bad and sample.miss < miss - ALIKE]
         return len(set(better) if self._part.is_shared else better)
 
-    def _support(self, explained: Sequence[Sample], miss: float, share: float) -> float:
+    def _support(self, explained: Sequence[Sample], share: float) -> float:
         """The log odds that these bad readings give a fault. They give more where they miss alike."""
+        # Readings that another fault slows too are slower still, so they do not set the size of this one.
+        miss = statistics.median_low(sample.miss for sample in explained)
         total, alike = 0.0, {}
         for sample in explained:
             total += math.log(1 + share * (1 / sample.chance - 1)) + sample.repeats_its_miss * sample.likeness
             if abs(sample.miss - miss) <= ALIKE:
                 alike[sample.observation.trial.job, sample.nodes] = sample.likeness
-            elif share < 1 and sample.likeness:
+            elif share < 1 and sample.likeness and abs(sample.miss - miss) > thresholds.UNLIKE:
                 total += math.log(thresholds.UNLIKE_AT_TIMES)
         total += sum(alike.values()) - max(alike.values(), default=0)
         return total + (math.log(thresholds.STRAGGLER) if self._is_the_straggler() else 0)

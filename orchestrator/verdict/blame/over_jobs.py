@@ -15,7 +15,7 @@ from orchestrator.verdict.blame.lanes import CLEARLY_GOOD, Lane, Sample
 from orchestrator.verdict.blame.parts import Nodes, Part, link_part, node_part
 from orchestrator.verdict.blame.planner import Planner
 from orchestrator.verdict.blame.retests import Retests
-from orchestrator.verdict.blame.suspects import DISMISSED, ENOUGH, Suspect
+from orchestrator.verdict.blame.suspects import DISMISSED, ENOUGH, SURE, Suspect
 from orchestrator.verdict.causes import Grounds
 from orchestrator.verdict.findings import Assessment, Finding
 from orchestrator.verdict.job import JobEvidence
@@ -120,7 +120,8 @@ class OverJobs:
         """One that further trials have left short of a conviction, and far from dismissed, is inconclusive."""
         node = suspect.part.name
         has_had_trials = any(sample.observation.trial.suspect == node for sample in suspect.samples)
-        if not suspect.is_blamed and not (has_had_trials and suspect.log_odds >= ENOUGH):
+        is_in_doubt = suspect.log_odds >= ENOUGH or (suspect.against_chance >= SURE and bool(suspect.rivals))
+        if not suspect.is_blamed and not (has_had_trials and is_in_doubt):
             return None
         # A reading of the device alone names it.
         last = max(suspect.explained, key=lambda s: (s.observation.device is not None, s.observation.trial.id))

@@ -118,8 +118,9 @@ class Planner:
         # On GPUs one trial runs every rail, and so probes the rival for all lanes.
         key = rival, lane.device if self._evidence.on_cpu else None
         nodes = key not in self._probed and self._nodes_for(lane, rival, apart_from=suspect.part)
-        # A fault that comes and goes may spare a link's trial, although that touches it.
-        may_be_spared = suspect.state == "at_times" and rival.kind == "link"
+        # A fault that comes and goes may spare a link's trial, which shows that the link is not steadily bad.
+        is_steady_link = rival.kind == "link" and all(sample.is_bad for sample in lane.of_part[rival])
+        may_be_spared = suspect.state == "at_times" and is_steady_link
         if nodes and (may_be_spared or suspect.part not in lane.touched_by(nodes)):
             self.retests.run(lane, nodes, suspect=self._for_whom(rival, nodes))
             self._probed.add(key)
@@ -219,7 +220,12 @@ def _blanks(lane: Lane) -> Counter[Part]:
 
 def _adds_evidence(suspect: Suspect, nodes: Nodes, suspected: Set[Part]) -> bool:
     """Once chance is ruled out, a third run through a rival or another suspect says nothing new of a steady fault."""
-    if suspect.part.kind == "link" or suspect.state in ("at_times", "under_load") or suspect.against_chance < SURE:
+    if suspect.against_chance < SURE:
+        return True
+    if suspect.part.kind == "link":
+        # Where it is slow at times, so may either end be. Only other partners tell which.
+        return suspect.state != "at_times" or not suspect.rivals
+    if suspect.state in ("at_times", "under_load"):
         return True
     others = {part for part in suspect.lane.touched_by(nodes) if part in suspected or part in suspect.rivals}
     others.discard(suspect.part)

@@ -269,7 +269,7 @@ class _Rulings:
         for sample in filter(self._is_a_hiccup, lane.bad) if lane.symptom == "slow" else ():
             by_group[sample.observation.group].append(sample)
             suspect = self._suspect_of.get(sample)
-            if len(sample.nodes) <= 2 and (not suspect or suspect.state == "at_times"):
+            if len(sample.nodes) <= 2 and (not suspect or suspect.comes_and_goes):
                 self._result.hiccups.append((lane, sample))
         if by_group and not self._explanation.is_congested:
             retested = {sample.nodes for sample in lane.samples if sample.reading.is_retest}

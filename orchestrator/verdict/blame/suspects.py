@@ -61,6 +61,10 @@ class Suspect:
         return self.part.kind == "node" and self.state == "near_limit" and self.against_chance >= ENOUGH
 
     @property
+    def is_a_node_slow_at_times(self) -> bool:
+        return self.part.kind == "node" and self.state == "at_times" and self.against_chance >= ENOUGH
+
+    @property
     def comes_and_goes(self) -> bool:
         return self.state in ("at_times", "spell")
 

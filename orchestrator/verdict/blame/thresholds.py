@@ -47,6 +47,7 @@ READINGS_BEHIND_A_GUESS = 20  # An assumed rate weighs as much as this many read
 
 # How a fault shows.
 ALIKE = 0.05  # Misses within this share of each other look like one fault.
+UNLIKE = 0.1  # Misses further apart than this do not. One NIC's misses differ by less, from partner to partner.
 HICCUPS_ALIKE = 0.2  # The share of hiccups that are alike by chance.
 UNLIKE_AT_TIMES = 0.3  # What is left of the odds of a fault that comes and goes, for each miss unlike its others.
 GOOD_DESPITE_A_FAULT = 1e-3

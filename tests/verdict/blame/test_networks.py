@@ -79,6 +79,14 @@ def test_a_slow_spine_hides_no_slow_nic(slow):
     assert found[slow] == ("fail limit" if slow % 5 > 1 else "inconclusive limit")
 
 
+@pytest.mark.parametrize("slow", [(10, 12), (11, 14), (19, 22)])
+def test_two_slow_nodes_in_one_undeclared_rack_fail_and_its_uplink_is_not_blamed(slow):
+    machines = behind_a_spine(32, 8)
+    machines.slow_rails = {(name(node), rail): 0.5 for node in slow for rail in range(2)}
+    found = blamed(undeclared(machines, job(scope="rail", rounds=16)))
+    assert found == each(slow, "fail limit") | {"run": "inconclusive limit"}
+
+
 def test_a_node_that_may_have_an_undeclared_rack_to_itself_is_not_blamed_for_the_spine():
     found = blamed(undeclared(behind_a_spine(13, 4), job(scope="pair")))
     assert found == {13: "inconclusive limit", "run": "inconclusive limit"}
