@@ -52,7 +52,7 @@ IN_TIME = runs("take at most 1.3 times as long as without the fault", "runs in t
 HEALTHY_FAIL = nodes("healthy", "fail", most=1e-4)
 HEALTHY_INCONCLUSIVE = nodes("healthy", "inconclusive", most=0.01)
 STEADY_PASS = nodes("steady", "pass", most=1e-3)
-FIRST_SEED = 3000
+FIRST_SEED = 4000
 """The thresholds are tuned on lower seeds, and the published figures come from these."""
 MOST_ROUNDS = 8
 """A default pair job gets this many in all. The bundled suite plans more rounds, and gets this many after them."""

@@ -9,6 +9,7 @@ from orchestrator.evidence.run import Evidence
 from orchestrator.model.severity import Severity, Verdict, verdict_of
 from orchestrator.util.hosts import ordered
 from orchestrator.verdict.assess import assess, evidence_of
+from orchestrator.verdict.blame.congestion import uplinks_that_were_busy
 from orchestrator.verdict.blame.over_jobs import OverJobs
 from orchestrator.verdict.causes import Grounds, HardFailure, MissedLimit, SlowPath
 from orchestrator.verdict.checks import Check, JobStatus, excused, key_of, verdict_from, waiver_in
@@ -106,7 +107,9 @@ def judge(evidence: Evidence, *, with_waivers: bool = True) -> Judgement:
     tally = Tally(evidence, jobs, waiver_of)
     for name, node in nodes.items():
         node.findings, node.checks, node.jobs = tally.of(name, with_clues(evidence, name, node.findings, settings))
+    busy = uplinks_that_were_busy(jobs.values())
     for result in jobs.values():
+        result.racks = [fault for fault in result.racks if fault.rack not in busy]
         _drop_links_of_failed_nodes(result, nodes)
         _drop_waived_parts(result, nodes, waiver_of)
     partners = {name: nodes.pop(name) for name in ordered(evidence.partners)}

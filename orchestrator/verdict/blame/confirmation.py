@@ -1,7 +1,9 @@
 """Slowness is blamed only once it has shown again: later, in new processes, and with the network at rest."""
 
+import itertools
 import math
 
+from orchestrator.verdict.blame.lanes import Sample
 from orchestrator.verdict.blame.suspects import Suspect
 from orchestrator.verdict.blame.thresholds import SHORT_SECONDS
 from orchestrator.verdict.job import JobEvidence
@@ -12,7 +14,14 @@ def due_at(evidence: JobEvidence, suspect: Suspect) -> float:
     has_failed = suspect.part.kind == "node" and suspect.part.name in evidence.failed
     if has_failed or not evidence.spell_seconds:
         return -math.inf
-    return suspect.explained[0].observation.ended + evidence.spell_seconds
+    return _first_of_its_spell(suspect).observation.ended + evidence.spell_seconds
+
+
+def _first_of_its_spell(suspect: Suspect) -> Sample:
+    """Most of its slow readings may be a spell that has not ended, and the earlier ones hiccups."""
+    since_it_was_good = set(itertools.takewhile(lambda sample: sample.is_bad, reversed(suspect.samples)))
+    latest = [sample for sample in suspect.explained if sample in since_it_was_good]
+    return latest[0] if 2 * len(latest) > len(suspect.explained) else suspect.explained[0]
 
 
 def needs_rest(evidence: JobEvidence, suspect: Suspect, is_congested: bool) -> bool:

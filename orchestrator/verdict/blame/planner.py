@@ -11,7 +11,7 @@ from orchestrator.verdict.blame.parts import Nodes, Part, node_part
 from orchestrator.verdict.blame.pieces import Pieces
 from orchestrator.verdict.blame.retests import Retests
 from orchestrator.verdict.blame.suspects import ENOUGH, SURE, Suspect
-from orchestrator.verdict.blame.thresholds import MOST_TRIALS
+from orchestrator.verdict.blame.thresholds import MOST_LINKS_GOOD_AT_REST, MOST_TRIALS
 from orchestrator.verdict.job import MOST_VOIDS
 from orchestrator.verdict.limits.readings import passed_shortened
 
@@ -32,11 +32,9 @@ class Planner:
     def settle(self, suspects: Iterable[Suspect]) -> None:
         """Nodes go before shared parts and links, since their trials say something of those too."""
         for suspect in sorted(suspects, key=lambda suspect: (suspect.part.kind == "link", suspect.part.is_shared)):
-            # Any part of a congested network is slow at times.
-            is_unlucky = self._is_congested and suspect.state == "at_times" and suspect.lane.symptom == "slow"
             if suspect.earlier:
                 suspect.is_open, suspect.is_blamed = suspect.earlier.is_open, suspect.earlier.is_blamed
-            elif suspect.is_fault and not suspect.is_congestion and not is_unlucky:
+            elif suspect.is_fault and not self._is_put_down_to_congestion(suspect):
                 needs_trials = self._evidence.may_retest and not endings.is_decisive(suspect)
                 suspect.is_open = needs_trials and self._follow_up(suspect)
                 is_proven = self._has_the_odds(suspect) and suspect.is_proven(self._evidence)
@@ -59,6 +57,20 @@ class Planner:
                 is_new = has_met_none and bool(lane.sound) and not self.retests.pairing.met[pair]
                 if is_new or suspected.isdisjoint(lane.touched_by(pair)):
                     self.retests.run(lane, pair, suspect=part.name)
+
+    def _is_put_down_to_congestion(self, suspect: Suspect) -> bool:
+        """Any part of a congested network is slow at times. Links are tried at rest until several were good."""
+        if suspect.is_congestion:
+            return True
+        if not self._is_congested or suspect.lane.symptom != "slow":
+            return False
+        is_given_up = _is_yet_to_rest(suspect) and len(self.retests.good_at_rest) >= MOST_LINKS_GOOD_AT_REST
+        return suspect.state == "at_times" or is_given_up
+
+    def _waits_for_other_links(self, suspect: Suspect) -> bool:
+        """Whether the trials at rest that are booked could show that this link need not have one."""
+        good, booked = len(self.retests.good_at_rest), self.retests.booked_at_rest
+        return _is_yet_to_rest(suspect) and booked > 0 and good + booked >= MOST_LINKS_GOOD_AT_REST
 
     def _has_the_odds(self, suspect: Suspect) -> bool:
         """Whether it is likely enough to be blamed, once it has had all its trials."""
@@ -146,7 +158,7 @@ class Planner:
         elif suspect.state == "under_load":
             for node in ordered(self.retests.usable & part.nodes):
                 self.retests.run(suspect.lane, (node,), in_full=False, fresh=True, resting=())
-        else:
+        elif not self._waits_for_other_links(suspect):
             needs_rest = confirmation.needs_rest(evidence, suspect, self._is_congested)
             self._retest(suspect, nodes, ordered(evidence.available) if needs_rest else None)
         return True
@@ -206,6 +218,10 @@ class Planner:
         most = max(self._evidence.job.retests, 2 * part.is_shared) ** 2
         has_some = len(retests) < MOST_TRIALS and sum(sample.is_bad for sample in retests) < most
         return (has_some or beyond_retests) and self._blanks_in(lane)[part] < MOST_VOIDS
+
+
+def _is_yet_to_rest(suspect: Suspect) -> bool:
+    return suspect.part.kind == "link" and not any(sample.observation.trial.at_rest for sample in suspect.samples)
 
 
 def _blanks(lane: Lane) -> Counter[Part]:

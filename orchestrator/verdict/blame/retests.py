@@ -55,6 +55,17 @@ class Retests:
         if self.evidence.job.layout.span != "one":
             self.pairing.book(own)
 
+    @cached_property
+    def good_at_rest(self) -> set[Nodes]:
+        """The pairs that were tried with the fleet at rest, and that are not suspected of a slow reading there."""
+        tried = {reading.observation.nodes for reading in self._readings if reading.observation.trial.at_rest}
+        slow = (sample for suspect in self.suspects for sample in suspect.explained)
+        return tried - {sample.nodes for sample in slow if sample.observation.trial.at_rest}
+
+    @property
+    def booked_at_rest(self) -> int:
+        return sum(trial.at_rest for trial in (*self.evidence.pending, *self.trials))
+
     def is_booked(self, group: GroupId) -> bool:
         return group in self._booked or GroupId(group.nodes, None) in self._booked
 

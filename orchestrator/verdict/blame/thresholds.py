@@ -34,7 +34,7 @@ STANDS_OUT = 1.2  # Each node behind a busy uplink is slow this many times as of
 # What the odds of a fault, against the best explanation without it, lead to.
 DISMISSED = 1 / 20  # Below this, the part is no suspect.
 ENOUGH = 20  # From here a steady fault is blamed, if no further trial can be had.
-SURE = 1e5  # The planner goes on up to here. A fault that comes and goes is blamed only from here.
+SURE = 2e5  # The planner goes on up to here. A fault that comes and goes is blamed only from here.
 SURE_OF_A_LINK = 300  # Against its rivals. A NIC that is slow at times takes many trials to rule out any further.
 
 # How often sound hardware gives a bad reading. The fleet's own rate replaces the first, where it is higher.
@@ -73,4 +73,5 @@ MOST_TRIALS = 64
 MOST_TRIALS_ON_CPUS = 8
 MOST_SECONDS = 600
 TRIALS_AT_ONCE = 16
+MOST_LINKS_GOOD_AT_REST = 6  # Each trial at rest holds up the whole fleet, and congestion can slow any link.
 MOST_NODES_TO_PAIR_FULLY = 18

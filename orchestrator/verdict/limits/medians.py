@@ -108,7 +108,10 @@ def _views(
     is_of_pairs = job.layout.span != "one"
     # Later readings are left out. They pair the slow side with the fast, and would spoil the fast medians.
     planned = job.rounds if is_of_pairs and job.rounds != "all" and not evidence.imported else None
-    devices = [(node, median(own[:planned])) for (node, _), own in values.items()]
+    # A good retest clears a hiccup. A pair's better reading may only be its better partner's.
+    devices = [
+        (node, median(own[:planned]) if is_of_pairs else upper_median(own, better)) for (node, _), own in values.items()
+    ]
     by_node = defaultdict(list)
     for node, value in devices:
         by_node[node].append(value)

@@ -129,7 +129,7 @@ def _to_retest(
     for group, own in by_group.items():
         retests = sum(reading.is_retest for reading in own)
         if group.nodes[0] in slow_side:
-            is_due = evidence.on_cpu and not retests
+            is_due = not retests and (evidence.on_cpu or len(own) == 1)
         else:
             is_due = group not in explained and own[-1].grade == "slow"
             # A fault may have begun in the last repeat.

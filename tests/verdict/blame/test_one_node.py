@@ -63,7 +63,7 @@ def test_what_a_run_of_outcomes_comes_to(outcomes, verdict, warned):
         ([{0: 400}, {1: 400}, {}], "pass", None),
         ([{0: 400}, {0: 400}, {}], "pass", None),
         ([{0: 400}, {1: 400}, {2: 400}], "pass", None),
-        ([{0: 500}, {0: 500}, {0: 500, 1: 300}], "fail", (0, 500)),
+        ([{0: 500}, {0: 500}, {0: 500, 1: 300}, {0: 500}], "fail", (0, 500)),
     ],
 )
 def test_one_gpus_hiccup_does_not_confirm_anothers(rounds, verdict, blamed):

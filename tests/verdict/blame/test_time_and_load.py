@@ -76,7 +76,26 @@ def test_one_hiccup_in_the_confirmation_does_not_confirm():
     assert blamed(sick(6, {2: ["slow"] * 3}).run([SHORT, FILLER])) == {2: "warning limit"}
 
 
-@pytest.mark.parametrize(("speeds", "trials"), [([400, 400, 400], 3), ([400, 550, 300, 480], 4)])
+def test_a_spell_is_waited_out_although_the_node_had_hiccups_long_before():
+    machines, began = fleet(24), []
+
+    def result(trial, slot):
+        """Two hiccups in twelve repeats and a retest, and a spell from the first trial that follows them up."""
+        if trial.job != "short" or slot != (N2, 0):
+            return None
+        began.append(machines.clock)
+        is_slow = len(began) in (2, 5) or (len(began) > 13 and machines.clock < began[13] + 300)
+        return {"metrics": {"speed": SLOW}} if is_slow else None
+
+    machines.override = result
+    evidence = machines.run([job("short", params={"duration": 10}, repeats=12), FILLER])
+    assert len(began) > 14
+    assert blamed(evidence) == {2: "warning limit"}
+
+
+@pytest.mark.parametrize(
+    ("speeds", "trials"), [([400, 400, 400], 3), ([300, 550, 550, 550], 4), ([400, 550, 300, 480], 4)]
+)
 def test_misses_that_are_unlike_take_more_retests_than_those_that_are_alike(speeds, trials):
     evidence = sick(6, {2: speeds * 3}).run([job(scope="node")])
     assert blamed(evidence) == {2: "fail limit"}
@@ -158,3 +177,25 @@ def test_a_bad_rail_is_confirmed_although_hiccups_on_other_rails_have_used_up_it
     machines.override = hiccup
     view = View(machines.run([job(scope="rail", accept=FLOOR, rounds=16, retests=2)]))
     assert ([rack.rack for rack in view.report.racks], view.named("fail")) == (["rail 0"], [])
+
+
+@pytest.mark.parametrize(("is_broken", "named"), [(False, []), (True, ["r1"])])
+def test_on_a_congested_network_an_uplink_is_named_only_if_later_jobs_find_it_slow_too(is_broken, named):
+    machines = busy(24)
+    # The tenants of r1 stay for the first job, and those of r0 come when it is to be confirmed.
+    machines.tenants = {"r0": [(1300, 1450)], "r1": [(0, 300)], "r4": [(0, 100)]}
+    machines.slow_racks = {"r1": 0.5} if is_broken else {}
+    view = View(machines.run([*of_acceptance("rails"), *of_acceptance("burn"), *of_acceptance("fabric")]))
+    assert ([finding.kind for finding in view.report.findings], view.report.links) == (["congestion"], [])
+    assert sorted({rack.rack for rack in view.report.racks}) == named
+
+
+def test_of_many_links_that_are_slow_only_under_load_six_are_tried_at_rest():
+    machines = fleet(32)
+    busy_links = {(name(first), name(first + 2)) for first in range(1, 31) if first % 4 in (1, 2)}
+    machines.override = lambda trial, slot: (
+        {"metrics": {"speed": SLOW}} if trial.nodes in busy_links and not trial.at_rest else None
+    )
+    evidence = machines.run([job(scope="pair", rounds="all")])
+    assert blamed(evidence) == {"run": "inconclusive congestion"}
+    assert sum(trial.at_rest for trial in trials_of(evidence)) == 6

@@ -104,6 +104,13 @@ def test_a_median_is_suspect_from_a_quarter_of_the_nodes_and_two():
     assert verdicts(4, {1: 800}, "node") == {}
 
 
+@pytest.mark.parametrize("hiccups", [{1: [400], 2: [500]}, {1: [400], 2: 300}])
+def test_hiccups_that_pull_down_the_median_of_four_nodes_are_cleared_by_a_retest(hiccups):
+    found = verdicts(4, hiccups, "node")
+    steady = {node: "fail limit" for node, speed in hiccups.items() if speed == 300}
+    assert {node: what for node, what in found.items() if what != "warning limit"} == steady
+
+
 @pytest.mark.parametrize("scope", ["device", "node", "rail", "pair"])
 def test_four_of_six_nodes_that_are_16_percent_slow_do_not_pass(scope):
     slow = 0.84 * (700 if scope in ("device", "node") else 350)
