@@ -211,12 +211,12 @@ class Assessment:
     @property
     def near_limit(self) -> set[str]:
         """The nodes whose network is near its limit."""
-        return {s.part.name for s in self.suspects if s.is_a_node_near_its_limit and s.lane.is_on_the_network}
+        return {s.part.name for s in self.suspects if s.is_a_node_that_is("near_limit") and s.lane.is_on_the_network}
 
     @property
     def slow_at_times(self) -> set[str]:
         """The nodes whose network is probably slow now and then."""
-        return {s.part.name for s in self.suspects if s.is_a_node_slow_at_times and s.lane.is_on_the_network}
+        return {s.part.name for s in self.suspects if s.is_a_node_that_is("at_times") and s.lane.is_on_the_network}
 
     @property
     def for_later_jobs(self) -> object:

@@ -91,6 +91,11 @@ def blamed(evidence):
     return {place: what for place, what in found.items() if what}
 
 
+def beyond_hiccups(evidence):
+    """What `blamed` gives, less the warnings of slow readings that were cleared."""
+    return {place: what for place, what in blamed(evidence).items() if what != "warning limit"}
+
+
 def verdicts(*arguments, **options):
     return blamed(run(*arguments, **options))
 

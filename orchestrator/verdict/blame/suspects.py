@@ -56,13 +56,9 @@ class Suspect:
     def is_fault(self) -> bool:
         return self.state not in ("near_limit", "spell")
 
-    @property
-    def is_a_node_near_its_limit(self) -> bool:
-        return self.part.kind == "node" and self.state == "near_limit" and self.against_chance >= ENOUGH
-
-    @property
-    def is_a_node_slow_at_times(self) -> bool:
-        return self.part.kind == "node" and self.state == "at_times" and self.against_chance >= ENOUGH
+    def is_a_node_that_is(self, state: State) -> bool:
+        """Whether it is a node, and likely enough to be in that state."""
+        return self.part.kind == "node" and self.state == state and self.against_chance >= ENOUGH
 
     @property
     def comes_and_goes(self) -> bool:

@@ -78,6 +78,10 @@ def in_order(readings: Iterable[Reading]) -> list[Reading]:
     return sorted(readings, key=lambda reading: reading.observation.trial.id)
 
 
+def nodes_cleared_by(readings: Iterable[Reading]) -> set[str]:
+    return {node for reading in readings if reading.can_clear for node in reading.observation.nodes}
+
+
 def graded(readings: Iterable[Reading], grade: Grade) -> list[Reading]:
     return [reading for reading in readings if reading.grade == grade]
 

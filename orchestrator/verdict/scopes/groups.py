@@ -15,7 +15,7 @@ from orchestrator.verdict.blame.rulings import add_findings
 from orchestrator.verdict.findings import Assessment
 from orchestrator.verdict.job import JobEvidence
 from orchestrator.verdict.limits.derive import Limits
-from orchestrator.verdict.limits.readings import Reading, excuse_collisions, in_order, read
+from orchestrator.verdict.limits.readings import Reading, excuse_collisions, in_order, nodes_cleared_by, read
 from orchestrator.verdict.scopes import splitting
 from orchestrator.verdict.scopes.grouping import form_groups, full_size, part_of
 from orchestrator.verdict.scopes.one_group import PlannedGroup
@@ -89,7 +89,7 @@ def _search(
     usable = eligible - add_obstacles(readings, result)
     explanation = Explanation(evidence, readings, _as_parts(evidence, groups))
     in_pairs = {node for group in groups if group.is_split for node in group.nodes if node in usable}
-    good = _cleared_by(readings)
+    good = nodes_cleared_by(readings)
     retests = Retests(evidence, explanation.suspects, readings, in_pairs | (good & usable), good)
     planner = Planner(retests, explanation.may_be_congested)
     retests.is_on_hold = is_waiting
@@ -108,10 +108,6 @@ def _search(
     result.hiccups, result.waiting = [], planner.waiting
     pieces = [trial.model_copy(update={"split": True}) for trial in retests.trials[len(repeats) :]]
     return [*repeats, *pieces, *again]
-
-
-def _cleared_by(readings: list[Reading]) -> set[str]:
-    return {node for reading in readings if reading.can_clear for node in reading.observation.nodes}
 
 
 def _planned(whole: list[Reading]) -> Iterator[tuple[Nodes, list[Reading]]]:
@@ -137,7 +133,7 @@ def _as_parts(evidence: JobEvidence, groups: list[PlannedGroup]) -> Iterator[Par
 
 
 def _add_nodes_without_a_domain(evidence: JobEvidence, whole: list[Reading], result: Assessment) -> None:
-    cleared = _cleared_by(whole)
+    cleared = nodes_cleared_by(whole)
     sizes = Counter(part_of(evidence, node) for node in evidence.nodes) + Counter(evidence.earlier_fleet.nvlink_domains)
     for node in evidence.nodes.keys() - cleared if evidence.job.group == "nvlink-domain" else ():
         if not part_of(evidence, node) or sizes[part_of(evidence, node)] < 2:

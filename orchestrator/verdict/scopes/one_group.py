@@ -11,7 +11,7 @@ from orchestrator.verdict.blame.suspects import Suspect
 from orchestrator.verdict.causes import Grounds, HardFailure, MissedLimit
 from orchestrator.verdict.findings import Assessment, Finding
 from orchestrator.verdict.job import MOST_VOIDS, JobEvidence
-from orchestrator.verdict.limits.readings import Reading, common_breaches, graded
+from orchestrator.verdict.limits.readings import Reading, common_breaches, graded, nodes_cleared_by
 from orchestrator.verdict.scopes import rounds
 from orchestrator.verdict.scopes.splitting import is_total, meets_the_limits
 
@@ -84,7 +84,7 @@ class PlannedGroup:
         """Once the search is over, the group runs again without the nodes that it found."""
         found = self._singled_out(result)
         remaining = {node for node in self.nodes if node in usable} - found
-        if len(remaining) < 2 or remaining <= (result.cleared if self._has_a_cause else self._ran_well()):
+        if len(remaining) < 2 or remaining <= (result.cleared if self._has_a_cause else nodes_cleared_by(self._runs)):
             return []
         if self._has_too_many_voids():
             result.add(remaining, of_obstacle(self._runs[-1].observation))
@@ -105,10 +105,7 @@ class PlannedGroup:
         found = {node for node, finding in self._graver_findings(result) if not _is_of_the_whole_group(finding)}
         # A node that is near its limit is not at fault, and yet can keep its whole group just beyond the limit.
         causes = _explaining(result.suspects, self._bad) if self.is_split else []
-        return found | {suspect.part.name for suspect in causes if suspect.is_a_node_near_its_limit}
-
-    def _ran_well(self) -> set[str]:
-        return {node for run in self._runs if run.can_clear for node in run.observation.nodes}
+        return found | {suspect.part.name for suspect in causes if suspect.is_a_node_that_is("near_limit")}
 
     def _has_too_many_voids(self) -> bool:
         """Each node that was lost may have cost it one more run."""

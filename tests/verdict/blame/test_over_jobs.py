@@ -8,7 +8,7 @@ from benchmarks.simulator import job
 from orchestrator.evidence.run import Evidence
 from orchestrator.model import events
 from tests.support.fleets import FLOOR, N2, fleet
-from tests.support.scenarios import SLOW, blamed, each, findings_of, rejudged, run, sick, trials_of
+from tests.support.scenarios import SLOW, beyond_hiccups, blamed, each, findings_of, rejudged, run, sick, trials_of
 
 JOBS = [job(f"job{index}") for index in range(6)]
 
@@ -47,28 +47,26 @@ def test_further_trials_convict_a_part_that_is_slow_in_one_trial_of_three_and_sp
     assert set(found.values()) <= {"warning limit"}
 
 
-def failed(evidence):
-    return {place for place, what in blamed(evidence).items() if what != "warning limit"}
-
-
 def test_several_nics_that_are_slow_at_times_are_not_taken_for_congestion_in_a_later_job():
     nodes = {3, 9, 14, 20, 27, 33, 38, 44}
     machines = sick(48, {f"{node}:1": [None] * (node % 4) + ["slow", None, None, None] * 99 for node in nodes})
-    assert failed(machines.run([job("rails", "rail", rounds=16), job("fabric", "pair", rounds=4)])) == nodes
+    assert (
+        beyond_hiccups(machines.run([job("rails", "rail", rounds=16), job("fabric", "pair", rounds=4)])).keys() == nodes
+    )
 
 
 @pytest.mark.parametrize("start", range(4))
 def test_a_nic_that_is_slow_at_times_is_tried_with_other_partners_and_not_again_and_again_with_one(start):
     script = ([SLOW, SLOW - 20, None, None, None, None, None, None] * 40)[start:]
     evidence = sick(24, {"2:1": script}).run([job("rails", "rail", rounds=16)])
-    assert failed(evidence) == {2}
+    assert beyond_hiccups(evidence).keys() == {2}
     assert max(Counter(trial.nodes for trial in trials_of(evidence) if not trial.suspect).values()) <= 6
 
 
 def test_a_spell_in_one_job_counts_against_a_nic_that_goes_on_being_slow_at_times():
     script = ["slow"] * 3 + [None] * 16 + one_in_three()
     jobs = [job("filler", params={"duration": 1800}), job("rails", "rail", rounds=16), job("fabric", "pair", rounds=4)]
-    assert failed(sick(24, {"2:1": [None, *script]}).run(jobs)) == {2}
+    assert beyond_hiccups(sick(24, {"2:1": [None, *script]}).run(jobs)).keys() == {2}
 
 
 def test_further_trials_clear_two_hiccups_and_are_run_in_the_shorter_job():
