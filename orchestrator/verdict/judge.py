@@ -109,7 +109,7 @@ def judge(evidence: Evidence, *, with_waivers: bool = True) -> Judgement:
         node.findings, node.checks, node.jobs = tally.of(name, with_clues(evidence, name, node.findings, settings))
     busy = uplinks_that_were_busy(jobs.values())
     for result in jobs.values():
-        result.racks = [fault for fault in result.racks if fault.rack not in busy]
+        _drop_busy_uplinks(result, busy)
         _drop_links_of_failed_nodes(result, nodes)
         _drop_waived_parts(result, nodes, waiver_of)
     partners = {name: nodes.pop(name) for name in ordered(evidence.partners)}
@@ -147,6 +147,18 @@ def _subject(finding: Finding) -> object:
         case SlowPath():
             return finding.kind, finding.device
     return finding.kind
+
+
+def _drop_busy_uplinks(result: Assessment, busy: set[str]) -> None:
+    """A rack's switch and its power go by the same name as its uplink, and stay blamed."""
+
+    def is_busy(fault: FabricFinding) -> bool:
+        match fault.finding.cause:
+            case MissedLimit(grounds=Grounds(part="uplink")):
+                return fault.rack in busy
+        return False
+
+    result.racks = [fault for fault in result.racks if not is_busy(fault)]
 
 
 def _drop_links_of_failed_nodes(result: Assessment, nodes: dict[str, NodeVerdict]) -> None:

@@ -190,6 +190,14 @@ def test_on_a_congested_network_an_uplink_is_named_only_if_later_jobs_find_it_sl
     assert sorted({rack.rack for rack in view.report.racks}) == named
 
 
+def test_a_rack_whose_uplink_was_only_busy_is_still_named_for_its_power():
+    machines = busy(24)
+    machines.tenants = {"r0": [(1300, 1450)], "r1": [(0, 300)], "r4": [(0, 100)]}
+    machines.power_caps["r1"] = 0.85
+    view = View(machines.run([*of_acceptance("rails"), *of_acceptance("burn"), *of_acceptance("fabric")]))
+    assert {(rack.rack, rack.job) for rack in view.report.racks} == {("r1", "burn")}
+
+
 def test_of_many_links_that_are_slow_only_under_load_six_are_tried_at_rest():
     machines = fleet(32)
     busy_links = {(name(first), name(first + 2)) for first in range(1, 31) if first % 4 in (1, 2)}
