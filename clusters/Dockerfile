@@ -17,6 +17,7 @@ RUN pip install --no-cache-dir "$TORCH"
 COPY --chown=ray pyproject.toml README.md /opt/orchestrator/
 COPY --chown=ray orchestrator /opt/orchestrator/orchestrator
 COPY --chown=ray jobs /opt/orchestrator/jobs
+COPY --chown=ray clusters /opt/orchestrator/clusters
 RUN pip install --no-cache-dir /opt/orchestrator
 
 # NVIDIA's container runtime mounts NVML only for `utility`. Some clouds mount the driver in /usr/local/nvidia instead.

@@ -4,15 +4,16 @@ Keywords are the command's options, except `listener`, by which the command line
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
-from orchestrator.driver import folders, planning, rerun, runs, session
+from orchestrator.driver import folders, planning, rerun, runs, ways_in
 from orchestrator.driver.listener import LOGGING, Listener
 from orchestrator.driver.reports import publish
 from orchestrator.driver.results import NothingToRetest, Run, Signoff
 from orchestrator.driver.signoff import open_signoff
-from orchestrator.launch.target import choose
+from orchestrator.launch.target import Target
 from orchestrator.util.errors import CannotRun, InputError, bad_input
 
 __all__ = ["CannotRun", "InputError", "open_run", "resume", "retest", "run", "signoff"]
@@ -36,10 +37,19 @@ def run(
     out: AnyPath | None = None,
     address: str | None = None,
     local_nodes: int | None = None,
+    hosts: Strings | None = None,
+    hostfile: AnyPath | None = None,
+    ssh_config: AnyPath | None = None,
+    python: AnyPath | None = None,
+    install: bool = False,
+    slurm: bool = False,
+    container_image: str | None = None,
+    container_mounts: str | None = None,
+    detach: bool = False,
     listener: Listener = LOGGING,
 ) -> Run:
     """Runs a suite, given as a file or a bundled name, and writes its run folder."""
-    target = choose(_text("address", address), local_nodes)
+    where = ways_in.choose(way_in_of(locals()), listener)
     plan = planning.make_plan(
         str(_path("suite", suite)),
         cluster=_optional_path("cluster", cluster),
@@ -50,18 +60,32 @@ def run(
         overrides=_strings("set", set),
         baseline=_optional_path("baseline", baseline),
         working_dir=_folder("working_dir", working_dir),
-        known_shape=target.shape,
+        known_shape=where.shape if isinstance(where, Target) else None,
+        hosts=() if isinstance(where, Target) else list(where.way_in.hosts),
         listener=listener,
     )
     folder = folders.run_folder(_optional_path("out", out), plan.suite)
-    return session.start(plan, target, folder, listener, publish)
+    return ways_in.start(plan, where, folder, listener, publish)
 
 
 def resume(
-    run: AnyPath, *, address: str | None = None, working_dir: AnyPath | None = None, listener: Listener = LOGGING
+    run: AnyPath,
+    *,
+    address: str | None = None,
+    working_dir: AnyPath | None = None,
+    hosts: Strings | None = None,
+    hostfile: AnyPath | None = None,
+    ssh_config: AnyPath | None = None,
+    python: AnyPath | None = None,
+    install: bool = False,
+    slurm: bool = False,
+    container_image: str | None = None,
+    container_mounts: str | None = None,
+    detach: bool = False,
+    listener: Listener = LOGGING,
 ) -> Run:
     """Finishes a run that was interrupted or lacked nodes, without repeating a finished trial."""
-    return rerun.resume(_path("run", run), _text("address", address), _folder("working_dir", working_dir), listener)
+    return rerun.resume(_path("run", run), way_in_of(locals()), _folder("working_dir", working_dir), listener)
 
 
 def retest(
@@ -75,6 +99,15 @@ def retest(
     address: str | None = None,
     out: AnyPath | None = None,
     working_dir: AnyPath | None = None,
+    hosts: Strings | None = None,
+    hostfile: AnyPath | None = None,
+    ssh_config: AnyPath | None = None,
+    python: AnyPath | None = None,
+    install: bool = False,
+    slurm: bool = False,
+    container_image: str | None = None,
+    container_mounts: str | None = None,
+    detach: bool = False,
     listener: Listener = LOGGING,
 ) -> Run | NothingToRetest:
     """Runs what the sign-off of these runs has open, as one new run."""
@@ -85,7 +118,7 @@ def retest(
         cluster=_optional_path("cluster", cluster),
         notes=_optional_path("notes", notes),
         partners=_hosts("partners", partners),
-        address=_text("address", address),
+        way_in=way_in_of(locals()),
         out=_optional_path("out", out),
         working_dir=_folder("working_dir", working_dir),
         listener=listener,
@@ -110,6 +143,30 @@ def signoff(
     if out is not None:
         signed.write(_path("out", out))
     return signed
+
+
+def way_in_of(keywords: Mapping[str, Any]) -> ways_in.Options:
+    """Those of a function's keywords that say where it runs."""
+    python = keywords["python"]
+    return ways_in.Options(
+        address=_text("address", keywords["address"]),
+        local_nodes=keywords.get("local_nodes"),
+        hosts=_hosts("hosts", keywords["hosts"]),
+        hostfile=_optional_path("hostfile", keywords["hostfile"]),
+        ssh_config=_optional_path("ssh_config", keywords["ssh_config"]),
+        python=os.fspath(python) if isinstance(python, os.PathLike) else _text("python", python),
+        install=_flag("install", keywords["install"]),
+        slurm=_flag("slurm", keywords["slurm"]),
+        container_image=_text("container_image", keywords["container_image"]),
+        container_mounts=_text("container_mounts", keywords["container_mounts"]),
+        detach=_flag("detach", keywords["detach"]),
+    )
+
+
+def _flag(keyword: str, value: object) -> bool:
+    if isinstance(value, bool):
+        return value
+    raise _wrong_type(keyword, value, "True or False")
 
 
 def _wrong_type(keyword: str, value: object, wanted: str) -> InputError:

@@ -4,7 +4,7 @@ import pytest
 
 pytest_plugins = ["pytester", "tests.skips"]
 
-SHARED_CLUSTERS = ("started_hosts", "head")
+SHARED_CLUSTERS = ("started_hosts", "ssh_hosts", "head")
 
 
 def pytest_configure():
@@ -27,7 +27,11 @@ def pytest_collection_modifyitems(items):
     def order(item):
         """The longest groups go first, so that the short ones can fill the end. A test that ends nodes goes last."""
         is_slow = item.module.__name__.startswith("tests.integration")
-        return group(item) != "started_hosts", not is_slow, bool(item.get_closest_marker("ends_nodes"))
+        return (
+            group(item) not in ("started_hosts", "ssh_hosts"),
+            not is_slow,
+            bool(item.get_closest_marker("ends_nodes")),
+        )
 
     items.sort(key=order)
     for item in items:

@@ -44,13 +44,11 @@ class Console(Listener):
 
     @contextlib.contextmanager
     def measuring(self) -> Iterator[None]:
-        """Signals stay ignored afterwards, so that none cuts the reports short."""
-        self._interrupts.allow_one()
-        try:
-            with self._progress_bar() if sys.stderr.isatty() else contextlib.nullcontext():
-                yield
-        finally:
-            self._interrupts.ignore()
+        with self._interrupts.allowing_one(), self._progress_bar() if self.shows_a_bar() else contextlib.nullcontext():
+            yield
+
+    def shows_a_bar(self) -> bool:
+        return sys.stderr.isatty()
 
     def recording(self) -> AbstractContextManager[None]:
         return self._interrupts.held()
@@ -89,6 +87,12 @@ class Console(Listener):
         if outlet.failure:
             show = command("report", [str(view.folder)])
             self.progress(f"warning: cannot write the report to stdout: {outlet.failure.strerror}. To see it: {show}")
+
+    def detached(self, folder: Path, head: str) -> None:
+        run = [str(folder)]
+        print(printable(f"The run goes on, on {head}, and needs neither this terminal nor this machine."))
+        print(f"Follow it:                          {command('status', run, '--watch')}")
+        print(f"Wait for it, and bring its reports: {command('fetch', run)}")
 
     def reported(self, folder: Path) -> None:
         print(f"Run folder: {folder.resolve()}", file=sys.stderr)

@@ -14,16 +14,22 @@ class Interrupts:
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
             self._signals.append(signal.SIGHUP)
 
-    def allow_one(self) -> None:
+    @contextlib.contextmanager
+    def allowing_one(self) -> Iterator[None]:
+        """Signals stay ignored afterwards, so that none cuts the reports short."""
         for number in self._signals:
             signal.signal(number, self._interrupt)
+        try:
+            yield
+        finally:
+            self._ignore()
 
-    def ignore(self) -> None:
+    def _ignore(self) -> None:
         for number in self._signals:
             signal.signal(number, lambda *_: None)
 
     def _interrupt(self, *_: object) -> None:
-        self.ignore()
+        self._ignore()
         self._is_waiting = self._is_held
         if not self._is_held:
             raise KeyboardInterrupt

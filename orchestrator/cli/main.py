@@ -28,6 +28,9 @@ SIGNED_FOR = click.option(
 )
 NOTES = click.option("--notes", type=PATH, metavar="FILE", help="The parties, repairs and waivers.")
 DASHBOARD = click.option("--address", required=True, metavar="URL", help="Ray's dashboard, like http://head:8265.")
+LOCAL_NODES = click.option(
+    "--local-nodes", type=click.IntRange(1, 64), metavar="N", help="Use an embedded Ray of N nodes."
+)
 HEAD = click.option(
     "--address",
     metavar="ADDR",
@@ -76,6 +79,17 @@ plan_options = with_options(
     click.option("--baseline", type=PATH, metavar="RUN", help="An earlier run, as the peers of this one."),
     click.option("--working-dir", type=FOLDER, metavar="DIR", help="Shipped to every node; commands run there."),
 )
+way_in_options = with_options(
+    click.option("--hosts", metavar="LIST", help="Start Ray on these hosts over SSH, like 'ubuntu@gpu[01-16]'."),
+    click.option("--hostfile", type=PATH, metavar="FILE", help="The same, with a host on each line. MPI's will do."),
+    click.option("--ssh-config", type=PATH, metavar="FILE", help="Given to ssh -F."),
+    click.option("--slurm", is_flag=True, help="Start Ray on the Slurm allocation that this command runs in."),
+    click.option("--container-image", metavar="IMAGE", help="With --slurm, given to Pyxis."),
+    click.option("--container-mounts", metavar="LIST", help="With --slurm, given to Pyxis."),
+    click.option("--python", metavar="PATH", help="The interpreter on the hosts. [default: python3]"),
+    click.option("--install", is_flag=True, help="Install what a host lacks, in a folder of our own there."),
+    click.option("--detach", is_flag=True, help="Leave the run going in the background."),
+)
 verdict_options = with_options(
     click.option("--format", "form", type=click.Choice(list(FORMATS)), default="table", show_default=True),
     click.option("--node", metavar="NAME", help="One node: its page for the vendor, or its part of another format."),
@@ -83,10 +97,18 @@ verdict_options = with_options(
 )
 
 
-def _console() -> "Console":
+def _console(detach: bool = False) -> "Console":
+    from orchestrator.cli.background import BackgroundConsole
     from orchestrator.cli.console import Console
 
-    return Console()
+    return BackgroundConsole() if detach else Console()
+
+
+def _status_of(run: "orchestrator.Run") -> int:
+    """A run that was left going has no verdict yet."""
+    from orchestrator.driver.folders import detached_run
+
+    return status.PASSED if detached_run(run.folder) else status.OF_VERDICT[run.verdict]
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -104,19 +126,21 @@ def commands() -> None:
 @plan_options
 @OUT
 @HEAD
-@click.option("--local-nodes", type=click.IntRange(1, 64), metavar="N", help="Use an embedded Ray of N nodes.")
+@LOCAL_NODES
+@way_in_options
 def run(overrides: tuple[str, ...], **options: Any) -> int:
     """Run a suite and print the report. SUITE is a file, or a bundled suite's name."""
-    return status.OF_VERDICT[orchestrator.run(**options, set=overrides, listener=_console()).verdict]
+    return _status_of(orchestrator.run(**options, set=overrides, listener=_console(options["detach"])))
 
 
 @commands.command()
 @click.argument("run", type=PATH)
 @HEAD
 @COPY
+@way_in_options
 def resume(**options: Any) -> int:
     """Finish a run that was interrupted or lacked nodes, without repeating a finished trial."""
-    return status.OF_VERDICT[orchestrator.resume(**options, listener=_console()).verdict]
+    return _status_of(orchestrator.resume(**options, listener=_console(options["detach"])))
 
 
 @commands.command()
@@ -129,12 +153,29 @@ def resume(**options: Any) -> int:
 @click.option("--address", metavar="ADDR", help="A Ray head's host:port, or its dashboard's URL. [default: the run's]")
 @OUT
 @COPY
+@way_in_options
 def retest(**options: Any) -> int:
     """After a repair, run just what the sign-off of these runs has open, in one run."""
-    result = orchestrator.retest(**options, listener=_console())
+    result = orchestrator.retest(**options, listener=_console(options["detach"]))
     if isinstance(result, orchestrator.NothingToRetest):
         click.echo(printable(result.reason))
-    return status.OF_VERDICT[result.verdict]
+        return status.OF_VERDICT[result.verdict]
+    return _status_of(result)
+
+
+@commands.command()
+@click.option("--nodes", metavar="LIST", help="Look only at these nodes.")
+@HEAD
+@LOCAL_NODES
+@way_in_options
+def discover(nodes: str | None, **options: Any) -> int:
+    """Print a cluster file for the nodes as they are found, with a comment on each that differs."""
+    from orchestrator.api import way_in_of
+    from orchestrator.driver import discovery
+    from orchestrator.report import cluster_file
+
+    click.echo(cluster_file.render(discovery.discover(way_in_of(options), nodes, _console())), nl=False)
+    return status.PASSED
 
 
 @commands.command("status")
@@ -162,13 +203,20 @@ def submit(out: Path | None, address: str, **options: Any) -> int:
 
 
 @commands.command()
-@click.argument("job")
-@DASHBOARD
-@OUT
-def fetch(job: str, address: str, out: Path | None) -> int:
-    """Wait for a submitted job, and bring its run folder back."""
-    from orchestrator.driver import submission
+@click.argument("job", metavar="RUN|JOB")
+@click.option("--stop", is_flag=True, help="Interrupt a detached run first.")
+@click.option("--address", metavar="URL", help="For a submitted job: Ray's dashboard, like http://head:8265.")
+@click.option("--out", type=PATH, metavar="DIR", help="For a submitted job: the run folder. [default: results/JOB]")
+def fetch(job: str, stop: bool, address: str | None, out: Path | None) -> int:
+    """Wait for a detached run or a submitted job, and bring its run folder back."""
+    from orchestrator.driver import detached, submission
 
+    if not address and not Path(job).is_dir():
+        raise click.UsageError(f"there is no run folder {printable(job)}. For a submitted job, give --address.")
+    if stop if address else out:
+        raise click.UsageError("--stop is for a detached run, and --out for a submitted job.")
+    if not address:
+        return status.OF_VERDICT[detached.fetch(Path(job), _console(), stop=stop).verdict]
     return status.OF_VERDICT[submission.fetch(job, address, out or Path("results", file_name(job)), _console()).verdict]
 
 
@@ -264,6 +312,16 @@ def suites(name: str | None) -> int:
     from orchestrator.cli import describe
 
     click.echo(describe.suite(name) if name else describe.suites())
+    return status.PASSED
+
+
+@commands.command()
+@click.argument("name", required=False)
+def template(name: str | None) -> int:
+    """List the example cluster files, launchers and hooks, or print one."""
+    from orchestrator.cli import templates
+
+    click.echo(templates.text_of(name) if name else templates.listing(), nl=False)
     return status.PASSED
 
 

@@ -7,7 +7,37 @@ from pathlib import Path
 from orchestrator.evidence import record
 from orchestrator.evidence.run import Evidence
 from orchestrator.executor.ray_job import job_runtime_env
+from orchestrator.model.way_in import WayIn
+from orchestrator.util.errors import bad_input
+from orchestrator.util.spec import Fact
 from orchestrator.util.text import file_name
+
+DETACHED = "detached.json"
+
+
+class Detached(Fact):
+    """Where a run that was left going keeps its record. Its folder has this file until it is fetched."""
+
+    way_in: WayIn
+    head: str
+    folder: str
+    is_running: bool = True
+    """When it was last looked at."""
+
+
+def detached_run(folder: Path) -> Detached | None:
+    try:
+        return Detached.model_validate_json((folder / DETACHED).read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError):
+        remedy = "Restore it, or delete it to keep only what has been copied from the head."
+        raise bad_input("cannot read where this detached run is", remedy, folder / DETACHED) from None
+
+
+def has_a_driver(folder: Path) -> bool:
+    elsewhere = detached_run(folder)
+    return record.is_being_written(folder) or bool(elsewhere and elsewhere.is_running)
 
 
 def persistent(path: Path) -> Path:
@@ -39,7 +69,7 @@ def folder_of(run: Path) -> Path:
 
 def read_evidence(run: Path) -> Evidence:
     # The lock is tried first, so that a run which ends meanwhile is not taken for one that was interrupted.
-    is_held = record.is_being_written(folder_of(run))
+    is_held = has_a_driver(folder_of(run))
     evidence = Evidence.replay(record.replay(folder_of(run)))
     evidence.is_running = is_held and not evidence.complete
     return evidence

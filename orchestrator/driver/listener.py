@@ -22,6 +22,9 @@ class Listener:
     Every method is called on the thread that called the driver.
     """
 
+    can_go_to_the_background = False
+    """Whether `begun` lets the user go, while this process finishes the run."""
+
     def note(self, message: str) -> None:
         """A remark on the input, such as a changed file that makes a baseline unusable."""
         _LOG.warning("%s", printable(message))
@@ -31,7 +34,7 @@ class Listener:
         _LOG.info("%s", printable(message))
 
     def relayed(self, line: str) -> None:
-        """A line from the log of a submitted job."""
+        """A line of a table, or of a log from another machine."""
         _LOG.info("%s", printable(line))
 
     def measuring(self) -> AbstractContextManager[None]:
@@ -41,6 +44,12 @@ class Listener:
     def recording(self) -> AbstractContextManager[None]:
         """Surrounds the recording of each event. Delaying interrupts here saves a replay of the record."""
         return contextlib.nullcontext()
+
+    def begun(self, folder: Path) -> None:
+        """The nodes are found and checked, and the first job starts next."""
+
+    def detached(self, folder: Path, head: str) -> None:
+        """The run goes on without us, on that host."""
 
     def at_job(self, job: str, index: int, count: int) -> None:
         """The job that most running trials belong to, and its place among the run's jobs, from 0."""

@@ -48,7 +48,8 @@ class Narrator:
     def introduce(self, folder: Path) -> None:
         """Says, before the first trial, what will be run and what cannot pass whatever it measures."""
         evidence = self._evidence
-        if unknown := [name for name in evidence.plan.excluded if name not in evidence.seen]:
+        known = evidence.seen.union(evidence.way_in.hosts if evidence.way_in else ())
+        if unknown := [name for name in evidence.plan.excluded if name not in known]:
             self._say(f"--exclude names {hosts.fold(unknown)}, which is not in the Ray cluster")
         if evidence.plan.retest:
             self._say(f"retesting {hosts.fold(evidence.names)}; {self._partners()}; jobs: {', '.join(self._jobs)}")
@@ -117,7 +118,7 @@ class Narrator:
         ranks = sum(len(node.devices) for node in fleet.nodes if node.name not in fleet.unusable)
         devices = text.plural(ranks, "GPU" if fleet.device == "cuda" else "CPU rank")
         self._say(f"found {text.plural(len(fleet.nodes), 'node')}, {devices}")
-        for name, reason in list(fleet.unusable.items())[:_MOST_UNUSABLE_NAMED]:
+        for name, reason in list((fleet.unusable | fleet.unreached).items())[:_MOST_UNUSABLE_NAMED]:
             self._say(f"{name} cannot be tested: {reason}")
 
     def _describe_trouble(self, event: events.RankFinished) -> None:

@@ -1,14 +1,15 @@
 """From `run`'s options to a plan."""
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.config.extension import bundled_suites, find_suite
-from orchestrator.config.load import Shape, load_plan
+from orchestrator.config.load import Shape, load_cluster, load_plan
 from orchestrator.driver import user_modules, working_files
 from orchestrator.driver.folders import read_evidence
 from orchestrator.driver.listener import LOGGING, Listener
@@ -20,6 +21,7 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.provenance import Provenance
 from orchestrator.model.user_code import changed_files, have_changed
 from orchestrator.util.errors import InputError, Problem, bad_input
+from orchestrator.util.hosts import as_listed, fold
 from orchestrator.util.units import Hosts
 
 T = TypeVar("T")
@@ -45,9 +47,10 @@ def make_plan(
     baseline: Path | None = None,
     working_dir: Path | None = None,
     known_shape: Callable[[Cluster], Shape] | None = None,
+    hosts: Collection[str] = (),
     listener: Listener = LOGGING,
 ) -> Plan:
-    """Raises one InputError with the problems of all the files and options."""
+    """Raises one InputError with the problems of all the files and options. `hosts` are those that get a Ray."""
     problems: list[Problem] = []
 
     def attempt(read: Callable[[], T]) -> T | None:
@@ -58,6 +61,8 @@ def make_plan(
             return None
 
     selected = None if nodes is None else attempt(lambda: host_list("--nodes", nodes))
+    if hosts:
+        hosts, selected = attempt(lambda: _of_hosts(hosts, selected, cluster)) or ((), None)
     excluded = attempt(lambda: host_list("--exclude", ",".join(exclude))) if exclude else None
     earlier = attempt(lambda: read_evidence(baseline)) if baseline else None
     try:
@@ -76,8 +81,27 @@ def make_plan(
         raise InputError(*error.problems, *problems) from None
     if problems:
         raise InputError(*problems)
+    if hosts and selected != hosts and not plan.cluster.nodes:
+        # The other hosts get no Ray, and a job across nodes must not take the cluster for a smaller one.
+        plan = plan.model_copy(update={"cluster": plan.cluster.model_copy(update={"nodes": list(hosts)})})
     plan = _with_folders(plan, working_dir, [find_suite(suite), *([cluster] if cluster else [])])
     return _with_baseline(plan, suite, earlier, str(baseline), listener) if earlier else plan
+
+
+def _of_hosts(
+    hosts: Collection[str], selected: list[str] | None, file: Path | None
+) -> tuple[list[str], list[str] | None]:
+    """The hosts by the cluster file's names, and the nodes to test. Those are None if they are all of the file's."""
+    listed: set[str] = set()
+    with contextlib.suppress(InputError):  # The plan reads the file again, and reports its problems.
+        listed.update((file and load_cluster(file, tested=()).nodes) or ())
+    names = [as_listed(name, listed.union(selected or ())) for name in hosts]
+    if listed and not selected and (unknown := set(names) - listed):
+        remedy = "Call each host as that file does. A Host entry in ssh's configuration can give a name its address."
+        raise bad_input(f"the host {fold(unknown)} is not among the nodes of {file}", remedy)
+    if strangers := set(selected or ()).difference(names):
+        raise bad_input(f"--nodes: {fold(strangers)} is not among the hosts, {fold(names)}", "Check the names.")
+    return names, selected or (None if listed == set(names) else names)
 
 
 def _with_baseline(plan: Plan, suite: str, earlier: Evidence, name: str, listener: Listener) -> Plan:

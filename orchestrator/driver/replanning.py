@@ -23,7 +23,7 @@ def continued(plan: Plan, earlier: Sequence[Evidence], working_dir: Path | str |
         raise bad_input(f"this run's working folder, {folder}, is gone", "Name a copy of it with --working-dir.")
     shipped = user_modules.shipped_folder(folder)
     with user_modules.importable(shipped or plan.provenance.started_in):
-        _check_workloads(plan)
+        check_workloads(plan)
     # `auto` must not come out otherwise the second time.
     devices = [run.fleet.device for run in earlier if run.fleet]
     provenance = {"machines": known_machines(earlier), "node_folders": _node_folders(plan, earlier)}
@@ -82,7 +82,7 @@ def _node_folders(plan: Plan, earlier: Sequence[Evidence]) -> dict[str, str]:
     return folders
 
 
-def _check_workloads(plan: Plan) -> None:
+def check_workloads(plan: Plan) -> None:
     for job in plan.jobs:
         try:
             registry.find(job.workload)

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from orchestrator.driver.folders import detached_run
 from orchestrator.driver.listener import Listener
 from orchestrator.driver.results import Run
 from orchestrator.evidence import record
@@ -17,6 +18,11 @@ logging.getLogger("matplotlib").addHandler(logging.NullHandler())
 
 
 def publish(evidence: Evidence, folder: Path, listener: Listener) -> Run:
+    """A detached run gets its reports when it is fetched."""
+    if elsewhere := detached_run(folder):
+        listener.detached(folder, elsewhere.head)
+        evidence.is_running = not evidence.complete
+        return Run(View(evidence, folder))
     view = View(evidence, folder)
     listener.judged(view)
     try:

@@ -1,11 +1,10 @@
-"""`resume` and `retest`, which take their plan and their Ray from an earlier run."""
+"""`resume` and `retest`, which take their plan and their way in from an earlier run."""
 
 import contextlib
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.driver import folders, replanning, session, submission
+from orchestrator.driver import detached, folders, replanning, submission, ways_in
 from orchestrator.driver.listener import Listener
 from orchestrator.driver.planning import host_list
 from orchestrator.driver.reports import publish
@@ -13,29 +12,27 @@ from orchestrator.driver.results import NothingToRetest, Run
 from orchestrator.driver.signoff import open_signoff
 from orchestrator.evidence import record
 from orchestrator.evidence.run import Evidence
-from orchestrator.executor.probes import connect_error
 from orchestrator.history.due import is_of_one_run
 from orchestrator.history.retest import plan_retest
 from orchestrator.history.signoff import Signoff
-from orchestrator.launch.target import Target, check_usable, choose
 from orchestrator.model.user_code import check_same_work
 from orchestrator.util.command_line import command
 from orchestrator.util.errors import bad_input
 from orchestrator.verdict.judge import judge
 
 
-def resume(run: Path, address: str | None, working_dir: Path | None, listener: Listener) -> Run:
+def resume(run: Path, way_in: ways_in.Options, working_dir: Path | None, listener: Listener) -> Run:
     folder = folders.persistent(run)
+    detached.take_back(folder)
     with contextlib.closing(record.Writer(folder, resume=True)) as writer:
         evidence = Evidence.replay(record.replay(folder))
         if evidence.is_imported or (evidence.complete and not judge(evidence).left_waiting):
             listener.progress("this run is complete, so nothing is run")
             return publish(evidence, folder, listener)
-        target = _ray_of(evidence, address)
+        where = ways_in.choose(way_in, listener, [evidence])
         plan = replanning.continued(evidence.plan, [evidence], working_dir or evidence.plan.working_dir, listener)
         check_same_work(evidence.plan, plan)
-        check_usable(target)
-        return session.Session(plan, evidence, writer, listener, publish).run(target)
+        return ways_in.carry_on(plan, evidence, writer, where, listener, publish)
 
 
 def retest(
@@ -46,12 +43,15 @@ def retest(
     only: Sequence[str],
     cluster: Path | None,
     notes: Path | None,
-    address: str | None,
+    way_in: ways_in.Options,
     out: Path | None,
     working_dir: Path | None,
     listener: Listener,
 ) -> Run | NothingToRetest:
-    signoff, _ = open_signoff([folders.persistent(run) for run in runs], cluster, notes)
+    runs = [folders.persistent(run) for run in runs]
+    for run in runs:
+        detached.catch_up(folders.folder_of(run))
+    signoff, _ = open_signoff(runs, cluster, notes)
     _check_can_be_retested(signoff)
     asked_nodes = None if nodes is None else host_list("--nodes", nodes)
     asked_partners = [] if partners is None else host_list("--partners", partners)
@@ -75,10 +75,14 @@ def retest(
         signoff_files=[file for file in (cluster, notes) if file],
     )
     folder = folders.run_folder(out, f"{plan.suite}-retest")
-    dashboard = address or (submitted.dashboard if submitted else "")
+    dashboard = way_in.address or (submitted.dashboard if submitted and not way_in.ways else "")
     if "://" in dashboard:
+        if others := way_in.given("hosts", "hostfile", "slurm", "ssh_config", "python", "install", "detach"):
+            raise bad_input(f"{others[0]} does not go with a Ray job", "Leave it out. A Ray job outlives this command.")
         return submission.submit(plan, dashboard, folder, listener)
-    return session.start(plan, _ray_of(planned.like.evidence, address), folder, listener, publish)
+    every = [run.evidence for run in signoff.runs]
+    where = ways_in.choose(way_in, listener, [*every, planned.like.evidence])
+    return ways_in.start(plan, where, folder, listener, publish)
 
 
 def _check_can_be_retested(signoff: Signoff) -> None:
@@ -99,16 +103,3 @@ def _nothing_to_retest(signoff: Signoff, only: Sequence[str]) -> NothingToRetest
     where = f"in {', '.join(only)}" if only else "that a retest could settle"
     see = command("signoff", [run.name for run in signoff.runs], *signoff.options)
     return NothingToRetest(verdict, f"nothing is open {where}, so nothing is run. See: {see}")
-
-
-def _ray_of(earlier: Evidence, address: str | None) -> Target:
-    """The Ray that is named, else the run's own while that answers, else whichever `run` would use."""
-    before = earlier.fleet
-    if address or not before:
-        return choose(address, None)
-    if before.address and not os.environ.get("RAY_ADDRESS") and connect_error(before.address) is None:
-        return Target(f"the Ray at {before.address}, as before", before.address)
-    chosen = choose(None, before.local_nodes)
-    if chosen.local_nodes and not before.local_nodes:
-        raise bad_input(f"this run used {before.ray}, and no Ray is running here", "Name it with --address.")
-    return chosen

@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from orchestrator.driver.folders import folder_of, read_evidence
+from orchestrator.driver import detached
+from orchestrator.driver.folders import detached_run, folder_of, has_a_driver, read_evidence
 from orchestrator.driver.listener import Listener
 from orchestrator.driver.planning import make_plan
 from orchestrator.driver.results import Run
-from orchestrator.evidence import record
 from orchestrator.evidence.run import Evidence
 from orchestrator.hardware.catalogue import identify
 from orchestrator.history.compare import Comparison, compare
@@ -16,6 +16,7 @@ from orchestrator.model.job import Job
 from orchestrator.report import comparison, standing
 from orchestrator.report.stored import changed_verdicts
 from orchestrator.report.view import View
+from orchestrator.util.command_line import command
 from orchestrator.util.errors import InputError, Problem, bad_input, suggest
 from orchestrator.verdict.judge import judge
 from orchestrator.verdict.progress import Progress, progress_of
@@ -27,6 +28,9 @@ def open_run(run: Path, rules: str | None, listener: Listener) -> Run:
     if rules:
         _rejudge(evidence, rules, listener)
     view = View(evidence, folder)
+    if elsewhere := detached_run(folder):
+        fetch = command("fetch", [str(folder)])
+        listener.note(f"Note: this is what has been copied so far of a run on {elsewhere.head}. To get it all: {fetch}")
     if not rules and (change := changed_verdicts(view, folder / "report.json")):
         listener.note(f"Note: {change}")
     return Run(view)
@@ -61,7 +65,8 @@ def _unusable_rules(job: Job, ran: Mapping[str, Job], suite: str) -> Iterator[Pr
 def read_status(run: Path) -> tuple[View, Progress, standing.Status]:
     """A run as it stands now, also while its driver writes to it."""
     folder = folder_of(run)
-    is_held = record.is_being_written(folder)
+    detached.catch_up(folder)
+    is_held = has_a_driver(folder)
     evidence = read_evidence(folder)
     judgement = judge(evidence)
     view = View(evidence, folder, judgement)

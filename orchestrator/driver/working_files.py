@@ -1,5 +1,6 @@
 """The digests of a working folder's files, which are part of the work that a user's own code does."""
 
+import contextlib
 import os
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import TYPE_CHECKING
 from orchestrator.evidence import record
 from orchestrator.util.errors import bad_input
 from orchestrator.util.files import sha256_of
+from orchestrator.util.text import size
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 _DIGITS = 12
+_MOST_BYTES = 512 * 2**20
 _NOT_SHIPPED = (".git", ".venv", "venv", "__pycache__")
 _OUTPUT_ENDINGS = (".log", ".out")
 # A folder with one of these is a run's or a sign-off's.
@@ -22,15 +25,32 @@ _OUR_FILES = (record.NAME, "signoff.json")
 def digests(folder: Path, plan_files: Container[str] = ()) -> dict[str, str]:
     """By path, for each file that Ray ships, except outputs and the `plan_files`, which the plan itself holds."""
     found = {}
-    try:
+    with _reading():
         for path in _inputs(folder, folder, []):
             name = _name_in(folder, path)
-            if name not in plan_files:
+            if name not in plan_files and not _is_a_log(path):
                 found[name] = sha256_of(path)[:_DIGITS]
+    return dict(sorted(found.items()))
+
+
+def shipped(folder: Path) -> list[str]:
+    """The files that a head gets, for its Ray to pass on. They are refused here if Ray would refuse them there."""
+    with _reading():
+        paths = list(_inputs(folder, folder, []))
+        total = sum(path.stat().st_size for path in paths)
+    if total > _MOST_BYTES:
+        remedy = "Name what the jobs do not need in its .rayignore."
+        raise bad_input(f"--working-dir: it holds {size(total)}, and Ray ships {size(_MOST_BYTES)}", remedy, folder)
+    return [str(path.relative_to(folder)) for path in paths]
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         remedy = "Make it readable, or name it in the working folder's .rayignore."
         raise bad_input(f"--working-dir: cannot read it: {error.strerror}", remedy, error.filename) from None
-    return dict(sorted(found.items()))
 
 
 def names_in(folder: Path, files: Sequence[Path]) -> list[str]:
@@ -52,7 +72,7 @@ def _inputs(top: Path, folder: Path, ignoring: Sequence[tuple[Path, "GitIgnoreSp
         if path.is_dir():
             if path != top / "results" and not any((path / name).is_file() for name in _OUR_FILES):
                 yield from _inputs(top, path, ignoring)
-        elif path.is_file() and not _is_a_log(path):
+        elif path.is_file():
             yield path
 
 

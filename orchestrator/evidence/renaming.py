@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from orchestrator.model import events
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Plan
+from orchestrator.model.way_in import WayIn
 from orchestrator.util import hosts
 
 M = TypeVar("M", bound=BaseModel)
@@ -22,12 +23,12 @@ class Renamer:
     def __call__(self, event: events.Event) -> events.Event:
         match event:
             case events.RunStarted():
-                return _with(event, plan=self._plan(event.plan))
+                return _with(event, plan=self._plan(event.plan), way_in=self._way_in(event.way_in))
             case events.FleetFound():
                 nodes = [_with(node, name=self._one(node.name)) for node in event.nodes]
+                reasons = {key: self._keys(getattr(event, key)) for key in ("unusable", "left_out", "unreached")}
                 others = self._all(event.bystanders)
-                unusable, left_out = self._keys(event.unusable), self._keys(event.left_out)
-                return _with(event, nodes=nodes, unusable=unusable, left_out=left_out, bystanders=others)
+                return _with(event, nodes=nodes, bystanders=others, way_in=self._way_in(event.way_in), **reasons)
             case events.HealthRead() | events.NodeLost():
                 return _with(event, node=self._one(event.node))
             case events.TrialStarted(trial=trial):
@@ -51,6 +52,9 @@ class Renamer:
 
     def _values(self, members: Mapping[str, list[str]]) -> dict[str, list[str]]:
         return {key: self._all(names) for key, names in members.items()}
+
+    def _way_in(self, way_in: WayIn | None) -> WayIn | None:
+        return way_in and _with(way_in, hosts=self._keys(way_in.hosts))
 
     def _plan(self, plan: Plan) -> Plan:
         retest = plan.retest and _with(

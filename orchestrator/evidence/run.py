@@ -20,6 +20,7 @@ from orchestrator.model.job import Job
 from orchestrator.model.plan import Plan, Retest
 from orchestrator.model.provenance import is_other_machine
 from orchestrator.model.topology import listed_paths
+from orchestrator.model.way_in import WayIn
 
 
 class Evidence:
@@ -285,6 +286,11 @@ class Evidence:
     @property
     def is_imported(self) -> bool:
         return self.started.imported_from is not None
+
+    @property
+    def way_in(self) -> WayIn | None:
+        """How the latest driver got onto the hosts, if it started Ray on them."""
+        return (self.fleet or self.started).way_in
 
     @property
     def names(self) -> set[str]:

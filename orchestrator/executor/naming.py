@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from orchestrator.model.provenance import KnownMachine, likeness, without_shared_marks
-from orchestrator.util.hosts import natural
+from orchestrator.util.hosts import as_listed, natural
 
 ORDER_LABEL = "orchestrator-order"
 """Numbers the nodes of an embedded Ray, which share a host name and an address."""
@@ -17,10 +17,10 @@ Marks = Mapping[str, list[str]]
 
 
 def own_name(node: RayNode, expected: Container[str]) -> str:
-    """The node-name label, or else the host name; its short form, if that is the one expected."""
-    name: str = node.get("Labels", {}).get("node-name") or node["NodeManagerHostname"]
-    short = name.partition(".")[0]
-    return short if short in expected and name not in expected else name
+    """The node-name label, or else the host name; its short form or its address, if that is the one expected."""
+    name = as_listed(node.get("Labels", {}).get("node-name") or node["NodeManagerHostname"], expected)
+    address: str = node["NodeManagerAddress"]
+    return address if address in expected and name not in expected else name
 
 
 class Naming:

@@ -54,7 +54,8 @@ class Preflight:
         self._selection = selection
         self._watch = watch
         self._run = uuid.uuid4().hex[:12]
-        self._env = plan.cluster.env | plan.jobs[0].env
+        self._first_jobs_env = plan.jobs[0].env if plan.jobs else {}
+        self._env = plan.cluster.env | self._first_jobs_env
         self.unusable: dict[str, str] = {}
         self.health: dict[str, Health] = {}
         own = ray.get_runtime_context().get_node_id()
@@ -246,7 +247,7 @@ class Preflight:
                 )
             devices.append(identify(as_found(device, found), self._plan.cluster))
         # The first job's own env is in the plan, and is not the node's.
-        settings = {name: value for name, value in seen[0].settings.items() if name not in self._plan.jobs[0].env}
+        settings = {name: value for name, value in seen[0].settings.items() if name not in self._first_jobs_env}
         _update(
             node,
             devices=devices,

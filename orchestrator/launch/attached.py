@@ -62,7 +62,13 @@ class RayExecutor:
     def survey(self, emit: Emit) -> None:
         """Adds which Ray this is to the `FleetFound`, so that `resume` and `retest` can find it again."""
         target = self._target
-        ray = {"ray": target.description, "address": target.address, "local_nodes": target.local_nodes}
+        ray = {
+            "ray": target.description,
+            "address": None if target.way_in else target.address,
+            "local_nodes": target.local_nodes,
+            "way_in": target.way_in,
+            "unreached": dict(target.unreached),
+        }
 
         def emit_with_ray(event: Event) -> None:
             emit(event.model_copy(update=ray) if isinstance(event, FleetFound) else event)

@@ -15,14 +15,13 @@ from pathlib import Path
 from typing import IO
 
 from orchestrator.executor.naming import ORDER_LABEL
-from orchestrator.executor.ray_job import JOB_CONFIG
 from orchestrator.executor.settings import REAL_HOME
+from orchestrator.launch.private_ray import private_env
 from orchestrator.launch.target import embedded_nodes
 from orchestrator.model.fleet import VISIBLE_DEVICES
 from orchestrator.util.errors import CannotRun
 
 _OBJECT_STORE_BYTES = 200 * 2**20
-_OF_ANOTHER_RAY = ("RAY_ADDRESS", "RAY_AUTH_TOKEN", JOB_CONFIG)
 
 
 @dataclass(frozen=True)
@@ -46,13 +45,13 @@ def embedded_ray(nodes: int, log: Path) -> Iterator[EmbeddedRay]:
     """Starts a Ray of so many nodes without waiting for it, and ends it afterwards. Its output is appended to `log`."""
     with log.open("a") as output:
         scratch = _make_scratch()
-        env = _client_env(scratch)
+        env = private_env(scratch, secrets.token_hex(32))
         reading, writing = os.pipe()
         main = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); import {__name__} as m; m.serve()"
         # Its own session, so that Ctrl-C reaches the driver alone and the driver can still write a report.
         host = subprocess.Popen(
             [sys.executable, "-c", main, str(nodes), str(writing)],
-            env=env | _head_settings(scratch),
+            env=env | _own_home(scratch),
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
@@ -70,37 +69,13 @@ def embedded_ray(nodes: int, log: Path) -> Iterator[EmbeddedRay]:
 def _make_scratch() -> Path:
     # Not $TMPDIR: Ray's socket paths must stay under 108 bytes.
     scratch = Path(tempfile.mkdtemp(prefix="orch-", dir="/tmp"))
-    (scratch / "token").write_text(secrets.token_hex(32))
     # Without this file in its home folder, a head asks the cloud metadata addresses who hosts it.
     (scratch / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     return scratch
 
 
-def _client_env(scratch: Path) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_RAY}
-    return inherited | {
-        # Else Ray finds its address by opening a socket towards a public DNS server, and listens there.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        # With statistics off, a head still sends one report to say so.
-        "RAY_USAGE_STATS_REPORT_URL": "nowhere:",
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN_PATH": str(scratch / "token"),
-        "RAY_TMPDIR": str(scratch),
-    }
-
-
-def _head_settings(scratch: Path) -> dict[str, str]:
-    return {
-        "HOME": str(scratch),
-        REAL_HOME: str(Path.home()),
-        "PYTHONUSERBASE": site.getuserbase(),
-        # Idle workers would only compete with ours for the cores at start-up.
-        "RAY_enable_worker_prestart": "0",
-        "RAY_prestart_worker_first_driver": "0",
-        # At Ray's usual 15, any other busy process would take nearly all of a rank's core.
-        "RAY_worker_niceness": "0",
-    }
+def _own_home(scratch: Path) -> dict[str, str]:
+    return {"HOME": str(scratch), REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
 
 
 def serve() -> None:

@@ -2,7 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
@@ -10,6 +12,8 @@ from orchestrator.executor.probes import connect_error
 from orchestrator.executor.selection import default_cpu_ranks
 from orchestrator.hardware.visible import visible_gpus
 from orchestrator.model.cluster import Cluster
+from orchestrator.model.way_in import WayIn
+from orchestrator.util import hosts
 from orchestrator.util.errors import bad_input
 from orchestrator.util.text import plural
 
@@ -25,6 +29,11 @@ class Target:
     address: str | None = None
     """None for an embedded Ray."""
     local_nodes: int | None = None
+    is_a_last_resort: bool = False
+    """It is embedded only because no other Ray was named or found."""
+    way_in: WayIn | None = None
+    """Set where a launcher has started this Ray for the run. `unreached` then says why hosts are not in it."""
+    unreached: Mapping[str, str] = field(default_factory=dict)
 
     def shape(self, cluster: Cluster) -> tuple[int | None, int | None]:
         """Nodes and ranks on each, where they are known before Ray starts."""
@@ -62,7 +71,16 @@ def choose(address: str | None, local_nodes: int | None) -> Target:
     if given:
         raise bad_input(f"{origin} is auto, but no Ray is running here", "Start one with `ray start --head`.")
     stale = f" (the one last started here, at {running}, does not answer)" if running else ""
-    return Target(f"an embedded Ray{stale}", local_nodes=1)
+    return Target(f"an embedded Ray{stale}", local_nodes=1, is_a_last_resort=True)
+
+
+def check_has_nodes(target: Target, named: Sequence[str] | None) -> None:
+    """Refuses to test this machine in the place of the nodes that were named."""
+    if target.is_a_last_resort and named and set(named) - {hosts.as_listed(socket.gethostname(), named), "127.0.0.1"}:
+        raise bad_input(
+            f"no Ray is running here, so only this machine can be reached, and not {hosts.fold(named)}",
+            "Let --hosts or --slurm start Ray on the nodes, or name a running one with --address.",
+        )
 
 
 def check_ray_has_tokens() -> None:

@@ -13,6 +13,7 @@ from orchestrator.model.fleet import NodeInfo
 from orchestrator.model.health import GpuLoad, Health
 from orchestrator.model.job import Job
 from orchestrator.model.plan import Plan
+from orchestrator.model.way_in import WayIn
 from orchestrator.util.spec import Fact
 
 FORMAT = 1
@@ -189,6 +190,8 @@ class RunStarted(Fact):
     version: str
     time: Moment
     plan: Plan
+    way_in: WayIn | None = None
+    """For a run that ends before it finds its fleet."""
     imported_from: list[str] | None = None
     sorts_endings: bool = True
     """Its results say which errors are the hardware's. If they do not, every job is taken to be known to run."""
@@ -203,6 +206,9 @@ class FleetFound(Fact):
     address: str | None = None
     """The address of the Ray cluster, if it was already running."""
     local_nodes: int | None = None
+    way_in: WayIn | None = None
+    unreached: dict[str, str] = Field(default_factory=dict)
+    """The hosts on which Ray could not be started, with the reason and the remedy."""
     device: DeviceKind | None
     nodes: list[NodeInfo]
     unusable: dict[str, str] = Field(default_factory=dict)

@@ -24,17 +24,23 @@ def _children() -> list[int]:
     return found
 
 
-def _end_descendants() -> None:
+def adopt_orphans() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def end_descendants() -> None:
     # Each death hands us that process's children, daemons among them.
     while children := _children():
         for pid in children:
-            os.kill(pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         for pid in children:
-            os.waitpid(pid, 0)
+            with contextlib.suppress(ChildProcessError):  # Another thread has waited for it.
+                os.waitpid(pid, 0)
 
 
 def _supervise(argv: list[str]) -> str:
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    adopt_orphans()
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -60,7 +66,7 @@ def _supervise(argv: list[str]) -> str:
                     return f"exited {os.waitstatus_to_exitcode(pid_and_status[1])} {time.perf_counter() - started}"
         return "abandoned"
     finally:
-        _end_descendants()
+        end_descendants()
 
 
 def _reap() -> tuple[int, int] | None:

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import lru_cache
 
 MAX_HOSTS = 100_000
@@ -63,6 +63,12 @@ def _span(text: str) -> tuple[int, int, int]:
 def natural(name: str) -> tuple[tuple[str, ...], str]:
     """A sort key that puts gpu2 before gpu10."""
     return tuple(part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)), name
+
+
+def as_listed(name: str, listed: Container[str]) -> str:
+    """A full host name goes by its first part, if only that is listed."""
+    short = name.partition(".")[0]
+    return short if short in listed and name not in listed else name
 
 
 def ordered(names: Iterable[str]) -> tuple[str, ...]:

@@ -292,6 +292,8 @@ class Absent:
     """An expected node is not in the Ray cluster."""
 
     kind: ClassVar[Kind] = "absent"
+    detail: str | None = None
+    """Why we could not start Ray on it, where we tried."""
 
 
 @dataclass(frozen=True)

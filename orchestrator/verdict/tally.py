@@ -98,7 +98,7 @@ class Tally:
         if name in evidence.unusable:
             return [Finding("inconclusive", Unusable(evidence.unusable[name]))]
         if evidence.fleet and name not in self._available and not evidence.is_imported:
-            return [Finding("inconclusive", Absent())]
+            return [Finding("inconclusive", Absent(evidence.fleet.unreached.get(name)))]
         if not evidence.complete:
             return [Finding("inconclusive", NotRun("running" if evidence.is_running else "run_ended", missing))]
         if evidence.is_imported:

@@ -9,8 +9,7 @@ def test_an_interrupt_waits_until_an_event_is_whole_and_a_second_is_ignored():
     before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     interrupts, done = Interrupts(), []
     try:
-        interrupts.allow_one()
-        with pytest.raises(KeyboardInterrupt), interrupts.held():
+        with pytest.raises(KeyboardInterrupt), interrupts.allowing_one(), interrupts.held():
             signal.raise_signal(signal.SIGINT)
             done.append("the event")
         with interrupts.held():

@@ -1,7 +1,6 @@
-"""How the Slurm script and the KubeRay manifest turn a site's topology into Ray labels."""
+"""How --slurm and the KubeRay manifest turn a site's topology into Ray labels."""
 
 import http.server
-import io
 import json
 import shutil
 import ssl
@@ -9,31 +8,29 @@ import subprocess
 import threading
 
 import pytest
-from ray._private.label_utils import parse_node_labels_from_yaml_file, parse_node_labels_string
+from ray._private.label_utils import parse_node_labels_from_yaml_file, validate_node_label_syntax
 
-from orchestrator.cli import kubernetes_labels, slurm_labels
+from orchestrator.cli import kubernetes_labels
+from orchestrator.launch.hosts import slurm
 from tests.config.test_slurm_topology import SHOWN_TREE
 
 NODE_LABELS = {"fabric.topograph.run/tier-0": "leaf-1", "fabric.topograph.run/tier-1": "007", "example.com/row": "b"}
 
 
-@pytest.fixture
-def from_slurm(monkeypatch, capsys):
-    def convert(shown):
-        monkeypatch.setattr("sys.stdin", io.StringIO(shown))
-        slurm_labels.main()
-        out, err = capsys.readouterr()
-        return {node: parse_node_labels_string(labels) for node, labels in map(str.split, out.splitlines())}, err
-
-    return convert
+def from_slurm(shown):
+    said = []
+    labels = slurm.labels_in(shown, ["n01", "n03", *(f"n{number}" for number in range(6))], said.append)
+    for own in labels.values():
+        validate_node_label_syntax(own)
+    return labels, "".join(said)
 
 
-def test_each_node_gets_its_switches_from_slurm(from_slurm):
+def test_each_node_gets_its_switches_from_slurm():
     labels, err = from_slurm(SHOWN_TREE)
     assert (len(labels), labels["n03"], err) == (4, {"topology-0": "leaf2", "topology-1": "top"}, "")
 
 
-def test_names_that_ray_would_refuse_stay_different(from_slurm):
+def test_names_that_ray_would_refuse_stay_different():
     names = ["a_b", "a:b", "a/b", "_", "x" * 70 + "1", "x" * 70 + "2"]
     labels, _ = from_slurm("".join(f"SwitchName={name} Nodes=n{n}\n" for n, name in enumerate(names)))
     assert len({own["topology-0"] for own in labels.values()}) == len(names)
@@ -43,7 +40,7 @@ def test_names_that_ray_would_refuse_stay_different(from_slurm):
     ("shown", "words"),
     [("", "Slurm gives no topology"), (SHOWN_TREE + "SwitchName=rail2 Nodes=n01", "n01 is under both leaf1 and rail2")],
 )
-def test_a_slurm_without_a_usable_topology_gives_no_labels_and_says_so(from_slurm, shown, words):
+def test_a_slurm_without_a_usable_topology_gives_no_labels_and_says_so(shown, words):
     labels, err = from_slurm(shown)
     assert labels == {}
     assert words in err

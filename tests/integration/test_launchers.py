@@ -1,23 +1,16 @@
-"""KubeRay's manifest, the Slurm script, and heads as sites really run them."""
+"""KubeRay's manifest, and heads as sites really run them."""
 
 import re
-import resource
 import signal
-import subprocess
-import tempfile
 
 import pytest
 
 import orchestrator
-from tests.project.test_launchers import SBATCH, WORKERS
-from tests.support import hosts
+from tests.project.test_launchers import WORKERS
 from tests.support.commands import (
     PROGRAM,
-    Result,
     cli,
-    events,
     finish,
-    isolated_env,
     shell_job,
     start,
     wait_until,
@@ -99,53 +92,3 @@ def test_a_node_that_lacks_a_label_of_the_topology_is_named_before_any_rank_star
     refused = cli("run", "smoke", "--cluster", cluster, "--out", tmp_path / "run", env=plain_head).expect(2)
     assert re.findall(r"error: (.*?)\. Set it", refused.err) == ["gpu007 has no Ray label 'example.com/spine'"]
     assert not (tmp_path / "run").exists()
-
-
-# An allocation of this one machine, at a site that does not pass limits on to job steps.
-SLURM = {
-    "scontrol": """case $2 in
-        node) echo "NodeName=$3 NodeAddr=127.0.0.1 NodeHostName=$3";;
-        hostnames) echo "$3";;
-        topology) cat "${0%/*}/topology";;
-    esac""",
-    "srun": 'while [ "${1#--}" != "$1" ]; do shift; done; ulimit -Sn 1024; exec "$@" >/dev/null 2>&1',
-}
-
-
-def sbatch(folder, *arguments):
-    """The script on a host of its own, whose end takes Ray with it as a job's does."""
-    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
-        env = isolated_env(home) | {"SLURMD_NODENAME": "gpu1", "SLURM_JOB_NODELIST": "gpu1", "SLURM_JOB_NUM_NODES": "1"}
-        host = hosts.Host("gpu1", "127.0.0.1", env | {"PATH": f"{folder}:{env['PATH']}"})
-        try:
-            # To a file, as Slurm does: a pipe would stay open for as long as Ray runs.
-            with open(folder / "slurm.out", "w") as out:
-                done = subprocess.run(
-                    host.argv("bash", SBATCH, *arguments), env=host.env, stdout=out, stderr=out, timeout=600
-                )
-        finally:
-            host.close()
-    return Result(done.returncode, (folder / "slurm.out").read_text(), "", folder / "run")
-
-
-@needs_tokens
-def test_the_slurm_script_raises_the_limit_on_open_files_passes_on_the_topology_and_resumes(tmp_path):
-    if reason := hosts.why_not():
-        pytest.skip(reason)
-    for name, script in SLURM.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / name).chmod(0o755)
-    (tmp_path / "topology").write_text("SwitchName=leaf.1 Level=0 LinkSpeed=1 Nodes=gpu[1-2]\n")
-    # The second job stands in for the time limit, at which Slurm sends the driver a TERM.
-    driver = "$(grep -l 'bin/orchestrato[r]' /proc/[0-9]*/cmdline | cut -d/ -f3)"
-    limit = f"[ -e {tmp_path}/later ] || {{ kill -TERM {driver}; sleep 600; }}; echo speed=1"
-    jobs = [shell_job("files", "echo speed=$(ulimit -Sn)"), shell_job("long", limit)]
-    first = sbatch(tmp_path, write_yaml(tmp_path / "suite.yaml", jobs=jobs), "--out", tmp_path / "run").expect(130)
-    assert first.measured("files")[0]["metrics"]["speed"] == resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    assert events(tmp_path / "run", "fleet_found")[0]["nodes"][0]["labels"] == {"topology-0": "leaf.1"}
-    (tmp_path / "later").touch()
-    (tmp_path / "topology").unlink()  # scontrol now fails to show one, and the script must go on.
-    resumed = sbatch(tmp_path, "resume", tmp_path / "run").expect(0)
-    assert resumed.verdicts == {"gpu1": "pass"}
-    assert "Slurm gives no topology" in resumed.out
-    assert [event["trial"]["job"] for event in events(tmp_path / "run", "trial_started")] == ["files", "long", "long"]

@@ -4,6 +4,7 @@ import re
 import shlex
 import sysconfig
 import venv
+import zipfile
 from importlib import metadata
 from pathlib import Path
 
@@ -41,3 +42,15 @@ def python_with(requirements, folder):
             if not (site / top).exists():  # Several packages may share a folder, such as `google`.
                 (site / top).symlink_to(package.locate_file(top))
     return Path(folder, "bin", "python")
+
+
+def wheels_of(names, folder):
+    """Packs installed packages into wheels again, for hosts that reach no index. Returns their folder."""
+    folder.mkdir()
+    for package in map(metadata.distribution, names):
+        tag = re.search(r"^Tag: (\S+)", package.read_text("WHEEL"), re.M)[1]
+        with zipfile.ZipFile(folder / f"{package.name.replace('-', '_')}-{package.version}-{tag}.whl", "w") as wheel:
+            for file in package.files:
+                if file.parts[0] != ".." and file.suffix != ".pyc":
+                    wheel.write(package.locate_file(file), str(file))
+    return folder

@@ -64,6 +64,8 @@ def topic_of(finding: Finding) -> str:
     match cause := finding.cause:
         case causes.NoEvidence(kind="setup") | causes.Unusable() | causes.GpuUnopened():
             about: object = _without_numbers(cause.detail)
+        case causes.Absent() if cause.detail:
+            about = _without_numbers(cause.detail)
         case causes.OddVersion() | causes.OtherVersion():
             about = cause.component
         case causes.SourceNotChecked():

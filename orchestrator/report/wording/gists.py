@@ -85,6 +85,8 @@ def gist_of(finding: Finding, job: Job | None, message: str, has_gpus: bool) -> 
         action = _RETEST
     elif isinstance(cause, causes.Lost) and cause.in_outage_of:
         action = "mend that, then resume"
+    elif isinstance(cause, causes.Absent) and cause.detail:
+        action = _ACTIONS["unusable"]
     elif kind in ("wrong", "checksum") and finding.device is None:
         action = "keep it out of service"
     if isinstance(cause, causes.MissedLimit | causes.HardFailure):

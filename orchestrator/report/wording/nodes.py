@@ -27,13 +27,13 @@ def of_node_cause(cause: causes.NodeCause, finding: Finding) -> Words:
         case causes.Untested():
             remedy = "Run any suite on it with this cluster file." if cause.why == "no_inventory" else "Test it again."
             return Words(f"not tested in {', '.join(cause.jobs)}{_WHY_UNTESTED[cause.why]}", remedy)
+        case causes.Absent() if cause.detail:
+            return _with_its_remedy(cause.detail)
         case causes.Absent():
             remedy = "Start Ray on it, and check that its host name or its node-name label is the expected one."
             return Words("absent from the Ray cluster", remedy)
         case causes.Unusable():
-            # The record keeps preflight's reason and its remedy as one text, with the remedy as its last sentence.
-            reason, _, last = of_detail(cause.detail).rpartition(". ")
-            return Words(reason, last) if reason else Words(last)
+            return _with_its_remedy(of_detail(cause.detail))
         case causes.Lost():
             return _of_lost(cause, finding)
         case causes.GpuUnopened():
@@ -67,6 +67,12 @@ def of_node_cause(cause: causes.NodeCause, finding: Finding) -> Words:
                 f"write `waive: [{finding.source}]` in the cluster file."
             )
             return Words(f"{cause.source} must be read, but it was not checked: {of_detail(cause.detail)}", remedy)
+
+
+def _with_its_remedy(recorded: str) -> Words:
+    """The record keeps why a node was set aside as one text, with the remedy as its last sentence."""
+    reason, _, last = recorded.rpartition(". ")
+    return Words(reason, last) if reason else Words(last)
 
 
 def _of_lost(cause: causes.Lost, finding: Finding) -> Words:

@@ -1,0 +1,60 @@
+"""--slurm and the batch script, under a real Slurm."""
+
+import resource
+
+import yaml
+
+from tests.project.test_launchers import SBATCH
+from tests.support.commands import PROGRAM, Result, cli, events, shell_job, wait_until, write_yaml
+
+
+def test_the_script_runs_on_three_nodes_stops_before_the_time_limit_and_resumes(slurm, tmp_path):
+    slurm.start()
+    long_path = tmp_path / ("a-long-temporary-folder-" * 5)
+    long_path.mkdir()
+    waits = "touch started; [ -e later ] || sleep 600; echo speed=1"
+    ring = {"name": "ring", "workload": "collective", "scope": "cluster", "params": {"sizes": ["1KiB"], "steps": 3}}
+    jobs = [shell_job("files", "echo speed=$(ulimit -Sn)"), shell_job("long", waits), ring]
+    suite = write_yaml(tmp_path / "suite.yaml", jobs=jobs)
+    cluster = write_yaml(tmp_path / "cluster.yaml", nodes="n[1-4]", ranks_per_node=1)
+    script = "--nodelist=n[1-3]", SBATCH
+    where = {"cwd": tmp_path, "env": {"TMPDIR": str(long_path)}}
+
+    job = slurm.sbatch(*script, suite, "--cluster", cluster, "--out", "run", **where)
+    wait_until(lambda: (tmp_path / "started").exists() or slurm.has_ended(job))
+    slurm.run("scancel", "--batch", "--signal=TERM", job)  # As the script's --signal does.
+    first = slurm.result_of(job, tmp_path, tmp_path / "run").expect(130)
+    assert not first.report["complete"]
+    allowed = min(2**20, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    assert min(one["metrics"]["speed"] for one in first.measured("files")) >= allowed > 1024
+    nodes = events(first.folder, "fleet_found")[0]["nodes"]
+    assert [node["labels"]["topology-0"] for node in nodes] == ["leaf.1", "leaf.1", "leaf2"]
+
+    (tmp_path / "later").touch()
+    resumed = slurm.result_of(slurm.sbatch(*script, "resume", "run", **where), tmp_path, first.folder).expect(0)
+    assert resumed.verdicts == dict.fromkeys(("n1", "n2", "n3"), "pass")
+    assert [one["ranks"] for one in resumed.measured("ring")] == [3]
+    assert slurm.hosts.left_running() == []
+
+
+def test_under_salloc_a_node_that_slurm_cannot_reach_is_marked_and_the_topology_is_found(slurm, tmp_path):
+    slurm.start()
+
+    def allocated(*command):
+        done = slurm.run("salloc", "--quiet", "--nodelist=n[2-4]", "--no-kill", *command, cwd=tmp_path)
+        return Result(done.returncode, done.stdout, done.stderr)
+
+    refused = allocated(*PROGRAM, "run", "smoke", "--slurm", "--container-image", "nvcr.io#nvidia/pytorch").expect(2)
+    assert "unrecognized option '--container-image=nvcr.io#nvidia/pytorch'" in " ".join(refused.err.split())
+    assert "Have Pyxis installed" in refused.err
+
+    wait_until(lambda: set(slurm.states().values()) == {"idle"})
+    for slurmd in slurm.hosts.hosts["n4"].named("/usr/sbin/slurmd"):
+        slurmd.kill()
+    found = allocated(*PROGRAM, "discover", "--slurm").expect(0)
+    assert "# n4 was not looked at: srun: " in found.out
+    switches = yaml.safe_load(found.out)["topology"]["switches"]
+    assert switches["leaf.1"] == {"nodes": "n2"}
+    assert set(switches["top"]["switches"]) == {"leaf.1", "leaf2"}
+    (tmp_path / "found.yaml").write_text(found.out)
+    cli("validate", "smoke", "--cluster", tmp_path / "found.yaml").expect(0)
