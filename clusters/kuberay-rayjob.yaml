@@ -1,4 +1,4 @@
-# kubectl apply -f clusters/kuberay-rayjob.yaml
+# Runs a suite as a RayJob under KubeRay. To start it: kubectl apply -f kuberay-rayjob.yaml
 # For KubeRay 1.5.1 or later. Set the image, which clusters/Dockerfile builds, the nodes and the number of workers.
 # clusters/kuberay-results.yaml gets the run folders off the volume afterwards.
 apiVersion: v1

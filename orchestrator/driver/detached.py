@@ -1,6 +1,7 @@
 """A run over SSH that was left going. Its folder says where it is, and `status` and `fetch` bring it up to date."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -75,7 +76,7 @@ def take_back(folder: Path) -> None:
 def fetch(folder: Path, listener: Listener, *, stop: bool) -> Run:
     """Waits for the run's end, and writes its reports. With `stop`, it interrupts the run first."""
     if not (run := detached_run(folder)):
-        return publish(read_evidence(folder), folder, listener)
+        return _wait_here(folder, listener, stop)
     with contextlib.closing(record.Writer(folder, resume=True)), _head_of(run, folder) as head:
         if stop:
             answer_to(head.ask(Keeper.interrupt))
@@ -87,3 +88,12 @@ def fetch(folder: Path, listener: Listener, *, stop: bool) -> Run:
         fetched = publish(Evidence.replay(record.replay(folder)), folder, listener)
     reader.raise_if_it_ended_early(run.head)
     return fetched
+
+
+def _wait_here(folder: Path, listener: Listener, stop: bool) -> Run:
+    """For a run whose driver, if it has one, is on this machine."""
+    if stop and record.is_being_written(folder):
+        raise bad_input("--stop: this run's driver is on this machine", "Send its process SIGTERM.", folder)
+    while record.is_being_written(folder):
+        time.sleep(1)
+    return publish(read_evidence(folder), folder, listener)

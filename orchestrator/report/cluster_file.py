@@ -42,6 +42,7 @@ def _traits(node: NodeInfo, health: Health) -> dict[str, Hashable]:
         "NVLinks of a GPU": min(links, default=None),
         "active compute ports": len(ports) or None,
         "Gb/s of a port": min((port.gbps for port in ports), default=None),
+        "Gb/s of its make's network": machine.network_gbps if machine.platform.gbps_per_gpu else None,
         **{component: node.versions.get(component) for component in COMPONENTS},
     }
 
@@ -144,12 +145,19 @@ def _gpus(fleet: _Fleet) -> list[str]:
 
 
 def _network(usual: Mapping[str, Any], on_cpu: bool) -> list[str]:
-    count, rate = usual["active compute ports"], usual["Gb/s of a port"]
-    if count:
-        ports = {"active_ports": count} | ({"rate_gbps": int(rate) if rate == int(rate) else rate} if rate else {})
-        return [*_comment("The RDMA ports that are nearest to a GPU, and up."), *_keys(infiniband=ports)]
+    lines = []
+    if count := usual["active compute ports"]:
+        ports = {"active_ports": count} | ({"rate_gbps": _whole(rate)} if (rate := usual["Gb/s of a port"]) else {})
+        lines += [*_comment("The RDMA ports that are nearest to a GPU, and up."), *_keys(infiniband=ports)]
+    if gbps := usual["Gb/s of its make's network"]:
+        # Stated ports would otherwise set the peak, and such a machine's can add up to more than it carries.
+        lines += [*_comment(f"What is published for {usual['machine']}."), *_keys(network_gbps=_whole(gbps))]
     needed = "" if on_cpu else " Without it, the network has no floor and cannot pass."
-    return [*_comment(f"No RDMA port is up. State the rate of one node's network.{needed}"), "# network_gbps: 100"]
+    return lines or [*_comment(f"No RDMA port is up. State one node's network rate.{needed}"), "# network_gbps: 100"]
+
+
+def _whole(value: float) -> float:
+    return int(value) if value == int(value) else value
 
 
 def _versions(usual: Mapping[str, Any]) -> list[str]:

@@ -121,6 +121,8 @@ def test_the_installed_wheel_runs_smoke_on_an_embedded_ray_that_stays_on_loopbac
     assert cli("report", result.folder, "--format", "json").out == (result.folder / "report.json").read_text()
     assert "a run is already here" in cli("run", "smoke", "--out", result.folder).expect(2).err
     assert marked(mark) == []
+    shipped = cli("template", "slurm.sbatch", cwd=tmp_path, program=program[-1:], env={"PYTHONPATH": str(site)})
+    assert shipped.out == (ROOT / "clusters" / "slurm.sbatch").read_text()
     if not can_trace:
         pytest.skip("all held, but without strace the network's silence is unchecked")
     calls = [line for line in without_port_probes((tmp_path / "calls").read_text().splitlines()) if "AF_INET" in line]
@@ -326,6 +328,30 @@ def test_a_running_head_is_found_and_each_rank_gets_its_gpu(head, tmp_path):
     if not shutil.which("nvidia-smi"):
         assert result.expect(3).node("alpha")["jobs"] == {"node": "pass", "device": "pass", "gemm": "inconclusive"}
         assert "finds no GPU" in result.out
+
+
+def test_a_ray_without_the_named_nodes_is_refused_and_a_node_may_be_named_by_its_address(head, tmp_path):
+    suite = write_yaml(tmp_path / "suite.yaml", jobs=[shell_job("job", "echo speed=1")])
+    options = suite, "--out", tmp_path / "run", "--nodes"
+    assert re.search(
+        r"none of gpu\[1-2\] is in .*; it has alpha", cli("run", *options, "gpu[1-2]", env=head).expect(2).err
+    )
+    assert "only this machine of alpha,gpu2" in cli("run", *options, "alpha,gpu2", env=head).expect(2).err
+    assert cli("run", *options, "127.0.0.1", env=head).expect(0).verdicts == {"127.0.0.1": "pass"}
+
+
+def test_a_detached_run_on_this_machine_returns_at_its_first_job_or_with_its_error(head, tmp_path):
+    waits = shell_job("waits", f"until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo speed=1")
+    options = write_yaml(tmp_path / "suite.yaml", jobs=[waits]), "--detach", "--out", tmp_path / "run"
+    assert "no job 'other'" in cli("run", *options, "--only", "other", env=head).expect(2).err
+    try:
+        left = cli("run", *options, env=head).expect(0)
+        assert f"orchestrator status {tmp_path}/run --watch" in left.out
+        assert cli("status", left.folder).out.startswith("RUNNING")
+    finally:
+        (tmp_path / "go").touch()
+    assert cli("fetch", left.folder).expect(0).out.startswith("PASS")
+    assert left.verdicts == {"alpha": "pass"}
 
 
 def test_a_run_with_every_stream_closed_keeps_its_record_and_under_nohup_its_course(head, tmp_path):

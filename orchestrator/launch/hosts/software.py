@@ -11,7 +11,7 @@ from orchestrator.launch.hosts.logins import Setback
 from orchestrator.launch.on_host.inventory import Inventory
 
 # Ray has had tokens since 2.52, and we start none without.
-_OLDEST = {"ray": "2.52", "pydantic": "2.9", "torch": "2.7", "numpy": "0", "nvidia-ml-py": "12.550"}
+_OLDEST = {"ray": "2.52", "pydantic": "2.9", "torch": "2.7", "numpy": "1.26", "nvidia-ml-py": "12.550"}
 
 
 class Standard(NamedTuple):
