@@ -9,6 +9,7 @@ import click
 
 import orchestrator
 from orchestrator.cli import status
+from orchestrator.cli.check import check
 from orchestrator.cli.process import run_as_main
 from orchestrator.report.formats import FORMATS
 from orchestrator.util.text import file_name, printable
@@ -303,6 +304,9 @@ def schema(kind: str) -> int:
 
     click.echo(describe.schema(kind))
     return status.PASSED
+
+
+commands.add_command(check)
 
 
 def main() -> None:

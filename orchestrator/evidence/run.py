@@ -34,6 +34,8 @@ class Evidence:
         self.unusable: dict[str, Detail] = {}
         self.lost: dict[str, events.NodeLost] = {}
         self.health: dict[str, list[Health]] = defaultdict(list)
+        self.remembered: dict[str, Health] = {}
+        """For `check`, an earlier snapshot of this boot. It is compared with, and is not judged itself."""
         self.closed: set[str] = set()
         """The nodes whose last snapshot was taken after the last job."""
         self.jobs_after: dict[tuple[str, int], set[str]] = defaultdict(set)

@@ -6,7 +6,7 @@ import statistics
 import time
 import uuid
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import ray
@@ -28,18 +28,17 @@ from orchestrator.executor.settings import default_settings
 from orchestrator.executor.worker import Worker
 from orchestrator.hardware.catalogue import identify
 from orchestrator.hardware.health.gpu_links import are_still_training
+from orchestrator.hardware.inventory import as_built, device_of, placed, versions_in
 from orchestrator.hardware.machine import Machine
-from orchestrator.model.cluster import Cluster, DeviceKind
+from orchestrator.model.cluster import DeviceKind
 from orchestrator.model.fleet import DeviceInfo, NodeInfo
-from orchestrator.model.health import GpuHealth, Health
+from orchestrator.model.health import Health
 from orchestrator.model.plan import Plan
-from orchestrator.util import hosts
 from orchestrator.util.errors import InputError
 
 LOST_EARLY = "stopped answering before any job ran. Check its power and network."
 _PROBERS = 3
 _LOOK_AT_LINKS_SECONDS = 2
-_MOST_THREADS_PER_GPU = 8
 
 
 class Preflight:
@@ -179,7 +178,7 @@ class Preflight:
             cpu=node.facts.cpu,
             interface=node.facts.interface,
             devices=devices,
-            versions=_versions_in(health, on_gpu),
+            versions=versions_in(health, on_gpu),
         )
         node.info = as_built(node.info, health, self._plan.cluster)
         node.nics_per_gpu = Machine(node.info, health, self._plan.cluster).nics_per_gpu
@@ -219,21 +218,7 @@ class Preflight:
             # By UUID where NVML knows it: CUDA renumbers the rest when one GPU is lost.
             node.visible_gpus = [gpu.uuid or given for given, gpu in gpus]
         places = await node.ask(Agent.numa, [gpu.pci for _, gpu in gpus[:ranks]])
-        sharing = Counter(numa for numa, _ in places)
-        return [
-            DeviceInfo(
-                index=index,
-                name=gpu.name or "unidentified GPU",
-                uuid=gpu.uuid,
-                serial=gpu.serial,
-                pci=gpu.pci,
-                pci_id=gpu.pci_id,
-                numa_node=numa,
-                cpus=None if numa is None else hosts.fold(map(str, cpus)).strip("[]"),
-                threads=max(1, min(_MOST_THREADS_PER_GPU, len(cpus) // sharing[numa])),
-            )
-            for index, ((_, gpu), (numa, cpus)) in enumerate(zip(gpus, places, strict=False))
-        ]
+        return placed([device_of(gpu, index) for index, (_, gpu) in enumerate(gpus[:ranks])], places)
 
     async def _start_ranks(self, node: Node) -> None:
         await node.start(self._env, default_settings(node.info, node.kind))
@@ -290,35 +275,6 @@ def free_nodes(nodes: Mapping[str, RayNode], kind: DeviceKind) -> set[str]:
     return {
         name for name, node in nodes.items() if free.get(node["NodeID"], {}).get(resource, 0) >= count(node, resource)
     }
-
-
-def as_built(node: NodeInfo, health: Health, cluster: Cluster) -> NodeInfo:
-    """The node's inventory, with what a health snapshot shows of the links around its devices."""
-    machine = Machine(node, health, cluster)
-    links = {
-        "devices": [gpu.model_copy(update={"narrower_link": machine.narrower_link(gpu)}) for gpu in node.devices],
-        "nvlink_domain": shared_domain(node.devices, health.gpus),
-        "rdma_ports": [port.name for port in health.ports if port.active and not port.is_management],
-    }
-    return NodeInfo(**dict(node) | links)
-
-
-def shared_domain(tested: Sequence[DeviceInfo], known: Sequence[GpuHealth]) -> str | None:
-    """The NVLink domain that all of a node's tested GPUs are in, if there is one."""
-    domain_of = {gpu.uuid: gpu.nvlink_domain for gpu in known}
-    domains = {domain_of.get(device.uuid) for device in tested}
-    return domains.pop() if len(domains) == 1 else None
-
-
-def _versions_in(health: Health, on_gpu: bool) -> dict[str, str]:
-    versions = {
-        "driver": health.driver if on_gpu else None,
-        "GPU firmware": ", ".join(sorted({gpu.firmware for gpu in health.gpus if gpu.firmware and on_gpu})),
-        "NIC firmware": ", ".join(sorted({port.firmware for port in health.ports if port.firmware})),
-        "kernel": health.host.kernel if health.host else None,
-        "BIOS": health.host.bios if health.host else None,
-    }
-    return {part: version for part, version in versions.items() if version}
 
 
 def _bad_address(node: Node, why: str) -> str:

@@ -9,6 +9,7 @@ from orchestrator.hardware.pci import driver_of, pci_id
 from orchestrator.model.amd import AmdState
 from orchestrator.model.health import GpuHealth, GpuLoad
 
+NO_GPUS = "no AMD Instinct GPU is on the PCI bus"
 PARTITION_MARK = "/"
 """A partition's UUID is its GPU's, then this, then an id of its own."""
 _IDLE_BELOW_PERCENT = 10
@@ -22,7 +23,7 @@ class Amdgpu:
         self._root = root
         self._folders = amd_sysfs.instinct_gpus(root)
         if not self._folders:
-            raise Unreadable("no AMD Instinct GPU is on the PCI bus")
+            raise Unreadable(NO_GPUS)
         self.count = len(self._folders)
         self._uuids = amd_sysfs.uuids(self._folders)
         self._addresses = {uuid: address for address, uuid in self._uuids.items()}

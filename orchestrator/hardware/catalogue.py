@@ -1,11 +1,9 @@
 """GPU models, with their peaks and what healthy ones reach."""
 
 from functools import cache
-from pathlib import Path
-
-import yaml
 
 from orchestrator.hardware.pci import gb_per_sec
+from orchestrator.hardware.tables import load_table
 from orchestrator.model.cluster import Cluster, GpuModel
 from orchestrator.model.fleet import DeviceInfo, GpuLinks
 
@@ -15,7 +13,7 @@ _KEPT = ("pci_ids", *GpuLinks.model_fields, "host_gb_per_sec", "nvlink_gb_per_se
 
 @cache
 def _bundled() -> dict[str, GpuModel]:
-    data = yaml.safe_load(Path(__file__).with_name("gpus.yaml").read_text())
+    data = load_table("gpus.yaml")
     return {key: GpuModel(**{"source": data["source"]} | model) for key, model in data["models"].items()}
 
 

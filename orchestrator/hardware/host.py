@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import resource
+import time
 from pathlib import Path
 
 from orchestrator.hardware import Unreadable, pci, platforms, value_of
@@ -11,10 +12,23 @@ from orchestrator.model.machine import HostAudit
 from orchestrator.util import hosts
 
 _CAP_IPC_LOCK = 14
+_BOOT_ID = "proc/sys/kernel/random/boot_id"
 
 
-def boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+def boot_id(root: Path = Path("/")) -> str:
+    """A container shares its host's kernel, so our own will do where `root` has none."""
+    return value_of(root / _BOOT_ID) or Path("/", _BOOT_ID).read_text().strip()
+
+
+def uptime(root: Path) -> int:
+    seconds = re.match(r"\d+", value_of(root / "proc/uptime") or "")
+    return int(seconds[0]) if seconds else round(time.clock_gettime(time.CLOCK_BOOTTIME))
+
+
+def default_interface(root: Path) -> str | None:
+    """The network interface of the default route."""
+    route = re.search(r"^(\S+)\t00000000\t", value_of(root / "proc/net/route") or "", re.M)
+    return route[1] if route else None
 
 
 def cpu_name(root: Path = Path("/")) -> str:

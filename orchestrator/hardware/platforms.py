@@ -3,17 +3,15 @@
 from collections.abc import Set
 from fnmatch import fnmatchcase
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-import yaml
-
+from orchestrator.hardware.tables import load_table
 from orchestrator.model.machine import Platform
 
 
 @cache
 def _table() -> Any:
-    return yaml.safe_load(Path(__file__).with_name("platforms.yaml").read_text())
+    return load_table("platforms.yaml")
 
 
 def platform_of(vendor: str | None, product: str | None, pci_ids: Set[str | None]) -> Platform | None:

@@ -1,7 +1,7 @@
 """Which nodes a scheduler may use and which it should drain, and what it is told of those that are left off."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import get_args
 
 from orchestrator.model.health import HealthKind
@@ -43,9 +43,15 @@ def _one_end_of_each_link(view: Outcome, usable: Set[str]) -> dict[str, LinkFind
 
 def with_evidence(view: Outcome) -> list[NodeReport]:
     """The nodes to drain, each with only those findings that show a fault of its own."""
-    passed = {job for node in view.report.nodes for job, status in node.jobs.items() if status in ("pass", "warning")}
-    holders = Counter(sort for node in view.report.nodes for sort in set(map(_likeness, node.findings)))
-    seen = sum(node.inventory is not None for node in view.report.nodes)
+    return with_evidence_among(view.report.nodes, view.fabric, is_imported=view.report.device is None)
+
+
+def with_evidence_among(
+    nodes: Sequence[NodeReport], fabric: Mapping[str, Sequence[LinkFinding]], *, is_imported: bool
+) -> list[NodeReport]:
+    passed = {job for node in nodes for job, status in node.jobs.items() if status in ("pass", "warning")}
+    holders = Counter(sort for node in nodes for sort in set(map(_likeness, node.findings)))
+    seen = sum(node.inventory is not None for node in nodes)
 
     def is_evidence(node: NodeReport, finding: Finding) -> bool:
         if finding.fleet_wide:
@@ -53,14 +59,14 @@ def with_evidence(view: Outcome) -> list[NodeReport]:
         if finding.severity == "fail" or finding.kind in _BAD_RESULTS:
             return True
         if finding.kind in _BAD_TRIALS:
-            is_behind_a_fault = any(fault.check == finding.check for fault in view.fabric[node.name])
+            is_behind_a_fault = any(fault.check == finding.check for fault in fabric.get(node.name, ()))
             # Where no node has passed the job, the limit or the set-up is as likely at fault.
             is_alone_and_slow = finding.kind == "limit" and holders[_likeness(finding)] == 1
             return not is_behind_a_fault and (finding.check in passed or is_alone_and_slow)
-        lacks_gpus = finding.kind == "gpu_count" and finding.value is not None and view.report.device is not None
+        lacks_gpus = finding.kind == "gpu_count" and finding.value is not None and not is_imported
         return (lacks_gpus or finding.kind in _BAD_HARDWARE) and holders[_likeness(finding)] < max(2, seen)
 
-    found = ((node, [finding for finding in node.findings if is_evidence(node, finding)]) for node in view.report.nodes)
+    found = ((node, [finding for finding in node.findings if is_evidence(node, finding)]) for node in nodes)
     return [node.model_copy(update={"findings": own}) for node, own in found if own]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from orchestrator.evidence.run import Evidence
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.severity import Verdict, verdict_of
 from orchestrator.verdict.findings import Finding
 
@@ -63,7 +64,11 @@ def excused(finding: Finding, waiver: str | None) -> Finding:
 
 def waiver_in(evidence: Evidence, key: CheckKey) -> str | None:
     """The reason for a waiver, if the run's own cluster file waives this job or health source."""
-    return IN_THE_CLUSTER_FILE if key.kind != "expectation" and key.name in evidence.plan.cluster.waive else None
+    return waiver_of_cluster(evidence.plan.cluster, key)
+
+
+def waiver_of_cluster(cluster: Cluster, key: CheckKey) -> str | None:
+    return IN_THE_CLUSTER_FILE if key.kind != "expectation" and key.name in cluster.waive else None
 
 
 def is_waived(evidence: Evidence, finding: Finding) -> bool:

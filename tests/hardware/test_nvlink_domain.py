@@ -3,7 +3,7 @@
 import pynvml
 import pytest
 
-from orchestrator.executor.preflight import shared_domain
+from orchestrator.hardware.inventory import shared_domain
 from orchestrator.hardware.nvml import Nvml
 from orchestrator.model.fleet import DeviceInfo
 from tests.support import fake_nvml

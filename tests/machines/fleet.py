@@ -13,11 +13,11 @@ from benchmarks.worlds import fleet as hardware
 from benchmarks.worlds.figures import FIGURES
 from benchmarks.worlds.noise import Gaussian
 from orchestrator.config.load import load_plan
-from orchestrator.executor.preflight import as_built
 from orchestrator.hardware import Unreadable
 from orchestrator.hardware.amdgpu import Amdgpu
 from orchestrator.hardware.catalogue import identify
 from orchestrator.hardware.health import read_health
+from orchestrator.hardware.inventory import as_built
 from orchestrator.hardware.nvml import Nvml
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.events import TrialFinished

@@ -1,6 +1,6 @@
 """The sources of hardware health. Each is one module here, and a line in this registry."""
 
-import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,13 +29,20 @@ def sources_for(node: NodeInfo) -> dict[HealthSource, Source]:
 
 def read_health(root: Path = Path("/")) -> Health:
     """A snapshot of this machine. A source that cannot be read is recorded as such, and never as clean."""
-    read: dict[HealthSource, Health] = {}
-    not_checked: dict[HealthSource, str] = {}
-    for name, source in SOURCES.items():
-        try:
-            read[name] = source.read(root)
-        except Unreadable as error:
-            not_checked[name] = str(error)
+    return snapshot_of({name: read_source(name, root) for name in SOURCES}, root)
+
+
+def read_source(name: HealthSource, root: Path) -> Health | str:
+    """One source's part of a snapshot, or why it cannot be read."""
+    try:
+        return SOURCES[name].read(root)
+    except Unreadable as error:
+        return str(error)
+
+
+def snapshot_of(parts: Mapping[HealthSource, Health | str], root: Path) -> Health:
+    read = {name: part for name, part in parts.items() if isinstance(part, Health)}
+    not_checked = {name: part for name, part in parts.items() if isinstance(part, str)}
     # A snapshot has one list of GPUs and one driver, so only the maker with the most GPUs is kept.
     makers = sorted((name for name in _OF_GPUS if name in read), key=lambda name: -len(read[name].gpus))
     for name in makers[1:]:
@@ -44,5 +51,4 @@ def read_health(root: Path = Path("/")) -> Health:
     found: dict[str, Any] = {}
     for part in read.values():
         found |= part.model_dump(exclude_unset=True)
-    uptime = round(time.clock_gettime(time.CLOCK_BOOTTIME))
-    return Health(boot_id=host.boot_id(), uptime=uptime, not_checked=not_checked, **found)
+    return Health(boot_id=host.boot_id(root), uptime=host.uptime(root), not_checked=not_checked, **found)

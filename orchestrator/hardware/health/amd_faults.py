@@ -53,7 +53,8 @@ class AmdHarmlessEcc(HardwareFault):
     rise: int
 
     def describe(self) -> str:
-        return f"{self.code} ECC errors: {self.value:,} since the driver was loaded, {self.rise:,} during the run"
+        total = f"{self.code} ECC errors: {self.value:,} since the driver was loaded"
+        return f"{total}, {self.rise:,} {self.period.during}"
 
 
 class PagesPending(HardwareFault):
@@ -83,7 +84,7 @@ class PagesRetired(HardwareFault):
     remedy = "Watch this GPU."
 
     def describe(self) -> str:
-        return f"bad pages of GPU memory that were retired during the run: {self.value}"
+        return f"bad pages of GPU memory that were retired {self.period.during}: {self.value}"
 
 
 class XgmiLinksDown(HardwareFault):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from orchestrator.hardware.amdgpu import Amdgpu
+from orchestrator.hardware.amdgpu import NO_GPUS, Amdgpu
 from orchestrator.hardware.health import amd_faults as faults
 from orchestrator.hardware.health.gpu_links import PcieReplays
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source, gpu_table
@@ -40,6 +40,9 @@ class AmdgpuSource(Source):
         if checkup.on_cpu:
             return
         earlier, now = _by_address(checkup.first_since_boot), _by_address(checkup.now)
+        if earlier and checkup.now.not_checked.get("amdgpu", NO_GPUS) != NO_GPUS:
+            yield faults.AmdWentSilent(severity="inconclusive", what="on any GPU")
+            return
         for address in sorted(earlier.keys() | now.keys()):
             first, gpu = earlier.get(address) or now[address], now.get(address)
             device = checkup.tested_addresses.get(address)

@@ -68,7 +68,7 @@ class NvlinkErrors(HardwareFault):
     count: int
 
     def describe(self) -> str:
-        return f"NVLink {self.code} errors: {self.count:,} during the run"
+        return f"NVLink {self.code} errors: {self.count:,} {self.period.during}"
 
 
 class FabricUnhealthy(HardwareFault):
@@ -119,7 +119,7 @@ class PcieReplays(HardwareFault):
     count: int
 
     def describe(self) -> str:
-        return f"PCIe replays: {self.count} during the run"
+        return f"PCIe replays: {self.count} {self.period.during}"
 
 
 class Usual(NamedTuple):

@@ -83,7 +83,8 @@ class CorrectedEcc(HardwareFault):
     rise: int
 
     def describe(self) -> str:
-        return f"corrected ECC errors: {self.value:,} since the driver was loaded, {self.rise:,} of them during the run"
+        total = f"corrected ECC errors: {self.value:,} since the driver was loaded"
+        return f"{total}, {self.rise:,} of them {self.period.during}"
 
 
 class EccOff(HardwareFault):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from orchestrator.hardware.health.source import Checkup, HardwareFault
 from orchestrator.hardware.nvml import HARDWARE_ERRORS
-from orchestrator.model.health import GpuHealth
+from orchestrator.model.health import GpuHealth, Health
 from orchestrator.model.machine import PciDevice
 from orchestrator.model.severity import Severity
 
@@ -69,7 +69,7 @@ class GpusUnlisted(HardwareFault):
     """NVML lists `value` of the `limit` GPUs on the bus, and nothing shows that the others are broken."""
 
     kind = "gpu_lost"
-    remedy = "Run nvidia-smi on the host. If the run is meant to get only these, state gpus_per_node."
+    remedy = "Run nvidia-smi on the host. If only these are meant to be visible, state gpus_per_node."
     addresses: tuple[str, ...]
 
     def describe(self) -> str:
@@ -107,7 +107,7 @@ def missing_from_nvml(checkup: Checkup, gpus: list[GpuHealth]) -> Iterator[Hardw
         # A scheduler hands out only the GPUs that work, so all but one is what a pod gets of a broken board.
         is_one_short = len(missing) == 1 and len(on_bus) >= _FEWEST_ON_A_BOARD
         yield GpusUnlisted(
-            severity="inconclusive" if is_one_short and not _serves_others(others[0], checkup) else "warning",
+            severity="inconclusive" if is_one_short and not serves_others(others[0], checkup.now) else "warning",
             value=count,
             limit=len(on_bus),
             addresses=tuple(device.address for device in others),
@@ -126,7 +126,7 @@ def _like_those_tested(checkup: Checkup, gpus: list[GpuHealth]) -> list[PciDevic
 
 
 def _why_broken(device: PciDevice, on_bus: list[PciDevice], checkup: Checkup) -> str | None:
-    if _serves_others(device, checkup):
+    if serves_others(device, checkup.now):
         return None
     for error in checkup.now.kernel_errors:
         if error.pci == device.address and (error.kind == "gpu_start" or error.is_off_the_bus):
@@ -138,6 +138,6 @@ def _why_broken(device: PciDevice, on_bus: list[PciDevice], checkup: Checkup) ->
     return None
 
 
-def _serves_others(device: PciDevice, checkup: Checkup) -> bool:
+def serves_others(device: PciDevice, snapshot: Health) -> bool:
     """Whether the GPU is bound to a driver like vfio-pci, or NVIDIA's driver runs it for someone else."""
-    return device.driver not in (None, "nvidia") or checkup.now.unlisted_gpus.get(device.address) == "running"
+    return device.driver not in (None, "nvidia") or snapshot.unlisted_gpus.get(device.address) == "running"

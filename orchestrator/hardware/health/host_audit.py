@@ -31,8 +31,8 @@ class MemoryErrors(HardwareFault):
     is_new: bool
 
     def describe(self) -> str:
-        when = "during" if self.is_new else "before"
-        return f"{self.code} errors in the host's memory (EDAC): {self.count:,} {when} the run"
+        when = self.period.during if self.is_new else self.period.before
+        return f"{self.code} errors in the host's memory (EDAC): {self.count:,} {when}"
 
     def in_short(self) -> str:
         return f"{self.code} errors (EDAC)"
@@ -116,7 +116,7 @@ class HostSource(Source):
         return Health(host=host.audit(root))
 
     def judge(self, checkup: Checkup) -> Iterator[HardwareFault]:
-        if checkup.now is checkup.first:
+        if checkup.is_first:
             yield from pci_links.built_narrow(checkup)
         if not (audit := checkup.now.host):
             return

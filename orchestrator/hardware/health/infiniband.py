@@ -131,7 +131,7 @@ class InfinibandSource(Source):
         machine, faults = checkup.machine(now), [*_against_the_start(checkup)]
         if not why_not:
             faults += _against_the_file(checkup, machine)
-        if now is checkup.first or (now is checkup.first_since_resume and not why_not):
+        if checkup.is_first or (now is checkup.first_since_resume and not why_not):
             faults += _members_down(machine)
             # These would describe the same ports, so only the most exact of them is kept.
             faults = faults or [*_against_peers(checkup, machine)] or [*_unexpectedly_down(checkup, machine)]

@@ -27,7 +27,7 @@ class _Logged(HardwareFault):
 
     @property
     def when(self) -> str:
-        return "during the run" if self.is_new else "before the run"
+        return self.period.during if self.is_new else self.period.before
 
     def describe(self) -> str:
         return f"{self.in_short()}{f' at {self.part}' if self.part else ''} {self.when}: {self.error.last_line}"
@@ -95,10 +95,11 @@ class RecordsLost(HardwareFault):
     kind = "not_checked"
     remedy = "Find what floods the log, or boot with a larger log_buf_len. Then test the node again."
     count: int
-    when: str
+    while_paused: bool
 
     def describe(self) -> str:
-        return f"the kernel log wrapped {self.when}: {self.count:,} of its records were lost, with any errors in them"
+        when = "before the run was resumed" if self.while_paused else self.period.during
+        return f"the kernel log wrapped {when}: {self.count:,} of its records were lost, with any errors in them"
 
     def in_short(self) -> str:
         return "the kernel log wrapped"
@@ -140,9 +141,9 @@ class KernelLogSource(Source):
                     is_new=is_new,
                 )
         severity: Severity = "warning" if checkup.on_cpu else "inconclusive"
-        yield from _lost_records(checkup.first_since_resume, checkup.now, severity, "during the run")
+        yield from _lost_records(checkup.first_since_resume, checkup.now, severity, while_paused=False)
         if checkup.before_pause and checkup.before_pause.boot_id == checkup.now.boot_id:
-            yield from _lost_records(checkup.before_pause, checkup.now, "warning", "before the run was resumed")
+            yield from _lost_records(checkup.before_pause, checkup.now, "warning", while_paused=True)
 
     def display(self, first: Health, last: Health) -> Display:
         return Display(
@@ -217,10 +218,10 @@ def _nics_at(address: str, checkup: Checkup) -> list[PciDevice]:
     return [device for device in devices if device.role == "NIC" and device.address.partition(".")[0] == card]
 
 
-def _lost_records(before: Health, now: Health, severity: Severity, when: str) -> Iterator[HardwareFault]:
+def _lost_records(before: Health, now: Health, severity: Severity, *, while_paused: bool) -> Iterator[HardwareFault]:
     if not (before.kernel_records and now.kernel_records):
         return
     start, end = before.kernel_records[-1][1], now.kernel_records[-1][1]
     seen = sum(last - max(first - 1, start) for first, last in now.kernel_records if last > start)
     if (lost := end - start - seen) > 0:
-        yield RecordsLost(severity=severity, code=start, count=lost, when=when)
+        yield RecordsLost(severity=severity, code=start, count=lost, while_paused=while_paused)

@@ -70,8 +70,8 @@ class AerErrors(_LinkFault):
         return not self.is_new
 
     def describe(self) -> str:
-        when = "during" if self.is_new else "before"
-        return f"{self.link} counted {self.count:,} {self.code} errors (AER) {when} the run"
+        when = self.period.during if self.is_new else self.period.before
+        return f"{self.link} counted {self.count:,} {self.code} errors (AER) {when}"
 
 
 def shortfall(fault: HardwareFault) -> str:

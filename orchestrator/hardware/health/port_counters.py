@@ -22,7 +22,7 @@ class CounterRose(HardwareFault):
     while_paused: bool
 
     def describe(self) -> str:
-        when = "while the run was paused" if self.while_paused else "during the run"
+        when = "while the run was paused" if self.while_paused else self.period.during
         return f"{self.part}: its {self.code} counter rose by {self.rise} {when}"
 
 

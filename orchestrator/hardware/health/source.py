@@ -3,10 +3,10 @@
 import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from orchestrator.hardware.machine import Machine
 from orchestrator.model.cluster import Cluster
@@ -17,6 +17,13 @@ from orchestrator.model.severity import Severity
 T = TypeVar("T")
 Resource = Literal["compute", "pcie", "nvlink", "network"]
 """What a job can load, and a fault can slow."""
+
+
+class Period(NamedTuple):
+    """Words for the time between the snapshots that are compared, and for the time before them."""
+
+    during: str = "during the run"
+    before: str = "before the run"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +49,7 @@ class HardwareFault(ABC):
     limit: float | None = None
     adapters: tuple[str, ...] = ()
     """The NICs that it concerns, by the names that NCCL and gloo use."""
+    period: Period = field(default=Period(), repr=False)
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -70,6 +78,8 @@ class Checkup:
     cluster: Cluster
     on_cpu: bool
     now: Health
+    is_first: bool
+    """Whether no earlier snapshot is judged. `check` still has one to compare with."""
     is_last: bool
     is_closing: bool
     """Whether it is the last snapshot, and was taken after the last job."""
@@ -123,7 +133,7 @@ class Display:
 
 def gpu_table(corner: str, fields: Sequence[str], gpus: Mapping[int, Mapping[str, object]]) -> Display:
     """Builds a table with a column for each GPU and a row for each field that any of them has."""
-    rows = [[field.replace("_", " "), *(_cell(gpu[field]) for gpu in gpus.values())] for field in fields]
+    rows = [[name.replace("_", " "), *(_cell(gpu[name]) for gpu in gpus.values())] for name in fields]
     known = [row for row in rows if any(cell is not None for cell in row[1:])]
     return Display(headers=[corner, *map(str, gpus)], rows=known)
 

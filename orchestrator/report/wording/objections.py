@@ -1,8 +1,11 @@
 """Why a later run does not clear a finding."""
 
-from orchestrator.history.clearing import Objection
+from typing import TYPE_CHECKING
 
-OBJECTIONS: dict[Objection, str] = {
+if TYPE_CHECKING:
+    from orchestrator.history.clearing import Objection
+
+OBJECTIONS: dict["Objection", str] = {
     "not_repeated": "it did not test that again",
     "older": "its reading is the older one",
     "other_work": "it did other work: with other parameters, env, ranks or files",

@@ -36,11 +36,15 @@ def health_findings(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
 def _typical(evidence: Evidence) -> dict[str, dict[HealthSource, Any]]:
     """What each source finds usual on each kind of node. The baseline wins, since a few suspects may share a fault."""
     cluster = evidence.plan.cluster
-    own = [(node, snapshots[0]) for name, node in evidence.nodes.items() if (snapshots := evidence.health.get(name))]
+    own = [(node, _first(evidence, name)) for name, node in evidence.nodes.items() if evidence.health.get(name)]
     like = by_kind(own, cluster) | by_kind(evidence.plan.earlier_fleet.examples, cluster)
     return {
         kind: {name: source.typical(nodes, cluster) for name, source in SOURCES.items()} for kind, nodes in like.items()
     }
+
+
+def _first(evidence: Evidence, name: str) -> Health:
+    return evidence.remembered.get(name) or evidence.health[name][0]
 
 
 def by_kind(nodes: Sequence[tuple[NodeInfo, Health]], cluster: Cluster) -> dict[str, list[tuple[NodeInfo, Health]]]:
@@ -63,8 +67,9 @@ def _faults(
 ) -> Iterator[tuple[HealthSource, HardwareFault]]:
     """What each source finds in each snapshot. Counters are compared within one boot, since a reboot resets them."""
     snapshots = evidence.health.get(name, [])
-    since_boot: dict[str | None, Health] = {}
-    since_resume: dict[str | None, Health] = {}
+    remembered = evidence.remembered.get(name)
+    since_boot = {remembered.boot_id: remembered} if remembered else {}
+    since_resume = dict(since_boot)
     machines: dict[int, Machine] = {}
     sources = sorted(sources_for(evidence.nodes[name]))
     for index, now in enumerate(snapshots):
@@ -77,9 +82,10 @@ def _faults(
                 cluster=evidence.plan.cluster,
                 on_cpu=evidence.on_cpu,
                 now=now,
+                is_first=index == 0,
                 is_last=is_last,
                 is_closing=is_last and name in evidence.closed,
-                first=snapshots[0],
+                first=_first(evidence, name),
                 first_since_boot=since_boot.setdefault(now.boot_id, now),
                 first_since_resume=since_resume.setdefault(now.boot_id, now),
                 before_pause=snapshots[index - 1] if resumed else None,

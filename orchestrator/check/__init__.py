@@ -1,0 +1,1 @@
+"""`check`: one machine, judged by the rules of a run, without Ray. Begin with `checking.py`."""
