@@ -80,7 +80,9 @@ def main():
     times = parser.parse_args().times
     compileall.compile_dir(Path(orchestrator.__file__).parent, quiet=1)  # As pip does.
     compileall.compile_dir(ROOT / "tests" / "support", quiet=1)
-    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {sys.version.split()[0]}, {time.strftime('%F')}")
+    print(
+        f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {sys.version.split()[0]}, {time.strftime('%F')}"
+    )
     with tempfile.TemporaryDirectory() as folder:
         root, path = stand_in_machine(Path(folder))
         own, stand_in = {"XDG_STATE_HOME": folder}, {"XDG_STATE_HOME": folder, "PYTHONPATH": path}

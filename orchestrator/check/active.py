@@ -45,7 +45,7 @@ def load_devices(subject: Subject, root: Path, deadline: float) -> Activity:
             ranks = [DeviceInfo(index=index, name=host.cpu_name(), threads=1) for index in range(_CPU_RANKS)]
             _run(_evidence(subject, ranks, activity), [], deadline, lambda ours: None, activity)
             activity.passed = {(job, None) for job in _met(activity)}
-    except CutShort as error:
+    except (CutShort, OSError) as error:  # A full disk must not cost the verdict on the machine's health.
         activity.left_undone.append(_of_cut_short(error, activity))
     return activity
 
@@ -64,6 +64,9 @@ def _load_gpus(subject: Subject, root: Path, deadline: float, activity: Activity
     in_full = dict(activity.jobs)
     if left_alone:
         activity.jobs = {name: beside_other_work(job) for name, job in in_full.items()}
+    if len(idle) == 1:
+        activity.jobs = {name: job for name, job in activity.jobs.items() if job.layout.per_device}
+        activity.not_applicable = dict.fromkeys(in_full.keys() - activity.jobs.keys(), "it needs two idle GPUs")
     devices = [device for _, device in idle]
     devices = placed(devices, [host.numa_of(device.pci, root / "sys/bus/pci/devices") for device in devices])
     visible = [gpu_id for gpu_id, _ in idle]
@@ -100,7 +103,8 @@ def _take_verdicts(evidence: Evidence, activity: Activity) -> None:
     # The check judges the machine's health itself, and on all of its GPUs.
     activity.findings = [finding for finding in node.findings if finding.job and finding.kind != "not_run"]
     activity.checks = [check for check in node.checks if check.key.kind == "job"]
-    activity.statuses = node.jobs
+    activity.checks += [Check(CheckKey("job", job), "not_applicable") for job in activity.not_applicable]
+    activity.statuses = node.jobs | dict.fromkeys(activity.not_applicable, "not_applicable")
     for job, assessment in judgement.jobs.items():
         if name in assessment.not_applicable:
             activity.not_applicable[job] = of_detail(assessment.not_applicable[name])
@@ -126,7 +130,7 @@ def _of_left_alone(reasons: dict[int, str], severity: Severity) -> Finding:
     return wording.of_the_check(severity, "busy", message, "Check again when they are free.")
 
 
-def _of_cut_short(error: CutShort, activity: Activity) -> Finding:
+def _of_cut_short(error: Exception, activity: Activity) -> Finding:
     jobs = ", ".join(check.key.name for check in activity.checks if check.state == "open") or "its retests"
     if isinstance(error, OutOfTime):
         remedy = "Check again, or test the node with `orchestrator run quick`."

@@ -5,9 +5,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.check import reading, wording
+from orchestrator.check import wording
 from orchestrator.check.conclusion import Conclusion
 from orchestrator.check.memory import MemoryFile, Unusable
+from orchestrator.check.reading import PATIENCE, Readers
 from orchestrator.check.reference import advanced, aligned
 from orchestrator.check.result import Activity, Result
 from orchestrator.check.subject import subject_of
@@ -18,19 +19,20 @@ SECONDS_FOR_JOBS, SECONDS_TO_READ_AGAIN = 25.0, 3.0
 """With Python's start and the end of the ranks, these keep `--active` under 30 s."""
 
 
-def check(
-    cluster_file: Path | None, root: Path, state: Path | None, *, active: bool = False, forget: bool = False
-) -> Result:
-    deadline, name = time.monotonic() + SECONDS_FOR_JOBS, os.uname().nodename
-    cluster, file, troubles = _cluster(cluster_file), MemoryFile(state, name, root), list[Finding]()
+def check(readers: Readers, cluster_file: Path | None, state: Path | None, *, active: bool, forget: bool) -> Result:
+    root, deadline, name = readers.root, readers.began + SECONDS_FOR_JOBS, os.uname().nodename
+    cluster, file, troubles = _cluster(cluster_file), MemoryFile(state, name, root), list[str]()
     try:
         memory = file.load()
     except Unusable as error:
         memory = None
-        troubles.append(_of_the_memory(error))
+        troubles.append(str(error))
     memory = None if forget else memory
 
-    now = reading.read(root, reading.PATIENCE)
+    now = readers.reading()
+    if memory and readers.began < memory.saved_at < time.monotonic() and not now.broken:
+        # Another check has ended meanwhile, and its reading may be newer than ours.
+        now = Readers(root, PATIENCE).reading()
     last = memory.reference if memory and memory.reference.boot_id == now.health.boot_id else None
     reference, activity = aligned(last or now.health, now.health), Activity()
     if active:
@@ -39,9 +41,9 @@ def check(
         activity = load_devices(subject_of(name, root, cluster, now, reference, {}), root, deadline)
     if activity.versions:
         # For the errors that the load has brought out. A slow library gets no blame for our being short of time.
-        again = reading.read(root, SECONDS_TO_READ_AGAIN + max(0, deadline - time.monotonic()))
+        again = Readers(root, deadline + SECONDS_TO_READ_AGAIN - time.monotonic()).reading()
         if late := [source for source in again.broken if source not in now.broken]:
-            troubles.append(_not_read_again(late))
+            activity.left_undone.append(_not_read_again(late))
         else:
             now, reference = again, aligned(reference, again.health)
 
@@ -51,7 +53,7 @@ def check(
     try:
         file.save(advanced(reference, now.health), conclusion.standing)
     except Unusable as error:
-        troubles.append(_of_the_memory(error))
+        troubles.append(str(error))
     return conclusion.result(troubles)
 
 
@@ -61,11 +63,6 @@ def _cluster(path: Path | None) -> Cluster:
     from orchestrator.config.load import load_cluster
 
     return load_cluster(path, tested=())
-
-
-def _of_the_memory(error: Unusable) -> Finding:
-    remedy = "Without it, a check cannot tell new errors from old ones. If this repeats, name a file with --state."
-    return wording.of_the_check("warning", "not_checked", str(error), remedy)
 
 
 def _not_read_again(sources: Sequence[str]) -> Finding:

@@ -14,7 +14,7 @@ from orchestrator.model.severity import verdict_of
 from orchestrator.report import model
 from orchestrator.report.leads import lead_of
 from orchestrator.report.lists import with_evidence_among
-from orchestrator.report.outcome import moment
+from orchestrator.report.outcome import minute, moment
 from orchestrator.report.wording import of_detail
 from orchestrator.verdict.checks import Check, CheckKey, excused, key_of, settled, waiver_of_cluster
 from orchestrator.verdict.findings import Finding
@@ -37,10 +37,13 @@ class Conclusion:
         self._found = [one for one in found if all(self._key(one) != other.key for other in self._recalled)]
         self.standing = [*self._recalled, *lasting.values()]
 
-    def result(self, troubles: list[model.Finding]) -> Result:
-        """`troubles` are the check's own, which come first among the warnings."""
+    def result(self, memory_troubles: list[str]) -> Result:
         subject, activity, checks = self._subject, self._activity, self._checks()
-        findings = [*troubles, *activity.left_undone, *(one.recalled for one in self._recalled)]
+        findings = [
+            *map(wording.of_the_memory, memory_troubles),
+            *activity.left_undone,
+            *(one.recalled for one in self._recalled),
+        ]
         findings += [self._in_words(one, self._period) for one in self._found]
         if all(one.severity == "warning" for one in findings):
             findings += self._why_no_pass(checks)
@@ -57,6 +60,7 @@ class Conclusion:
             time=round(self._time, 3),
             drain=None,
             measurements=activity.measurements,
+            memory_troubles=memory_troubles,
         )
         return result.model_copy(update={"drain": self._reason_to_drain(result)})
 
@@ -103,7 +107,11 @@ class Conclusion:
     def _to_stand(self, finding: Finding) -> Standing:
         worded, boot_id = self._in_words(finding, wording.RECALLED), self._subject.health.boot_id
         return Standing(
-            key=self._key(finding), boot_id=boot_id, found_at=moment(self._time), finding=worded, gist=worded.gist
+            key=self._key(finding),
+            boot_id=boot_id,
+            found_at=f"{minute(moment(self._time))} UTC",
+            finding=worded,
+            gist=worded.gist,
         )
 
 

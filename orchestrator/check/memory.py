@@ -24,6 +24,8 @@ class Memory(Fact):
     """The file's content."""
 
     format: Literal[1] = 1
+    saved_at: float
+    """By the monotonic clock."""
     reference: Health
     standing: list[Standing]
 
@@ -33,7 +35,7 @@ class Unusable(Exception):
 
 
 class MemoryFile:
-    """Several checks may use it at once. Each loads it before reading the machine, so it is always the older."""
+    """Several checks may use it at once."""
 
     def __init__(self, path: Path | None, host: str, root: Path) -> None:
         self.path = path or _default_path(host, root)
@@ -55,7 +57,7 @@ class MemoryFile:
             with self._lock():
                 known = {one.key for one in (*self._loaded, *standing)}
                 others = [one for one in self._standing_now() if one.key not in known]
-                memory = Memory(reference=reference, standing=standing + others)
+                memory = Memory(saved_at=time.monotonic(), reference=reference, standing=standing + others)
                 write_atomically(self.path, memory.model_dump_json(exclude_none=True))
         except OSError as error:
             raise Unusable(f"cannot keep this check's reading in {self.path}: {error.strerror}") from None

@@ -9,6 +9,7 @@ from orchestrator.evidence.reasons import Detail
 from orchestrator.evidence.run import Evidence
 from orchestrator.hardware.health.gpu_links import NvlinksDown, NvlinksNotYetUp
 from orchestrator.hardware.health.host_audit import LowMemlock, OddHost
+from orchestrator.hardware.health.infiniband import FewerPortsThanPeers
 from orchestrator.model.health import Health
 from orchestrator.verdict.causes import UntestedGpus
 from orchestrator.verdict.checks import CheckKey, Measured
@@ -19,7 +20,7 @@ from orchestrator.verdict.health.health import health_findings, not_checked
 from orchestrator.verdict.health.inventory import inventory_findings
 
 # These are about Ray's workers, other nodes and `ranks_per_node`.
-_ONLY_OF_A_RUN = (LowMemlock, OddHost, UntestedGpus)
+_ONLY_OF_A_RUN = (LowMemlock, OddHost, FewerPortsThanPeers, UntestedGpus)
 
 
 @dataclasses.dataclass(frozen=True)

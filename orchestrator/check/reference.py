@@ -3,6 +3,7 @@
 So a counter that has stopped rising is no finding, and a part that went down stays one until it is back.
 """
 
+from collections import Counter
 from typing import Any
 
 from orchestrator.hardware.health.gpu_presence import serves_others
@@ -96,15 +97,15 @@ def _ports(earlier: list[Port], present: list[Port]) -> list[Port]:
 def _host(was: HostAudit, host: HostAudit) -> HostAudit:
     """A card that has left the bus or lost its adapter keeps its place, or another would be taken for its port's."""
     links, named = was.links, {device.address: device.names for device in was.devices if device.names}
-    addresses = {device.address for device in host.devices}
+    functions = Counter(device.address for device in host.devices)
 
     def at_its_best(device: PciDevice) -> PciDevice:
         best = [_link(links.get(link.address, link), link) for link in device.links]
-        is_the_only_function = sum(other.address == device.address for other in host.devices) == 1
-        names = [*device.names, *(named.get(device.address, ()) if is_the_only_function else ())]
+        # Virtual functions share their card's address, and come and go.
+        names = [*device.names, *(named.get(device.address, ()) if functions[device.address] == 1 else ())]
         return device.model_copy(update={"links": best, "names": list(dict.fromkeys(names))})
 
-    gone = [device for device in was.devices if device.address not in addresses]
+    gone = [device for device in was.devices if device.address not in functions]
     return host.model_copy(update={"devices": [*map(at_its_best, host.devices), *gone]})
 
 

@@ -41,3 +41,5 @@ class Result(model.NodeReport):
     time: float = Field(description="Seconds since 1970.")
     drain: str | None = Field(description="Where there is evidence against the node, the reason to drain it.")
     measurements: list[Measurement]
+    memory_troubles: list[str] = Field([], exclude=True)
+    """The warnings that the file of the last reading gave."""

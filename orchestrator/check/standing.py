@@ -39,7 +39,7 @@ class Standing(Fact):
             until = "the machine restarts"
         stands = f"It stands until {until}, or `check --forget`."
         words = {
-            "message": f"{finding.message} (found at {self.found_at})",
+            "message": f"{finding.message} (found {self.found_at})",
             "remedy": f"{finding.remedy} {stands}" if finding.remedy else stands,
         }
         return finding.model_copy(update=words | {"gist": self.gist})

@@ -15,7 +15,7 @@ from orchestrator.verdict.findings import Finding
 
 SINCE_THE_LAST = Period("since the last check", "before the last check")
 AT_THE_FIRST = Period("during this check", "before this first check")
-RECALLED = Period("before an earlier check", "before an earlier check")
+RECALLED = Period("in this boot", "in this boot")
 _LEAST_GRAVE = 100
 
 
@@ -49,3 +49,8 @@ def of_the_check(
     """A finding that says what the check itself could not do."""
     gist = Gist("node", message, "", _LEAST_GRAVE)
     return model.Finding(severity=severity, kind=kind, message=message, remedy=remedy, job=job, gist=gist)
+
+
+def of_the_memory(trouble: str) -> model.Finding:
+    remedy = "Without it, a check cannot tell new errors from old ones. If this repeats, name a file with --state."
+    return of_the_check("warning", "not_checked", trouble, remedy)

@@ -15,6 +15,7 @@ from orchestrator.check.callers import CALLERS, Reply, error_for, reply_to
 from orchestrator.cli import status, streams
 from orchestrator.util.errors import InputError
 from orchestrator.util.secrets import Secrets
+from orchestrator.util.text import printable
 
 
 class _Check(click.Command):
@@ -56,7 +57,7 @@ def _caller_in(args: list[str]) -> str | None:
 )
 @click.option("--forget", is_flag=True, help="After a repair: drop the last reading, and the failures that stand.")
 def check(caller: str | None, form: str, **options: Any) -> int:
-    """Judge this machine's health, without Ray and without disturbing a job."""
+    """Judge this machine's health, without Ray. It disturbs no running job."""
     if not caller:
         return _check(None, form, **options)
     try:
@@ -72,11 +73,18 @@ def check(caller: str | None, form: str, **options: Any) -> int:
 
 
 def _check(caller: str | None, form: str, cluster: Path | None, root: Path, state: Path | None, **flags: bool) -> int:
-    gc.disable()  # The imports make many objects and no garbage, and the process is about to end.
-    from orchestrator.check import checking, formats
+    gc.disable()  # The imports make many objects and no garbage.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # Looking for them opens every installed package.
+    from orchestrator.check import reading
 
-    result = checking.check(cluster, root, state, **flags)
+    with contextlib.closing(reading.Readers(root, reading.PATIENCE)) as readers:
+        from orchestrator.check import checking, formats  # While the readers work.
+
+        result = checking.check(readers, cluster, state, **flags)
     gc.freeze()  # Or Python would collect them all on its way out.
+    if result.findings and form == "table":  # The one line has no room for them then.
+        for trouble in result.memory_troubles:
+            _say(Reply(0, f"warning: {printable(trouble)}"), descriptor=2)
     if not caller:
         streams.print_out(formats.FORMATS[form](result))
         return status.OF_VERDICT[result.verdict]

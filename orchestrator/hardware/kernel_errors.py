@@ -34,6 +34,8 @@ _SECTIONS: dict[KernelErrorKind, str] = {
     "machine_check": _REPORT + "section_type: .*processor error",
     "pcie": _REPORT + f"device_id: {_ADDRESS}",
 }
+# Each line above has one of these words. Few others do, and trying every pattern on them takes ten times as long.
+_OF_INTEREST = re.compile("Xid|NVRM|amdgpu|mlx5_core|Memory failure|memory error|EDAC|Hardware Error|PCIe Bus Error")
 _OF_ANY_LINE = [(kind, re.compile(pattern)) for kind, pattern in _LINES.items()]
 _OF_A_REPORT = [(kind, re.compile(pattern)) for kind, pattern in _SECTIONS.items()]
 
@@ -62,6 +64,8 @@ class ErrorTally:
         )
 
     def _classify(self, line: str) -> tuple[KernelErrorKind, int, str] | None:
+        if not _OF_INTEREST.search(line):
+            return None
         if xid := _XID.search(line):
             return "Xid" if xid["kind"] == "Xid" else "SXid", int(xid["code"]), _address(xid)
         # The driver names a GPU that has left the bus on that line, or two lines earlier.

@@ -23,6 +23,7 @@ class Forked(Generic[T]):
 
     def __init__(self, call: Callable[[], T], patience: float) -> None:
         self._patience = patience
+        self._is_closed = False
         self._deadline = time.monotonic() + patience
         self._pipe, writer = os.pipe()
         self._pid = os.fork()
@@ -34,7 +35,7 @@ class Forked(Generic[T]):
         try:
             data = self._read()
         finally:
-            self._end()
+            self.close()
         try:
             outcome: T | NoAnswer = pickle.loads(data)
         except (EOFError, pickle.UnpicklingError):
@@ -52,7 +53,10 @@ class Forked(Generic[T]):
             data += chunk
         raise NoAnswer(f"gave no answer in {self._patience:.0f} s")
 
-    def _end(self) -> None:
+    def close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
         os.close(self._pipe)
         # Where our own parent ignores SIGCHLD, so do we, and the kernel has already reaped the child.
         with contextlib.suppress(ProcessLookupError, ChildProcessError):
