@@ -20,6 +20,8 @@ from tests.machines.table import MACHINES
 
 ROOT = Path(__file__).resolve().parents[1]
 LOG_LINES = 5000
+CHECK = ["-m", "orchestrator", "check"]
+_LIBRARIES = "import click, pydantic, yaml; pydantic.create_model('Model', field=(int, pydantic.Field(0)))"
 # The stand-in is loaded with pynvml, so in the process that reads NVML, where the real library would be.
 _STAND_IN = """
 import importlib.machinery, importlib.util, sys
@@ -64,9 +66,9 @@ def stand_in_machine(folder):
     return ["--root", str(parts.write(folder / "root"))], f"{folder}{os.pathsep}{ROOT}"
 
 
-def measure(options, env):
+def measure(arguments, env):
     """Seconds on the clock and on the CPUs, and the largest process's peak in MB."""
-    argv = [sys.executable, "-S", "-c", _METER, "-m", "orchestrator", "check", *options]
+    argv = [sys.executable, "-S", "-c", _METER, *arguments]
     ended = subprocess.run(argv, env=os.environ | env, cwd=ROOT, text=True, capture_output=True)
     if ended.returncode:
         sys.exit(f"the check did not pass, so its time means nothing:\n{ended.stdout}{ended.stderr}")
@@ -86,15 +88,17 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         root, path = stand_in_machine(Path(folder))
         own, stand_in = {"XDG_STATE_HOME": folder}, {"XDG_STATE_HOME": folder, "PYTHONPATH": path}
+        cluster = ["--cluster", "clusters/h100-8gpu.yaml"]
         cases = {
-            "this machine": ([], own, times),
-            "a stand-in DGX H100": (root, stand_in, times),
-            "the same, with a cluster file": ([*root, "--cluster", "clusters/h100-8gpu.yaml"], stand_in, times),
-            "this machine, --active": (["--active"], own, 3),
+            "only the libraries' imports": (["-c", _LIBRARIES], own, times),
+            "this machine": (CHECK, own, times),
+            "a stand-in DGX H100": ([*CHECK, *root], stand_in, times),
+            "the same, with a cluster file": ([*CHECK, *root, *cluster], stand_in, times),
+            "this machine, --active": ([*CHECK, "--active"], own, 3),
         }
-        for name, (options, env, count) in cases.items():
-            measure(options, env)  # So that there is a reading to compare with.
-            clock, cpu, peak = zip(*(measure(options, env) for _ in range(count)), strict=True)
+        for name, (arguments, env, count) in cases.items():
+            measure(arguments, env)  # So that there is a reading to compare with.
+            clock, cpu, peak = zip(*(measure(arguments, env) for _ in range(count)), strict=True)
             spread = f"{statistics.median(clock):.2f} s ({min(clock):.2f} to {max(clock):.2f})"
             print(f"{name:32}{spread}, {statistics.median(cpu):.2f} s of CPU, {max(peak):.0f} MB", flush=True)
 
