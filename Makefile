@@ -26,6 +26,7 @@ lint: .venv/installed-dev
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.launch
+	$(BIN)/python -m benchmarks.check
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.time_to_verdict
 	$(BIN)/python -m benchmarks.fingerprint

@@ -19,8 +19,8 @@ def listing() -> str:
 
 
 def _purpose(path: Path) -> str:
-    """The first sentence of its first comment. JSON has no comments, and says it under the key `description`."""
-    found = re.search(r'^(?:# |\s*"description": ")(.*?\.)(?:\s|"|$)', path.read_text(encoding="utf-8"), re.M)
+    """The first sentence of its first comment. JSON has no comments, and says it under the key `comment`."""
+    found = re.search(r'^(?:# |\s*"comment": ")(.*?\.)(?:\s|"|$)', path.read_text(encoding="utf-8"), re.M)
     return found[1] if found else ""
 
 

@@ -148,7 +148,7 @@ class _Launch:
         resume = command("resume", [str(self._folder)])
         if not isinstance(error, Disconnected):
             return CannotRun(f"on {head}, Ray's head: {last_words(str(error))}. Mend that, then: {resume}")
-        self._ray.silent.add(head)
+        self._ray.silent.update(self._ray.ready)  # It may be our own network that has gone.
         return CannotRun(
             f"lost {head}, Ray's head: {last_words(str(error)).rstrip('.')}. No node is blamed for that, and what was "
             f"recorded is kept. To go on, with another head: {resume}"

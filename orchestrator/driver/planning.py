@@ -97,7 +97,7 @@ def _of_hosts(
         listed.update((file and load_cluster(file, tested=()).nodes) or ())
     names = [as_listed(name, listed.union(selected or ())) for name in hosts]
     if listed and not selected and (unknown := set(names) - listed):
-        remedy = "Call each host as that file does. A Host entry in ssh's configuration can give a name its address."
+        remedy = "Add it there, or call it as that file does; a Host entry in ssh's configuration can give the address."
         raise bad_input(f"the host {fold(unknown)} is not among the nodes of {file}", remedy)
     if strangers := set(selected or ()).difference(names):
         raise bad_input(f"--nodes: {fold(strangers)} is not among the hosts, {fold(names)}", "Check the names.")

@@ -48,7 +48,7 @@ class Options:
 
 def choose(options: Options, listener: Listener, earlier: Sequence[Evidence] = ()) -> Target | OnHosts:
     """The way in that the options name, else that of the last of the `earlier` runs, else a Ray on this machine."""
-    if len(options.ways) > 1 and options.ways != ["--address", "--local-nodes"]:
+    if len(options.ways) > 1:
         raise bad_input(f"{' and '.join(options.ways)} each say where to run", "Give one of them.")
     way_in = _way_in(options, [run.way_in for run in earlier])
     _check_options_fit(options, way_in, listener)

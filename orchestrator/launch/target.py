@@ -58,8 +58,6 @@ def choose(address: str | None, local_nodes: int | None) -> Target:
     """The Ray at --address, else at RAY_ADDRESS, else the one last started here, else an embedded one."""
     if local_nodes is not None and (type(local_nodes) is not int or not 1 <= local_nodes <= _MOST_LOCAL_NODES):
         raise bad_input(f"--local-nodes: cannot start {local_nodes!r} nodes", f"Give 1 to {_MOST_LOCAL_NODES}.")
-    if local_nodes and address:
-        raise bad_input("--local-nodes is for the embedded Ray, and --address names another", "Give one of them.")
     if local_nodes:
         return Target(f"an embedded Ray of {plural(local_nodes, 'node')}", local_nodes=local_nodes)
     given, origin = (address, "--address") if address else (os.environ.get("RAY_ADDRESS"), "RAY_ADDRESS")

@@ -1,11 +1,13 @@
 """--slurm and the batch script, under a real Slurm."""
 
 import resource
+import sys
+from pathlib import Path
 
 import yaml
 
 from tests.project.test_launchers import SBATCH
-from tests.support.commands import PROGRAM, Result, cli, events, shell_job, wait_until, write_yaml
+from tests.support.commands import PROGRAM, ROOT, Result, cli, events, shell_job, wait_until, write_yaml
 
 
 def test_the_script_runs_on_three_nodes_stops_before_the_time_limit_and_resumes(slurm, tmp_path):
@@ -58,3 +60,50 @@ def test_under_salloc_a_node_that_slurm_cannot_reach_is_marked_and_the_topology_
     assert set(switches["top"]["switches"]) == {"leaf.1", "leaf2"}
     (tmp_path / "found.yaml").write_text(found.out)
     cli("validate", "smoke", "--cluster", tmp_path / "found.yaml").expect(0)
+
+
+def test_the_prolog_keeps_a_job_off_a_sick_node_and_the_health_check_resumes_only_what_we_drained(slurm, tmp_path):
+    def set_memory_errors(node, count):
+        controller = tmp_path / node / "sys/devices/system/edac/mc/mc0"
+        controller.mkdir(parents=True, exist_ok=True)
+        (controller / "ue_count").write_text(f"{count}\n")
+
+    def reason(node):
+        return slurm.run("sinfo", "--noheader", "--nodes", node, "--format=%E").stdout.strip()
+
+    def checks_of(node):
+        return (tmp_path / "checks").read_text().split().count(node)
+
+    for node in slurm.hosts.names:
+        (tmp_path / node / "proc").mkdir(parents=True)
+        (tmp_path / node / "proc/meminfo").write_text("MemTotal: 1024 kB\n")
+    (tmp_path / "settings").write_text(
+        f"ORCHESTRATOR={Path(sys.executable).with_name('orchestrator')}\n"
+        f'CHECK_OPTIONS="--root {tmp_path}/$SLURMD_NODENAME --state {tmp_path}/$SLURMD_NODENAME.json"\n'
+        f"export SLURM_CONF={slurm.env['SLURM_CONF']}\n"
+    )
+    hooks = {
+        "prolog": f"exec {ROOT}/clusters/slurm-prolog.sh",
+        # Held back at first, so that it is the Prolog which finds the fault.
+        "health": f"[ -e {tmp_path}/checks ] || exit 0; {ROOT}/clusters/slurm-health-check.sh; "
+        f"echo $SLURMD_NODENAME >>{tmp_path}/checks",
+    }
+    for name, script in hooks.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\nexport ORCHESTRATOR_SETTINGS={tmp_path}/settings\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    slurm.start(f"Prolog={tmp_path}/prolog\nHealthCheckProgram={tmp_path}/health\nHealthCheckInterval=3")
+
+    assert slurm.run("srun", "--nodelist=n1", "echo", "ran").stdout == "ran\n"
+    set_memory_errors("n2", 1)
+    job = slurm.sbatch("--nodelist=n2", "--no-requeue", "--wrap=touch ran", cwd=tmp_path)
+    wait_until(lambda: slurm.has_ended(job))
+    assert not (tmp_path / "ran").exists()
+    ours = "orchestrator: fail: host memory: uncorrected errors (EDAC)"
+    assert (slurm.states()["n2"], reason("n2")) == ("drained", ours)
+
+    slurm.run("scontrol", "update", "NodeName=n3", "State=DRAIN", "Reason=a new fan")
+    set_memory_errors("n2", 0)
+    set_memory_errors("n4", 1)
+    (tmp_path / "checks").touch()
+    wait_until(lambda: all(map(checks_of, slurm.hosts.names)))
+    assert [reason(node) for node in slurm.hosts.names] == ["none", "none", "a new fan", ours]

@@ -172,11 +172,11 @@ class Channel:
 
 
 def stop_all(channels: Collection[Channel], silent: Collection[str] = ()) -> None:
-    """Stops the keepers, and waits for those that can be expected to confirm it."""
-    deadline = time.monotonic() + _STOP_SECONDS
+    """Stops the keepers, and waits until they have ended. Those that have gone silent get only a moment."""
+    now = time.monotonic()
     for channel in channels:
         channel.stop()
     for channel in channels:
-        if channel.has_answered and channel.host not in silent:
-            channel.wait_until(deadline)
+        if channel.has_answered:
+            channel.wait_until(now + (_UNANSWERED_STOP_SECONDS if channel.host in silent else _STOP_SECONDS))
         channel.hang_up()
