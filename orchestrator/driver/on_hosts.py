@@ -14,7 +14,7 @@ from orchestrator.evidence.run import Evidence
 from orchestrator.launch.connection import PACKAGE
 from orchestrator.launch.hosts.bring_up import Head, RayOnHosts
 from orchestrator.launch.hosts.channel import Disconnected, HostError
-from orchestrator.launch.hosts.logins import last_words
+from orchestrator.launch.hosts.logins import Setback, last_words
 from orchestrator.launch.hosts.mirror import Mirror, answer_to, upload
 from orchestrator.launch.on_host import pieces
 from orchestrator.launch.on_host.keeper import JOURNAL, RAY_LOG, Keeper
@@ -132,12 +132,15 @@ class _Launch:
             upload(head.channel, "work", Path(self._plan.working_dir), working)
 
     def _start_driver(self, head: Head, description: str) -> None:
+        remedy = "Name it with --hosts, or allocate it."
+        untried = set(self._plan.expected or ()).difference(self._where.way_in.hosts)
+        setbacks = dict.fromkeys(untried, Setback("is not among the hosts", remedy)) | self._ray.setbacks
         job = {
             "plan": self._plan.model_dump_json(),
             "way_in": self._where.way_in.model_dump_json(),
             "description": f"{description}, whose head is {head.channel.host}",
             "address": head.address,
-            "unreached": {name: str(setback) for name, setback in self._ray.setbacks.items()},
+            "unreached": {name: str(setback) for name, setback in setbacks.items()},
             "shown_as": str(self._folder),
         }
         # The driver hides these values in what the ranks print.

@@ -61,9 +61,9 @@ def make_plan(
             return None
 
     selected = None if nodes is None else attempt(lambda: host_list("--nodes", nodes))
-    if hosts:
-        hosts, selected = attempt(lambda: _of_hosts(hosts, selected, cluster)) or ((), None)
     excluded = attempt(lambda: host_list("--exclude", ",".join(exclude))) if exclude else None
+    if hosts:
+        hosts, selected = attempt(lambda: _of_hosts(hosts, selected, excluded or (), cluster)) or ((), None)
     earlier = attempt(lambda: read_evidence(baseline)) if baseline else None
     try:
         with user_modules.importable(working_dir):
@@ -89,13 +89,14 @@ def make_plan(
 
 
 def _of_hosts(
-    hosts: Collection[str], selected: list[str] | None, file: Path | None
+    hosts: Collection[str], selected: list[str] | None, excluded: Sequence[str], file: Path | None
 ) -> tuple[list[str], list[str] | None]:
     """The hosts by the cluster file's names, and the nodes to test. Those are None if they are all of the file's."""
     listed: set[str] = set()
     with contextlib.suppress(InputError):  # The plan reads the file again, and reports its problems.
         listed.update((file and load_cluster(file, tested=()).nodes) or ())
-    names = [as_listed(name, listed.union(selected or ())) for name in hosts]
+    named = listed.union(selected or (), excluded)
+    names = [as_listed(name, named) for name in hosts]
     if listed and not selected and (unknown := set(names) - listed):
         remedy = "Add it there, or call it as that file does; a Host entry in ssh's configuration can give the address."
         raise bad_input(f"the host {fold(unknown)} is not among the nodes of {file}", remedy)

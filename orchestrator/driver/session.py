@@ -54,7 +54,7 @@ def new_record(plan: Plan, folder: Path, way_in: WayIn | None = None) -> Iterato
             _begin_record(writer, started)
             yield evidence, writer
         except InputError:
-            if not evidence.last_trial:  # Nothing was measured, so the same --out must work again.
+            if not record.has_trials(folder):  # Nothing was measured, so the same --out must work again.
                 shutil.rmtree(folder if is_new else folder / "logs", ignore_errors=True)
                 writer.path.unlink(missing_ok=True)
             raise

@@ -161,6 +161,12 @@ def is_being_written(folder: Path) -> bool:
     return False
 
 
+def has_trials(folder: Path) -> bool:
+    """Whether a trial has begun, also in a record that is damaged."""
+    with (folder / NAME).open("rb") as file:
+        return any(line.startswith(b'{"event":"trial_started"') for line in file)
+
+
 def sha256(folder: Path) -> str:
     return sha256_of(folder / NAME)
 

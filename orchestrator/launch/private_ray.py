@@ -1,6 +1,7 @@
 """The environment of every Ray that we start: a token of its own, and no traffic to anything but its own nodes."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 _OF_ANOTHER_RAY = (
@@ -33,3 +34,11 @@ def private_env(scratch: Path, token: str) -> dict[str, str]:
         # At Ray's usual 15, any other busy process would take nearly all of a rank's core.
         "RAY_worker_niceness": "0",
     }
+
+
+def amd_devices(env: Mapping[str, str]) -> dict[str, str]:
+    """Slurm names AMD's GPUs in ROCR_VISIBLE_DEVICES. Ray also wants HIP's variable, which counts within it."""
+    if "ROCR_VISIBLE_DEVICES" not in env or "HIP_VISIBLE_DEVICES" in env:
+        return {}
+    count = len([gpu for gpu in env["ROCR_VISIBLE_DEVICES"].split(",") if gpu])
+    return dict.fromkeys(("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), ",".join(map(str, range(count))))

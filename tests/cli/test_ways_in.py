@@ -7,6 +7,8 @@ import pytest
 
 import orchestrator
 from orchestrator.driver.planning import make_plan
+from orchestrator.driver.session import new_record
+from orchestrator.model.events import Trial, TrialStarted
 from tests.support.commands import ROOT, cli, plain_env, write_yaml
 from tests.support.heads import using
 
@@ -42,12 +44,20 @@ def test_a_way_in_that_cannot_work_is_refused_and_leaves_no_folder(tmp_path, opt
 
 def test_the_hosts_are_the_nodes_that_must_be_there(tmp_path):
     assert make_plan("smoke", hosts=["a", "b"], exclude=["b"]).expected == ["a"]
+    assert make_plan("smoke", hosts=["a.example.com", "b.example.com"], exclude=["b"]).expected == ["a.example.com"]
     cluster = write_yaml(tmp_path / "cluster.yaml", nodes="gpu[1-3]")
     assert make_plan("smoke", cluster=cluster, hosts=["gpu2.example.com", "gpu3"]).expected == ["gpu2", "gpu3"]
     assert make_plan("smoke", cluster=cluster, hosts=["gpu1", "gpu2", "gpu3"]).selected is None
     # Or its jobs across nodes would not apply, and it would pass without them.
     one_of_two = make_plan("smoke", hosts=["a", "b"], nodes="a")
     assert (one_of_two.expected, one_of_two.cluster.nodes) == (["a"], ["a", "b"])
+
+
+def test_a_record_that_another_process_has_added_trials_to_outlives_an_error(tmp_path):
+    with pytest.raises(orchestrator.InputError), new_record(make_plan("smoke"), tmp_path / "run") as (_, writer):
+        writer.append(TrialStarted(trial=Trial(job="matmul", nodes=("a",)), time=1))
+        orchestrator.open_run(tmp_path / "run")
+    assert writer.path.exists()
 
 
 def test_template_lists_each_file_with_its_purpose_and_prints_it():

@@ -230,3 +230,18 @@ def test_behind_a_strict_jump_host_rays_network_is_the_one_that_the_hosts_share(
     assert result.verdicts == {"n1": "pass", "n2": "pass", "twin": "inconclusive"}
     assert result.node("twin")["findings"][0]["message"] == "is the same machine as n2"
     assert [result.node(name)["inventory"]["interface"] for name in ("n1", "n2")] == ["back", "back"]
+
+
+def test_where_only_this_machine_can_join_its_head_nothing_is_run(ssh_hosts, tmp_path):
+    here, other = ssh_hosts.hosts["n1"], ssh_hosts.addresses["n2"]
+    firewall = "nft add table ip only; nft 'add chain ip only in { type filter hook input priority 0; }'"
+    firewall += "; nft add rule ip only in tcp dport 22 accept; nft add rule ip only in tcp sport 22 accept"
+    for name, peer in (("n1", other), ("n2", here.address)):
+        ssh_hosts.hosts[name].shell(f"{firewall}; nft add rule ip only in ip saddr {peer} drop")
+    try:
+        refused = cli("run", "smoke", *ssh_hosts.over_ssh("n[1-2]"), "--out", tmp_path / "run", host=here).expect(2)
+    finally:
+        for name in ("n1", "n2"):
+            ssh_hosts.hosts[name].shell("nft delete table ip only")
+    assert "only this machine of n[1-2] can be used, so nothing is run. n2: cannot reach n1, Ray's head" in refused.err
+    assert ssh_hosts.running() == [] and not (tmp_path / "run").exists()

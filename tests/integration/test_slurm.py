@@ -62,6 +62,20 @@ def test_under_salloc_a_node_that_slurm_cannot_reach_is_marked_and_the_topology_
     cli("validate", "smoke", "--cluster", tmp_path / "found.yaml").expect(0)
 
 
+def test_our_step_gets_all_the_gpus_that_the_job_holds_on_its_node_however_they_were_asked_for(slurm):
+    slurm.start()
+    program = (
+        "import subprocess; from orchestrator.launch.hosts import slurm; from orchestrator.model.way_in import WayIn;"
+        "srun = slurm.Srun(WayIn(kind='slurm', hosts=slurm.allocation()));"
+        "subprocess.run(srun.argv('n2', 'echo $CUDA_VISIBLE_DEVICES'))"
+    )
+    for request in ("--gpus-per-node=2", "--gpus=4", "--ntasks-per-node=2 --gpus-per-task=1", "--exclusive"):
+        done = slurm.run(
+            "salloc", "--quiet", "--nodelist=n[1-2]", "--nodes=2", *request.split(), sys.executable, "-c", program
+        )
+        assert done.stdout == "0,1\n", (request, done.stderr)
+
+
 def test_the_prolog_keeps_a_job_off_a_sick_node_and_the_health_check_resumes_only_what_we_drained(slurm, tmp_path):
     def set_memory_errors(node, count):
         controller = tmp_path / node / "sys/devices/system/edac/mc/mc0"

@@ -1,19 +1,24 @@
 """The launcher's choices, and its keeper under a local shell. tests/integration has it over SSH and under Slurm."""
 
 import os
+import subprocess
 import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
-from orchestrator.launch.hosts import addresses, overview, software
+from orchestrator.launch.hosts import addresses, install, overview, slurm, software
 from orchestrator.launch.hosts.channel import stop_all
 from orchestrator.launch.hosts.logins import Logins, Setback
 from orchestrator.launch.hosts.mirror import Mirror, answer_to, upload
 from orchestrator.launch.hosts.ssh import Ssh
-from orchestrator.launch.on_host import pieces
+from orchestrator.launch.on_host import lifeline, pieces
 from orchestrator.launch.on_host.inventory import Interface, Inventory
 from orchestrator.launch.on_host.keeper import Keeper
+from orchestrator.launch.private_ray import amd_devices
 from orchestrator.model.way_in import WayIn
+from tests.support.commands import wait_until
 
 READY = {"ray": "2.61.0", "aiohttp": "3.9", "pydantic": "2.9.2", "torch": "2.7.1+cu126", "numpy": "1.26"}
 
@@ -97,7 +102,7 @@ def test_ssh_keeps_the_users_timeout_and_says_nothing_of_host_keys(tmp_path):
 
 
 class LocalShell:
-    """The host `hangs` logs in, and then never starts Python."""
+    """The host `hangs` logs in, and then never starts Python. Those called `late` take two seconds."""
 
     name = "sh"
     first_answer_seconds, straggler_seconds = 600, 0
@@ -106,6 +111,7 @@ class LocalShell:
         self.way_in = WayIn(kind="ssh", python=sys.executable)
 
     def argv(self, host, script):
+        script = f"sleep 2; {script}" if host.startswith("late") else script
         return ["sh", "-c", script.replace('exec "$base"', "exec sleep 600 #") if host == "hangs" else script]
 
     def is_throttled(self, words):
@@ -155,3 +161,66 @@ def test_a_folder_arrives_whole_and_is_then_kept_in_step(logins, tmp_path, monke
 def test_a_head_cannot_write_outside_the_run_folder(tmp_path, name):
     with pytest.raises(ValueError, match="outside the folder"):
         pieces.write(tmp_path / "run", pieces.Piece(name, 0, 0, "", False))
+
+
+def test_one_quick_host_does_not_cut_the_wait_for_all_the_others(logins):
+    logins.open(["quick", "late1", "late2", "late3"])
+    assert len(logins.inventories) >= 2
+
+
+def test_a_head_keeps_no_file_open_for_the_hosts_that_only_tried_an_address():
+    anchor = lifeline.Anchor()
+    with lifeline.connect("127.0.0.1", anchor.port, anchor.greeting):
+        before = psutil.Process().num_fds()
+        for _ in range(50):
+            assert lifeline.try_each(["127.0.0.1"], anchor.port, anchor.greeting) == ({"127.0.0.1": "127.0.0.1"}, {})
+        wait_until(lambda: psutil.Process().num_fds() <= before, 60)
+    anchor.stop_listening()
+
+
+def test_an_install_ends_when_its_launcher_has_gone(tmp_path):
+    (tmp_path / "uv").write_text(
+        f"#!/bin/sh\necho $$ >{tmp_path}/pid.new; mv {tmp_path}/pid.new {tmp_path}/pid; exec sleep 600\n"
+    )
+    (tmp_path / "uv").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "base": sys.executable, "own": f"{tmp_path}/own"}
+    with subprocess.Popen(
+        ["sh", "-s", "3.12", "torch"], stdin=subprocess.PIPE, env=env, start_new_session=True
+    ) as host:
+        host.stdin.write(Path(install.__file__).with_suffix(".sh").read_bytes())
+        host.stdin.flush()
+        wait_until((tmp_path / "pid").exists)
+        uv = psutil.Process(int((tmp_path / "pid").read_text()))
+    wait_until(lambda: not uv.is_running() or uv.status() == psutil.STATUS_ZOMBIE, 60)
+
+
+def test_amds_gpus_from_slurm_are_named_as_ray_accepts_them(monkeypatch):
+    from ray._private.accelerators import AMDGPUAcceleratorManager
+
+    from_slurm = dict.fromkeys(("ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), "2,3")
+    for name, value in (from_slurm | amd_devices(from_slurm)).items():
+        monkeypatch.setenv(name, value)
+    assert AMDGPUAcceleratorManager.get_current_process_visible_accelerator_ids() == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("words", "is_throttled"),
+    [
+        ("kex_exchange_identification: read: Connection reset by peer", True),
+        ("Connection closed by 10.0.0.1 port 22", True),
+        ("channel 0: open failed: connect failed: No route to host\nConnection closed by UNKNOWN port 65535", False),
+        ("ssh: connect to host a port 22: Connection refused", False),
+    ],
+)
+def test_only_a_login_that_was_dropped_is_tried_again(words, is_throttled):
+    assert Ssh(WayIn(kind="ssh", hosts={"a": "a"}, ssh_config=os.devnull)).is_throttled(words) == is_throttled
+
+
+def test_a_step_asks_for_each_device_that_the_job_holds_on_its_node():
+    shown = (
+        "   NumNodes=4 JOB_GRES=gpu:h100:20\n"
+        "     Nodes=n[1-2] CPU_IDs=0-95 Mem=0 GRES=gpu:h100:8(IDX:0-7),nic:2(IDX:0,3),bandwidth(CNT:4)\n"
+        "     Nodes=n3 CPU_IDs=0-95 Mem=0 GRES=gpu:4(IDX:0-1,4-5)\n"
+        "     Nodes=n4 CPU_IDs=0 Mem=0 GRES=\n"
+    )
+    assert slurm.devices_in(shown) == {"n1": "gpu:h100:8,nic:2", "n2": "gpu:h100:8,nic:2", "n3": "gpu:4"}

@@ -29,6 +29,7 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 PropagateResourceLimits=NONE
 ReturnToService=2
+GresTypes=gpu
 {more}
 {nodes}
 PartitionName=all Nodes=ALL Default=YES
@@ -49,10 +50,11 @@ class Slurm:
 
     def start(self, more=""):
         hosts, folder = self.hosts, self.folder
-        nodes = "\n".join(f"NodeName={name} NodeAddr={hosts.addresses[name]} CPUs=2" for name in hosts.names)
+        nodes = "\n".join(f"NodeName={name} NodeAddr={hosts.addresses[name]} CPUs=2 Gres=gpu:2" for name in hosts.names)
         config = CONFIG.format(controller=hosts.laptop.address, folder=folder, nodes=nodes, more=more)
         (folder / "slurm.conf").write_text(config)
         (folder / "topology.conf").write_text(TOPOLOGY)
+        (folder / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
         (folder / "key").write_text(secrets.token_hex(64))
         files = f"--key-file={folder}/key --socket={folder}/munge --pid-file={folder}/munge.pid"
         hosts.laptop.shell(f"/usr/sbin/munged --force {files} --log-file={folder}/munge.log --seed-file={folder}/seed")

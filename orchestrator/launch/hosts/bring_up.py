@@ -59,6 +59,7 @@ class RayOnHosts:
         self._token = secrets.token_hex(32)
         self._labels: Mapping[str, Mapping[str, str]] = {}
         self._is_left_running = False
+        self._shown: dict[str, Setback] = {}
         self.setbacks = self._logins.setbacks
         self.silent: set[str] = set()
         """The hosts that have stopped answering, and are not waited for at the end."""
@@ -76,12 +77,17 @@ class RayOnHosts:
         self._check_software(standard)
         if may_install and (lacking := [name for name, why in self.setbacks.items() if why.install_mends_it]):
             self._install(lacking, standard)
-        if self.setbacks:
-            for line in overview.lines(self._logins.inventories, self.setbacks):
-                self._show(line)
-            self._refuse_too_few(names)
         for name in self.setbacks:
             self._logins.channels[name].stop()
+        self._show_setbacks()
+
+    def _show_setbacks(self) -> None:
+        """Prints the table if it has changed. Raises InputError if too few hosts are left."""
+        if self.setbacks != self._shown:
+            self._shown = dict(self.setbacks)
+            for line in overview.lines(self._logins.inventories, self.setbacks):
+                self._show(line)
+            self._refuse_too_few()
 
     def _set_aside_second_names(self) -> None:
         """Else one machine would pass under the name of another, which nobody has measured."""
@@ -107,11 +113,16 @@ class RayOnHosts:
         self.setbacks |= failed
         self._set_aside_second_names()
         self._check_software(standard._replace(ray=standard.ray or self._installed_ray()))
+        remedy = "--install did not last there: in a container, mount the home, or add the packages to the image."
+        for name in names:
+            if name in self.setbacks and self.setbacks[name].install_mends_it:
+                self.setbacks[name] = Setback(self.setbacks[name].reason, remedy)
 
     def _installed_ray(self) -> str | None:
         return software.standard_of([self._logins.inventories[name] for name in self.ready]).ray
 
-    def _refuse_too_few(self, names: Sequence[str]) -> None:
+    def _refuse_too_few(self) -> None:
+        names = list(self._logins.channels)
         if [self._logins.inventories[name].hostname for name in self.ready] in ([], [socket.gethostname()]):
             name = hosts.ordered(self.setbacks)[0]
             which = "only this machine" if self.ready else "no host"
@@ -131,6 +142,7 @@ class RayOnHosts:
                 Keeper.join, route.lifeline, self._token, os.getcwd(), options
             )
         self._add_setbacks({name: _did_not_start(log) for name, log in self._gather(joining)[1].items()})
+        self._show_setbacks()
         return head
 
     def _start_head(self, names: Sequence[str]) -> tuple[Head, _Route]:

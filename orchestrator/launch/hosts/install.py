@@ -51,11 +51,11 @@ class _Installer:
         arguments = shlex.join([python, *software.requirements(host, standard)])
         command = f"{self._variables}; export base own; exec sh -s -- {arguments}"
         script = Path(__file__).with_name("install.sh").read_bytes()
-        status, output = self._on(name, command, script)
+        status, output = self._on(name, command, script, keep_open=True)
         if status == _HAS_NO_UV and f"{platform.system()} {platform.machine()}" in output.splitlines():
             status, output = self._send_uv(name)
             if not status:
-                status, output = self._on(name, command, script)
+                status, output = self._on(name, command, script, keep_open=True)
         if status == _HAS_NO_UV:
             return Setback("--install found no uv on it, and pip could not install one", "Install uv there.")
         remedy = "Check that uv reaches a package index from there, or install the packages yourself."
@@ -67,7 +67,8 @@ class _Installer:
         copy = 'mkdir -p "$own-uv/bin" && cd "$own-uv/bin" && cat >part && chmod +x part && ./part -V && mv part uv'
         return self._on(name, f"{self._variables}; {copy}", Path(find_uv_bin()).read_bytes())
 
-    def _on(self, name: str, command: str, given: bytes) -> tuple[int, str]:
+    def _on(self, name: str, command: str, given: bytes, keep_open: bool = False) -> tuple[int, str]:
+        """Runs a command with `given` as its input. Returns its status and its output."""
         with self._turn:
             if self._is_abandoned.wait(1 / _LOGINS_A_SECOND):
                 return 1, "interrupted"
@@ -79,11 +80,16 @@ class _Installer:
                 start_new_session=True,
             )
             self._running.add(process)
+        assert process.stdin
+        held = [os.dup(process.stdin.fileno())] if keep_open else []
         try:
             output, _ = process.communicate(given, _SECONDS)
         except subprocess.TimeoutExpired:
             _end(process)
             return 1, f"it took over {text.duration(_SECONDS)}"
+        finally:
+            for descriptor in held:
+                os.close(descriptor)
         return process.returncode, output.decode(errors="replace")
 
     def abandon(self) -> None:

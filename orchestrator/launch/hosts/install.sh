@@ -33,4 +33,11 @@ main() {
     UV_TORCH_BACKEND=${UV_TORCH_BACKEND:-auto} "$uv" pip install --quiet --python "$own/bin/python" "$@"
 }
 
-main "$@" </dev/null
+# Our input ends early only if the launcher has gone, and ssh passes on no signal.
+{
+    exec 3<&0
+    { while read -r _; do :; done; kill 0; } <&3 >/dev/null 2>&1 &
+    trap 'kill $!' EXIT
+    main "$@" </dev/null
+    exit
+}

@@ -12,6 +12,7 @@ from orchestrator.launch.hosts.transport import Transport
 from orchestrator.launch.on_host.inventory import Interface, Inventory
 from orchestrator.launch.on_host.keeper import Keeper
 from orchestrator.util import text
+from orchestrator.util.errors import CannotRun
 
 # How many log in at once: at first, and in each further try of those that a jump host has turned away.
 _AT_ONCE = (64, 8, 4)
@@ -55,22 +56,33 @@ class Logins:
 
     def _open(self, waiting: deque[str], at_once: int) -> None:
         trying: dict[futures.Future[Any], tuple[Channel, float]] = {}
+        total = len(waiting)
         while waiting or trying:
             while waiting and len(trying) < at_once:
                 name = waiting.popleft()
                 self.inventories.pop(name, None)
                 self.setbacks.pop(name, None)
-                channel = self.channels[name] = Channel(self._transport, name)
+                channel = self.channels[name] = self._connect(name)
                 trying[channel.ask(Keeper.describe)] = channel, time.monotonic()
             futures.wait(trying, 0.2, futures.FIRST_COMPLETED)
-            patience = self._patience()
+            patience = self._patience(are_most_settled=2 * (len(waiting) + len(trying)) <= total)
             for answer, (channel, began) in list(trying.items()):
                 if (seconds := time.monotonic() - began) > patience or answer.done():
                     del trying[answer]
                     self._settle(channel, answer, seconds)
 
-    def _patience(self) -> float:
-        if not self._seconds:
+    def _connect(self, name: str) -> Channel:
+        try:
+            return Channel(self._transport, name)
+        except (OSError, RuntimeError) as error:
+            raise CannotRun(
+                f"this machine cannot start {self._transport.name} for another host, after {len(self.channels):,}: "
+                f"{error}. Raise its limit on processes (`ulimit -u`), or type the command on another."
+            ) from None
+
+    def _patience(self, are_most_settled: bool) -> float:
+        """One quick host says little of the others: Slurm's first has had its Prolog, and may have the image."""
+        if not (self._seconds and are_most_settled):
             return self._transport.first_answer_seconds
         return self._transport.straggler_seconds + 3 * statistics.median(self._seconds)
 

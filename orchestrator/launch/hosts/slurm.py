@@ -23,6 +23,8 @@ _OPTIONS = (
     "--export=ALL",
     "--input=all",
 )
+# srun takes these for options. They size the user's own tasks, and would give our one task only a share of its node.
+_OF_THE_USERS_TASKS = re.compile(r"S(LURM|RUN)_(GPUS.*|TRES_.*|GPU_BIND|CPUS_PER_(TASK|GPU)|NTASKS_PER_GPU|LABELIO)")
 
 
 def allocation() -> dict[str, str]:
@@ -31,6 +33,24 @@ def allocation() -> dict[str, str]:
         remedy = "Give the command under salloc or sbatch, as `orchestrator template slurm.sbatch` does."
         raise bad_input("--slurm: there is no allocation here, since SLURM_JOB_NODELIST is not set", remedy)
     return {name: name for name in hosts.expand(listed)}
+
+
+def devices_in(shown: str) -> dict[str, str]:
+    """By node, the devices that a job holds, like `gpu:h100:8`, from the lines of `scontrol --details show job`."""
+    held = {}
+    for nodes, listed in re.findall(r"^\s+Nodes=(\S+) .* GRES=(\S*)", shown, re.M):
+        if devices := re.findall(r"([\w:.+-]+:\d+)\(IDX:", listed):
+            held |= dict.fromkeys(hosts.expand(nodes), ",".join(devices))
+    return held
+
+
+def _own_job() -> str:
+    asking = ["scontrol", "--details", "show", "job", os.environ.get("SLURM_JOB_ID", "unknown")]
+    shown = subprocess.run(asking, capture_output=True, text=True, errors="replace")
+    if shown.returncode:
+        words = " ".join((shown.stderr or shown.stdout).split())
+        raise bad_input(f"--slurm: scontrol does not show the job: {words}", "Check that its allocation still lasts.")
+    return shown.stdout
 
 
 class Srun:
@@ -43,13 +63,19 @@ class Srun:
             raise bad_input("--slurm: there is no srun or no scontrol on the PATH", "Add Slurm's commands to it.")
         self.way_in = way_in
         for_pyxis = {"--container-image": way_in.container_image, "--container-mounts": way_in.container_mounts}
-        self._command = ["srun", *_OPTIONS, *(f"{option}={value}" for option, value in for_pyxis.items() if value)]
+        unset = [f"-u{name}" for name in os.environ if _OF_THE_USERS_TASKS.fullmatch(name)]
+        self._command = ["env", *unset, "srun", *_OPTIONS]
+        self._command += [f"{option}={value}" for option, value in for_pyxis.items() if value]
+        self._devices = devices_in(_own_job())
         # A step waits for the node's Prolog, and for its image to be pulled.
         self.first_answer_seconds = 1800.0 if way_in.container_image else 300.0
         self.straggler_seconds = 300.0 if way_in.container_image else 60.0
 
     def argv(self, host: str, script: str) -> list[str]:
-        return [*self._command, f"--nodelist={self.way_in.hosts[host]}", "sh", "-c", script]
+        node = self.way_in.hosts[host]
+        # Left to itself, a step repeats the job's request, which may be for one task or for all nodes together.
+        devices = [f"--gres={self._devices[node]}"] if node in self._devices else []
+        return [*self._command, f"--nodelist={node}", *devices, "sh", "-c", script]
 
     def remedy(self, words: str) -> str:
         if "unrecognized option" in words and "--container" in words:

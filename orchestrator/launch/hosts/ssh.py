@@ -55,4 +55,7 @@ class Ssh:
 
     def is_throttled(self, words: str) -> bool:
         """A jump host's sshd drops connections before its greeting when over ten wait to log in (MaxStartups)."""
-        return "exchange_identification" in words and "open failed" not in words
+        return (
+            bool(re.search("exchange_identification|Connection (closed|reset) by", words))
+            and "open failed" not in words
+        )

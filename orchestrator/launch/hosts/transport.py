@@ -13,7 +13,7 @@ class Transport(Protocol):
     name: str
     way_in: WayIn
     first_answer_seconds: float
-    """How long a host may take to answer while no other has."""
+    """How long a host may take to answer until half of them have."""
     straggler_seconds: float
     """How much longer than the others a host may take to answer."""
 

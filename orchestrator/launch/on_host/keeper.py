@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from orchestrator.launch.on_host import inventory, lifeline, messages, pieces, ray_watch
-from orchestrator.launch.private_ray import private_env
+from orchestrator.launch.private_ray import amd_devices, private_env
 from orchestrator.rank import supervisor
 
 RECORD, JOURNAL, RAY_LOG = "events.jsonl", "logs/head.jsonl", "logs/head-ray.log"
@@ -61,11 +61,9 @@ class Keeper:
 
     def start_ray(self, token: str, cwd: str, options: dict[str, Any]) -> str:
         """Returns the head's host:port when this node is up."""
-        _raise_limit(resource.RLIMIT_NOFILE, _OPEN_FILES)
-        _raise_limit(resource.RLIMIT_MEMLOCK, resource.RLIM_INFINITY)
         with contextlib.suppress(OSError):  # As under mpirun, a host that lacks the folder stays in the user's home.
             os.chdir(cwd)
-        self._env = private_env(self._scratch, token)
+        self._env = private_env(self._scratch, token) | (amd_devices(os.environ) if os.path.exists("/dev/kfd") else {})
         reading, writing = os.pipe()
         arguments = [str(writing), json.dumps(options | {"folder": str(self._scratch / "ray")})]
         with open(reading) as announcement:
@@ -239,6 +237,8 @@ def main(scratch: str) -> NoReturn:
         shutil.rmtree(scratch, ignore_errors=True)
         os._exit(0)
 
+    _raise_limit(resource.RLIMIT_NOFILE, _OPEN_FILES)
+    _raise_limit(resource.RLIMIT_MEMLOCK, resource.RLIM_INFINITY)
     supervisor.adopt_orphans()
     keeper = Keeper(Path(scratch))
     server = _Server(keeper)

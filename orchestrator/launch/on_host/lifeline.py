@@ -6,9 +6,11 @@ network would take a healthy node out of the run.
 
 import contextlib
 import secrets
+import selectors
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from typing import cast
 
 _CONNECT_SECONDS = 3
 # The kernel gives a silent head up after two minutes, however busy the two hosts are.
@@ -20,20 +22,27 @@ class Anchor:
 
     def __init__(self) -> None:
         self._listener = socket.create_server(("", 0), backlog=4096)
-        self._held: list[socket.socket] = []
         self.port: int = self._listener.getsockname()[1]
         self.greeting = secrets.token_hex(8)
-        threading.Thread(target=self._accept, daemon=True).start()
+        self._is_listening = True
+        threading.Thread(target=self._serve, daemon=True).start()
 
-    def _accept(self) -> None:
-        with contextlib.suppress(OSError):
-            while True:
-                connection, _ = self._listener.accept()
-                self._held.append(connection)
-                with contextlib.suppress(OSError):
-                    connection.sendall(self.greeting.encode())
+    def _serve(self) -> None:
+        """Greets each caller, and holds its connection until it hangs up, which those that only try do at once."""
+        held = selectors.DefaultSelector()
+        held.register(self._listener, selectors.EVENT_READ)
+        while True:
+            for key, _ in held.select():
+                if key.fileobj is self._listener and self._is_listening:
+                    with contextlib.suppress(OSError):
+                        connection, _ = self._listener.accept()
+                        held.register(connection, selectors.EVENT_READ)
+                        connection.sendall(self.greeting.encode())
+                else:
+                    cast(socket.socket, held.unregister(key.fileobj).fileobj).close()
 
     def stop_listening(self) -> None:
+        self._is_listening = False
         self._listener.shutdown(socket.SHUT_RDWR)
 
 
