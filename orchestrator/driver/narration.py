@@ -48,8 +48,7 @@ class Narrator:
     def introduce(self, folder: Path) -> None:
         """Says, before the first trial, what will be run and what cannot pass whatever it measures."""
         evidence = self._evidence
-        known = evidence.seen.union(evidence.way_in.hosts if evidence.way_in else ())
-        if unknown := [name for name in evidence.plan.excluded if name not in known]:
+        if unknown := [name for name in evidence.plan.excluded if name not in evidence.seen]:
             self._say(f"--exclude names {hosts.fold(unknown)}, which is not in the Ray cluster")
         if evidence.plan.retest:
             self._say(f"retesting {hosts.fold(evidence.names)}; {self._partners()}; jobs: {', '.join(self._jobs)}")

@@ -63,7 +63,7 @@ def make_plan(
     selected = None if nodes is None else attempt(lambda: host_list("--nodes", nodes))
     excluded = attempt(lambda: host_list("--exclude", ",".join(exclude))) if exclude else None
     if hosts:
-        hosts, selected = attempt(lambda: _of_hosts(hosts, selected, excluded or (), cluster)) or ((), None)
+        selected = attempt(lambda: _selected_among(hosts, selected, excluded or (), cluster))
     earlier = attempt(lambda: read_evidence(baseline)) if baseline else None
     try:
         with user_modules.importable(working_dir):
@@ -81,17 +81,14 @@ def make_plan(
         raise InputError(*error.problems, *problems) from None
     if problems:
         raise InputError(*problems)
-    if hosts and selected != hosts and not plan.cluster.nodes:
-        # The other hosts get no Ray, and a job across nodes must not take the cluster for a smaller one.
-        plan = plan.model_copy(update={"cluster": plan.cluster.model_copy(update={"nodes": list(hosts)})})
     plan = _with_folders(plan, working_dir, [find_suite(suite), *([cluster] if cluster else [])])
     return _with_baseline(plan, suite, earlier, str(baseline), listener) if earlier else plan
 
 
-def _of_hosts(
+def _selected_among(
     hosts: Collection[str], selected: list[str] | None, excluded: Sequence[str], file: Path | None
-) -> tuple[list[str], list[str] | None]:
-    """The hosts by the cluster file's names, and the nodes to test. Those are None if they are all of the file's."""
+) -> list[str] | None:
+    """The nodes to test, by the names of the cluster file and the options. None if they are all of the file's."""
     listed: set[str] = set()
     with contextlib.suppress(InputError):  # The plan reads the file again, and reports its problems.
         listed.update((file and load_cluster(file, tested=()).nodes) or ())
@@ -102,7 +99,7 @@ def _of_hosts(
         raise bad_input(f"the host {fold(unknown)} is not among the nodes of {file}", remedy)
     if strangers := set(selected or ()).difference(names):
         raise bad_input(f"--nodes: {fold(strangers)} is not among the hosts, {fold(names)}", "Check the names.")
-    return names, selected or (None if listed == set(names) else names)
+    return selected or (None if listed == set(names) else names)
 
 
 def _with_baseline(plan: Plan, suite: str, earlier: Evidence, name: str, listener: Listener) -> Plan:

@@ -45,6 +45,12 @@ def _checked_address(sidecar: Sidecar, target: Target) -> str:
     return str(target.address)
 
 
+def _not_asked_for(target: Target, fleet: FleetFound) -> list[str]:
+    """The hosts that got no Ray since the run leaves them out. They show that the cluster is larger than the run."""
+    met = {*(node.name for node in fleet.nodes), *fleet.bystanders, *target.unreached}
+    return [name for name in target.way_in.hosts if name not in met] if target.way_in else []
+
+
 class RayExecutor:
     """The driver's `Executor`. It passes each call on to the `Pool` in the sidecar."""
 
@@ -71,7 +77,9 @@ class RayExecutor:
         }
 
         def emit_with_ray(event: Event) -> None:
-            emit(event.model_copy(update=ray) if isinstance(event, FleetFound) else event)
+            if isinstance(event, FleetFound):
+                event = event.model_copy(update=ray | {"bystanders": event.bystanders + _not_asked_for(target, event)})
+            emit(event)
 
         self._sidecar.call("survey", callback=emit_with_ray)
 

@@ -48,9 +48,7 @@ def test_the_hosts_are_the_nodes_that_must_be_there(tmp_path):
     cluster = write_yaml(tmp_path / "cluster.yaml", nodes="gpu[1-3]")
     assert make_plan("smoke", cluster=cluster, hosts=["gpu2.example.com", "gpu3"]).expected == ["gpu2", "gpu3"]
     assert make_plan("smoke", cluster=cluster, hosts=["gpu1", "gpu2", "gpu3"]).selected is None
-    # Or its jobs across nodes would not apply, and it would pass without them.
-    one_of_two = make_plan("smoke", hosts=["a", "b"], nodes="a")
-    assert (one_of_two.expected, one_of_two.cluster.nodes) == (["a"], ["a", "b"])
+    assert make_plan("smoke", hosts=["a", "b"], nodes="a").expected == ["a"]
 
 
 def test_a_record_that_another_process_has_added_trials_to_outlives_an_error(tmp_path):

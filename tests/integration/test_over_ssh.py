@@ -245,3 +245,20 @@ def test_where_only_this_machine_can_join_its_head_nothing_is_run(ssh_hosts, tmp
             ssh_hosts.hosts[name].shell("nft delete table ip only")
     assert "only this machine of n[1-2] can be used, so nothing is run. n2: cannot reach n1, Ray's head" in refused.err
     assert ssh_hosts.running() == [] and not (tmp_path / "run").exists()
+
+
+def test_a_host_that_is_left_out_is_not_logged_in_to_and_the_last_node_does_not_pass_without_a_partner(
+    ssh_hosts, tmp_path
+):
+    suite = write_yaml(
+        tmp_path / "suite.yaml",
+        jobs=[shell_job("own", "echo speed=1"), shell_job("pair", "echo speed=1", scope="pair")],
+    )
+    log = ssh_hosts.folder / "sshd-n2.log"
+    before = log.read_text()
+    result = ssh_hosts.cli(
+        "run", suite, *ssh_hosts.over_ssh("n[1-2]"), "--exclude", "n2", "--out", tmp_path / "run"
+    ).expect(3)
+    assert "it needs a partner" in result.node("n1")["findings"][0]["message"]
+    assert "--exclude names" not in result.err
+    assert log.read_text() == before

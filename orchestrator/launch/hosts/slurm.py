@@ -37,7 +37,7 @@ def allocation() -> dict[str, str]:
 
 def devices_in(shown: str) -> dict[str, str]:
     """By node, the devices that a job holds, like `gpu:h100:8`, from the lines of `scontrol --details show job`."""
-    held = {}
+    held: dict[str, str] = {}
     for nodes, listed in re.findall(r"^\s+Nodes=(\S+) .* GRES=(\S*)", shown, re.M):
         if devices := re.findall(r"([\w:.+-]+:\d+)\(IDX:", listed):
             held |= dict.fromkeys(hosts.expand(nodes), ",".join(devices))
