@@ -5,6 +5,7 @@ inputs, runs torch's CPU kernel, and relabels the results.
 """
 
 import ctypes
+import functools
 import weakref
 
 import torch
@@ -149,4 +150,13 @@ def _cpu_kernel(op, args, kwargs):
     wanted = (str(argument.type) for argument in op._schema.arguments)
     if any(kind == "Tensor" and not torch.is_tensor(given) for kind, given in zip(wanted, args, strict=False)):
         return getattr(torch, op._opname.rstrip("_")) if "out" in kwargs else op.overloadpacket
-    return op
+    return functools.partial(_without_onednn, op) if op._opname == "_scaled_mm" else op
+
+
+def _without_onednn(op, *args, **kwargs):
+    """On a CPU with AMX, torch gives an fp8 product to oneDNN, which does not know AMD's kinds of fp8."""
+    torch.backends.mkldnn.enabled = False
+    try:
+        return op(*args, **kwargs)
+    finally:
+        torch.backends.mkldnn.enabled = True
