@@ -331,7 +331,7 @@ def test_a_running_head_is_found_and_each_rank_gets_its_gpu(head, tmp_path):
 
 
 def test_a_ray_without_the_named_nodes_is_refused_and_a_node_may_be_named_by_its_address(head, tmp_path):
-    suite = write_yaml(tmp_path / "suite.yaml", jobs=[shell_job("job", "echo speed=1")])
+    suite = write_yaml(tmp_path / "suite.yaml", device="cpu", jobs=[shell_job("job", "echo speed=1")])
     options = suite, "--out", tmp_path / "run", "--nodes"
     assert re.search(
         r"none of gpu\[1-2\] is in .*; it has alpha", cli("run", *options, "gpu[1-2]", env=head).expect(2).err
@@ -342,7 +342,7 @@ def test_a_ray_without_the_named_nodes_is_refused_and_a_node_may_be_named_by_its
 
 def test_a_detached_run_on_this_machine_returns_at_its_first_job_or_with_its_error(head, tmp_path):
     waits = shell_job("waits", f"until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo speed=1")
-    options = write_yaml(tmp_path / "suite.yaml", jobs=[waits]), "--detach", "--out", tmp_path / "run"
+    options = write_yaml(tmp_path / "suite.yaml", device="cpu", jobs=[waits]), "--detach", "--out", tmp_path / "run"
     assert "no job 'other'" in cli("run", *options, "--only", "other", env=head).expect(2).err
     try:
         left = cli("run", *options, env=head).expect(0)
