@@ -78,8 +78,7 @@ def test_a_ray_without_tokens_is_never_started_and_can_still_be_named(tmp_path):
     (old := tmp_path / "ray-2.51.1.dist-info").mkdir()
     (old / "METADATA").write_text("Name: ray\nVersion: 2.51.1\n")
     env, run = {"PYTHONPATH": str(tmp_path)}, ("run", "smoke", "--out", tmp_path / "run")
-    for refused in (cli(*run, env=env), cli("orchestrator.cli.slurm_token", program=[sys.executable, "-m"], env=env)):
-        assert "Ray 2.51.1 has no token authentication" in refused.expect(2).err
+    assert "Ray 2.51.1 has no token authentication" in cli(*run, env=env).expect(2).err
     assert not (tmp_path / "run").exists()
     assert "cannot reach" in cli(*run, "--address", f"127.0.0.1:{free_port()}", env=env).expect(2).err
 

@@ -54,6 +54,12 @@ def test_a_host_is_held_to_what_most_have_and_keeps_its_torch(odd, reason, to_in
     assert (setback and setback.reason, software.requirements(odd, standard)) == (reason, to_install)
 
 
+def test_a_ray_without_tokens_is_refused_even_where_every_host_has_it():
+    old = host(ray="2.51.1")
+    setback = software.setback_of(old, software.standard_of([old, old, old]))
+    assert setback.reason == "has ray 2.51.1, and 2.52 or later is needed"
+
+
 def test_the_python_that_has_torch_is_kept_although_most_hosts_have_another():
     bare = host(python="3.10.12", ray=None, torch=None)
     assert software.standard_of([bare, bare, host(ray=None)]).python == "3.12"
