@@ -10,9 +10,9 @@ from typing import Any
 from orchestrator.check.rank import RankFailed, RankProcess
 from orchestrator.evidence.run import Evidence, with_env
 from orchestrator.executor.facts import Folders, RankFacts
-from orchestrator.executor.matching import mismatch
+from orchestrator.executor.matching import mismatch, showing
 from orchestrator.executor.settings import default_settings
-from orchestrator.executor.worker import Worker
+from orchestrator.executor.worker import Worker, start_arguments
 from orchestrator.model.cluster import DeviceKind
 from orchestrator.model.events import (
     Emit,
@@ -24,9 +24,7 @@ from orchestrator.model.events import (
     TrialSaved,
     groups_of,
 )
-from orchestrator.model.fleet import VISIBLE_DEVICES, NodeInfo
 from orchestrator.rank.assignment import Assignment, positions
-from orchestrator.util import hosts
 
 # After one rank of a group fails, the others get this long to show their own fate.
 _GRACE_SECONDS = 1.0
@@ -86,7 +84,7 @@ class LocalExecutor:
         is_clean = True
         for result in self._run(trial):
             emit(RankFinished(trial=trial.id, result=result))
-            is_clean &= result.status in ("ok", "not_applicable")
+            is_clean &= result.is_fine
         self._guard(1)
         emit(TrialFinished(trial=trial.id, time=self.now()))
         if not is_clean:
@@ -100,7 +98,8 @@ class LocalExecutor:
         node, kind = self._node, self._kind
         for device in node.devices:
             self._ranks[device.index] = RankProcess(os.environ | self._env)
-        self._ask_each(Worker.start, _start_arguments(node, kind, self._env, self._scratch))
+        scratch, defaults = str(self._scratch), default_settings(node, kind)
+        self._ask_each(Worker.start, start_arguments(node, scratch, self._env, defaults, Folders(work=scratch)))
         places = {device.index: (kind, place) for place, device in enumerate(node.devices)}
         seen: dict[int, RankFacts] = self._ask_each(Worker.describe, places)
         for device in node.devices:
@@ -126,7 +125,7 @@ class LocalExecutor:
         while waiting and (ready := _ready(list(waiting), until)):
             for rank in ready:
                 result = self._result_of(rank, waiting.pop(rank))
-                if result.status not in ("ok", "not_applicable") and len(groups) == 1:
+                if not result.is_fine and len(groups) == 1:
                     until = min(until, time.monotonic() + _GRACE_SECONDS)
                 yield result
         if waiting and until == self._deadline:
@@ -171,9 +170,8 @@ class LocalExecutor:
 
 
 def environment(stated: Mapping[str, str], visible: Sequence[str]) -> dict[str, str]:
-    """What ranks get besides our own variables. They all see the same GPUs, or NCCL could not go peer to peer."""
-    shown = dict.fromkeys(VISIBLE_DEVICES, ",".join(visible)) | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    return {**stated, **_ON_THIS_MACHINE, **shown}
+    """What ranks get besides our own variables."""
+    return {**stated, **_ON_THIS_MACHINE, **showing(visible)}
 
 
 def awaited(rank: RankProcess, deadline: float) -> Any:
@@ -201,18 +199,3 @@ def _ready(ranks: list[RankProcess], until: float) -> list[RankProcess]:
         return []
     ready: list[RankProcess] = select.select(ranks, [], [], seconds)[0]
     return ready
-
-
-def _start_arguments(
-    node: NodeInfo, kind: DeviceKind, env: dict[str, str], scratch: Path
-) -> dict[int, tuple[Any, ...]]:
-    return {
-        device.index: (
-            str(scratch / f"rank{device.index}"),
-            {"OMP_NUM_THREADS": str(device.threads)} | env,
-            default_settings(node, kind),
-            [int(cpu) for cpu in hosts.expand(f"[{device.cpus}]")] if device.cpus else None,
-            Folders(work=str(scratch)),
-        )
-        for device in node.devices
-    }

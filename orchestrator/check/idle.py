@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from orchestrator.check.executor import CutShort, InUse, OutOfTime, awaited, end, environment
 from orchestrator.check.rank import RankProcess
 from orchestrator.check.subject import Subject
-from orchestrator.executor.matching import by_address, in_pci_order
+from orchestrator.executor.matching import ascending, by_address, in_pci_order
 from orchestrator.executor.worker import Worker
 from orchestrator.hardware.amdgpu import Amdgpu
 from orchestrator.hardware.nvml import Nvml
@@ -69,7 +69,7 @@ class Gpus:
 
     def _addresses(self, given: list[str]) -> dict[str, str | None]:
         """Only ROCm knows its own order."""
-        ids = sorted(given, key=lambda gpu_id: (len(gpu_id), gpu_id))
+        ids = ascending(given)
         scout = RankProcess(os.environ | environment(self._subject.cluster.env, ids))
         try:
             scout.ask(Worker.locate_gpus, {}, len(ids))

@@ -1,16 +1,26 @@
 """Matches the ids that Ray gives a node's GPUs to the GPUs in its health snapshot, and both to what its ranks find."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from orchestrator.executor.facts import RankFacts
 from orchestrator.hardware.amdgpu import PARTITION_MARK
-from orchestrator.model.fleet import DeviceInfo
+from orchestrator.model.fleet import VISIBLE_DEVICES, DeviceInfo
 from orchestrator.model.health import GpuHealth
 
 # What ROCm calls a GPU that its own table of names lacks.
 _GENERIC_NAMES = ("", "AMD Radeon Graphics")
 _PARTITION_MODES = ("DPX", "TPX", "QPX", "CPX")
 _PARTITION = " (a partition)"
+
+
+def showing(gpu_ids: Iterable[str]) -> dict[str, str]:
+    """The variables that show a rank these GPUs. Every rank sees them all, or NCCL could not go peer to peer."""
+    return dict.fromkeys(VISIBLE_DEVICES, ",".join(gpu_ids)) | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+
+def ascending(gpu_ids: Iterable[str]) -> list[str]:
+    """The order in which to show ROCm ids that it may lack, since it ends the list at the first of those."""
+    return sorted(gpu_ids, key=lambda gpu_id: (len(gpu_id), gpu_id))
 
 
 def in_pci_order(given: Sequence[str], known: Sequence[GpuHealth]) -> list[tuple[str, GpuHealth]]:

@@ -23,15 +23,15 @@ from orchestrator.executor.facts import (
     RankUpdates,
     Trouble,
 )
+from orchestrator.executor.matching import ascending, showing
 from orchestrator.executor.pacing import Turnstile
 from orchestrator.executor.settings import default_settings
-from orchestrator.executor.worker import Worker
+from orchestrator.executor.worker import Worker, start_arguments
 from orchestrator.model.cluster import DeviceKind
 from orchestrator.model.events import RankStatus
 from orchestrator.model.fleet import VISIBLE_DEVICES, NodeInfo
 from orchestrator.model.health import Health
 from orchestrator.model.job import Job
-from orchestrator.util import hosts
 
 START_UP_SECONDS = 300
 _BEAT_SECONDS = 2
@@ -212,8 +212,7 @@ class Node:
 
     async def locate_gpus(self, env: dict[str, str]) -> dict[str, str | None]:
         """The PCI address of each of Ray's GPUs, as torch finds them. None for one that it cannot open."""
-        # In order, since ROCm ends the list at the first id that it lacks.
-        ids = sorted(self.facts.gpu_ids, key=lambda gpu: (len(gpu), gpu))
+        ids = ascending(self.facts.gpu_ids)
         scout, shown = self._new_worker(env), dict.fromkeys(VISIBLE_DEVICES, ",".join(ids))
         try:
             call = scout.call(Worker.locate_gpus, env | shown, len(ids))
@@ -284,24 +283,12 @@ class Node:
         if not self.workers:
             self.spawn(len(self.info.devices), env)
         late = {name: value for name, value in env.items() if not name.startswith(_READ_AT_START)}
-        starts = {
-            device.index: (
-                f"{self.facts.scratch}/rank{device.index}",
-                {"OMP_NUM_THREADS": str(device.threads)} | late | self._visible_devices(),
-                defaults,
-                [int(cpu) for cpu in hosts.expand(f"[{device.cpus}]")] if device.cpus else None,
-                self.folders,
-            )
-            for device in self.info.devices
-        }
+        starts = start_arguments(self.info, self.facts.scratch, late | self._visible_devices(), defaults, self.folders)
         self.processes = await self.ask_ranks(Worker.start, starts)
         self._started_with = env, defaults
 
     def _visible_devices(self) -> dict[str, str]:
-        """Every rank sees all the node's GPUs, or NCCL could not go peer to peer."""
-        if self.kind == "cpu":
-            return dict.fromkeys(VISIBLE_DEVICES, "")
-        return dict.fromkeys(VISIBLE_DEVICES, ",".join(self.visible_gpus)) | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        return dict.fromkeys(VISIBLE_DEVICES, "") if self.kind == "cpu" else showing(self.visible_gpus)
 
     async def retire(self) -> None:
         """Ends the ranks, so that the next trial gets new ones. After a failure, a rank's next rendezvous fails."""

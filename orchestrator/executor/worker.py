@@ -18,10 +18,12 @@ from orchestrator.executor.probes import listen
 from orchestrator.executor.reaping import identify
 from orchestrator.executor.settings import REAL_HOME, nccl_file_settings
 from orchestrator.model.cluster import DeviceKind
+from orchestrator.model.fleet import NodeInfo
 from orchestrator.rank.assignment import Assignment
 from orchestrator.rank.full_disk import no_room
 from orchestrator.rank.harness import MAX_MESSAGE, run_rank
 from orchestrator.rank.progress import ProgressFiles
+from orchestrator.util import hosts
 from orchestrator.util.errors import SetupError
 from orchestrator.util.secrets import Secrets
 from orchestrator.workloads import registry
@@ -55,6 +57,22 @@ def _torch_version() -> str:
     if not spec or not spec.origin:
         raise ModuleNotFoundError("No module named 'torch'")
     return str(runpy.run_path(str(Path(spec.origin).with_name("version.py")))["__version__"])
+
+
+def start_arguments(
+    node: NodeInfo, scratch: str, env: dict[str, str], defaults: dict[str, str], folders: Folders
+) -> dict[int, tuple[Any, ...]]:
+    """By device, what its rank's `Worker.start` is called with."""
+    return {
+        device.index: (
+            f"{scratch}/rank{device.index}",
+            {"OMP_NUM_THREADS": str(device.threads)} | env,
+            defaults,
+            [int(cpu) for cpu in hosts.expand(f"[{device.cpus}]")] if device.cpus else None,
+            folders,
+        )
+        for device in node.devices
+    }
 
 
 class Worker:
@@ -149,8 +167,7 @@ class Worker:
 
         patience = assignment.backend_timeout
         result, files = run_rank(assignment, store, self._progress)
-        is_fine = result.status in ("ok", "not_applicable")
         is_spent = assignment.kind == "cuda" and self._progress.has_spent_its_plugin
-        answer = Answer(is_fine, result.model_dump_json(exclude_defaults=True), files, is_spent)
+        answer = Answer(result.is_fine, result.model_dump_json(exclude_defaults=True), files, is_spent)
         self._last = assignment.trial, answer
         return answer

@@ -169,6 +169,11 @@ class RankResult(Fact):
     def used_sockets(self) -> bool:
         return bool(self.network and self.network.startswith("Socket"))
 
+    @property
+    def is_fine(self) -> bool:
+        """Whether the rank ended the trial as it should, with a measurement or with none to make."""
+        return self.status in ("ok", "not_applicable")
+
 
 class Stretch(Fact):
     """A part of one rank's long trial that has been timed and checked, and is saved for a `resume`."""
