@@ -72,10 +72,16 @@ def job_names(document: Document) -> dict[str, int]:
     entries = document.data["jobs"] if isinstance(document.data.get("jobs"), list) else []
     positions = {}
     for index, entry in reversed(list(enumerate(entries))):  # Of two jobs with one name, the first counts.
-        if isinstance(entry, dict) and "name" in entry:
-            # A name like 1.10 was read as a float, which keeps its spelling in `text`.
-            positions[getattr(entry["name"], "text", str(entry["name"]))] = index
+        if (name := name_of(entry)) is not None:
+            positions[name] = index
     return positions
+
+
+def name_of(entry: object) -> str | None:
+    if not isinstance(entry, dict) or "name" not in entry:
+        return None
+    # A name like 1.10 was read as a float, which keeps its spelling in `text`.
+    return getattr(entry["name"], "text", str(entry["name"]))
 
 
 def _merge_jobs(base: Document, extension: Document) -> None:

@@ -123,7 +123,9 @@ class _Launch:
     def _send_files(self, head: Head, working: list[str]) -> None:
         for name in (JOURNAL, RAY_LOG):  # They tell of one driver only.
             (self._folder / name).unlink(missing_ok=True)
-        growing = [name for name in pieces.sizes_in(self._folder) if name == record.NAME or name.startswith("logs/")]
+        growing = [
+            name for name in pieces.sizes_in(self._folder) if name == record.NAME or Path(name).parent == Path("logs")
+        ]
         upload(head.channel, "run", self._folder, growing)
         package = Path(PACKAGE)
         code = [f"{package.name}/{name}" for name in pieces.sizes_in(package) if "__pycache__" not in name]

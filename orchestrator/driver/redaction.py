@@ -4,9 +4,11 @@ import contextlib
 import json
 import os
 import re
+from typing import Any
 
 from orchestrator.config.document import OptionValue
-from orchestrator.model.job import Job
+from orchestrator.config.overrides import path_and_value
+from orchestrator.model.job import Job, Rule
 from orchestrator.model.plan import Plan
 from orchestrator.util import secrets
 from orchestrator.util.errors import InputError, bad_input
@@ -28,12 +30,16 @@ def without_secrets(plan: Plan) -> Plan:
         # A retest's plan comes from a record, and only what runs was restored.
         was_hidden = bool(plan.retest or plan.secrets) and job in plan.skipped
         env = {name: value for name, value in job.env.items() if not (was_hidden and secrets.names_in(value))}
-        rules = {
-            metric: rule.model_copy(update={"source": rule.source and for_good.hide(rule.source)})
-            for metric, rule in job.accept.items()
-        }
         params = {name: known.hide_within(value) for name, value in job.params.items()}
-        return job.model_copy(update={"env": job.env | known.hide_env(env), "params": params, "accept": rules})
+        changes = {
+            "env": job.env | known.hide_env(env),
+            "params": params,
+            "accept": {metric: _hidden_rule(rule, for_good) for metric, rule in job.accept.items()},
+            "efficiency": job.efficiency and _hidden_rule(job.efficiency, for_good),
+            "point": {key: _hidden_value(key, value, for_good) for key, value in job.point.items()},
+            "conflict": job.conflict and for_good.hide(job.conflict),
+        }
+        return job.model_copy(update=changes)
 
     cluster = plan.cluster.model_copy(update={"env": known.hide_env(plan.cluster.env)})
     kept = {job.name: hidden(job) for job in jobs}
@@ -50,9 +56,23 @@ def without_secrets(plan: Plan) -> Plan:
     )
 
 
+def _hidden_rule(rule: Rule, known: secrets.Secrets) -> Rule:
+    return rule.model_copy(update={"source": rule.source and known.hide(rule.source)})
+
+
+def _hidden_value(key: str, value: Any, known: secrets.Secrets) -> Any:
+    """Hides a value of a matrix. A variable whose name marks it as a secret is hidden however short it is."""
+    section, _, name = key.partition(".")
+    if section == "env" and isinstance(value, dict):
+        return {name: _hidden_value(f"env.{name}", own, known) for name, own in value.items()}
+    if section == "env" and value is not None and secrets.is_secret(name, str(value)):
+        return f"<secret:{name}>"
+    return known.hide_within(value)
+
+
 def _hidden_override(override: str, known: secrets.Secrets) -> str:
     """Hides a --set. Its text may spell a secret in another way than its value, or hold one that was overridden."""
-    path, _, written = map(str.strip, override.partition("="))
+    path, written = (str(part).strip() for part in path_and_value(override))
     names = [path.rpartition(".")[2], *(re.findall(r"(\w+)\W*:", written) if path.endswith(".env") else ())]
     secret = next((name for name in names if ".env" in path and secrets.is_secret(name, written)), None)
     if secret and written != "null":

@@ -1,6 +1,5 @@
 """What the public functions return."""
 
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,13 +9,12 @@ from typing import Any
 from orchestrator.evidence import record
 from orchestrator.history import signoff
 from orchestrator.model.severity import Verdict
+from orchestrator.report import measurements
 from orchestrator.report.model import NodeReport, Report, SignoffReport
 from orchestrator.report.signoff import folder as signoff_folder
 from orchestrator.report.signoff.view import SignoffView
 from orchestrator.report.view import View
 from orchestrator.util.errors import InputError, Problem
-
-_COLUMNS = ("job", "nodes", "device", "trial", "round", "purpose", "status", "metric", "value")
 
 
 class Run(os.PathLike[str]):
@@ -47,34 +45,8 @@ class Run(os.PathLike[str]):
         return self.view.nodes
 
     def measurements(self) -> list[dict[str, Any]]:
-        """One flat row for each trial, group and metric, with the parameters that the trial ran with."""
-        rows = []
-        for job, observations in self.view.observations.items():
-            for observation in observations:
-                trial = observation.trial
-                shared = {
-                    "job": job,
-                    "nodes": ",".join(observation.nodes),
-                    "device": observation.device,
-                    "trial": trial.id,
-                    "round": trial.round,
-                    "purpose": trial.purpose,
-                    "status": observation.status,
-                }
-                params = _as_columns(self.view.jobs[job].params | trial.params)
-                rows += [
-                    shared | {"metric": metric, "value": value} | params
-                    for metric, value in observation.metrics.items()
-                ]
-        return rows
-
-
-def _as_columns(params: Mapping[str, Any]) -> dict[str, Any]:
-    """A list or a mapping becomes JSON text. A name that a fixed column has gets the prefix `params.`."""
-    return {
-        f"params.{name}" if name in _COLUMNS else name: json.dumps(value) if isinstance(value, list | dict) else value
-        for name, value in params.items()
-    }
+        """One flat row for each trial, group, metric and size of a sweep, with the parameters that it ran with."""
+        return list(measurements.rows_of(self.view))
 
 
 @dataclass(frozen=True)

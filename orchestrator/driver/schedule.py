@@ -57,8 +57,8 @@ class _Stage:
 
     @property
     def is_compared(self) -> bool:
-        """Whether its readings are held against limits."""
-        return not self.job or bool(self.job.accept)
+        """Whether its readings are held against limits, or against other points'."""
+        return not self.job or bool(self.job.accept or self.job.study)
 
     def subjects(self, trial: Trial) -> Sequence[str]:
         """The nodes for whose sake one of its trials runs."""

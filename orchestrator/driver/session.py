@@ -153,8 +153,8 @@ class Session(Generic[Result]):
             return
         shape = None if evidence.last_trial else len(ranks), statistics.mode(ranks)
         untried = {job.name for job in evidence.plan.jobs if not evidence.observations[job.name]}
-        misfits = (misfit_of(job, shape) for job in self._plan.jobs if job.name in untried)
-        if problems := [Problem(misfit.message, misfit.remedy) for misfit in misfits if misfit]:
+        misfits = {job.name: misfit_of(job, shape) for job in self._plan.jobs if job.name in untried and not job.study}
+        if problems := [Problem(f"job '{job}': {why.message}", why.remedy) for job, why in misfits.items() if why]:
             raise InputError(*problems)
 
     def _record(self, event: events.Event) -> None:

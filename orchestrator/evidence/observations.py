@@ -114,6 +114,12 @@ class Observation:
     def could_not_run(self) -> bool:
         return self.status in ("setup", "busy", "void")
 
+    @property
+    def ran_out_of_memory(self) -> bool:
+        """False where a rank has also reported a fault of the hardware."""
+        lacked = self.status == "oom" or (self.status == "setup" and any(r.lacked_memory for r in self.results))
+        return lacked and not any(result.blames_hardware for result in self.results)
+
     def ranks_on(self, node: str) -> Sequence[RankResult]:
         if len(self.nodes) == 1:
             return self.results

@@ -17,6 +17,9 @@ class Reason(Enum):
     LOOPBACK_NAMED_NO_NIC = auto()
     NOTHING_TO_JUDGE = auto()
     MEASURED_NOWHERE = auto()
+    OUT_OF_MEMORY_EVERYWHERE = auto()
+    SAME_AS_ANOTHER_POINT = auto()
+    TOO_FEW_ALIKE = auto()
 
 
 @dataclass(frozen=True)
@@ -41,5 +44,14 @@ class TransportChanged:
     now: tuple[str, ...]
 
 
-Detail = str | Reason | MetricsNotPrinted | RdmaUnused | TransportChanged
+@dataclass(frozen=True)
+class TooFewNodes:
+    """A point of a study needs a larger group than the run can form."""
+
+    in_the_run: int
+    would_be_enough: bool
+    """The run has enough nodes, but some have failed or are missing."""
+
+
+Detail = str | Reason | MetricsNotPrinted | RdmaUnused | TransportChanged | TooFewNodes
 """A `str` is quoted from the record, such as a rank's error. No verdict depends on its words."""

@@ -47,6 +47,8 @@ class Evidence:
         self.observations: dict[str, list[Observation]] = {job.name: [] for job in self.plan.jobs}
         self.caveats: dict[int, events.Caveat] = {}
         """By imported trial."""
+        self.left_behind: dict[tuple[str, str], set[str]] = defaultdict(set)
+        """By job and remark, the nodes from which a command's file was not brought back whole."""
         self.rejudged: set[str] = set()
         """Jobs whose rules are not those that they ran under."""
         self.enlarged_after: list[int] = []
@@ -127,6 +129,9 @@ class Evidence:
         self.observations[trial.job] += observations
         if event.caveat:
             self.caveats[trial.id] = event.caveat
+        for node, remarks in event.left_behind.items():
+            for remark in remarks:
+                self.left_behind[trial.job, remark].add(node)
         for node, gpus in event.load.items():
             self.loads += [(trial.job, node, uuid, load) for uuid, load in gpus.items()]
         self.saved.pop(trial.work, None)
@@ -251,7 +256,7 @@ class Evidence:
         A new rule may need a peak that the run did not. It comes from the given job, and from `identify`'s catalogue.
         """
         given = {job.name: job for job in jobs}
-        self.rejudged = {job.name for job in self.plan.jobs if given.get(job.name, job).accept != job.accept}
+        self.rejudged = {job.name for job in self.plan.jobs if given.get(job.name, job).rules != job.rules}
         changed = [_under_rules_of(given.get(job.name, job), job) for job in self.plan.jobs]
         self.plan = self.plan.model_copy(update={"jobs": changed})
         for name, node in self.nodes.items():
@@ -365,7 +370,7 @@ def _under_rules_of(given: Job, job: Job) -> Job:
             peak = given.metrics[name].model_dump(include={"peak", "collective", "gb_per_tflop"})
             if not metrics[name].peak:
                 metrics[name] = metrics[name].model_copy(update=peak)
-    return job.model_copy(update={"accept": given.accept, "metrics": metrics})
+    return job.model_copy(update={"accept": given.accept, "efficiency": given.efficiency, "metrics": metrics})
 
 
 def _work(job: Job) -> tuple[str, dict[str, object]]:

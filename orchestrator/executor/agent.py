@@ -13,9 +13,10 @@ from typing import Any, Literal
 import psutil
 import ray
 
-from orchestrator.executor import probes
+from orchestrator.executor import collecting, probes
 from orchestrator.executor.actors import Actor, trouble_of
 from orchestrator.executor.facts import (
+    Collected,
     LaunchRequest,
     MachineFacts,
     PollCursor,
@@ -23,6 +24,7 @@ from orchestrator.executor.facts import (
     ProcessId,
     RankState,
     RankUpdates,
+    Stamp,
     Trouble,
 )
 from orchestrator.executor.reaping import end_tree, find
@@ -165,6 +167,19 @@ class Agent:
             )
             for device, prefix in prefixes.items()
         }
+
+    def stamps(self, folder: str | None, artifacts: list[str]) -> dict[str, Stamp]:
+        return collecting.stamps_of(Path(folder or os.getcwd()), artifacts)
+
+    def collect(
+        self, trial: int, devices: list[int], folder: str | None, artifacts: list[str], before: dict[str, Stamp]
+    ) -> Collected:
+        """What a command has left, also one that crashed or hung."""
+        collector = collecting.Collector(Secrets(os.environ))
+        files = {device: progress.output_file(self._scratch / f"rank{device}", trial) for device in devices}
+        outputs = {device: collector.output(file) for device, file in files.items() if file.exists()}
+        found = collector.artifacts(Path(folder or os.getcwd()), artifacts, before)
+        return Collected(outputs, found, collector.remarks)
 
     def end(self, ranks: list[ProcessId]) -> None:
         self._ranks = []

@@ -113,6 +113,21 @@ class Answer(NamedTuple):
     """Its process could not join another group."""
 
 
+Stamp = tuple[int, int]
+"""When a file last changed, in nanoseconds, and its size."""
+
+
+class Collected(NamedTuple):
+    """What a command has left on one node. Each content is compressed."""
+
+    outputs: dict[int, bytes]
+    """By device."""
+    artifacts: dict[str, bytes]
+    """By path in the working folder."""
+    remarks: list[str]
+    """On what was left behind."""
+
+
 class NoResult(NamedTuple):
     """Why a rank will return nothing."""
 

@@ -6,7 +6,6 @@ import os
 import queue
 import threading
 import time
-import zlib
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent import futures
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any, get_args
 import ray
 
 from orchestrator.evidence import record
+from orchestrator.executor.filing import Filer
 from orchestrator.executor.head import HeadWatch
 from orchestrator.executor.marks import read_marks
 from orchestrator.executor.node import Node, Obstacle
@@ -24,7 +24,7 @@ from orchestrator.executor.selection import Selection, naming_of, select_nodes
 from orchestrator.executor.survey import Survey
 from orchestrator.executor.trial import TrialRun
 from orchestrator.model import events
-from orchestrator.model.events import Emit, RankResult, Trial
+from orchestrator.model.events import Emit, Trial
 from orchestrator.model.health import Health, HealthSource
 from orchestrator.model.plan import Plan
 from orchestrator.util import hosts, text
@@ -47,10 +47,10 @@ class Pool:
         self._plan = plan
         self._holder = holder
         self._clock_offset = clock_offset
-        self._folder = folder
         self._jobs = {job.name: job for job in plan.jobs}
         environments = os.environ, plan.cluster.env, *(job.env for job in plan.jobs)
         self._secrets = Secrets(*with_logins([job.params for job in plan.jobs], *environments))
+        self._filer = Filer(folder, self._secrets)
         self.nodes: dict[str, Node] = {}
         self.loop = asyncio.new_event_loop()
         self._turnstile = Turnstile()
@@ -156,29 +156,9 @@ class Pool:
         changes = {"params": job.params | trial.params, "env": self._plan.cluster.env | job.env}
         job = job.model_copy(update=changes | {"timeout": trial.timeout(job)})
 
-        def deliver(result: RankResult, files: dict[str, bytes]) -> None:
-            self._emit(events.RankFinished(trial=trial.id, result=self._file(trial, result, files)))
-
-        run = TrialRun(trial, job, {name: self.nodes[name] for name in trial.nodes}, saved, self._emit)
-        await run.run(deliver)
-        self._emit(events.TrialFinished(trial=trial.id, time=self.now(), load=run.load))
-
-    def _file(self, trial: Trial, result: RankResult, files: dict[str, bytes]) -> RankResult:
-        """Writes a rank's output to the run folder. The record keeps it too only where the rank failed."""
-        said = {part: self._secrets.hide(getattr(result, part)) for part in ("message", "log", "stack")}
-        node = text.file_name(result.node)
-        try:
-            if said["log"] or said["stack"]:
-                with (self._folder / "logs" / f"{node}.ranks.log").open("a", encoding="utf-8") as log:
-                    log.write(f"--- trial {trial.id}, {trial.job!r}, device {result.device}: {result.status}\n")
-                    log.writelines(text.printable(line) + "\n" for line in (said["log"] + said["stack"]).splitlines())
-            for name, content in files.items():
-                path = self._folder / "traces" / f"{text.file_name(trial.job)}-{node}-{result.device}-{trial.id}.{name}"
-                path.parent.mkdir(exist_ok=True)
-                path.write_bytes(zlib.decompress(content))
-        except OSError as error:
-            raise record.cannot_write(self._folder, error) from None
-        return result.model_copy(update=said | ({"log": ""} if result.status == "ok" else {}))
+        run = TrialRun(trial, job, {name: self.nodes[name] for name in trial.nodes}, saved, self._emit, self._filer)
+        await run.run()
+        self._emit(events.TrialFinished(trial=trial.id, time=self.now(), load=run.load, left_behind=run.left_behind))
 
     def read_health(self, emit: Emit) -> None:
         self._complete(self._read_health(), emit)

@@ -9,10 +9,11 @@ from typing import Any
 
 from orchestrator.executor.actors import first_line
 from orchestrator.executor.agent import Agent
-from orchestrator.executor.facts import Answer, LaunchRequest, NoResult, PollCursor, RankUpdates
-from orchestrator.executor.group import Deliver, RankGroup
+from orchestrator.executor.facts import Answer, LaunchRequest, NoResult, PollCursor, RankUpdates, Stamp
+from orchestrator.executor.filing import Filer
+from orchestrator.executor.group import RankGroup
 from orchestrator.executor.node import Node, Obstacle, RanksFailed
-from orchestrator.model.events import Emit, Slot, Stretch, Trial, TrialSaved, groups_of
+from orchestrator.model.events import Emit, RankFinished, RankResult, Slot, Stretch, Trial, TrialSaved, groups_of
 from orchestrator.model.health import GpuLoad
 from orchestrator.model.job import Job
 from orchestrator.rank.assignment import positions
@@ -26,7 +27,7 @@ class TrialRun:
     """Sends a launch request to each node's agent, and passes the ranks' updates on to their groups."""
 
     def __init__(
-        self, trial: Trial, job: Job, nodes: Mapping[str, Node], saved: Sequence[TrialSaved], emit: Emit
+        self, trial: Trial, job: Job, nodes: Mapping[str, Node], saved: Sequence[TrialSaved], emit: Emit, filer: Filer
     ) -> None:
         """`job` has the trial's own parameters, env and timeout."""
         self._trial = trial
@@ -34,17 +35,22 @@ class TrialRun:
         self._nodes = nodes
         self._saved = saved
         self._emit = emit
+        self._filer = filer
+        self._stamps: dict[str, dict[str, Stamp]] = {}
+        """By node, its artifacts as they were before the trial."""
+        self.left_behind: dict[str, list[str]] = {}
+        """By node."""
         self._workload = registry.find(job.workload)
         self.load: dict[str, dict[str, GpuLoad]] = {}
         """By node and GPU UUID."""
         names = () if self._workload.uses_device else trial.nodes
         self._shared = json.dumps({"trial": trial.id, "job": job.model_dump(mode="json"), "nodes": names})
 
-    async def run(self, deliver: Deliver) -> None:
+    async def run(self) -> None:
         """Returns when every rank's result has been delivered, and ranks that are unfit for reuse have been ended."""
         obstacles = await self._prepare_nodes()
         slots_by_group = groups_of(self._trial, self._job, {name: node.info for name, node in self._nodes.items()})
-        groups = [RankGroup(self._trial, self._job, slots, self._nodes, deliver) for slots in slots_by_group]
+        groups = [RankGroup(self._trial, self._job, slots, self._nodes, self._deliver) for slots in slots_by_group]
         if obstacles:
             for group in groups:
                 group.refuse(obstacles)
@@ -54,8 +60,28 @@ class TrialRun:
         if not all(group.is_clean for group in groups) or (self._workload.burdens_gpu_process and on_gpus):
             # This also waits out a node that is going silent, so that its partners' errors are not held against them.
             await asyncio.gather(*map(_retire, self._nodes.values()))
+        if self._job.is_a_command and not obstacles:
+            await asyncio.gather(*map(self._collect, self._nodes.values()))
         for node in self._nodes.values():
             node.job = None
+
+    def _deliver(self, result: RankResult, files: dict[str, bytes]) -> None:
+        self._emit(RankFinished(trial=self._trial.id, result=self._filer.file_result(self._trial, result, files)))
+
+    async def _collect(self, node: Node) -> None:
+        """Brings a command's output and artifacts back, once none of its processes can write any more."""
+        await node.take_turn()
+        devices = [device.index for device in node.info.devices]
+        artifacts = node.folders.work, self._job.artifacts, self._stamps.get(node.name, {})
+        try:
+            collected = await node.ask(Agent.collect, self._trial.id, devices, *artifacts)
+        except Obstacle as obstacle:
+            remarks = [f"the command's files were not brought back: {obstacle}"]
+        else:
+            # In a thread, since heartbeats must go on while megabytes are searched for secrets.
+            remarks = await asyncio.to_thread(self._filer.file_collected, self._trial, node.name, collected)
+        if remarks:
+            self.left_behind[node.name] = remarks
 
     async def _prepare_nodes(self) -> dict[str, Obstacle]:
         """Makes each node's ranks ready. Returns, by name, why some nodes cannot take part."""
@@ -68,6 +94,8 @@ class TrialRun:
                 if node.lost.done():
                     raise Obstacle("void", f"{node.name} was lost")
                 await node.ready(self._job, self._workload.uses_device, self._trial.fresh)
+                if self._job.artifacts:
+                    self._stamps[node.name] = await node.ask(Agent.stamps, node.folders.work, self._job.artifacts)
             except Obstacle as obstacle:
                 obstacles[node.name] = obstacle
 

@@ -14,15 +14,23 @@ from orchestrator.history.inventory import Inventory
 from orchestrator.history.job_checks import JobCheck
 from orchestrator.history.judged import Carried, JudgedRun
 from orchestrator.history.order import Moment, Order
-from orchestrator.model.job import Job
+from orchestrator.model.job import EFFICIENCY, Job
 from orchestrator.model.provenance import is_other_machine
-from orchestrator.verdict.causes import MissedLimit, SlowerThanFastNodes, SlowPath, SourceNotChecked
+from orchestrator.verdict.causes import (
+    LowEfficiency,
+    MissedLimit,
+    NoEfficiency,
+    SlowerThanFastNodes,
+    SlowPath,
+    SourceNotChecked,
+)
 from orchestrator.verdict.checks import PRESENCE, key_of
 from orchestrator.verdict.findings import Finding
 from orchestrator.verdict.health.health import not_checked
 from orchestrator.verdict.job import SMALLEST_LIKE_GROUP
 from orchestrator.verdict.judge import machine_findings
 from orchestrator.verdict.limits.limit import Limit
+from orchestrator.verdict.studies.efficiency import ruled_scaling
 
 Objection = Literal[
     "not_repeated",  # The run has nothing to say for the part.
@@ -64,6 +72,8 @@ class Clearing:
         """Why the later run does not clear the finding, or None if it does."""
         if later is carried.run:
             return "not_repeated"
+        if isinstance(carried.finding.cause, LowEfficiency | NoEfficiency):
+            return self._of_efficiency(carried, carried.finding.cause.base_nodes, later)
         objection = self._of_job(carried, carried.job, later) if carried.job else self._of_hardware(carried, later)
         if objection or carried.place != "node":
             return objection
@@ -90,6 +100,17 @@ class Clearing:
         if carried.finding.kind == "hang" and later.jobs[again].timeout > job.timeout:
             return "laxer_terms"
         return _lacks_the_trial(carried, later, again) or self._keeps_the_part(carried, job, (found, read), again)
+
+    def _of_efficiency(self, carried: Carried, base_nodes: int | None, later: JudgedRun) -> Objection | None:
+        """The later run must have measured the point's efficiency against as small a group, and met the rule."""
+        again = self._check_of[carried.run, str(carried.finding.job)].runs.get(later)
+        if not again or any(finding.job == again and finding.metric == EFFICIENCY for finding in later.strict.findings):
+            return "not_repeated"
+        if not self._order.is_after(self._order.start_of(later), self._order.end_of(carried.run)):
+            return "not_repeated"
+        scaling = (item for study in later.strict.studies for item in ruled_scaling(study).items())
+        found = next((own for point, own in scaling if point.job.name == again), None)
+        return None if found and found.base.nodes <= (base_nodes or found.base.nodes) else "less_work"
 
     def _keeps_the_part(self, carried: Carried, job: Job, span: tuple[Moment, Moment], again: str) -> Objection | None:
         """Objects if the part that gave a wrong result has not been replaced, since it would pass most of the time."""

@@ -22,7 +22,8 @@ def due_in(signoff: Signoff) -> Due:
         carried = standing.carried
         if carried.job and standing.finding.severity != "warning":
             nodes = signoff.names if standing.finding.is_a_gap else carried.concerned
-            due[signoff.check_of[carried.run, carried.job.name]].update(filter(signoff.nodes.__contains__, nodes))
+            for job in carried.jobs_to_repeat:
+                due[signoff.check_of[carried.run, job]].update(filter(signoff.nodes.__contains__, nodes))
     of_hardware = defaultdict(list)
     for standing in signoff.uncleared:
         if standing.carried.place == "node" and not standing.carried.job and standing.finding.severity != "warning":

@@ -86,7 +86,8 @@ class JobCheck:
     @property
     def spellings(self) -> set[str]:
         """All the names by which a user may refer to it."""
-        return {spelling for name in self.names for spelling in (str(name), name.label, name.job)}
+        studies = [JobName(name.suite, self.job.study) for name in self.names] if self.job.study else []
+        return {spelling for name in (*self.names, *studies) for spelling in (str(name), name.label, name.job)}
 
     def measured(self, node: str) -> Measured:
         return "yes" if self.passes.get(node) else "not_applicable" if node in self.not_applicable else "no"

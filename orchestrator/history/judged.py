@@ -14,7 +14,7 @@ from orchestrator.evidence.run import Evidence, with_env
 from orchestrator.history.work import IMPORTED_SUITE
 from orchestrator.model.job import Job
 from orchestrator.model.severity import Severity
-from orchestrator.verdict.causes import MissedLimit
+from orchestrator.verdict.causes import LowEfficiency, MissedLimit, NoEfficiency
 from orchestrator.verdict.findings import Finding
 from orchestrator.verdict.judge import Judgement, judge
 
@@ -124,6 +124,13 @@ class Carried:
     def job(self) -> Job | None:
         """The job that found it. None for a finding of no job, and for a lost node, whichever job it was in."""
         return None if self.finding.kind == "lost" else self.run.jobs.get(self.finding.job or "")
+
+    @property
+    def jobs_to_repeat(self) -> list[str]:
+        """An efficiency is measured again only together with the point that it is relative to."""
+        cause = self.finding.cause
+        base = [cause.base] if isinstance(cause, LowEfficiency | NoEfficiency) else []
+        return [*base, self.job.name] if self.job else []
 
     @property
     def node(self) -> str:

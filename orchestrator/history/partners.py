@@ -41,8 +41,8 @@ def possible_partners(signoff: Signoff, targets: Sequence[str], named: Sequence[
 def groups_to_repeat(signoff: Signoff, check: JobCheck, targets: set[str]) -> list[list[str]]:
     """The pairs and groups that must run again as they were, since a few new partners could not show their fault."""
     job = signoff.terms.jobs[check]
-    on_a_total = any(job.metrics[name].grows_with_the_group for name in job.accept)
-    if job.layout.span == "all" and on_a_total:
+    needs_its_size = bool(job.study) or any(job.metrics[name].grows_with_the_group for name in job.accept)
+    if job.layout.span == "all" and needs_its_size:
         retests = (retest for run in signoff.runs if (retest := run.evidence.plan.retest))
         return [list(hosts.ordered(set(signoff.names).union(*(retest.passed for retest in retests))))]
     bad = dict(_bad_trials(signoff, check, targets))
@@ -53,7 +53,7 @@ def groups_to_repeat(signoff: Signoff, check: JobCheck, targets: set[str]) -> li
     whole = [nodes for nodes, is_a_piece in bad.items() if not is_a_piece]
     # What the pairs of a split have found of the network is tried again in their groups.
     ends = {node for nodes in bad for node in nodes}
-    concerned = ends.union(targets if on_a_total else ()).difference(*whole)
+    concerned = ends.union(targets if needs_its_size else ()).difference(*whole)
     usual = evidence.asked_for or form_groups(evidence, evidence.nodes)
     return [*map(list, whole), *(list(group) for group in usual if not concerned.isdisjoint(group))]
 

@@ -194,7 +194,9 @@ def _under_strictest_rules(check: JobCheck) -> Job:
         for metric in dict.fromkeys(metric for job in jobs for metric in job.accept)
     }
     metrics = {name: metric for job in jobs for name, metric in job.metrics.items()}
-    return check.job.model_copy(update={"accept": accept, "metrics": metrics})
+    of_efficiency = [job.efficiency for job in jobs if job.efficiency]
+    efficiency = _strictest_rule(of_efficiency) if of_efficiency else None
+    return check.job.model_copy(update={"accept": accept, "efficiency": efficiency, "metrics": metrics})
 
 
 def _strictest_rule(rules: Sequence[Rule]) -> Rule:
@@ -214,6 +216,7 @@ def _strictest_rule(rules: Sequence[Rule]) -> Rule:
 
 
 def _with_rules_of(strictest: Job, job: Job) -> Job:
-    if strictest.accept == job.accept:
+    if strictest.rules == job.rules:
         return job
-    return job.model_copy(update={"accept": strictest.accept, "metrics": strictest.metrics | job.metrics})
+    rules = {"accept": strictest.accept, "efficiency": strictest.efficiency if job.study else None}
+    return job.model_copy(update=rules | {"metrics": strictest.metrics | job.metrics})

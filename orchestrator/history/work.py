@@ -1,5 +1,7 @@
 """Whether two runs did the same work, and which of their values can be set side by side."""
 
+import json
+from collections import Counter
 from typing import Any
 
 from orchestrator.evidence.run import Evidence
@@ -30,6 +32,8 @@ def work_key(job: Job) -> object:
 
 def _work(job: Job) -> dict[str, Any]:
     """The parameters, with `half` as bf16, which it is on every GPU on which a job in bf16 measures anything."""
+    if job.artifacts:  # Which files are brought back changes nothing that is measured.
+        return job.params | {"artifacts": None}
     return job.params | {"dtype": "bf16"} if job.params.get("dtype") == "half" else job.params
 
 
@@ -45,9 +49,11 @@ def origins(plan: Plan) -> dict[str, Origin]:
     if plan.retest and plan.retest.origins:
         return plan.retest.origins
     jobs = sorted((*plan.jobs, *plan.skipped), key=lambda job: job.name)
-    found = {}
-    for place, job in enumerate(jobs):
-        turn = 0 if job.is_imported else sum(work_key(job) == work_key(other) for other in jobs[:place])
+    found, earlier = {}, Counter[str]()
+    for job in jobs:
+        work = json.dumps(work_key(job), sort_keys=True)
+        turn = 0 if job.is_imported else earlier[work]
+        earlier[work] += 1
         found[job.name] = Origin(suite=IMPORTED_SUITE if job.is_imported else plan.suite, job=job.name, turn=turn)
     return found
 

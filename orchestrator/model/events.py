@@ -140,6 +140,8 @@ class RankResult(Fact):
     message: str = ""
     blames_hardware: bool = False
     """The error is one that only faulty hardware gives. Any other crash or hang is of unknown cause."""
+    lacked_memory: bool = False
+    """A command said that it ran out of memory. That is a set-up error, where a workload of ours has `oom`."""
     reported_by: str | None = None
     """The node whose error it is, in an imported trial, which gives all its nodes the same result."""
     metrics: dict[str, float] = Field(default_factory=dict)
@@ -298,6 +300,8 @@ class TrialFinished(Fact):
     load: dict[str, dict[str, GpuLoad]] = Field(default_factory=dict)
     """By node and GPU UUID."""
     caveat: Caveat | None = None
+    left_behind: dict[str, list[str]] = Field(default_factory=dict)
+    """By node, the files of a command that were not brought back whole, each with the reason."""
 
 
 class RunEnded(Fact):

@@ -9,12 +9,15 @@ from orchestrator.util.spec import Fact, Spec
 from orchestrator.util.units import Percent, Text
 
 Better = Literal["higher", "lower"]
-Grouping = Literal["rack", "nvlink-domain"] | int
+Grouping = Literal["rack", "nvlink-domain", "all"] | int
 Subject = Literal["own_device", "any_device", "host"]
 Unjudged = Literal["no_direction", "unnamed_partners"]
 
 IMPORTED = "imported"
 """The workload of a job that another tool ran."""
+EFFICIENCY = "efficiency_pct"
+"""No rank reports it. It compares a point of a study with the same point on the smallest group."""
+_SCOPE_OF_GROUP: dict[Grouping | None, Scope] = {1: "node", "all": "cluster"}
 
 
 class Metric(Fact):
@@ -74,6 +77,17 @@ class Rule(Spec):
         return self
 
 
+def short_keys(keys: list[str]) -> dict[str, str]:
+    """For the keys of a matrix, each one's last word, unless two end alike."""
+    endings = [key.rpartition(".")[2] for key in keys]
+    return {key: ending if endings.count(ending) == 1 else key for key, ending in zip(keys, endings, strict=True)}
+
+
+def layout_of(scope: Scope, group: Grouping | None) -> Layout:
+    """A group of one node, or of all, is planned and judged as the scope that means the same."""
+    return LAYOUTS[_SCOPE_OF_GROUP.get(group, scope) if LAYOUTS[scope].span == "group" else scope]
+
+
 class Job(Fact):
     """One job of a suite, with every default filled in."""
 
@@ -81,7 +95,7 @@ class Job(Fact):
     workload: str
     scope: Scope
     group: Grouping | None = None
-    """What forms one group in scope `group`: a rack, an NVLink domain, or this many nodes."""
+    """What forms one group in scope `group`: a rack, an NVLink domain, this many nodes, or all."""
     params: dict[str, Any] = Field(default_factory=dict)
     metrics: dict[str, Metric] = Field(default_factory=dict)
     accept: dict[str, Rule] = Field(default_factory=dict)
@@ -95,10 +109,32 @@ class Job(Fact):
     """What a rank's crash or wrong result speaks of."""
     is_loopback: bool = False
     """Its own `env` sends one node's collective out through that node's NICs, and back in."""
+    study: str | None = None
+    """The name of the suite's entry whose `matrix` this job is one point of."""
+    point: dict[str, Any] = Field(default_factory=dict)
+    """Its values in that matrix, by key."""
+    conflict: str | None = None
+    """Why this point cannot exist on any cluster: its parameters do not go together."""
+    efficiency: Rule | None = None
+    """The rule on `efficiency_pct`. It is not in `accept`, since it judges the point and no node."""
 
     @property
     def layout(self) -> Layout:
-        return LAYOUTS[self.scope]
+        return layout_of(self.scope, self.group)
+
+    @property
+    def rules(self) -> dict[str, Rule]:
+        """All that the suite has under `accept`."""
+        return self.accept | ({EFFICIENCY: self.efficiency} if self.efficiency else {})
+
+    @property
+    def series(self) -> str:
+        """Equal for the points of one study that differ only in their group."""
+        return repr((self.study, [(key, value) for key, value in self.point.items() if key != "group"]))
+
+    def needs_more_nodes(self, nodes: int) -> bool:
+        """Whether it is a point that cannot exist on so few. Any other job would run on a smaller group."""
+        return bool(self.study) and isinstance(self.group, int) and self.group > nodes
 
     @property
     def duration(self) -> float:
@@ -123,7 +159,16 @@ class Job(Fact):
     @property
     def runs_own_code(self) -> bool:
         """Whether it runs the user's program or workload, and so may read the working folder."""
-        return self.workload.lower() == "command" or ":" in self.workload
+        return self.is_a_command or ":" in self.workload
+
+    @property
+    def is_a_command(self) -> bool:
+        return self.workload.lower() == "command"
+
+    @property
+    def artifacts(self) -> list[str]:
+        """The patterns of the files that a command leaves for the run folder."""
+        return (self.params.get("artifacts") or []) if self.is_a_command else []
 
     @property
     def only_reads_health(self) -> bool:

@@ -29,10 +29,10 @@ class Length(NamedTuple):
 
 def trials_in_a_row(job: Job, nodes: int | None) -> int:
     """How many trials a node has in this job. With an unknown number of nodes, `rounds: all` counts as one."""
-    if job.layout.span == "one":
-        return job.repeats
+    if job.conflict or (nodes and job.needs_more_nodes(nodes)):
+        return 0
     if job.layout.span != "two":
-        return 1
+        return job.repeats
     if not nodes:
         return 1 if job.rounds == "all" else job.rounds
     most = nodes - 1 + (nodes % 2 if nodes > 1 else 0)
@@ -43,8 +43,9 @@ def length_of(jobs: Iterable[Job], nodes: int | None) -> Length:
     seconds, unknown = 0.0, []
     for job in jobs:
         duration, is_ours = job.duration, not job.runs_own_code
-        if not (duration or is_ours) or (job.rounds == "all" and not nodes):
+        trials = trials_in_a_row(job, nodes)
+        if (trials and not (duration or is_ours)) or (job.rounds == "all" and not nodes):
             unknown.append(job.name)
         work = (duration or _SECONDS_OF_STEPS) + (job.params.get("settle") or 0) if is_ours else duration
-        seconds += trials_in_a_row(job, nodes) * (_SET_UP_SECONDS + work)
+        seconds += trials * (_SET_UP_SECONDS + work)
     return Length(seconds, tuple(unknown))

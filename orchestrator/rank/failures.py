@@ -11,6 +11,7 @@ from orchestrator.rank import full_disk
 from orchestrator.util.errors import CommandFailed, NotApplicable, SetupError, WrongResult
 
 _COMMUNICATION = re.compile(r"gloo|nccl|Connection (reset|closed)", re.I)
+_EXCEPTION = re.compile(r"(\[rank\d+\]: )?[\w.]*(Error|Exception)(:|$)")
 
 
 class Failure(NamedTuple):
@@ -19,6 +20,7 @@ class Failure(NamedTuple):
     status: RankStatus
     message: str
     blames_hardware: bool = False
+    lacked_memory: bool = False
 
 
 def failure_of(error: BaseException, log: str) -> Failure:
@@ -38,12 +40,22 @@ def _of_command(error: CommandFailed, log: str) -> Failure:
     """Classifies a command's failure by its output, as `import` would classify the same log."""
     warnings = [line for line in log.splitlines() if "NCCL WARN" in line]  # We send these to the log.
     ending = endings.classify("\n".join([*warnings, error.output]), code=("shell", error.status))
-    message = f"{error}: {ending.explained}" if ending.words else str(error)
+    said = ending.explained if ending.words else _last_error(error.output)
+    message = f"{error}: {said}" if said else str(error)
     if ending.cause == PORT_TAKEN.cause:
         return Failure("void", message)
     if ending.kind == "setup":
-        return Failure("setup", message if ending.words else f"{error}. Likely cause: {PROGRAM_DID_NOT_START.cause}")
+        message += "" if ending.words else f". Likely cause: {PROGRAM_DID_NOT_START.cause}"
+        return Failure("setup", message, lacked_memory=ending.cause == OUT_OF_MEMORY.cause)
     return Failure("died" if error.status < 0 else "error", message, ending.kind == "hardware")
+
+
+def _last_error(output: str) -> str:
+    """Quotes the last exception that Python printed, or else the last line."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    # torchrun ends with an exception of its own, which says only that a rank has failed.
+    raised = [line for line in lines if _EXCEPTION.match(line) and "ChildFailedError" not in line]
+    return f'"{(raised or lines)[-1]}"' if lines else ""
 
 
 def _of_workload(error: BaseException, log: str) -> Failure:

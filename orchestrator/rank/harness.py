@@ -19,9 +19,9 @@ from orchestrator.rank.failures import failure_of
 from orchestrator.rank.progress import FULL_LOG_BYTES, Progress
 from orchestrator.rank.stalls import LEAST_PATIENCE
 from orchestrator.rank.timing import thinned
-from orchestrator.util.errors import CommandFailed, NotApplicable, SetupError
+from orchestrator.util.errors import CommandFailed, DoesNotDivide, NotApplicable, SetupError
 from orchestrator.util.secrets import Secrets
-from orchestrator.workloads import registry
+from orchestrator.workloads import Workload, registry
 
 MAX_MESSAGE = 600
 _FREE_TEXT = ("message", "phase", "stack", "log", "details")
@@ -83,7 +83,7 @@ def _run(
         outcome["threads"] = _join(assignment, rank, store, progress)
     rank.phase("set-up")
     try:
-        metrics = {name: float(value) for name, value in workload.run(rank).items()}
+        metrics = _measure(workload, job, rank)
     except NotApplicable:
         if workload_class.uses_device:
             _leave(rank, progress)
@@ -93,6 +93,15 @@ def _run(
     del workload
     if workload_class.uses_device:
         _leave(rank, progress)
+
+
+def _measure(workload: Workload, job: Job, rank: Context) -> dict[str, float]:
+    try:
+        return {name: float(value) for name, value in workload.run(rank).items()}
+    except DoesNotDivide as error:
+        if job.study:
+            raise NotApplicable(error.args[0]) from None
+        raise
 
 
 def _check_metrics(metrics: dict[str, float], job: Job, rank: Context) -> None:

@@ -21,6 +21,7 @@ TAIL_BYTES = 8000
 STACK_SIGNAL = signal.SIGUSR2
 _MAX_LOG_BYTES = 2**20
 FULL_LOG_BYTES = 2 * _MAX_LOG_BYTES
+MAX_OUTPUT_BYTES = 32 * 2**20
 _HEARTBEAT_SECONDS = 0.25
 _POSITION = struct.Struct("qqd96s")  # Trial, phases and steps completed, when more is due, phase.
 _HEARTBEAT = struct.Struct("dq")  # When the process last ran, collectives begun.
@@ -54,6 +55,11 @@ def read_progress(prefix: Path) -> LastProgress:
 def read_saved(prefix: Path) -> list[str]:
     """Each `Stretch` of the rank's trial so far, as JSON."""
     return prefix.with_suffix(".saved").read_text().split("\n")[:-1]
+
+
+def output_file(prefix: Path, trial: int) -> Path:
+    """Holds a command's output. One byte more than `MAX_OUTPUT_BYTES` shows that it went on."""
+    return prefix.with_suffix(f".{trial}.out")
 
 
 def read_tail(path: Path, limit: int = TAIL_BYTES) -> str:
@@ -103,6 +109,7 @@ class ProgressFiles(Progress):
     def __init__(self, prefix: Path) -> None:
         super().__init__()
         self._trial = 0
+        self._prefix = prefix
         self._saved = prefix.with_suffix(".saved").open("w", buffering=1)
         self._log_path = prefix.with_suffix(".log")
         self._log = os.open(self._log_path, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
@@ -136,6 +143,8 @@ class ProgressFiles(Progress):
         self._saved.write(stretch.model_dump_json() + "\n")
 
     def write(self, output: bytes) -> None:
+        with output_file(self._prefix, self._trial).open("ab") as whole:
+            whole.write(output[: MAX_OUTPUT_BYTES + 1 - whole.tell()])
         os.write(self._log, output)
         self._trim()
 

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, made for people without full colour vision.
 BLUE, VERMILION, GREY = "#0072b2", "#d55e00", "#999999"
+PALETTE = (BLUE, VERMILION, "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "orchestrator",

@@ -8,6 +8,7 @@ FORMATS = {
     "markdown": "markdown:render",
     "json": "machine:as_json",
     "csv": "machine:as_csv",
+    "measurements": "measurements:as_csv",
     "junit": "junit:render",
     "html": "page:render",
     "prometheus": "prometheus:render",
@@ -20,7 +21,7 @@ _OF_A_SIGNOFF = FORMATS | {
     "markdown": "signoff.document:as_markdown",
     "html": "signoff.document:as_html",
 }
-BARE_LISTS = ("failed-nodes", "passed-nodes", "drain")
+BARE_LISTS = ("measurements", "failed-nodes", "passed-nodes", "drain")
 """These have no room for a note."""
 
 

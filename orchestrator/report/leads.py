@@ -80,7 +80,8 @@ def _each_lead(report: Report) -> Iterator[tuple[str, Finding, Lead]]:
         yield noun, fault, Lead(fault.severity, name, part, fault.gist.cause, fault.gist.action)
     for finding in report.findings:
         if finding.severity != "warning":
-            yield "run", finding, Lead(finding.severity, "the run", "fabric", finding.gist.cause, "see its finding")
+            part = "scaling" if finding.gist.part == "scaling" else "fabric"
+            yield "run", finding, Lead(finding.severity, "the run", part, finding.gist.cause, "see its finding")
 
 
 def _likeness(finding: Finding) -> tuple[object, ...]:

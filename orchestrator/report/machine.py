@@ -59,7 +59,7 @@ def drain(view: Outcome) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _no_formula(cell: str) -> str:
+def no_formula(cell: str) -> str:
     return ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(cell)
 
 
@@ -126,5 +126,5 @@ def as_csv(view: Outcome) -> str:
         ((node.name, node.verdict, ran_on, *row) for node in view.report.nodes for row in _rows(view, node)),
         ((None, view.report.verdict, ran_on, *row) for row in _rows_of_run(view)),
     )
-    writer.writerows([_no_formula(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    writer.writerows([no_formula(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return output.getvalue()

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from orchestrator.report import summary
 from orchestrator.report.leads import leads
 from orchestrator.report.outcome import Outcome
-from orchestrator.report.tables import code, escaped, markdown_table
+from orchestrator.report.studies.words import answers
+from orchestrator.report.tables import code, escaped, fenced, markdown_table
 from orchestrator.report.view import View
 
 LEAD_HEADERS = ("verdict", "who", "part", "gravest cause", "action")
@@ -18,10 +19,12 @@ def render(view: View) -> str:
         next_steps(view),
         markdown_table(summary.NODE_HEADERS, summary.node_rows(view)),
         *findings(view),
-        "## Jobs",
-        markdown_table(summary.JOB_HEADERS, summary.job_rows(view)),
+        *(["## Jobs", markdown_table(summary.JOB_HEADERS, rows)] if (rows := list(summary.job_rows(view))) else []),
         bullets(summary.remarks(view)),
     ]
+    for answer in answers(view):
+        blocks += [f"## {escaped(answer.heading)}", markdown_table(answer.headers, answer.rows)]
+        blocks += [bullets(answer.sentences), fenced(answer.export, "sh") if answer.export else ""]
     return joined(blocks)
 
 

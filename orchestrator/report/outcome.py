@@ -26,10 +26,13 @@ class Outcome(ABC):
 
     def __init__(self, report: Report, attempts: Mapping[str, Attempts] | None = None) -> None:
         self.report = report
+        self.narrowed_to: str | None = None
         self.waived = _waivers_in(report)
         self.attempts: dict[str, Attempts] = defaultdict(list, attempts or {})
         """By node."""
         self.nodes: dict[str, NodeReport] = {node.name: node for node in report.nodes}
+        self.study_of = {job.name: job.study for job in report.jobs if job.study}
+        """By the name of each point."""
         self.fabric: dict[str, list[LinkFinding]] = defaultdict(list)
         """By node, its failed links and racks."""
         for fault in (*report.links, *report.racks):
@@ -39,7 +42,7 @@ class Outcome(ABC):
     def only(self: Same, name: str) -> Same:
         """A copy that is narrowed to one node."""
         part, report = copy.copy(self), self.report
-        part.nodes = {name: self.nodes[name]}
+        part.nodes, part.narrowed_to = {name: self.nodes[name]}, name
         part.report = report.model_copy(
             update={
                 "verdict": self.nodes[name].verdict,
@@ -136,6 +139,7 @@ def worded(finding: findings.Finding, job: Job | None, node: NodeInfo | None = N
         "value": value,
         "limit": limit,
         "limit_source": wording.source_of_limit(finding),
+        "study": job.study if job else None,
         "topic": wording.topic_of(finding),
         "gist": wording.gist_of(finding, job, message, has_gpus=bool(node and node.gpus)),
     }
@@ -150,8 +154,16 @@ def partial_of(plan: Plan) -> str | None:
     return f"partial: {len(plan.jobs)} of {len(plan.jobs) + len(plan.skipped)} jobs" if plan.skipped else None
 
 
+def in_short(jobs: Iterable[Job]) -> str:
+    """The jobs' names. Several points of one study are counted, and not listed."""
+    names = defaultdict(list)
+    for job in jobs:
+        names[job.study or job.name].append(job.name)
+    return ", ".join(own[0] if len(own) == 1 else f"{len(own):,} points of {study}" for study, own in names.items())
+
+
 def caveats_of(plan: Plan) -> list[str]:
-    skipped = [f"{partial_of(plan)}; not run: {', '.join(job.name for job in plan.skipped)}"] if plan.skipped else []
+    skipped = [f"{partial_of(plan)}; not run: {in_short(plan.skipped)}"] if plan.skipped else []
     return skipped + [f"the suite was changed by --set {override}" for override in plan.overrides]
 
 

@@ -10,11 +10,15 @@ from orchestrator.report import html, summary
 from orchestrator.report.charts import charts_of
 from orchestrator.report.model import NodeReport
 from orchestrator.report.shortfalls import PASSING, job_status_text, shortfalls
+from orchestrator.report.studies.plots import plots_of
+from orchestrator.report.studies.words import answers
 from orchestrator.report.view import View
 
 # Percent worse than the median at which a cell gets darker.
 _SHADES = (2, 5, 10)
+_MOST_POINTS = 12
 _FURTHEST = 9999
+_WORST_FIRST = ("fail", "inconclusive", "not_run", "slowed", "waived", "warning", "pass", "not_applicable")
 
 
 @dataclass(frozen=True)
@@ -89,18 +93,33 @@ def _heat_map(view: View) -> list[tuple[NodeReport, list[Cell]]]:
     nodes = sorted(
         view.report.nodes, key=lambda node: (node.verdict == "pass", node.verdict, not view.fabric[node.name])
     )
-    return [(node, [cell(node, job) for job in node.jobs]) for node in nodes]
+    return [(node, _with_studies_merged(view, [cell(node, job) for job in node.jobs])) for node in nodes]
+
+
+def _with_studies_merged(view: View, cells: list[Cell]) -> list[Cell]:
+    """A study has one column, which shows each node's worst point."""
+    columns = defaultdict(list)
+    for cell in cells:
+        columns[view.study_of.get(cell.job, cell.job)].append(cell)
+    return [min(own, key=lambda cell: (_WORST_FIRST.index(cell.status), -cell.shade)) for own in columns.values()]
 
 
 def render(view: View) -> str:
-    spreads = {job.name: {m: s for m in job.metrics if (s := view.spread(job.name, m))} for job in view.jobs.values()}
+    # A point gets a section beside its study's only if something was found in it.
+    with_findings = {finding.job for node in view.report.nodes for finding in node.findings if not finding.fleet_wide}
+    with_findings.update(fault.job for fault in (*view.report.links, *view.report.racks))
+    points = [job for job in view.study_of if job in with_findings][:_MOST_POINTS]
+    jobs = [job for job in view.jobs.values() if not job.study or job.name in points]
+    spreads = {job.name: {m: s for m in job.metrics if (s := view.spread(job.name, m))} for job in jobs}
     return html.filled(
         "report.html",
         **html.verdicts_of(view),
         remarks=summary.remarks(view),
         nodes=_heat_map(view),
         spreads=spreads,
-        charts={job: charts_of(view, job) for job in view.jobs},
+        columns=list(dict.fromkeys(job.study or job.name for job in view.jobs.values())),
+        charts={job.name: charts_of(view, job.name) for job in jobs},
+        studies=[(answer, plots_of(answer.report)) for answer in answers(view)],
         verdict_shown=summary.verdict_shown,
         shortfall=shortfalls(view).of,
         limit_text=summary.limit_text,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from orchestrator.evidence.site import Setting
 from orchestrator.report.model import Finding, JobReport, NodeReport
-from orchestrator.report.outcome import Outcome, sentence, subject
+from orchestrator.report.outcome import Outcome, in_short, sentence, subject
 from orchestrator.report.shortfalls import PASSING, failed_parts, shortfalls
 from orchestrator.report.view import View
 from orchestrator.util import hosts, text
@@ -51,12 +51,14 @@ def entries(view: Outcome) -> list[Entry]:
     ]
     kinds: dict[tuple[str, object], list[tuple[str, Finding]]] = defaultdict(list)
     for what, who, finding in found:
-        likeness = finding.severity, finding.check, finding.kind, finding.metric, finding.topic, finding.waiver
+        job = finding.study or finding.check
+        likeness = finding.severity, job, finding.kind, finding.metric, finding.topic, finding.waiver
         kinds[what, likeness].append((who, finding))
     listed = []
     for (what, _), group in kinds.items():
         same = len({sentence(finding) for _, finding in group}) == 1
-        if what != "run" and (len(group) > _MOST_ALIKE or (same and len(group) > 1)):
+        is_many = len(group) > _MOST_ALIKE or (same and len(group) > 1)
+        if is_many and (what != "run" or group[0][1].study):
             listed.append(_merged(what, group, same))
         else:
             listed += [
@@ -72,13 +74,15 @@ def _merged(what: str, group: list[tuple[str, Finding]], same: bool) -> Entry:
 
     names = list(dict.fromkeys(who for who, _ in group))
     worst, finding = max(group, key=miss)
-    who = hosts.fold(names) if what == "node" else ", ".join(names)
+    who = hosts.fold(names) if what == "node" else ", ".join(names) or what
     who = f"{text.plural(len(names), what)}, {who}" if len(names) > 1 else who
     device = "" if finding.device is None else f" device {finding.device}"
-    lead = f"{subject(finding)}: " if subject(finding) else ""
+    of_points = len({other.check for _, other in group}) > 1
+    lead = " ".join(filter(None, (finding.study, finding.metric))) if of_points else subject(finding)
+    places = [f"on {worst}{device}"] * bool(worst) + [f"in {finding.check}"] * of_points
     example = (
-        f"{lead}{len(group)} similar findings, "
-        f"{'the worst on' if finding.value is not None else 'such as on'} {worst}{device}: {finding.message}"
+        f"{lead}{': ' * bool(lead)}{len(group)} similar findings, "
+        f"{'the worst' if finding.value is not None else 'such as'} {' '.join(places)}: {finding.message}"
     )
     return Entry(finding.severity, who, sentence(finding) if same else example, finding, len(group))
 
@@ -92,18 +96,19 @@ def _standing(view: Outcome, node: NodeReport) -> tuple[str, str, str, str]:
         job for job, status in applies.items() if status in PASSING and any(fault.check == job for fault in faults)
     ]
     passed = f"{len(applies) - len(missed) - len(behind)} of {len(applies)}"
-    labels = _not_passed(node, missed, passed_any=len(missed) < len(applies))
+    labels = _not_passed(view, node, missed, passed_any=len(missed) < len(applies))
     if behind:
         labels.append(f"{', '.join(behind)} ({failed_parts(view, node.name)})")
     devices = node.inventory.kind if node.inventory and node.inventory.devices else "-"
     return verdict_shown(view, node), devices, passed, ", ".join(labels)
 
 
-def _not_passed(node: NodeReport, missed: list[str], passed_any: bool) -> list[str]:
+def _not_passed(view: Outcome, node: NodeReport, missed: list[str], passed_any: bool) -> list[str]:
     """The kinds of the findings that belong to no missed job, and then the missed jobs."""
-    jobs = [job + " (waived)" * (node.jobs[job] == "waived") for job in missed if node.jobs[job] != "not_run"]
-    not_run = [f"{job} (not run)" for job in missed if node.jobs[job] == "not_run"]
-    jobs += not_run if len(not_run) < _MOST_ALIKE else [f"{len(not_run)} not run"]
+    ran = (job for job in missed if node.jobs[job] != "not_run")
+    jobs = list(dict.fromkeys(view.study_of.get(job, job) + " (waived)" * (node.jobs[job] == "waived") for job in ran))
+    not_run = [f"{view.study_of.get(job, job)} (not run)" for job in missed if node.jobs[job] == "not_run"]
+    jobs += dict.fromkeys(not_run) if len(not_run) < _MOST_ALIKE else [f"{len(not_run)} not run"]
     kinds = dict.fromkeys(
         finding.kind.replace("_", " ")
         for finding in node.findings
@@ -152,7 +157,8 @@ def catches_text(job: JobReport, *metrics: str) -> str:
 
 
 def job_rows(view: View) -> Iterator[tuple[str, ...]]:
-    for job in view.jobs.values():
+    """A study has a table of its own."""
+    for job in (job for job in view.jobs.values() if not job.study):
         lead: tuple[str, str] = job.name, job.scope
         for metric in dict.fromkeys([next(iter(job.metrics), ""), *job.accept]):
             spread = view.spread(job.name, metric)
@@ -165,19 +171,21 @@ def job_rows(view: View) -> Iterator[tuple[str, ...]]:
 
 def remarks(view: View) -> list[str]:
     """What the run covered, and what it did not."""
-    report = view.report
+    jobs = [job for job in view.report.jobs if not job.study]
     lines = [
         f"{job.name}: tried {job.links_tried:,} of {text.plural(job.links_possible, 'link')} "
         f"({text.percent(100 * job.links_tried / job.links_possible)})"
-        for job in report.jobs
+        for job in jobs
         if job.links_possible and job.links_tried is not None
     ]
-    if caught := [f"{job.name} {loss}" for job in report.jobs if (loss := catches_text(job, *job.accept))]:
+    if caught := [f"{job.name} {loss}" for job in jobs if (loss := catches_text(job, *job.accept))]:
         lines.append(f"smallest loss that a job catches: {', '.join(caught)}")
-    lines += _switches_crossed(report.jobs)
+    lines += _switches_crossed(jobs)
     for (name, metric), void in shortfalls(view).impossible.items():
         nodes = hosts.fold(node for observation in void for node in observation.nodes)
         lines.append(f"{name}: left out {text.plural(len(void), 'impossible value')} of {metric} ({nodes})")
+    if with_artifacts := in_short(job for job in view.jobs.values() if job.artifacts):
+        lines.append(f"the artifacts of {with_artifacts} are in {view.folder / 'artifacts'}")
     return lines + gaps_of(view, {name for name, snapshots in view.evidence.health.items() if snapshots})
 
 
@@ -198,7 +206,8 @@ def gaps_of(view: Outcome, with_health: Container[str]) -> list[str]:
     report, lines, gaps = view.report, [], defaultdict(list)
     for node in report.nodes:
         for name, reason in node.not_applicable.items():
-            gaps[f"{name} is not applicable", reason].append(node.name)
+            if name not in view.study_of or not view.report.studies:  # A study says that itself.
+                gaps[f"{name} is not applicable", reason].append(node.name)
         if node.not_checked and node.name in with_health:
             gaps["hardware health not checked", ", ".join(node.not_checked)].append(node.name)
     for name, reason in report.left_out.items():

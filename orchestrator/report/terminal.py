@@ -7,6 +7,7 @@ import click
 from orchestrator.report import summary
 from orchestrator.report.leads import Lead, leads
 from orchestrator.report.outcome import Outcome
+from orchestrator.report.studies.words import Answer, answers
 from orchestrator.report.tables import WIDTH, table, wrap
 from orchestrator.report.view import View
 from orchestrator.util.text import printable, shortened
@@ -16,7 +17,16 @@ _WIDEST_NAME, _WIDEST_PART, _NARROWEST_CAUSE = 24, 12, 30
 
 
 def render(view: View, colour: bool = False) -> str:
-    return framed(view, [table(summary.JOB_HEADERS, summary.job_rows(view))], summary.remarks(view), colour)
+    """The studies come last, so that their answer is what stays on the screen."""
+    jobs = [table(summary.JOB_HEADERS, rows)] if (rows := list(summary.job_rows(view))) else []
+    return "\n".join([framed(view, jobs, summary.remarks(view), colour), *map(_study, answers(view))])
+
+
+def _study(answer: Answer) -> str:
+    closing = [line for sentence in answer.sentences for line in wrap(sentence, rest="    ")]
+    closing += [printable(answer.export)] if answer.export else []
+    blocks = [wrap(answer.heading), [table(answer.headers, answer.rows)], closing]
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
 def framed(view: Outcome, tables: Iterable[str], remarks: Iterable[str], colour: bool) -> str:

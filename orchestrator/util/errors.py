@@ -77,6 +77,10 @@ class SetupError(Exception):
     """The suite or the node's software is at fault, and the hardware is not."""
 
 
+class DoesNotDivide(SetupError):
+    """The job's parameters cannot be shared out among this many ranks. A study goes on without such a point."""
+
+
 class CommandFailed(Exception):
     """A `command` job's program exited with an error, or was killed."""
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Collection, Sequence, Set
+from functools import partial
 
 from orchestrator.evidence.observations import Observation
 from orchestrator.evidence.possible import screened
@@ -21,6 +22,7 @@ from orchestrator.verdict.scopes.groups import Membership, assess_groups
 from orchestrator.verdict.scopes.one_node import assess_one_node
 from orchestrator.verdict.scopes.pairs import assess_pairs
 from orchestrator.verdict.scopes.regrouping import assess_cluster
+from orchestrator.verdict.studies.existence import assess_point
 
 _LONG_SECONDS = 60
 
@@ -52,7 +54,8 @@ def assess(
         site=Site(run.plan.cluster, run.nodes, racks) if racks and job.layout.span in ("group", "all") else run.site,
         is_congested=any(result.is_congested for result in earlier),
     )
-    result = _assess_scope(run, evidence, failed)
+    in_its_scope = partial(_assess_scope, run, failed=failed)
+    result = assess_point(run, evidence, failed, in_its_scope) if job.study else in_its_scope(evidence)
     _add_changed_transports(evidence, result)
     if evidence.imported:
         add_imported_findings(evidence, run.caveats, result)

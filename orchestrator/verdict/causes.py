@@ -242,6 +242,28 @@ class RepeatsDisagree:
     missed: int
 
 
+@dataclass(frozen=True)
+class LowEfficiency:
+    """A point of a study scales worse from the job `base` than its rule allows."""
+
+    kind: ClassVar[Kind] = "limit"
+    base: str
+    base_nodes: int
+    metric: str
+    value: float
+    limit: float
+    source: str | None
+
+
+@dataclass(frozen=True)
+class NoEfficiency:
+    """A point has a rule on its efficiency, and it or the job `base` has no figure."""
+
+    kind: ClassVar[Kind] = "unmeasured"
+    base: str
+    base_nodes: int | None
+
+
 JobCause = (
     MissedLimit
     | HardFailure
@@ -259,6 +281,8 @@ JobCause = (
     | MetricNotApplicable
     | ToolCaveat
     | RepeatsDisagree
+    | LowEfficiency
+    | NoEfficiency
 )
 
 

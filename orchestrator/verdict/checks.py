@@ -68,7 +68,9 @@ def waiver_in(evidence: Evidence, key: CheckKey) -> str | None:
 
 
 def waiver_of_cluster(cluster: Cluster, key: CheckKey) -> str | None:
-    return IN_THE_CLUSTER_FILE if key.kind != "expectation" and key.name in cluster.waive else None
+    """A study's name waives all its points, whose names go on with a bracket."""
+    is_named = any(key.name == name or key.name.startswith(f"{name}[") for name in cluster.waive)
+    return IN_THE_CLUSTER_FILE if key.kind != "expectation" and is_named else None
 
 
 def is_waived(evidence: Evidence, finding: Finding) -> bool:

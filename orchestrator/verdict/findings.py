@@ -15,6 +15,7 @@ from orchestrator.model.severity import Severity
 from orchestrator.verdict.causes import (
     Cause,
     Kind,
+    LowEfficiency,
     MissedLimit,
     NoGpuDirect,
     OtherVersion,
@@ -89,6 +90,8 @@ class Finding:
         match cause := self.cause:
             case MissedLimit() | SlowerThanFastNodes() | SlowPath():
                 return cause.value, cause.limit.bound
+            case LowEfficiency():
+                return cause.value, cause.limit
             case TooFewGpus():
                 return cause.found, cause.expected
             case HardwareFault():

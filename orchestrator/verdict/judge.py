@@ -22,6 +22,8 @@ from orchestrator.verdict.health.health import health_findings
 from orchestrator.verdict.health.inventory import inventory_findings
 from orchestrator.verdict.health.throttling import throttling_findings
 from orchestrator.verdict.low_everywhere import low_in_everything
+from orchestrator.verdict.studies.efficiency import efficiency_findings
+from orchestrator.verdict.studies.points import Study, studies_of
 from orchestrator.verdict.tally import Tally, WaiverOf
 
 
@@ -58,6 +60,7 @@ class Judgement:
     """The nodes that a set-up error, or another user of a device, has kept from a trial."""
     spared: set[str]
     """The failed nodes that are left out of later trials. One that only misses what all its peers miss is not."""
+    studies: list[Study]
 
     @property
     def fabric(self) -> list[FabricFinding]:
@@ -113,14 +116,16 @@ def judge(evidence: Evidence, *, with_waivers: bool = True) -> Judgement:
         _drop_links_of_failed_nodes(result, nodes)
         _drop_waived_parts(result, nodes, waiver_of)
     partners = {name: nodes.pop(name) for name in ordered(evidence.partners)}
-    of_the_run = [excused(f, waiver_of(key_of(f))) for f in _of_the_run(jobs.values())] + settings
+    studies = studies_of(evidence, jobs, failed)
+    of_studies = [finding for study in studies for finding in efficiency_findings(evidence, study)]
+    of_the_run = [excused(f, waiver_of(key_of(f))) for f in (*_of_the_run(jobs.values()), *of_studies)] + settings
     verdicts: list[Severity | Verdict] = [node.verdict for node in nodes.values()]
     verdicts += ["fail" for result in jobs.values() if result.links or result.racks]
     verdicts += [finding.severity for finding in of_the_run]
     verdicts += [] if nodes and evidence.complete else ["inconclusive"]
     tried = (one for job in evidence.plan.jobs for one in evidence_of(evidence, job).observations)
     obstructed = {name for one in tried if one.status in ("setup", "busy") for name in one.nodes}
-    return Judgement(nodes, jobs, of_the_run, verdict_of(verdicts), partners, obstructed, failed)
+    return Judgement(nodes, jobs, of_the_run, verdict_of(verdicts), partners, obstructed, failed, studies)
 
 
 def _of_the_run(results: Collection[Assessment]) -> list[Finding]:

@@ -41,6 +41,18 @@ class CommandParams(Params):
         default_factory=dict, description="{name: {pattern, better, total, counts_errors}}."
     )
     once_per_node: bool = Field(False, description="One process a node, which sees all its GPUs.")
+    artifacts: list[Text] | None = Field(None, description="Files to bring back, like metrics*.json; * and ** match.")
+
+    @field_validator("artifacts")
+    @classmethod
+    def _stay_in_the_working_folder(cls, artifacts: list[str] | None) -> list[str] | None:
+        for pattern in artifacts or ():
+            path = PurePath(pattern)
+            if path.is_absolute() or ".." in path.parts or pattern.startswith("~"):
+                raise ValueError(f"'{pattern}' is outside the working folder. Have the command copy it there.")
+            if not path.parts or any("**" in part and part != "**" for part in path.parts):
+                raise ValueError(f"'{pattern}' is no pattern of files. Write it like out, *.json or **/*.json.")
+        return artifacts
 
 
 class Command(Workload):

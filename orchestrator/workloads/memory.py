@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from orchestrator.util.errors import SetupError
+from orchestrator.util.errors import DoesNotDivide
 from orchestrator.util.units import GB, GIB, Percent, Size
 from orchestrator.workloads.base import FullRank, Misfit, StepCheck, TimedParams, Workload, higher
 
@@ -42,7 +42,7 @@ class Memory(Workload):
 
     def run(self, rank: FullRank) -> dict[str, float]:
         if misfit := self.misfit(dict(self.params), rank.world_size):
-            raise SetupError(misfit.message, misfit.remedy)
+            raise DoesNotDivide(misfit.message, misfit.remedy)
         began = time.monotonic()
         bandwidths = self._bandwidths(rank)
         duration, spent = self.params.duration, max(rank.gather(time.monotonic() - began))

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from orchestrator.compute import strategies
 from orchestrator.compute.strategies import StrategyName
-from orchestrator.util.errors import SetupError
+from orchestrator.util.errors import DoesNotDivide
 from orchestrator.util.units import GB, Count, Duration
 from orchestrator.workloads.base import FullRank, Misfit, TimedParams, Workload
 from orchestrator.workloads.model_params import TORCH_FOR_TRAINING, ModelParams, Precision, ShardingParams
@@ -65,11 +65,9 @@ class TrainingParams(ShardingParams, ModelParams, TimedParams):
     def rows_on(self, world_size: int) -> int:
         if not self.global_batch_size:
             return self.rows
-        rows, rest = divmod(self.global_batch_size, world_size * self.grad_accum_steps)
-        if rest:
-            message = f"a global batch of {self.global_batch_size} does not divide among {world_size} ranks"
-            raise SetupError(f"{message}. Use batch_size, which is per rank.")
-        return rows
+        if misfit := TrainingWorkload.misfit(dict(self), world_size):
+            raise DoesNotDivide(misfit.message, misfit.remedy)
+        return self.global_batch_size // (world_size * self.grad_accum_steps)
 
 
 class TrainingWorkload(Workload):

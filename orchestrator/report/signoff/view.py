@@ -201,8 +201,9 @@ class SignoffView(Outcome):
         if found := self.measured_in(check):
             view, own_name = found
             fields |= dict(next(reported for reported in view.report.jobs if reported.name == own_name))
-        fields |= {"name": str(name), "workload": job.workload, "scope": job.scope, "accept": job.accept}
-        return SignedJob(**fields, params=job.params, defined_by=check.defined_by.name)
+        fields |= {"name": str(name), "workload": job.workload, "scope": job.scope, "accept": job.rules}
+        fields |= {"params": job.params, "study": job.study, "point": job.point}
+        return SignedJob(**fields, defined_by=check.defined_by.name)
 
     def _run(self, run: JudgedRun, sha256: str) -> SignedRun:
         return SignedRun(

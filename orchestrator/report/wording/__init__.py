@@ -54,6 +54,8 @@ def source_of_limit(finding: Finding) -> str | None:
     match cause := finding.cause:
         case causes.MissedLimit() | causes.SlowerThanFastNodes() | causes.SlowPath():
             return of_limit(cause.limit)
+        case causes.LowEfficiency():
+            return cause.source or "the suite"
         case causes.TooFewGpus() if cause.is_stated:
             return "gpus_per_node in the cluster file"
     return None

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from orchestrator.evidence.reasons import Detail
 from orchestrator.hardware.health.source import HardwareFault
 from orchestrator.model.events import CaveatKind
 from orchestrator.model.job import Job
@@ -116,8 +117,12 @@ def _in_short(finding: Finding, job: Job | None) -> str | None:
             return f"{finding.job} is {by}{side} its limit" + " at times" * bool(at_times)
         case causes.HardFailure(kind="crash") if job and job.is_imported:
             return f"{finding.job} failed"
+        case causes.HardFailure(kind="crash") if job and job.is_a_command and finding.severity != "fail":
+            return f"{finding.job}: {_quoted_in(cause.detail)}"
         case causes.HardFailure():
             return f"{_FAILURES[cause.kind]} in {finding.job}"
+        case causes.LowEfficiency():
+            return f"{text.number(cause.value)}% efficiency in {finding.job}"
         case causes.OddChecksum():
             return f"silent corruption: a wrong {'result' if cause.place else 'checksum'} in {finding.job}"
         case causes.Lost():
@@ -128,11 +133,13 @@ def _in_short(finding: Finding, job: Job | None) -> str | None:
             return f"{finding.job} has no peers"
         case causes.UnknownPeak():
             return f"{finding.job} has no known peak"
-        case causes.Unmeasured():
+        case causes.Unmeasured() | causes.NoEfficiency():
             return f"{finding.job} did not measure {finding.metric}"
         case causes.SourceNotChecked():
             return f"{cause.source} was not checked"
         case causes.NoEvidence():
+            if job and job.is_a_command and '"' in of_detail(cause.detail):
+                return f"{finding.job}: {_quoted_in(cause.detail)}"
             return f"{finding.job} could not run: {of_detail(cause.detail)}"
         case causes.ToolCaveat():
             return f"{finding.job} {_CAVEATS[cause.kind]}"
@@ -141,6 +148,12 @@ def _in_short(finding: Finding, job: Job | None) -> str | None:
         case causes.NotRun() if finding.job:
             return f"no result for {finding.job}"
     return None
+
+
+def _quoted_in(detail: Detail) -> str:
+    """A command's own last error, which says more than its exit status. Without one, the whole message."""
+    message = of_detail(detail)
+    return message.partition('"')[2].rpartition('"')[0] or message
 
 
 def _part(finding: Finding, job: Job | None, has_gpus: bool) -> str:
@@ -152,6 +165,8 @@ def _part(finding: Finding, job: Job | None, has_gpus: bool) -> str:
         if cause.adapters or cause.kind == "infiniband":
             return f"NIC {cause.adapters[0]}" if len(cause.adapters) == 1 else "NICs"
         return "host memory" if cause.kind == "host_memory" else cause.part or "node"
+    if isinstance(cause, causes.LowEfficiency | causes.NoEfficiency):
+        return "scaling"
     noun = "GPU" if has_gpus else "device"
     if isinstance(cause, causes.MissedLimit) and job and not cause.straggler:
         if job.is_loopback:

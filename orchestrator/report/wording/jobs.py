@@ -91,6 +91,19 @@ def of_job_cause(cause: causes.JobCause, finding: Finding, job: Job | None) -> W
             return Words(cause.message, cause.remedy)
         case causes.RepeatsDisagree():
             return of_repeats(cause, finding)
+        case causes.LowEfficiency():
+            digits = text.digits_to_tell(cause.value, cause.limit)
+            value, limit = (text.number(number, digits) for number in (cause.value, cause.limit))
+            return Words(
+                f"{cause.metric} scales from {text.plural(cause.base_nodes, 'node')} with an efficiency of {value}%, "
+                f"below the limit of {limit}%",
+                "Compare the study's other points. If its groups differ, a `peers` rule finds the slow nodes.",
+            )
+        case causes.NoEfficiency():
+            return Words(
+                "has a rule, but was not measured",
+                f"It takes a rate or a time of this point and of {cause.base}, from sound nodes, in one run.",
+            )
 
 
 def _of_impossible_value(cause: causes.ImpossibleValue, job: Job | None) -> Words:

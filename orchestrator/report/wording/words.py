@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from orchestrator.evidence.reasons import Detail, MetricsNotPrinted, RdmaUnused, Reason, TransportChanged
+from orchestrator.evidence.reasons import Detail, MetricsNotPrinted, RdmaUnused, Reason, TooFewNodes, TransportChanged
 
 
 class Words(NamedTuple):
@@ -43,6 +43,16 @@ def of_detail(detail: Detail) -> str:
             return "it ran, but none of its metrics can be judged"
         case Reason.MEASURED_NOWHERE:
             return "no file has a measurement of it"
+        case Reason.OUT_OF_MEMORY_EVERYWHERE:
+            return "out of memory wherever it ran"
+        case Reason.SAME_AS_ANOTHER_POINT:
+            return "the same nodes as another point"
+        case Reason.TOO_FEW_ALIKE:
+            return "more nodes than there are of one kind"
+        case TooFewNodes(would_be_enough=True):
+            return "too few nodes are left, without those that failed or are missing"
+        case TooFewNodes():
+            return f"more nodes than the {detail.in_the_run:,} that the run has"
         case MetricsNotPrinted():
             return f"no rank printed {', '.join(detail.metrics)}"
         case TransportChanged():

@@ -59,11 +59,25 @@ class PlannedGroup:
     def clear(self, explanation: Explanation, pairs: Sequence[Reading], result: Assessment) -> None:
         """Nodes are cleared by a good run. Where the network spoils that, by a pair that meets the group's limits."""
         for run in self._runs:
-            if run.can_clear:
+            if run.can_clear and not self._lacks_repeats():
                 result.cleared.update(run.observation.nodes)
                 result.add(run.observation.nodes, *run.unapplied)
         if self._bad and not graded(self._bad, "wrong") and self._is_spoilt_by_the_network(explanation):
             result.cleared |= self._good_in_pairs(pairs).intersection(self._bad[-1].observation.nodes)
+
+    def _lacks_repeats(self) -> bool:
+        """Whether a group that has been good has yet to run as often as the job says. A search ends its repeats."""
+        good = [run for run in self._runs if run.can_clear]
+        if not good or self.is_split or self._has_too_many_voids():
+            return False
+        nodes = good[-1].observation.nodes
+        own = [run for run in self._runs if run.observation.nodes == nodes and run.grade != "void"]
+        can_go_on = self._evidence.available >= set(nodes) and own[-1].observation.status == "ok"
+        return can_go_on and len(own) < self._evidence.job.repeats and not self._evidence.is_over
+
+    def _next_repeat(self, usable: Set[str]) -> list[Trial]:
+        nodes = next((run.observation.nodes for run in reversed(self._runs) if run.can_clear), ())
+        return [self._evidence.first_trial(nodes)] if self._lacks_repeats() and usable >= set(nodes) else []
 
     def _is_spoilt_by_the_network(self, explanation: Explanation) -> bool:
         """Whether only established faults of links and shared parts explain its last bad run."""
@@ -82,6 +96,8 @@ class PlannedGroup:
 
     def conclude(self, usable: Set[str], pairs: Sequence[Reading], result: Assessment) -> list[Trial]:
         """Once the search is over, the group runs again without the nodes that it found."""
+        if repeat := self._next_repeat(usable):
+            return repeat
         found = self._singled_out(result)
         remaining = {node for node in self.nodes if node in usable} - found
         if len(remaining) < 2 or remaining <= (result.cleared if self._has_a_cause else nodes_cleared_by(self._runs)):

@@ -1,0 +1,1 @@
+"""Studies in reports: their part of `report.json`, their tables and sentences, and their plots."""

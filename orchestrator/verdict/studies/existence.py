@@ -1,0 +1,62 @@
+"""Sets aside the points of a study that cannot run here, so that they count against no node."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Set
+
+from orchestrator.evidence.reasons import Detail, Reason, TooFewNodes
+from orchestrator.evidence.run import Evidence
+from orchestrator.verdict.findings import Assessment
+from orchestrator.verdict.job import JobEvidence
+
+
+def assess_point(
+    run: Evidence, evidence: JobEvidence, failed: Set[str], assess: Callable[[JobEvidence], Assessment]
+) -> Assessment:
+    """`assess` judges the point as it would any job, on the nodes that it fits."""
+    if why := _why_it_cannot_exist(run, evidence):
+        return Assessment(not_applicable=dict.fromkeys(run.names, why))
+    if why := _why_it_is_not_run(run, evidence, len(evidence.available - failed)):
+        return Assessment(not_applicable=dict.fromkeys(evidence.available - failed, why))
+    if not (too_small := _hardware_that_is_too_small(evidence)):
+        return assess(evidence)
+    others = [one for one in evidence.observations if one.setting.hardware not in too_small]
+    nodes = {node for one in evidence.observations if one.setting.hardware in too_small for node in one.nodes}
+    nodes.difference_update(*(one.nodes for one in others))
+    result = assess(dataclasses.replace(evidence, observations=others, available=evidence.available - nodes))
+    result.not_applicable |= dict.fromkeys(nodes, Reason.OUT_OF_MEMORY_EVERYWHERE)
+    return result
+
+
+def _why_it_cannot_exist(run: Evidence, evidence: JobEvidence) -> Detail | None:
+    """A retest has only some of the fleet's nodes, and runs a point on as many as it has."""
+    nodes = run.fleet_size if run.plan.retest else len(run.names)
+    if run.fleet and evidence.job.needs_more_nodes(nodes):
+        return TooFewNodes(nodes, would_be_enough=False)
+    return evidence.job.conflict
+
+
+def _why_it_is_not_run(run: Evidence, evidence: JobEvidence, usable: int) -> Detail | None:
+    """Failures can leave too few nodes for a point, or just as many as another point has.
+
+    Once the run is over, the lack of a trial shows that too, since some nodes have failed only in later jobs.
+    """
+    job = evidence.job
+    if evidence.observations or evidence.pending or run.plan.retest or job.layout.span == "one":
+        return None
+    if isinstance(job.group, int) and (job.needs_more_nodes(usable) or evidence.is_over):
+        return TooFewNodes(len(run.names), would_be_enough=True)
+    if job.group == "all":
+        sizes = [other.group for other in run.plan.jobs if other.series == job.series and isinstance(other.group, int)]
+        if usable in sizes or (sizes and evidence.is_over):
+            return Reason.SAME_AS_ANOTHER_POINT
+    return None
+
+
+def _hardware_that_is_too_small(evidence: JobEvidence) -> set[str]:
+    """The kinds of hardware on which every trial has run out of memory, unless an earlier run shows that it fits."""
+    outcomes = defaultdict(set)
+    for observation in evidence.observations:
+        if observation.status != "void" and not observation.trial.split:
+            outcomes[observation.setting.hardware].add(observation.ran_out_of_memory)
+    return {hardware for hardware, seen in outcomes.items() if seen == {True} and not evidence.completed_earlier}
