@@ -9,7 +9,7 @@ from orchestrator.driver.listener import Listener
 from orchestrator.evidence.run import Evidence
 from orchestrator.model import events
 from orchestrator.model.length import length_of
-from orchestrator.report.outcome import worded
+from orchestrator.report.outcome import in_short, worded
 from orchestrator.report.wording.gists import with_part
 from orchestrator.report.wording.peaks import without_a_verdict
 from orchestrator.util import hosts, text
@@ -51,7 +51,8 @@ class Narrator:
         if unknown := [name for name in evidence.plan.excluded if name not in evidence.seen]:
             self._say(f"--exclude names {hosts.fold(unknown)}, which is not in the Ray cluster")
         if evidence.plan.retest:
-            self._say(f"retesting {hosts.fold(evidence.names)}; {self._partners()}; jobs: {', '.join(self._jobs)}")
+            jobs = in_short(evidence.plan.jobs)
+            self._say(f"retesting {hosts.fold(evidence.names)}; {self._partners()}; jobs: {jobs}")
         for source, nodes in unreadable_sources(evidence).items():
             remedy = "Make it readable, or `waive` it"
             self._say(f"{hosts.fold(nodes)} cannot pass, since {source} cannot be read. {remedy}")

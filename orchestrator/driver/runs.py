@@ -14,6 +14,7 @@ from orchestrator.hardware.catalogue import identify
 from orchestrator.history.compare import Comparison, compare
 from orchestrator.model.job import Job
 from orchestrator.report import comparison, standing
+from orchestrator.report.outcome import in_short
 from orchestrator.report.stored import changed_verdicts
 from orchestrator.report.view import View
 from orchestrator.util.command_line import command
@@ -41,13 +42,15 @@ def _rejudge(evidence: Evidence, suite: str, listener: Listener) -> None:
     ran = {job.name: job for job in evidence.plan.jobs}
     named = {job.name for job in jobs}
     if named.isdisjoint(ran):
-        raise bad_input("none of its jobs is in the run", f"Jobs match by name; the run has {', '.join(ran)}.", suite)
+        raise bad_input(
+            "none of its jobs is in the run", f"Jobs match by name; the run has {in_short(ran.values())}.", suite
+        )
     if problems := [problem for job in jobs for problem in _unusable_rules(job, ran, suite)]:
         raise InputError(*problems)
-    if not_run := named - ran.keys():
-        listener.note(f"{', '.join(sorted(not_run))}: not in the run, so not judged")
-    if not_named := ran.keys() - named:
-        listener.note(f"{', '.join(sorted(not_named))}: judged by the run's own rules")
+    if not_run := in_short(job for job in sorted(jobs, key=lambda job: job.name) if job.name not in ran):
+        listener.note(f"{not_run}: not in the run, so not judged")
+    if not_named := in_short(ran[name] for name in sorted(ran.keys() - named)):
+        listener.note(f"{not_named}: judged by the run's own rules")
     evidence.rejudge(jobs, lambda device: identify(device, evidence.plan.cluster))
 
 
@@ -76,9 +79,12 @@ def read_status(run: Path) -> tuple[View, Progress, standing.Status]:
 
 def compare_runs(old: Path, new: Path, tolerance: float) -> Comparison:
     result = compare(read_evidence(old), read_evidence(new), tolerance)
+    if result.has_compared_a_point:
+        return result  # A study's figures are not those of any one node.
     if not result.nodes_compared:
         raise bad_input("the two runs have no node in common", "Compare runs of the same nodes.")
     if not result.jobs_compared and not result.has_regression:
-        reasons = "; ".join(comparison.not_compared(result))
+        of_studies = (f"no point of '{study.job}' did the same work in both" for study in result.studies)
+        reasons = "; ".join([*comparison.not_compared(result), *dict.fromkeys(of_studies)])
         raise bad_input(f"no job can be compared: {reasons}", "Compare runs of the same suite.")
     return result

@@ -9,11 +9,11 @@ from orchestrator.evidence.counting import comparable
 from orchestrator.evidence.direction import best, is_worse, upper_median, worse_by
 from orchestrator.evidence.run import Evidence
 from orchestrator.history.clearing import Objection
+from orchestrator.history.compare_studies import PointChange, StudyChange, compare_studies
 from orchestrator.history.judged import Carried, JudgedRun
 from orchestrator.history.signoff import Signoff
-from orchestrator.history.work import changed_params
+from orchestrator.history.work import can_be_compared
 from orchestrator.model.fleet import NodeInfo
-from orchestrator.model.job import Job
 from orchestrator.util.hosts import ordered
 from orchestrator.util.spec import Fact
 
@@ -57,10 +57,19 @@ class Comparison:
     """The nodes that failed in the old run, and have no verdict in the new one."""
     not_cleared: dict[str, tuple[str | None, Objection]]
     """The nodes whose better verdict says nothing of an old finding: its job, and why."""
+    studies: list[StudyChange]
+
+    @property
+    def points(self) -> list[PointChange]:
+        return [point for study in self.studies for point in study.points]
+
+    @property
+    def has_compared_a_point(self) -> bool:
+        return any(point.direction not in ("other_work", "not_compared") for point in self.points)
 
     @property
     def has_regression(self) -> bool:
-        return any(change.direction == "worse" for change in self.changes)
+        return "worse" in [*(change.direction for change in self.changes), *(point.direction for point in self.points)]
 
 
 def compare(old: Evidence, new: Evidence, tolerance: float) -> Comparison:
@@ -88,6 +97,9 @@ def compare(old: Evidence, new: Evidence, tolerance: float) -> Comparison:
         if name in old.nodes and name in new.nodes:
             changes += _inventory(old.nodes[name], new.nodes[name])
     changes += _fabric(both)
+    studies = list(compare_studies(before.studies, after.studies, tolerance))
+    compared = {study.job for study in studies}
+    in_a_table = {job.name for job in (*old.plan.jobs, *new.plan.jobs) if job.study in compared}
     position = {name: index for index, name in enumerate(common)}
 
     def order(change: Change) -> tuple[bool, int, bool]:
@@ -97,13 +109,14 @@ def compare(old: Evidence, new: Evidence, tolerance: float) -> Comparison:
         nodes_compared=len(common),
         jobs_compared=list(metrics),
         changes=sorted(changes, key=order),
-        not_compared=skipped,
+        not_compared=[job for job in skipped if job.job not in in_a_table],
         only_old=list(ordered(old.names - new.names)),
         only_new=list(ordered(new.names - old.names)),
         not_run_again=[
             name for name, node in before.nodes.items() if node.verdict == "fail" and name not in after.nodes
         ],
         not_cleared=not_cleared,
+        studies=studies,
     )
 
 
@@ -133,7 +146,7 @@ def _comparable_metrics(old: Evidence, new: Evidence) -> tuple[dict[str, list[st
     skipped = [NotCompared(name, "only_old") for name in earlier if name not in new.observations]
     for job in new.plan.jobs:
         was = earlier.get(job.name)
-        if not was or not _does_the_same_work(was, job):
+        if not was or not can_be_compared(was, job):
             skipped.append(NotCompared(job.name, "other_work" if was else "only_new"))
             continue
         in_both = [name for name in job.metrics if name in was.metrics]
@@ -164,11 +177,6 @@ def _metric_changes(old: Evidence, new: Evidence, job: str, metric: str, toleran
                 old=then[key],
                 new=now[key],
             )
-
-
-def _does_the_same_work(was: Job, job: Job) -> bool:
-    """Whether the jobs can be compared. `env` may differ, since trying another is a reason to compare."""
-    return (was.workload, was.scope) == (job.workload, job.scope) and not changed_params(was, job)
 
 
 def _values(run: Evidence, name: str, metric: str) -> dict[tuple[str, int | None, int], float]:

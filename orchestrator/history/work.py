@@ -19,6 +19,11 @@ def changed_params(job: Job, other: Job) -> list[str]:
     return [key for key in own if key in others and _stated(own[key]) != _stated(others[key])]
 
 
+def can_be_compared(job: Job, other: Job) -> bool:
+    """For `compare`. `env` may differ, since trying another is a reason to compare."""
+    return (job.workload, job.scope) == (other.workload, other.scope) and not changed_params(job, other)
+
+
 def differences(job: Job, other: Job) -> list[str]:
     """The keys that make one trial of these jobs differ."""
     keys = ("workload", "scope", "group", "env")

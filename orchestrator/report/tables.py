@@ -40,7 +40,7 @@ def wrap(line: str, width: int = WIDTH, first: str = "", rest: str = "") -> list
     return wrapper.wrap(line)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, wraps: bool = True) -> str:
     """Wraps the widest columns until it fits the terminal, but breaks no word."""
     cells = [[[cell] if isinstance(cell, str) else cell for cell in row] for row in rows]
     least = [
@@ -50,7 +50,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
     widths = [
         max([floor, *(len(printable(line)) for row in cells for line in row[n])]) for n, floor in enumerate(least)
     ]
-    while sum(widths) + 2 * (len(widths) - 1) > WIDTH and widths != least:
+    while wraps and sum(widths) + 2 * (len(widths) - 1) > WIDTH and widths != least:
         widths[max(range(len(widths)), key=lambda n: (widths[n] > least[n], widths[n]))] -= 1
     fitted = [
         [

@@ -25,7 +25,7 @@ def render(view: View, colour: bool = False) -> str:
 def _study(answer: Answer) -> str:
     closing = [line for sentence in answer.sentences for line in wrap(sentence, rest="    ")]
     closing += [printable(answer.export)] if answer.export else []
-    blocks = [wrap(answer.heading), [table(answer.headers, answer.rows)], closing]
+    blocks = [wrap(answer.heading), [table(answer.headers, answer.rows, wraps=False)], closing]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 

@@ -77,6 +77,6 @@ def _places(figures: Mapping[Point, Figure], *, by_size: bool) -> dict[Point, di
             places[figure.point] = {
                 "best": figure is best,
                 "best_of_its_size": by_size and len(alike) > 1 and figure is leader,
-                "too_close_to_call": any(not noise.can_tell_apart(other, figure) for other in rivals),
+                "tied": any(not noise.can_tell_apart(other, figure) for other in rivals),
             }
     return places

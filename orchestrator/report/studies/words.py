@@ -17,7 +17,7 @@ from orchestrator.verdict.studies.points import Study
 
 _WIDEST_VALUE = 40
 _MOST_NAMED = 3
-_STATES = {
+STATES = {
     "impossible": "cannot exist",
     "out_of_memory": "out of memory",
     "spoiled": "spoiled",
@@ -47,7 +47,7 @@ def answers(view: View) -> Iterator[Answer]:
             headers, rows = _table(study, report, shown)
             advice, export = _to_export(view, report) if report is reports[0] else ([], None)
             sentences = [*_left_out(study, report), *_without_a_value(view, report), *_scaling(study, report)]
-            heading = f"Study {study.name}: {report.metric}{_unit(report.metric)}; {report.better} is better"
+            heading = f"Study {study.name}: {report.metric}; {report.better} is better"
             yield Answer(report, heading, headers, rows, [*sentences, *_verdict(report), *advice], export)
 
 
@@ -60,10 +60,6 @@ def value_text(value: Any) -> str:
 def values_text(point: dict[str, Any], without: str = "") -> str:
     short = short_keys(list(point))
     return ", ".join(f"{short[key]}={value_text(value)}" for key, value in point.items() if key != without)
-
-
-def _unit(metric: str) -> str:
-    return f", in {unit}" if (unit := text.unit(metric)) and unit != "/s" else ""
 
 
 def _with_a_row(points: Sequence[PointReport]) -> list[PointReport]:
@@ -81,7 +77,7 @@ def _table(study: Study, report: StudyReport, points: Sequence[PointReport]) -> 
     cells += [
         ("median", ["-" if point.value is None else text.number(point.value, 4) for point in points]),
         ("spread", list(map(_spread, points))),
-        ("readings", [str(point.readings or "") for point in points]),
+        ("runs", [str(point.readings or "") for point in points]),
         ("speed-up", [f"{text.number(point.speedup)}x" if point.speedup else "" for point in points]),
         ("efficiency", [f"{text.number(p.efficiency_pct)}%" if p.efficiency_pct else "" for p in points]),
         ("result", list(map(_result, points))),
@@ -98,15 +94,18 @@ def _size(point: PointReport) -> str:
 def _spread(point: PointReport) -> str:
     if point.readings < 2 or point.lowest is None or point.highest is None:
         return ""
-    return f"{text.number(point.lowest, 4)} to {text.number(point.highest, 4)}"
+    if not point.value:
+        return f"{text.number(point.lowest)} to {text.number(point.highest)}"
+    below, above = (100 * abs(end / point.value - 1) for end in (point.lowest, point.highest))
+    return f"-{text.percent(below)} to +{text.percent(above)}" if below or above else "0%"
 
 
 def _result(point: PointReport) -> str:
     if point.state != "measured":
-        return _STATES[point.state]
+        return STATES[point.state]
     if point.best:
         return "BEST"
-    return "too close to call" if point.too_close_to_call else "leads at this size" * point.best_of_its_size
+    return "tie" if point.tied else "leads" * point.best_of_its_size
 
 
 def _left_out(study: Study, report: StudyReport) -> Iterator[str]:
@@ -129,7 +128,7 @@ def _without_a_value(view: View, report: StudyReport) -> Iterator[str]:
             which = f"group {', '.join(groups)}"
         else:
             which = _named(points) if len(points) <= _MOST_NAMED else in_short(view.jobs[p.job] for p in points)
-        yield f"{_STATES[state].capitalize()} ({which}): {reason}."
+        yield f"{STATES[state].capitalize()} ({which}): {reason}."
 
 
 def _named(points: Sequence[PointReport]) -> str:
@@ -158,13 +157,15 @@ def _verdict(report: StudyReport) -> Iterator[str]:
     best = next((point for point in report.points if point.best), None)
     if not best or best.value is None:
         return
-    yield f"Best: {values_text(best.point)}, at {text.quantity(report.metric, best.value, 4)}."
-    close = [point for point in report.points if point.too_close_to_call]
-    if close:
-        of_its_size = ", or from the one that leads at its size" * any(p.best_of_its_size for p in report.points)
-        yield f"What is too close to call cannot be told apart from the best{of_its_size}. More `repeats` may decide."
+    has_leaders = any(point.best_of_its_size and not point.best for point in report.points)
+    if has_leaders:
+        yield "A point that leads is ahead of the others of its size."
+    if any(point.tied for point in report.points):
+        rival = "the best" + ", or from the first of its size" * has_leaders
+        yield f"A tie cannot be told apart from {rival}. More `repeats` may decide it."
     elif sum(point.readings > 0 for point in report.points) > 1 and max(p.readings for p in report.points) == 1:
-        yield "Each point has one reading, so nothing shows the noise. `repeats` does."
+        yield "Each point ran once, so nothing shows the noise. Give the job `repeats` for that."
+    yield f"Best: {values_text(best.point)}, at {text.quantity(report.metric, best.value, 4)}."
 
 
 def _to_export(view: View, report: StudyReport) -> tuple[list[str], str | None]:
@@ -177,7 +178,7 @@ def _to_export(view: View, report: StudyReport) -> tuple[list[str], str | None]:
     ignored = view.evidence.on_cpu and all(key.startswith("env.NCCL_") for key in swept)
     said = ["CPU ranks do not use NCCL, so any difference here is noise."] * ignored
     defaults = next((point for point in report.points if point.point == best.point | dict.fromkeys(swept)), None)
-    if defaults and (defaults.best or defaults.too_close_to_call):
+    if defaults and (defaults.best or defaults.tied):
         return [*said, "Nothing to export: no setting is clearly better than the defaults."], None
     gain = ""
     if defaults and defaults.value and best.value:

@@ -66,7 +66,8 @@ def studies_of(evidence: Evidence, results: Mapping[str, Assessment], failed: Se
         # A job on the whole cluster has no group without them.
         apart = set() if all(job.scope == "cluster" for job in own) else unlike
         points = [_point(evidence, job, results[job.name], failed, faults, apart) for job in own]
-        studies.append(Study(name, points, failed, apart))
+        if distinct := [point for point in points if point.why is not Reason.SAME_AS_ANOTHER_POINT]:
+            studies.append(Study(name, distinct, failed, apart))
     return studies
 
 

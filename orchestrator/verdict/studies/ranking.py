@@ -25,7 +25,6 @@ class Noise:
     def __init__(self, figures: Collection[Figure]) -> None:
         repeated = [figure for figure in figures if len(figure.readings) > 1 and figure.value]
         freedom = sum(len(figure.readings) - 1 for figure in repeated)
-        self.is_known = bool(repeated)
         self._share = median(_deviation(one) / abs(one.value) for one in repeated) if repeated else _ASSUMED_NOISE
         self._t = min((t for least, t in _T if freedom >= least), default=_T[-1][1])
 
