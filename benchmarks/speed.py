@@ -10,7 +10,7 @@ import tempfile
 import types
 import uuid
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 import yaml
 
@@ -106,6 +106,30 @@ def one_more_job():
         f"{own / floor:.2f} times the floor",
         "3",
         own <= 3 * floor,
+    )
+
+
+def one_more_point():
+    """The same ten pieces of work, as a matrix and written out."""
+    seeds = list(range(10))
+    study = {"name": "study", "workload": "train", "params": TINY_JOB, "matrix": {"params.seed": seeds}}
+    jobs = [job | {"params": TINY_JOB | {"seed": seed}} for seed, job in zip(seeds, tiny_jobs(10), strict=True)]
+    with rig([study, *jobs], nodes=1, ranks=2) as ours:
+        points = [job.name for job in ours.plan.jobs if job.study]
+        ours.run(points)
+        times = interleaved(
+            21,
+            points=lambda: timed(lambda: ours.run(points)) / 10,
+            jobs=lambda: timed(lambda: ours.run([job["name"] for job in jobs])) / 10,
+        )
+    point, job = median(times["points"]), median(times["jobs"])
+    say(
+        "One more point of a study",
+        shown(times["points"], " s"),
+        f"one more job {shown(times['jobs'], ' s')}",
+        f"{point / job:.2f} times as long",
+        "within the job's quartiles, or less",
+        point <= quantiles(times["jobs"], n=4, method="inclusive")[2],
     )
 
 

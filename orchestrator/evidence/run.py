@@ -17,6 +17,7 @@ from orchestrator.model import events
 from orchestrator.model.fleet import DeviceInfo, NodeInfo
 from orchestrator.model.health import GpuLoad, Health
 from orchestrator.model.job import Job
+from orchestrator.model.length import length_of
 from orchestrator.model.plan import Plan, Retest
 from orchestrator.model.provenance import is_other_machine
 from orchestrator.model.topology import listed_paths
@@ -68,6 +69,8 @@ class Evidence:
         # With the cluster file's env, which is what the ranks ran under.
         self._jobs = {job.name: with_env(job, self.plan) for job in self.plan.jobs}
         self._keep_due_jobs()
+        self.expected_seconds = length_of(self.plan.jobs, None).seconds
+        """Without retests. It is kept, since every judging of every job asks for it."""
 
     @classmethod
     def replay(cls, record: Iterable[events.Event]) -> "Evidence":
@@ -185,6 +188,7 @@ class Evidence:
         if self.last_trial and not self.available <= available_before:
             self.enlarged_after.append(self.last_trial)
         self._keep_due_jobs()
+        self.expected_seconds = length_of(self.plan.jobs, len(self.nodes)).seconds
 
     def _resume(self, fleet: events.FleetFound) -> None:
         """Forgets what held only for the previous driver."""

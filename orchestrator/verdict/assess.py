@@ -12,7 +12,6 @@ from orchestrator.evidence.run import Evidence, with_env
 from orchestrator.evidence.site import Site
 from orchestrator.model.events import Trial
 from orchestrator.model.job import Job
-from orchestrator.model.length import length_of
 from orchestrator.verdict.blame import thresholds
 from orchestrator.verdict.blame.findings import of_obstacle
 from orchestrator.verdict.findings import Assessment, BaselineLacks
@@ -99,7 +98,7 @@ def _spared(run: Evidence, evidence: JobEvidence, failed: set[str]) -> set[str]:
 
 def spell_seconds(run: Evidence) -> float:
     """A short suite waits less. CPUs do not wait, since their retests alternate with a reference."""
-    minutes = length_of(run.plan.jobs, len(run.nodes)).seconds / 60 // thresholds.SUITE_TO_CONFIRM
+    minutes = run.expected_seconds / 60 // thresholds.SUITE_TO_CONFIRM
     return 0 if run.on_cpu else 60 * min(minutes, thresholds.MINUTES_TO_CONFIRM)
 
 

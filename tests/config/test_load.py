@@ -194,7 +194,7 @@ def test_defaults(tmp_path):
 
 @pytest.mark.parametrize("name", bundled_suites())
 def test_bundled_suites_are_valid_and_give_each_limit_a_source(name):
-    gpu = name not in ("smoke", "cpu-full")
+    gpu = name != "smoke" and "cpu" not in name
     plan = load_plan(name, ROOT / "clusters" / ("h100-8gpu.yaml" if gpu else "local.yaml"))
     assert (load_plan(name).cluster.device == "cuda") == gpu
     assert all(rule.source for job in plan.jobs for rule in job.accept.values())

@@ -26,6 +26,8 @@ CAPS = {
     "positions": 16,
 }
 TRIAL_CAPS = {"rounds": 2, "repeats": 2}
+_LARGEST_POINT = 2
+"""Nodes. Each point of a study becomes a job of its own, and `all` stands for the larger ones."""
 _MOST_SHARE = "1%"
 _SPEED = re.compile(r"tflops|_per_sec$|_(sec|ms|us|ns)$|(mfu|jitter|spread|droop)_pct$")
 
@@ -56,6 +58,8 @@ def scaled_down(suite):
     plan = load_plan(str(suite))
     jobs = []
     for job in plan.jobs:
+        if job.needs_more_nodes(_LARGEST_POINT):
+            continue
         entry = job.model_dump(include=JobEntry.model_fields.keys(), exclude_defaults=True)
         entry |= {key: min(entry[key], cap) for key, cap in TRIAL_CAPS.items() if isinstance(entry.get(key), int)}
         entry["params"] = capped(job.params)

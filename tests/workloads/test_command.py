@@ -174,6 +174,22 @@ def test_repeats_that_follow_each_other_are_not_multiplied():
     check(r"\d{1000}-(\d{1000})[{]{1000}\{999999}")
 
 
+@pytest.mark.parametrize(
+    ("script", "last"),
+    [
+        (f"{sys.executable} -c 'raise ValueError(3)'; echo cleaning up; exit 1", "ValueError: 3"),
+        ("echo '[rank1]: KeyError: 4'; echo 'errors.ChildFailedError: '; echo ====; exit 1", "[rank1]: KeyError: 4"),
+        ("echo starting; echo no such dataset; echo; exit 2", "no such dataset"),
+    ],
+)
+def test_a_crash_quotes_the_commands_last_error(script, last):
+    assert command(script).fails("error", "exited with status").message.endswith(f': "{last}"')
+
+
+def test_a_command_that_runs_out_of_memory_says_so_in_its_result():
+    assert command("echo torch.OutOfMemoryError: CUDA out of memory; exit 1").fails("setup", "memory").lacked_memory
+
+
 def test_how_a_command_can_go_wrong():
     command("exit 7").fails("error", "status 7")
     command("kill -9 $$").fails("died", "signal 9")

@@ -4,6 +4,7 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from orchestrator.compute.strategies.base import Placement
 from orchestrator.compute.strategies.fsdp import Fsdp
 from orchestrator.util.errors import DoesNotDivide
+from orchestrator.util.text import plural
 
 
 class Hsdp(Fsdp):
@@ -15,7 +16,9 @@ class Hsdp(Fsdp):
         in_halves = placement.local_world_size == world and world % 2 == 0
         size = placement.shard_size or (world // 2 if in_halves else placement.local_world_size)
         if world % size:
-            raise DoesNotDivide(f"{world} ranks do not divide into shards of {size}", "Change shard_size.")
+            raise DoesNotDivide(
+                f"a group of {plural(world, 'rank')} does not divide into shards of {size}", "Change shard_size."
+            )
         return size
 
     def make_mesh(self, placement: Placement) -> DeviceMesh:

@@ -66,7 +66,8 @@ def _places(figures: Mapping[Point, Figure], *, by_size: bool) -> dict[Point, di
     """Where sizes are swept, the largest is usually the best, so each size also has a best of its own."""
     if not figures:
         return {}
-    best, noise, of_size = best_of(figures.values()), Noise(figures.values()), defaultdict(list)
+    best, noise = best_of(figures.values()), Noise(figures.values(), rivals=len(figures) - 1)
+    of_size = defaultdict(list)
     for figure in figures.values():
         of_size[figure.nodes if by_size else None].append(figure)
     places = {}

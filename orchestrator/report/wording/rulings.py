@@ -119,7 +119,9 @@ def of_grounds(grounds: Grounds | None) -> Words:
 
 
 def action_for(grounds: Grounds | None) -> str | None:
-    """What to do, in a few words, where the fault is in a part that nodes share."""
+    """What to do, in a few words, where the fault may not be the node's own."""
+    if grounds and grounds.ruling == "ran_nowhere_else":
+        return "check the set-up first"
     if grounds and grounds.ruling == "shared_part":
         return _SHARED_PARTS[grounds.part].action
     return f"mend {grounds.rack}, then retest" if grounds and grounds.ruling == "behind_part" else None

@@ -47,8 +47,8 @@ def _why_it_is_not_run(run: Evidence, evidence: JobEvidence, usable: int) -> Det
     if isinstance(job.group, int) and (job.needs_more_nodes(usable) or evidence.is_over):
         return TooFewNodes(len(run.names), would_be_enough=True)
     if job.group == "all":
-        sizes = [other.group for other in run.plan.jobs if other.series == job.series and isinstance(other.group, int)]
-        if usable in sizes or (sizes and evidence.is_over):
+        sized = (other for other in run.plan.jobs if other.study == job.study and isinstance(other.group, int))
+        if any((other.group == usable or evidence.is_over) and other.series == job.series for other in sized):
             return Reason.SAME_AS_ANOTHER_POINT
     return None
 

@@ -10,8 +10,9 @@ from orchestrator.verdict.studies.figures import Figure
 _LEAST_DIFFERENCE = 0.01
 _ASSUMED_NOISE = 0.025
 """The standard deviation of a reading as a share of it, where no point has two readings to show it."""
-# Student's t for 95%, by the least degrees of freedom.
-_T = ((1, 12.71), (2, 4.30), (3, 3.18), (4, 2.78), (6, 2.45), (10, 2.23), (20, 2.09), (60, 2.0))
+_RISK = 0.05
+_MEDIAN_OVER_MEAN = 1.25
+"""A median of three readings or more varies up to this much more than their mean."""
 
 
 def best_of(figures: Collection[Figure]) -> Figure:
@@ -22,11 +23,12 @@ def best_of(figures: Collection[Figure]) -> Figure:
 class Noise:
     """How much readings differ where nothing else does, from all the points that have several."""
 
-    def __init__(self, figures: Collection[Figure]) -> None:
+    def __init__(self, figures: Collection[Figure], rivals: int = 1) -> None:
+        """The best of many `rivals` is often just the luckiest, so they share the risk of a wrong answer."""
         repeated = [figure for figure in figures if len(figure.readings) > 1 and figure.value]
         freedom = sum(len(figure.readings) - 1 for figure in repeated)
         self._share = median(_deviation(one) / abs(one.value) for one in repeated) if repeated else _ASSUMED_NOISE
-        self._t = min((t for least, t in _T if freedom >= least), default=_T[-1][1])
+        self._t = _students_t(_RISK / max(1, rivals), freedom)
 
     def can_tell_apart(self, one: Figure, other: Figure) -> bool:
         """Whether the two differ by more than 1%, and by more than a t-test puts down to chance."""
@@ -35,7 +37,16 @@ class Noise:
 
     def _error(self, figure: Figure) -> float:
         """A few readings may agree by luck, so the study's usual noise is the least that is assumed."""
-        return max(_deviation(figure), self._share * abs(figure.value)) / math.sqrt(len(figure.readings))
+        deviation, count = max(_deviation(figure), self._share * abs(figure.value)), len(figure.readings)
+        return deviation / math.sqrt(count) * (_MEDIAN_OVER_MEAN if count > 2 else 1)
+
+
+def _students_t(risk: float, freedom: int) -> float:
+    """The two-sided bound, by Wallace's approximation (1959). Without degrees of freedom, the normal one."""
+    normal = statistics.NormalDist().inv_cdf(1 - risk / 2)
+    if not freedom:
+        return normal
+    return math.sqrt(freedom * math.expm1((normal * (8 * freedom + 3) / (8 * freedom + 1)) ** 2 / freedom))
 
 
 def _deviation(figure: Figure) -> float:
