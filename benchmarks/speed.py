@@ -288,7 +288,7 @@ def start_up():
 
 def main():
     os.environ["RES_OPTIONS"] = "attempts:0"  # torchrun and TorchTrainer would ask DNS for loopback's name.
-    comparisons = one_more_job, cold_suite, bias, scale_out, large_fleet, driver_at_scale, start_up
+    comparisons = one_more_job, one_more_point, cold_suite, bias, scale_out, large_fleet, driver_at_scale, start_up
     every = {one.__name__: one for one in comparisons}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", nargs="?", choices=every)

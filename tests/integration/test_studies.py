@@ -18,7 +18,7 @@ def points_of(result, study=0):
     return result.report["studies"][study]["points"]
 
 
-def test_the_manuals_dozen_lines_give_the_table_and_the_plot_on_warm_ranks(four_hosts, tmp_path):
+def test_the_manuals_dozen_lines_give_the_table_and_the_plot(four_hosts, tmp_path):
     suite = blocks(ROOT / "docs" / "studies.md", "yaml")[0]
     assert len(suite.splitlines()) <= 12
     (tmp_path / "study.yaml").write_text(suite)
@@ -33,14 +33,15 @@ def test_the_manuals_dozen_lines_give_the_table_and_the_plot_on_warm_ranks(four_
     page = (tmp_path / "run" / "report.html").read_text()
     assert page.count(">ideal</text>") == 2
     assert [job["params"]["strategy"] for job in result.report["jobs"]] == ["ddp"] * 6 + ["fsdp"] * 6
-    assert not any(event["trial"]["fresh"] for event in events(tmp_path / "run", "trial_started"))
 
 
 def test_planted_speeds_give_exact_efficiencies_and_points_that_cannot_run_fail_nobody(four_hosts, tmp_path):
     script = """[ $BATCH = big ] && { echo "CUDA out of memory"; exit 1; }
-        case $WORLD_SIZE in 1) echo speed=100;; 2) echo speed=180;; 4) echo speed=300;; esac"""
+        case $WORLD_SIZE in 1) echo speed=100;; 2) echo speed=180;; 4) echo speed=300;; esac
+        parent() { cut -d' ' -f4 /proc/$1/stat; }; echo rank_pid=$(parent $(parent $PPID))"""
     planted = shell_job("planted", script, scope="group", matrix={"env.BATCH": ["big", "small"], "group": [1, 2, 4, 8]})
     planted["params"]["metrics"]["speed"]["total"] = True
+    planted["params"]["metrics"]["rank_pid"] = {"pattern": r"rank_pid=(\d+)"}
     tiny = {"seq_len": 16, "warmup_steps": 1, "steps": 2, "global_batch_size": 6, "strategy": "hsdp", "shard_size": 2}
     strong = {"name": "strong", "workload": "train", "scope": "group", "params": tiny, "matrix": {"group": [1, 4, 2]}}
     suite = write_yaml(tmp_path / "suite.yaml", jobs=[planted | {"accept": {"efficiency_pct": {"min": 75}}}, strong])
@@ -52,6 +53,9 @@ def test_planted_speeds_give_exact_efficiencies_and_points_that_cannot_run_fail_
         "a global batch of 6 does not divide among 4 ranks",
         None,
     ]
+    results = [event["result"] for event in events(result.folder, "rank_finished")]
+    pids = [own["metrics"]["rank_pid"] for own in results if "rank_pid" in own.get("metrics", ())]
+    assert (len(pids), len(set(pids))) == (12, 4), "each node's rank stays warm over the three sizes"
     rows = csv.DictReader(io.StringIO(cli("report", result.folder, "--format", "measurements").out))
     assert sum(float(row["value"]) for row in rows if row["metric"] == "speed") == 4 * 100 + 2 * 180 + 300
     assert "nothing is run" in cli("resume", result.folder, host=four_hosts.head).expect(0).err
