@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -41,11 +42,15 @@ def test_a_run_is_opened_with_a_row_for_each_trial_group_and_metric(capfd):
     run = orchestrator.open_run(str(FORMAT_1))
     assert (run.verdict, run.nodes["n3"].verdict, run.nodes["n1"].verdict) == ("fail", "fail", "pass")
     rows = run.measurements()
-    assert [(row["trial"], row["nodes"], row["device"], row["metric"], row["value"]) for row in rows] == [
+    sizes = sorted({row["bytes"] for row in rows if row["bytes"]})
+    assert sizes == [2**16, 2**19, 2**22]
+    # A collective's own metrics are its largest size's bandwidths, and its smallest size's time.
+    own = [row for row in rows if row["bytes"] in (None, sizes[0] if row["metric"] == "latency_us" else sizes[-1])]
+    assert Counter((row["trial"], row["nodes"], row["device"], row["metric"], row["value"]) for row in own) == Counter(
         (group.trial, ",".join(group.nodes), group.device, *reading)
         for group in run.report.measurements
         for reading in group.metrics.items()
-    ]
+    )
     plan = json.loads((FORMAT_1 / "events.jsonl").read_text().splitlines()[0])["plan"]
     gemm = next(entry for entry in plan["jobs"] if entry["name"] == "gemm")
     assert {row["size"] for row in rows if row["job"] == "gemm"} == {gemm["params"]["size"]}

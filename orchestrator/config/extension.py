@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.config.document import Document, ExpandedSize, KeyPath, Origin
-from orchestrator.config.suite import keys_under
+from orchestrator.config.suite import holder_of, keys_under, swept_keys
 from orchestrator.util.errors import InputError, Problem, bad_input, suggest
 
 MAX_CHAIN = 20
@@ -98,6 +98,7 @@ def _merge_jobs(base: Document, extension: Document) -> None:
             position = inherited[name]
             for key, value in entry.items():
                 _merge(base, ("jobs", position, key), jobs[position], extension, (*written_at, key), value)
+            _narrow_the_matrix(jobs[position], entry)
         elif name and "workload" not in entry:
             remedy = f"{suggest(name, inherited)} A new job needs a `workload`."
             message = f"the extended suite has no job '{name}'"
@@ -105,6 +106,14 @@ def _merge_jobs(base: Document, extension: Document) -> None:
         else:
             note_origins(base, ("jobs", len(jobs)), entry, extension, written_at)
             jobs.append(entry)
+
+
+def _narrow_the_matrix(merged: dict[str, Any], entry: dict[str, Any]) -> None:
+    """An inherited matrix keeps only the value that the entry gives one of its keys, which it would otherwise undo."""
+    for key in set(swept_keys(merged)).difference(swept_keys(entry)):
+        *steps, last = key.split(".")
+        if last in (holder := holder_of(entry, steps)):
+            merged["matrix"][key] = [holder[last]]
 
 
 def _unfit_parameters(entry: dict[str, Any], inherited: dict[str, Any]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.config.document import MAX_DEPTH, Document, OptionValue, Origin
 from orchestrator.config.entries import Entry, named, remedy_for
 from orchestrator.config.extension import job_names, note_origins
-from orchestrator.config.suite import has_use_for, keys_under, swept_keys
+from orchestrator.config.suite import has_use_for, holder_of, keys_under, swept_keys
 from orchestrator.util.errors import InputError, bad_input, suggest
 from orchestrator.util.text import shortened
 
@@ -69,11 +69,11 @@ def _jobs_that_set(keys: Sequence[str], asked: Sequence[Entry], entries: Sequenc
     """Returns the jobs from which `null` has a key to remove: of those that were `asked` for, or else of all."""
 
     def has_it(entry: Entry) -> bool:
-        return keys[-1] in _holder(entry.data, keys) or ".".join(keys) in swept_keys(entry.data)
+        return keys[-1] in holder_of(entry.data, keys[:-1]) or ".".join(keys) in swept_keys(entry.data)
 
     if chosen := list(filter(has_it, asked or entries)):
         return chosen
-    others = _holder(asked[0].data, keys) if asked else None
+    others = holder_of(asked[0].data, keys[:-1]) if asked else None
     remedy = suggest(keys[-1], others) if others else "Leave the option out."
     raise bad_input(f"the suite sets no {'.'.join(keys)} there", remedy, option)
 
@@ -114,13 +114,6 @@ def _past_the_matrix(entry: Entry, keys: Sequence[str], value: Any, option: str)
     if outer := next((key for key in swept if path.startswith(f"{key}.")), None):
         raise bad_input(f"the matrix of {entry.study or entry.name} sets all of {outer}", "Change the matrix.", option)
     return (["matrix", path], [value]) if path in swept else (keys, value)
-
-
-def _holder(entry: Any, keys: Sequence[str]) -> dict[str, Any]:
-    """Returns the mapping in which the last key would be, or an empty one."""
-    for key in keys[:-1]:
-        entry = entry.get(key) if isinstance(entry.get(key), dict) else {}
-    return dict(entry)
 
 
 def _set(document: Document, entry: Entry, keys: Sequence[str], value: Any, origin: Origin) -> None:

@@ -4,6 +4,7 @@ import itertools
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from orchestrator.executor.facts import Stamp
@@ -15,6 +16,7 @@ MAX_ARTIFACT_BYTES = 32 * 2**20
 """Of all the files of one node in one trial."""
 MAX_ARTIFACTS = 1000
 _MOST_REMARKS = 10
+_LONGEST_NAME = 255
 
 
 def without_secrets(content: bytes, secrets: Secrets) -> bytes:
@@ -39,12 +41,14 @@ def _stamp(path: Path) -> Stamp:
 
 
 def _matches(folder: Path, pattern: str) -> Iterator[Path]:
-    """A folder stands for all that is in it, unless it lies outside."""
-    for path in sorted(folder.glob(pattern)):
-        if not path.is_dir() or not _is_inside(path, folder):
-            yield path
-        else:
-            yield from (inner for inner in sorted(path.rglob("*")) if not inner.is_dir())
+    """A folder stands for all that is in it. As in a shell, a name like .env matches only where its dot is written."""
+    with_a_dot = [part for part in Path(pattern).parts if part.startswith(".")]
+    for match in sorted(folder.glob(pattern)):
+        is_a_folder = match.is_dir() and _is_inside(match, folder)
+        for path in (inner for inner in sorted(match.rglob("*")) if not inner.is_dir()) if is_a_folder else [match]:
+            hidden = (part for part in path.relative_to(folder).parts if part.startswith("."))
+            if all(any(fnmatchcase(part, written) for written in with_a_dot) for part in hidden):
+                yield path
 
 
 def _is_inside(path: Path, folder: Path) -> bool:
@@ -106,6 +110,8 @@ def _read(path: Path, folder: Path, room: int, *, is_one_too_many: bool) -> byte
         raise OSError("it leads out of the working folder")
     if not path.is_file():
         raise OSError("it is not a plain file")
+    if any(len(text.printable(part).encode()) > _LONGEST_NAME for part in path.parts):
+        raise OSError("its name is too long once its control characters are spelled out")
     if is_one_too_many:
         raise OSError(f"the limit is {MAX_ARTIFACTS:,} files for each node and trial")
     if path.stat().st_size > room:

@@ -1,7 +1,7 @@
 import re
 import tempfile
 from pathlib import PurePath
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
@@ -41,7 +41,9 @@ class CommandParams(Params):
         default_factory=dict, description="{name: {pattern, better, total, counts_errors}}."
     )
     once_per_node: bool = Field(False, description="One process a node, which sees all its GPUs.")
-    artifacts: list[Text] | None = Field(None, description="Files to bring back, like metrics*.json; * and ** match.")
+    artifacts: list[Annotated[Text, Field(max_length=200)]] | None = Field(
+        None, description="Files to bring back, like metrics*.json; * and ** match."
+    )
 
     @field_validator("artifacts")
     @classmethod

@@ -25,7 +25,7 @@ def found(planned, **facts):
 
 
 def test_validate_shows_the_network_and_each_jobs_groups():
-    jobs = [Job(name="job", workload="collective", scope="group", group=group) for group in ("rack", 4)]
+    jobs = [Job(name=str(group), workload="collective", scope="group", group=group) for group in ("rack", 4)]
     shown = describe.plan(plan(*jobs, topology={"switches": SWITCHES}, oversubscription=2, batches={"new": "n[2-3]"}))
     assert shown.splitlines()[1:4] == [
         "topology: 2 racks, 2 levels of switches",

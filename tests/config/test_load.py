@@ -141,7 +141,6 @@ MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, ' * 9}]
         (one_job("workload: matmul, accept: {step_time_ms: {of_peak: 5%}}"), "no catalogue peak"),
         (one_job("workload: matmul, rounds: 3"), "rounds means nothing"),
         (one_job("workload: matmul, scope: rail, repeats: 3"), "repeats means nothing in scope rail. Use `rounds`"),
-        (one_job("workload: matmul, scope: group, repeats: 3"), "in scope group. Remove it, or use device or node"),
         (one_job("workload: matmul, repeats: 0"), "repeats cannot be '0'"),
         (one_job("workload: matmul, repeats: 1.5"), "repeats cannot be '1.5'"),
         (one_job("workload: matmul, repeats: 1001"), "repeats cannot be '1001'"),
@@ -201,7 +200,8 @@ def test_bundled_suites_are_valid_and_give_each_limit_a_source(name):
 
 
 @pytest.mark.parametrize(
-    ("keys", "repeats"), [("scope: device", 1), ("repeats: 12", 12), ("scope: node, repeats: '3'", 3)]
+    ("keys", "repeats"),
+    [("scope: device", 1), ("repeats: 12", 12), ("scope: node, repeats: '3'", 3), ("scope: cluster, repeats: 2", 2)],
 )
 def test_repeats_reach_the_plan(tmp_path, keys, repeats):
     sent = load(tmp_path, one_job(f"workload: matmul, {keys}")).model_dump_json()

@@ -149,6 +149,12 @@ def test_a_mistake_in_a_matrix_is_said_once_with_its_line(tmp_path, line, words)
     assert [(problem.line, words in str(problem)) for problem in refused.value.problems] == [(9, True)]
 
 
+def test_a_suite_that_extends_a_study_and_sets_a_swept_key_keeps_only_that_value(tmp_path):
+    (tmp_path / "base.yaml").write_text(SUITE)
+    child = "extends: base.yaml\njobs: [{name: scaling, params: {strategy: hsdp}, matrix: {group: [8]}}]"
+    assert names(load(tmp_path, child)) == ["gemm", "scaling[strategy=hsdp,group=8]"]
+
+
 def test_a_thousand_points_are_allowed_and_more_are_refused_before_they_are_made(tmp_path):
     def axis(key, count):
         return f"{key}: {list(range(1, count + 1))}"

@@ -122,7 +122,7 @@ def test_the_schema_knows_the_groups():
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ("scope: group, group: 1", "'1' forms no groups. Write rack, nvlink-domain, or a number of nodes from 2"),
+        ("scope: group, group: 0", "'0' forms no groups. Write rack, nvlink-domain, all, or a number of nodes"),
         ("scope: group, group: row", "'row' forms no groups"),
         ("scope: group, group: [a, b]", "forms no groups"),
         ("group: rack", "group means nothing in scope node. Remove it, or add `scope: group`"),

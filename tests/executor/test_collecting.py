@@ -49,6 +49,14 @@ def test_what_is_no_file_is_left_without_waiting_for_it(work):
     assert (found, [remark.endswith("it is not a plain file") for remark in remarks]) == ({}, [True, True])
 
 
+def test_a_hidden_file_comes_back_only_by_name_and_an_odd_name_stops_nothing(work):
+    for name in (".env", "out/.netrc", "\x1b" * 70, "a\nb"):
+        (work / name).touch()
+    found, remarks = collect(work, "**", "*")
+    assert (list(found), ["name is too long" in remark for remark in remarks]) == (["a\\nb"], [True])
+    assert list(collect(work, ".e*")[0]) == [".env"]
+
+
 def test_a_file_of_an_earlier_trial_is_not_filed_as_this_ones(work):
     for name in ("old.json", "new.json"):
         (work / name).write_text("1")

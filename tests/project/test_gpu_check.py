@@ -10,7 +10,7 @@ from benchmarks.gpu_check.bench import Bench
 from benchmarks.gpu_check.steps import STEPS, Row
 from orchestrator.config.load import load_plan
 from tests.rehearsal.__main__ import gpu_suites
-from tests.rehearsal.scaling import CAPS, TRIAL_CAPS, scaled_down
+from tests.rehearsal.scaling import CAPS, TRIAL_CAPS, scaled_down, to_rehearse
 from tests.support.commands import cli, write_yaml
 
 
@@ -21,14 +21,21 @@ def test_every_gpu_suite_is_rehearsed():
 @pytest.mark.parametrize("suite", gpu_suites())
 def test_scaling_down_changes_only_amounts_of_work_and_limits_on_speed(suite, tmp_path):
     small = load_plan(str(write_yaml(tmp_path / "small.yaml", **scaled_down(suite))))
-    for full, scaled in zip(load_plan(suite).jobs, small.jobs, strict=True):
-        scaled_keys = {"params", "accept", "metrics", *TRIAL_CAPS}
+    for full, scaled in zip(to_rehearse(load_plan(suite)), small.jobs, strict=True):
+        scaled_keys = {"params", "accept", "metrics", "study", "point", *TRIAL_CAPS}
         assert scaled.metrics.keys() == full.metrics.keys()
         assert scaled.model_dump(exclude=scaled_keys) == full.model_dump(exclude=scaled_keys)
         assert (scaled.rounds, scaled.repeats) == (min(full.rounds, 2), min(full.repeats, 2))
         assert {name for name, value in full.params.items() if scaled.params[name] != value} <= {*CAPS, "share"}
         assert scaled.accept.keys() == full.accept.keys()
         assert scaled.accept.get("devices_used_pct") == full.accept.get("devices_used_pct")
+
+
+def test_the_rehearsal_tries_every_job_and_each_value_of_a_study():
+    assert to_rehearse(load_plan("acceptance")) == load_plan("acceptance").jobs
+    points = [job for job in to_rehearse(load_plan("scaling")) if job.study]
+    assert {job.params["strategy"] for job in points} == {"ddp", "fsdp", "hsdp"}
+    assert {job.group for job in points} == {1, 2, "all"}
 
 
 def test_gpu_checks_acceptance_keeps_every_size_and_floor(tmp_path):

@@ -40,7 +40,7 @@ NO_MEMORY = "Cuda failure 2 'out of memory'"
     ],
 )
 def test_errors_of_the_set_up_are_told_from_those_of_the_job_and_the_hardware(error, log, status, words):
-    found, message, _ = failure_of(RuntimeError(error), log)
+    found, message, *_ = failure_of(RuntimeError(error), log)
     assert (found, words in message) == (status, True), message
 
 
@@ -50,6 +50,6 @@ def test_a_full_disk_is_a_set_up_error_with_its_path_and_a_remedy():
     in_torch.__context__ = named
     printed = "cp: error writing '/scratch/weights': No space left on device\n"
     for error, log in ((named, ""), (in_torch, ""), (CommandFailed("exited with status 1"), printed)):
-        status, message, _ = failure_of(error, log)
+        status, message, *_ = failure_of(error, log)
         assert (status, "/scratch/weights" in message, "orchestrator resume" in message) == ("setup", True, True)
     assert failure_of(RuntimeError("CUDA error: uncorrectable ECC error"), printed)[0] == "error"

@@ -27,7 +27,7 @@ CAPS = {
 }
 TRIAL_CAPS = {"rounds": 2, "repeats": 2}
 _LARGEST_POINT = 2
-"""Nodes. Each point of a study becomes a job of its own, and `all` stands for the larger ones."""
+"""Nodes. `group: all` stands for the larger ones."""
 _MOST_SHARE = "1%"
 _SPEED = re.compile(r"tflops|_per_sec$|_(sec|ms|us|ns)$|(mfu|jitter|spread|droop)_pct$")
 
@@ -53,13 +53,22 @@ def _without_speed(metric, rule):
     return {"min": 0} | ({"of_peak": "0.000000000001%"} if rule.of_peak else {})
 
 
+def to_rehearse(plan):
+    """The plan's jobs. Of a study's points, just enough to try each value once; they become jobs of their own."""
+    kept, tried = [], set()
+    for job in reversed(plan.jobs):
+        values = {(job.study, key, str(value)) for key, value in job.point.items()}
+        if not job.study or not (values <= tried or job.needs_more_nodes(_LARGEST_POINT)):
+            kept.insert(0, job)
+            tried |= values
+    return kept
+
+
 def scaled_down(suite):
     """`suite` is a file or a bundled name. Returns the small one as plain data."""
     plan = load_plan(str(suite))
     jobs = []
-    for job in plan.jobs:
-        if job.needs_more_nodes(_LARGEST_POINT):
-            continue
+    for job in to_rehearse(plan):
         entry = job.model_dump(include=JobEntry.model_fields.keys(), exclude_defaults=True)
         entry |= {key: min(entry[key], cap) for key, cap in TRIAL_CAPS.items() if isinstance(entry.get(key), int)}
         entry["params"] = capped(job.params)

@@ -146,7 +146,8 @@ def test_every_format_takes_a_job_without_metrics():
     fleet = Fleet(4, gpus=1, noise=QUIET)
     fleet.override = lambda trial, slot: {"metrics": {}}
     view = View(fleet.run([job(scope="pair").model_copy(update={"metrics": {}, "accept": {}})]))
-    assert all("gpu000" in rendered(view, form) for form in formats.FORMATS.keys() - {"failed-nodes", "drain"})
+    without_rows = {"failed-nodes", "drain", "measurements"}
+    assert all(("gpu000" in rendered(view, form)) == (form not in without_rows) for form in formats.FORMATS)
 
 
 def test_names_and_output_stay_text(hostile, tmp_path):

@@ -95,12 +95,35 @@ def test_a_value_is_the_median_of_the_groups_and_repeats_give_its_spread(group):
     assert (point.groups, point.readings) == (groups, 3 * groups)
 
 
-def test_a_group_that_is_slow_in_a_repeat_is_searched_and_its_healthy_nodes_pass():
-    def speed(job, nodes, trial):
-        return 10 if 3 in nodes and trial.id > 2 else 100
+@pytest.mark.parametrize("group", [4, "all"])
+@pytest.mark.parametrize("good_repeats", [0, 1, 2])
+def test_a_node_that_turns_slow_in_any_repeat_is_found_and_the_healthy_ones_pass(group, good_repeats):
+    its_trials = set()
 
-    entry = study({"group": [4]}, {"speed": {"pattern": "(.*)"}}, repeats=4, accept={"speed": {"min": 50}})
-    assert not_passed(studied(8, [entry], speed)) == {name(3): "fail"}
+    def speed(job, nodes, trial):
+        its_trials.update([trial.id] * (3 in nodes))
+        return 10 if 3 in nodes and len(its_trials) > good_repeats else 100
+
+    entry = study({"group": [group]}, {"speed": {"pattern": "(.*)"}}, repeats=3, accept={"speed": {"min": 50}})
+    view = studied(8, [entry], speed)
+    assert not_passed(view) == {name(3): "fail"}
+
+
+def test_the_nodes_that_are_left_after_a_search_get_all_the_repeats():
+    view = studied(
+        6, [study({"env.A": [1]}, scope="cluster", repeats=3)], lambda _, nodes, t: "error" if 2 in nodes else 9
+    )
+    assert (not_passed(view), column(view, "nodes"), column(view, "readings")) == ({name(2): "fail"}, [5], [3])
+
+
+def test_a_rate_of_one_rank_is_best_on_the_largest_group_and_not_on_the_smallest():
+    def speed(job, nodes, trial):
+        return {1: 100, 4: 80 if job.env else 40}[len(nodes)]
+
+    view = studied(4, [study({"env.ALGO": [None, "tree"], "group": [1, 4]}, {"speed": {"pattern": "(.*)"}})], speed)
+    assert column(view, "best") == [False, False, False, True]
+    assert "Best on the largest group: ALGO=tree, group=4" in said(view)
+    assert said(view).endswith("by +100%: export ALGO=tree")
 
 
 def test_a_point_with_more_nodes_than_there_are_fails_nobody_and_is_not_run():
@@ -130,6 +153,32 @@ def test_a_point_that_is_out_of_memory_everywhere_is_not_retested_and_the_study_
 def test_a_node_that_alone_runs_out_of_memory_still_fails():
     view = studied(4, [study({"env.BATCH": [1]})], lambda job, nodes, trial: "oom" if nodes == [2] else 100)
     assert not_passed(view) == {name(2): "fail"}
+
+
+def out_of_memory_on(size, entry, is_short):
+    plan = plan_of(entry)
+    machines = planted(size, plan, lambda *_: 100)
+    plain = machines.override
+    machines.override = lambda trial, slot: {"status": "oom"} if is_short(trial, slot.node) else plain(trial, slot)
+    return View(machines.run(plan))
+
+
+@pytest.mark.parametrize(("size", "place"), [(4, {"scope": "cluster"}), (5, {"scope": "group", "group": 4})])
+def test_a_node_that_lacks_memory_is_found_although_it_ends_every_group(size, place):
+    view = out_of_memory_on(size, study({"env.BATCH": [1]}, **place), lambda trial, node: node == name(2))
+    assert not_passed(view) == {name(2): "fail"}
+
+
+def test_a_point_whose_first_rank_always_runs_out_of_memory_fails_nobody():
+    entry = study({"env.BATCH": [1, 64]}, scope="cluster")
+    view = out_of_memory_on(6, entry, lambda trial, node: "64" in trial.job and node == trial.nodes[0])
+    assert (view.report.verdict, column(view, "state")) == ("pass", ["measured", "out_of_memory"])
+
+
+def test_all_nodes_of_a_mixed_fleet_are_no_size_of_its_commonest_kind():
+    entry = study({"group": [1, 2, "all"]}, accept={"efficiency_pct": {"min": 50}})
+    view = studied(6, [entry], lambda job, nodes, trial: 100 * len(nodes), older=2)
+    assert (view.report.verdict, column(view, "state")) == ("pass", ["measured", "measured", "impossible"])
 
 
 def test_nodes_that_fit_no_point_do_not_pass():
@@ -189,6 +238,13 @@ def test_a_rule_on_efficiency_is_not_met_without_its_base(skip):
     assert (report.verdict, {finding.kind for finding in report.findings}) == ("inconclusive", {"unmeasured"})
 
 
+@pytest.mark.parametrize("fits", [1, 4])
+def test_a_rule_on_efficiency_is_not_met_where_no_two_sizes_were_compared(fits):
+    entry = study(SIZES, accept={"efficiency_pct": {"min": 80}})
+    view = studied(4, [entry], lambda job, nodes, trial: 100 if len(nodes) == fits else "oom")
+    assert (view.report.verdict, not_passed(view)) == ("inconclusive", {})
+
+
 def test_a_study_is_waived_by_its_name():
     plan = plan_of(study(SIZES, accept={"efficiency_pct": {"min": 95}}))
     plan = plan.model_copy(update={"cluster": plan.cluster.model_copy(update={"waive": ["study"]})})
@@ -241,6 +297,14 @@ def test_a_study_of_variables_ends_with_those_to_export():
     assert exported({("tree;x y", "4"): 120}) == "export ALGO='tree;x y' QPS=4"
     assert exported({(None, "2"): 120}) == "export QPS=2"
     assert exported({(None, None): 120}).startswith("Nothing to export")
+
+
+def test_nothing_is_exported_where_a_failed_node_spoiled_the_defaults():
+    def speed(job, nodes, trial):
+        return "error" if 2 in nodes and job.env else 50 if job.env else 100
+
+    view = studied(6, [study({"env.ALGO": [None, "ring"]}, scope="cluster")], speed)
+    assert said(view).endswith("the defaults have no figure to compare with. Run the study again.")
 
 
 def test_noise_alone_seldom_gives_a_setting_to_export():

@@ -15,7 +15,8 @@ from orchestrator.verdict.studies.ranking import Noise, best_of
 def reports_of(study: Study) -> Iterator[StudyReport]:
     for metric in metrics_of(study):
         figures = figures_of(study, metric)
-        scaling, places = scaling_of(figures.values(), metric), _places(figures, by_size="group" in study.keys)
+        scaling = scaling_of(figures.values(), metric)
+        places = _places(figures, scaling, by_size="group" in study.keys)
         yield StudyReport(
             job=study.name,
             metric=metric,
@@ -62,22 +63,25 @@ def _scaled(scaling: Scaling) -> dict[str, Any]:
     }
 
 
-def _places(figures: Mapping[Point, Figure], *, by_size: bool) -> dict[Point, dict[str, Any]]:
-    """Where sizes are swept, the largest is usually the best, so each size also has a best of its own."""
+def _places(
+    figures: Mapping[Point, Figure], scaling: Mapping[Point, Scaling], *, by_size: bool
+) -> dict[Point, dict[str, Any]]:
+    """Each size has a best of its own. For a value that ideally stays level, that of the largest is the study's."""
     if not figures:
         return {}
-    best, noise = best_of(figures.values()), Noise(figures.values(), rivals=len(figures) - 1)
-    of_size = defaultdict(list)
+    noise, of_size = Noise(figures.values(), rivals=len(figures) - 1), defaultdict(list)
     for figure in figures.values():
-        of_size[figure.nodes if by_size else None].append(figure)
+        of_size[figure.nodes if by_size else 0].append(figure)
+    stays_level = bool(scaling) and not any(found.improves_with_size for found in scaling.values())
+    best = best_of(of_size[max(of_size)] if stays_level else figures.values())
     places = {}
     for alike in of_size.values():
         leader = best_of(alike)
         for figure in alike:
-            rivals = (other for other in (best, leader) if other is not figure)
+            rivals = {leader} if stays_level else {best, leader}
             places[figure.point] = {
                 "best": figure is best,
                 "best_of_its_size": by_size and len(alike) > 1 and figure is leader,
-                "tied": any(not noise.can_tell_apart(other, figure) for other in rivals),
+                "tied": any(not noise.can_tell_apart(other, figure) for other in rivals - {figure}),
             }
     return places

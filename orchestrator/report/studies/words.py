@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.evidence.direction import is_worse
 from orchestrator.model.job import short_keys
 from orchestrator.report.model import PointReport, StudyReport
 from orchestrator.report.outcome import in_short
@@ -149,6 +150,8 @@ def _scaling(study: Study, report: StudyReport) -> Iterator[str]:
     used = dict.fromkeys(kinds[str(point.scaling)] for point in scaled.values())
     yield " ".join([against, *used])
     metric = own[0].job.metrics[report.metric]
+    if metric.better == "lower" and not knows_the_batch and own[0].job.is_a_command:
+        yield "If the ranks share one piece of work, give `track.init` its global_batch_size, for strong scaling."
     if metric.required and metric.better == "higher" and not metric.grows_with_the_group:
         yield f"{report.metric} is taken for one rank's rate. If it is the whole group's, give it `total: true`."
 
@@ -165,7 +168,9 @@ def _verdict(report: StudyReport) -> Iterator[str]:
         yield f"A tie cannot be told apart from {rival}. More `repeats` may decide it."
     elif sum(point.readings > 0 for point in report.points) > 1 and max(p.readings for p in report.points) == 1:
         yield "Each point ran once, so nothing shows the noise. Give the job `repeats` for that."
-    yield f"Best: {values_text(best.point)}, at {text.quantity(report.metric, best.value, 4)}."
+    is_beaten = any(is_worse(best.value, point.value, report.better) for point in report.points if point.value)
+    where = " on the largest group" * is_beaten
+    yield f"Best{where}: {values_text(best.point)}, at {text.quantity(report.metric, best.value, 4)}."
 
 
 def _to_export(view: View, report: StudyReport) -> tuple[list[str], str | None]:
@@ -178,6 +183,8 @@ def _to_export(view: View, report: StudyReport) -> tuple[list[str], str | None]:
     ignored = view.evidence.on_cpu and all(key.startswith("env.NCCL_") for key in swept)
     said = ["CPU ranks do not use NCCL, so any difference here is noise."] * ignored
     defaults = next((point for point in report.points if point.point == best.point | dict.fromkeys(swept)), None)
+    if defaults and defaults.state in ("spoiled", "not_measured"):
+        return [*said, "Nothing to export: the defaults have no figure to compare with. Run the study again."], None
     if defaults and (defaults.best or defaults.tied):
         return [*said, "Nothing to export: no setting is clearly better than the defaults."], None
     gain = ""

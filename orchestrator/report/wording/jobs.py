@@ -102,7 +102,7 @@ def of_job_cause(cause: causes.JobCause, finding: Finding, job: Job | None) -> W
         case causes.NoEfficiency():
             return Words(
                 "has a rule, but was not measured",
-                f"It takes a rate or a time of this point and of {cause.base}, from sound nodes, in one run.",
+                f"One run must measure a rate or a time on sound nodes, for {cause.base} and a larger group.",
             )
 
 

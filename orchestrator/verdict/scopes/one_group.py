@@ -1,5 +1,6 @@
 """One planned group: when it runs again, when it is split, and what clears its nodes."""
 
+import itertools
 from collections.abc import Sequence, Set
 
 from orchestrator.model.events import Trial
@@ -66,9 +67,9 @@ class PlannedGroup:
             result.cleared |= self._good_in_pairs(pairs).intersection(self._bad[-1].observation.nodes)
 
     def _lacks_repeats(self) -> bool:
-        """Whether a group that has been good has yet to run as often as the job says. A search ends its repeats."""
+        """Whether a group that has been good has yet to run as often as the job says. A search comes first."""
         good = [run for run in self._runs if run.can_clear]
-        if not good or self.is_split or self._has_too_many_voids():
+        if not good or (self.is_split and good[-1] is not self._runs[-1]) or self._has_too_many_voids():
             return False
         nodes = good[-1].observation.nodes
         own = [run for run in self._runs if run.observation.nodes == nodes and run.grade != "void"]
@@ -133,6 +134,8 @@ class PlannedGroup:
         evidence = self._evidence
         counted = [run for run in self._runs if run.grade != "void"]
         same = [run for run in counted if set(run.observation.nodes) == nodes]
+        if same and same[-1].is_bad:  # A fault may have begun after the repeats that were good.
+            same = list(itertools.takewhile(lambda run: not run.can_clear, reversed(same)))[::-1]
         if evidence.is_over or self._has_too_many_voids():
             return []
         trial = evidence.first_trial(nodes)

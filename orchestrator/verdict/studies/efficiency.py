@@ -23,11 +23,28 @@ def ruled_scaling(study: Study) -> dict[Point, Scaling]:
 
 def efficiency_findings(evidence: Evidence, study: Study) -> Iterator[Finding]:
     """There are none until the run is complete, since a later failure takes its node out of the figures."""
-    ruled = [point for point in study.points if point.job.efficiency and point.can_exist]
+    ruled = [point for point in study.points if point.job.efficiency]
     if not ruled or not evidence.complete:
         return
-    scaling, smallest = ruled_scaling(study), _smallest_of_each_series(evidence, study)
-    for point in ruled:
+    scaling = ruled_scaling(study)
+    findings = list(_of_each_point(evidence, study, [point for point in ruled if point.can_exist], scaling))
+    yield from findings
+    has_compared_sizes = any(found.base.point is not point for point, found in scaling.items())
+    is_partial = evidence.plan.retest or any(job.study == study.name for job in evidence.plan.skipped)
+    if not (findings or has_compared_sizes or is_partial or evidence.is_one_node_cluster):
+        # A point that is its own base has an efficiency of 100%, which shows nothing.
+        by_size = sorted(
+            (point for point in ruled if point.job.series == ruled[0].job.series), key=lambda p: p.nodes or 0
+        )
+        cause = NoEfficiency(by_size[0].job.name, by_size[0].nodes)
+        yield Finding("inconclusive", cause, by_size[-1].job.name, EFFICIENCY)
+
+
+def _of_each_point(
+    evidence: Evidence, study: Study, points: list[Point], scaling: dict[Point, Scaling]
+) -> Iterator[Finding]:
+    smallest = _smallest_of_each_series(evidence, study)
+    for point in points:
         job, found, base = point.job, scaling.get(point), smallest.get(point.job.series, point.job)
         assert job.efficiency
         # Against a larger group than the suite's smallest, a point looks more efficient than it is.

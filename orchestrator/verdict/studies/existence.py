@@ -4,6 +4,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Set
 
+from orchestrator.evidence.observations import Observation
 from orchestrator.evidence.reasons import Detail, Reason, TooFewNodes
 from orchestrator.evidence.run import Evidence
 from orchestrator.verdict.findings import Assessment
@@ -20,9 +21,12 @@ def assess_point(
         return Assessment(not_applicable=dict.fromkeys(evidence.available - failed, why))
     if not (too_small := _hardware_that_is_too_small(evidence)):
         return assess(evidence)
-    others = [one for one in evidence.observations if one.setting.hardware not in too_small]
-    nodes = {node for one in evidence.observations if one.setting.hardware in too_small for node in one.nodes}
-    nodes.difference_update(*(one.nodes for one in others))
+    whole = [one for one in evidence.observations if not one.trial.split]
+    nodes = {node for one in whole if one.setting.hardware in too_small for node in one.nodes}
+    nodes.difference_update(*(one.nodes for one in whole if one.setting.hardware not in too_small))
+    others = [
+        one for one in evidence.observations if one.setting.hardware not in too_small and nodes.isdisjoint(one.nodes)
+    ]
     result = assess(dataclasses.replace(evidence, observations=others, available=evidence.available - nodes))
     result.not_applicable |= dict.fromkeys(nodes, Reason.OUT_OF_MEMORY_EVERYWHERE)
     return result
@@ -54,9 +58,26 @@ def _why_it_is_not_run(run: Evidence, evidence: JobEvidence, usable: int) -> Det
 
 
 def _hardware_that_is_too_small(evidence: JobEvidence) -> set[str]:
-    """The kinds of hardware on which every trial has run out of memory, unless an earlier run shows that it fits."""
-    outcomes = defaultdict(set)
+    """The kinds of hardware on which the point is out of memory everywhere, unless an earlier run shows it to fit."""
+    by_hardware = defaultdict(list)
     for observation in evidence.observations:
-        if observation.status != "void" and not observation.trial.split:
-            outcomes[observation.setting.hardware].add(observation.ran_out_of_memory)
-    return {hardware for hardware, seen in outcomes.items() if seen == {True} and not evidence.completed_earlier}
+        if observation.status != "void":
+            by_hardware[observation.setting.hardware].append(observation)
+    pieces = [one for one in evidence.observations if one.trial.split]
+    too_small = (hardware for hardware, own in by_hardware.items() if _is_out_of_memory_everywhere(own, pieces))
+    return set() if evidence.completed_earlier else set(too_small)
+
+
+def _is_out_of_memory_everywhere(observations: list[Observation], pieces: list[Observation]) -> bool:
+    """One node that lacks memory ends its whole group, so half of the nodes must have run out themselves.
+
+    Where fewer have, the group is split as after any crash, and its pieces show whether the others do.
+    """
+    whole = [one for one in observations if not one.trial.split]
+    if not whole or not all(one.ran_out_of_memory for one in whole):
+        return False
+    nodes = {node for one in whole for node in one.nodes}
+    ran_out = nodes.intersection(
+        node for one in (*whole, *pieces) if one.ran_out_of_memory for node in one.culprit_nodes
+    )
+    return len(ran_out) >= max(len(nodes) / 2, min(2, len(nodes)))

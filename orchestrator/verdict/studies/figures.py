@@ -32,6 +32,8 @@ class Scaling:
     efficiency_pct: float
     is_strong: bool
     """Both have the same global batch. Otherwise each rank is taken to do the same work in both."""
+    improves_with_size: bool
+    """Ideally the value gets better on more nodes. One rank's rate does not, and nor does a time in weak scaling."""
 
 
 def metrics_of(study: Study) -> list[str]:
@@ -82,12 +84,11 @@ def _against(base: Figure, figure: Figure) -> Scaling:
     batch, ideal = global_batch(base.point), figure.nodes / base.nodes
     is_strong = batch is not None and batch == global_batch(figure.point)
     if figure.metric.better == "higher":
-        gain, is_of_the_whole_job = figure.value / base.value, figure.metric.grows_with_the_group
+        gain, improves_with_size = figure.value / base.value, figure.metric.grows_with_the_group
     else:
-        gain, is_of_the_whole_job = base.value / figure.value, is_strong
-    # Ideally one rank's rate stays as it is, and so does the time of a step in which each rank has the same work.
-    speedup = gain if is_of_the_whole_job else gain * ideal
-    return Scaling(base, speedup, round(100 * speedup / ideal, 9), is_strong)
+        gain, improves_with_size = base.value / figure.value, is_strong
+    speedup = gain if improves_with_size else gain * ideal
+    return Scaling(base, speedup, round(100 * speedup / ideal, 9), is_strong, improves_with_size)
 
 
 def global_batch(point: Point) -> object:

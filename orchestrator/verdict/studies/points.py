@@ -95,7 +95,7 @@ def _point(
     if counted := [one for one in sound if len(one.nodes) == nodes]:
         return Point(job, "measured", nodes, counted, spoiled_by=spoiled_by)
     why = next((why for node, why in result.not_applicable.items() if node not in unlike), None)
-    if why is None and unlike and job.needs_more_nodes(len(evidence.nodes) - len(unlike)):
+    if why is None and unlike and (job.layout.span == "all" or job.needs_more_nodes(len(evidence.nodes) - len(unlike))):
         why = Reason.TOO_FEW_ALIKE
     if why is None:
         return Point(job, "spoiled" if spoiled_by else "not_measured", nodes, spoiled_by=spoiled_by)
