@@ -206,13 +206,15 @@ def gaps_of(view: Outcome, with_health: Container[str]) -> list[str]:
     report, lines, gaps = view.report, [], defaultdict(list)
     for node in report.nodes:
         for name, reason in node.not_applicable.items():
-            if name not in view.study_of or not view.report.studies:  # A study says that itself.
+            if name not in view.study_of:
                 gaps[f"{name} is not applicable", reason].append(node.name)
+            elif not view.report.studies:  # A study's own table says it better, but a sign-off has none.
+                gaps[f"points of {view.study_of[name]} are not applicable", reason].append(node.name)
         if node.not_checked and node.name in with_health:
             gaps["hardware health not checked", ", ".join(node.not_checked)].append(node.name)
     for name, reason in report.left_out.items():
         gaps["left out", reason].append(name)
     for (what, reason), names in gaps.items():
-        everywhere = what != "left out" and len(names) == len(report.nodes)
+        everywhere = what != "left out" and len(set(names)) == len(report.nodes)
         lines.append(f"{what}: {reason}" + ("" if everywhere else f" ({hosts.fold(names)})"))
     return lines

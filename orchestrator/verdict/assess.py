@@ -21,7 +21,7 @@ from orchestrator.verdict.scopes.groups import Membership, assess_groups
 from orchestrator.verdict.scopes.one_node import assess_one_node
 from orchestrator.verdict.scopes.pairs import assess_pairs
 from orchestrator.verdict.scopes.regrouping import assess_cluster
-from orchestrator.verdict.studies.existence import assess_point
+from orchestrator.verdict.studies.existence import assess_point, has_a_smaller_point
 
 _LONG_SECONDS = 60
 
@@ -127,6 +127,7 @@ def evidence_of(
         earlier_fleet=run.plan.earlier_fleet,
         asked_for=run.plan.retest.groups.get(job.name, ()) if run.plan.retest else (),
         completed_earlier=run.was_completed_earlier(job),
+        has_a_smaller_point=has_a_smaller_point(run, job) if job.has_peers else False,
     )
 
 

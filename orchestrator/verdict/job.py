@@ -77,6 +77,8 @@ class JobEvidence:
     """The nodes that only a suspect median lets pass."""
     completed_earlier: bool = False
     """Other nodes completed this job in the baseline, or in the run that this one retests."""
+    has_a_smaller_point: bool = False
+    """Its study holds the same nodes to the same rules in smaller groups. A study's largest have too few peers."""
     tolerated: Mapping[str, float] = field(default_factory=dict)
     """By metric, a value that never breaks a `peers` rule, and nor does any better one."""
 

@@ -42,11 +42,13 @@ def test_one_command_gives_the_verdicts_with_a_host_down_and_one_slow_and_retest
         'grep -qsFf "$RAY_AUTH_TOKEN_PATH" /proc/[0-9]*/cmdline && exit 1\n'
         f"[ $(ulimit -Sn) -ge {min(2**20, resource.getrlimit(resource.RLIMIT_NOFILE)[1])} ] || exit 1\n"
         '[ -e "$HOME/slow" ] && echo speed=50 || echo speed=100\n'
+        'echo "$ORCHESTRATOR_NODE" > where.txt\n'
     )
     (work / "speed.sh").chmod(0o755)
     (ssh_hosts.home("n3") / "slow").touch()
     ring = {"name": "ring", "workload": "collective", "scope": "cluster", "params": {"sizes": ["1KiB"], "steps": 3}}
     jobs = [shell_job("speed", "./speed.sh", accept={"speed": {"min": 80}}, retests=1), ring]
+    jobs[0]["params"]["artifacts"] = ["where.txt"]
     options = [write_yaml(tmp_path / "suite.yaml", jobs=jobs), "--working-dir", work, "--out", tmp_path / "run"]
     options += ["--cluster", write_yaml(tmp_path / "cluster.yaml", **ONE_RANK)]
     late_and_chatty = ['ForceCommand printf Welcome; sleep 3; eval "$SSH_ORIGINAL_COMMAND"']
@@ -60,6 +62,7 @@ def test_one_command_gives_the_verdicts_with_a_host_down_and_one_slow_and_retest
         first = ssh_hosts.cli("run", *options, *ssh_hosts.over_ssh("root@n[1-4]")).expect(1)
         assert ssh_hosts.running() == []
         assert strays() == []
+        assert {file.read_text() for file in first.folder.glob("artifacts/speed/n2/*/where.txt")} == {"n2\n"}
         subprocess.run(ssh_hosts.hosts["n1"].argv("bash", "-c", "echo >/dev/udp/192.0.2.1/9"), capture_output=True)
         assert strays() == ["192.0.2.1"]
     assert first.verdicts == {"n1": "pass", "n2": "pass", "n3": "fail", "n4": "inconclusive"}

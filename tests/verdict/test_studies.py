@@ -123,7 +123,7 @@ def test_a_rate_of_one_rank_is_best_on_the_largest_group_and_not_on_the_smallest
     view = studied(4, [study({"env.ALGO": [None, "tree"], "group": [1, 4]}, {"speed": {"pattern": "(.*)"}})], speed)
     assert column(view, "best") == [False, False, False, True]
     assert "Best on the largest group: ALGO=tree, group=4" in said(view)
-    assert said(view).endswith("by +100%: export ALGO=tree")
+    assert said(view).endswith("for +100% against the defaults: export ALGO=tree")
 
 
 def test_a_point_with_more_nodes_than_there_are_fails_nobody_and_is_not_run():
@@ -212,6 +212,13 @@ def test_a_failed_node_is_left_out_of_the_figures_whenever_it_fails(jobs, size, 
     assert "Failed, and left out of these figures: gpu0003." in said(view)
 
 
+def test_a_peers_rule_judges_the_sizes_that_have_peers_and_needs_one_that_has():
+    entry = study(SIZES, accept={"speed": {"peers": "10%"}})
+    assert studied(4, [entry], by_size).report.verdict == "pass"
+    assert not_passed(studied(4, [entry], with_a_slow_node(3))) == {name(3): "fail"}
+    assert set(not_passed(studied(4, [entry | {"matrix": {"group": [2, 4]}}], by_size)).values()) == {"inconclusive"}
+
+
 def test_a_failed_link_is_left_out_of_the_figures():
     def speed(job, nodes, trial):
         return 10 if nodes == [1, 2] else 100
@@ -296,6 +303,7 @@ def exported(speeds, noise=0, seed=0):
 def test_a_study_of_variables_ends_with_those_to_export():
     assert exported({("tree;x y", "4"): 120}) == "export ALGO='tree;x y' QPS=4"
     assert exported({(None, "2"): 120}) == "export QPS=2"
+    assert exported({(None, "2"): 120, ("ring", "2"): 120.5}) == "export QPS=2"
     assert exported({(None, None): 120}).startswith("Nothing to export")
 
 

@@ -174,21 +174,28 @@ def _verdict(report: StudyReport) -> Iterator[str]:
 
 
 def _to_export(view: View, report: StudyReport) -> tuple[list[str], str | None]:
-    """The best point's variables. Where leaving them all unset is as good, that is the advice."""
+    """Of the best point and those that tie with it, the one that sets the fewest variables."""
     best = next((point for point in report.points if point.best), None)
     swept = [key for key in (best.point if best else ()) if key.startswith("env.")]
     if not best or not swept:
         return [], None
-    values = {key.removeprefix("env."): best.point[key] for key in swept if best.point[key] is not None}
-    ignored = view.evidence.on_cpu and all(key.startswith("env.NCCL_") for key in swept)
-    said = ["CPU ranks do not use NCCL, so any difference here is noise."] * ignored
-    defaults = next((point for point in report.points if point.point == best.point | dict.fromkeys(swept)), None)
+
+    def variables(point: PointReport) -> dict[str, Any]:
+        return {key.removeprefix("env."): point.point[key] for key in swept if point.point[key] is not None}
+
+    is_ignored = view.evidence.on_cpu and all(key.startswith("env.NCCL_") for key in swept)
+    said = ["CPU ranks do not use NCCL, so any difference here is noise."] * is_ignored
+    unset = dict.fromkeys(swept)
+    alike = [point for point in report.points if point.point | unset == best.point | unset]
+    chosen = min([best, *(point for point in alike if point.tied)], key=lambda point: len(variables(point)))
+    defaults = next((point for point in alike if not variables(point)), None)
     if defaults and defaults.state in ("spoiled", "not_measured"):
         return [*said, "Nothing to export: the defaults have no figure to compare with. Run the study again."], None
-    if defaults and (defaults.best or defaults.tied):
+    if chosen is defaults:
         return [*said, "Nothing to export: no setting is clearly better than the defaults."], None
     gain = ""
-    if defaults and defaults.value and best.value:
-        gain = f", which differ from the defaults by {100 * (best.value / defaults.value - 1):+.3g}%"
-    words = (f"{name}={shlex.quote(str(value))}" for name, value in values.items())
-    return [*said, f"Settings to export{gain}:"], f"export {' '.join(words)}"
+    if defaults and defaults.value and chosen.value:
+        gain = f", for {100 * (chosen.value / defaults.value - 1):+.3g}% against the defaults"
+    fewer = "" if chosen is best else " (they tie with the best, and are fewer)"
+    words = (f"{name}={shlex.quote(str(value))}" for name, value in variables(chosen).items())
+    return [*said, f"Settings to export{fewer}{gain}:"], f"export {' '.join(words)}"

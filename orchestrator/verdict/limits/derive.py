@@ -57,6 +57,7 @@ class Limits:
     def __init__(self, evidence: JobEvidence) -> None:
         self._job = evidence.job
         self._oversubscription = evidence.site.oversubscription
+        self._has_a_smaller_point = evidence.has_a_smaller_point
         self._ruled = evidence.job.accept.keys()
         self._screen = Screen(evidence.job, evidence.observations, evidence.baseline)
         self.peers = Peers(evidence)
@@ -131,7 +132,7 @@ class Limits:
         return self._unapplied(metric, "inconclusive", Unmeasured())
 
     def _derive(self, observation: Observation) -> tuple[list[Limit], list[Finding]]:
-        """Too few peers is only a warning where another limit judges the metric. An unknown peak never is."""
+        """Too few peers is only a warning where another limit or point judges the metric. An unknown peak never is."""
         setting = observation.setting
         laxer = self._oversubscription if setting.distance > 0 else 1
         limits, unapplied = [], []
@@ -152,7 +153,8 @@ class Limits:
                     own.append(self.peers.limit(name, setting, level))
                 else:
                     lack = ZeroMedian() if level else FewPeers(FEWEST_PEERS)
-                    unapplied.append(self._unapplied(name, "warning" if own else "inconclusive", lack))
+                    is_judged = own or (self._has_a_smaller_point and not level)
+                    unapplied.append(self._unapplied(name, "warning" if is_judged else "inconclusive", lack))
             limits += own
         return limits, unapplied
 

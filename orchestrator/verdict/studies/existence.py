@@ -7,6 +7,7 @@ from collections.abc import Callable, Set
 from orchestrator.evidence.observations import Observation
 from orchestrator.evidence.reasons import Detail, Reason, TooFewNodes
 from orchestrator.evidence.run import Evidence
+from orchestrator.model.job import Job
 from orchestrator.verdict.findings import Assessment
 from orchestrator.verdict.job import JobEvidence
 
@@ -30,6 +31,18 @@ def assess_point(
     result = assess(dataclasses.replace(evidence, observations=others, available=evidence.available - nodes))
     result.not_applicable |= dict.fromkeys(nodes, Reason.OUT_OF_MEMORY_EVERYWHERE)
     return result
+
+
+def has_a_smaller_point(run: Evidence, job: Job) -> bool:
+    """Whether the same point has been completed on smaller groups."""
+    size = job.group if isinstance(job.group, int) else len(run.nodes)
+    sized = (other for other in run.plan.jobs if other.study == job.study and isinstance(other.group, int))
+    return "group" in job.point and any(
+        int(other.group or 0) < size
+        and other.series == job.series
+        and any(observation.status == "ok" for observation in run.observations[other.name])
+        for other in sized
+    )
 
 
 def _why_it_cannot_exist(run: Evidence, evidence: JobEvidence) -> Detail | None:
