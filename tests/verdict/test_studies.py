@@ -95,7 +95,7 @@ def test_a_value_is_the_median_of_the_groups_and_repeats_give_its_spread(group):
     assert (point.groups, point.readings) == (groups, 3 * groups)
 
 
-@pytest.mark.parametrize("group", [4, "all"])
+@pytest.mark.parametrize("group", [2, 4, "all"])
 @pytest.mark.parametrize("good_repeats", [0, 1, 2])
 def test_a_node_that_turns_slow_in_any_repeat_is_found_and_the_healthy_ones_pass(group, good_repeats):
     its_trials = set()
@@ -214,9 +214,26 @@ def test_a_failed_node_is_left_out_of_the_figures_whenever_it_fails(jobs, size, 
 
 def test_a_peers_rule_judges_the_sizes_that_have_peers_and_needs_one_that_has():
     entry = study(SIZES, accept={"speed": {"peers": "10%"}})
-    assert studied(4, [entry], by_size).report.verdict == "pass"
-    assert not_passed(studied(4, [entry], with_a_slow_node(3))) == {name(3): "fail"}
-    assert set(not_passed(studied(4, [entry | {"matrix": {"group": [2, 4]}}], by_size)).values()) == {"inconclusive"}
+    assert studied(8, [entry], by_size).report.verdict == "pass"
+    assert not_passed(studied(8, [entry], with_a_slow_node(3))) == {name(3): "fail"}
+    assert set(not_passed(studied(4, [entry], by_size)).values()) == {"inconclusive"}
+
+
+@pytest.mark.parametrize("size", [4, 5, 8])
+@pytest.mark.parametrize("sizes", [[2], [1, 2, 4]])
+@pytest.mark.parametrize("fault", [1, "error", "hung"])
+def test_a_fault_in_a_group_of_two_is_followed_to_its_node_and_the_partner_passes(size, sizes, fault):
+    entry = study({"group": sizes}, accept={"speed": {"min": 50}})
+    view = studied(size, [entry], lambda job, nodes, trial: fault if 3 in nodes and len(nodes) > 1 else 100)
+    assert not_passed(view) == {name(3): "fail"}
+    assert column(view, "lowest")[sizes.index(2)] == 100
+
+
+def test_a_node_whose_only_partner_is_lost_gets_another():
+    plan = plan_of(study({"group": [2]}))
+    machines = planted(4, plan, lambda *_: 100)
+    machines.broken[name(3)] = "lost"
+    assert not_passed(View(machines.run(plan))) == {name(3): "fail"}
 
 
 def test_a_failed_link_is_left_out_of_the_figures():

@@ -18,6 +18,7 @@ from orchestrator.verdict.studies.points import Study
 
 _WIDEST_VALUE = 40
 _MOST_NAMED = 3
+_MOST_OF_THE_GAIN = 0.75
 STATES = {
     "impossible": "cannot exist",
     "out_of_memory": "out of memory",
@@ -173,6 +174,13 @@ def _verdict(report: StudyReport) -> Iterator[str]:
     yield f"Best{where}: {values_text(best.point)}, at {text.quantity(report.metric, best.value, 4)}."
 
 
+def _keeps_the_gain(point: PointReport, best: PointReport, defaults: PointReport | None) -> bool:
+    """A tie with the best may be a tie with the defaults too, so it must have most of what the best gains."""
+    if not defaults or defaults.value is None or point.value is None or best.value is None:
+        return True
+    return abs(point.value - defaults.value) >= _MOST_OF_THE_GAIN * abs(best.value - defaults.value)
+
+
 def _to_export(view: View, report: StudyReport) -> tuple[list[str], str | None]:
     """Of the best point and those that tie with it, the one that sets the fewest variables."""
     best = next((point for point in report.points if point.best), None)
@@ -187,8 +195,9 @@ def _to_export(view: View, report: StudyReport) -> tuple[list[str], str | None]:
     said = ["CPU ranks do not use NCCL, so any difference here is noise."] * is_ignored
     unset = dict.fromkeys(swept)
     alike = [point for point in report.points if point.point | unset == best.point | unset]
-    chosen = min([best, *(point for point in alike if point.tied)], key=lambda point: len(variables(point)))
     defaults = next((point for point in alike if not variables(point)), None)
+    as_good = (point for point in alike if point.tied and (point is defaults or _keeps_the_gain(point, best, defaults)))
+    chosen = min([best, *as_good], key=lambda point: len(variables(point)))
     if defaults and defaults.state in ("spoiled", "not_measured"):
         return [*said, "Nothing to export: the defaults have no figure to compare with. Run the study again."], None
     if chosen is defaults:

@@ -90,7 +90,10 @@ def _search(
     explanation = Explanation(evidence, readings, _as_parts(evidence, groups))
     in_pairs = {node for group in groups if group.is_split for node in group.nodes if node in usable}
     good = nodes_cleared_by(readings)
-    retests = Retests(evidence, explanation.suspects, readings, in_pairs | (good & usable), good)
+    # A group of two cannot be split. Its nodes do the whole job with other partners instead.
+    are_pairs = evidence.job.group == 2
+    to_try = usable if are_pairs else in_pairs | (good & usable)
+    retests = Retests(evidence, explanation.suspects, readings, to_try, good)
     planner = Planner(retests, explanation.may_be_congested)
     retests.is_on_hold = is_waiting
     repeats = [trial for group in groups for trial in group.repeat_or_split(usable, of_pairs)]
@@ -106,7 +109,7 @@ def _search(
         t for group in groups if searched.isdisjoint(group.nodes) for t in group.conclude(usable, of_pairs, result)
     ]
     result.hiccups, result.waiting = [], planner.waiting
-    pieces = [trial.model_copy(update={"split": True}) for trial in retests.trials[len(repeats) :]]
+    pieces = [trial.model_copy(update={"split": not are_pairs}) for trial in retests.trials[len(repeats) :]]
     return [*repeats, *pieces, *again]
 
 
@@ -141,8 +144,9 @@ def _add_nodes_without_a_domain(evidence: JobEvidence, whole: list[Reading], res
 
 
 def _first_trials(evidence: JobEvidence, groups: list[PlannedGroup], eligible: set[str]) -> list[Trial]:
-    """For the nodes that are in no group yet. One that joins late needs others to run with."""
-    new = eligible.difference(evidence.busy, *(group.nodes for group in groups))
+    """For the nodes that are in no group yet, or are all that is left of theirs. They need others to run with."""
+    placed = (group.nodes for group in groups if group.has_been_good or len(eligible.intersection(group.nodes)) > 1)
+    new = eligible.difference(evidence.busy, *placed)
     again = [ordered(left) for group in evidence.asked_for if len(left := eligible.intersection(group)) > 1]
     wanted = [group for group in again if not new.isdisjoint(group)]
     if new := new.difference(*again):

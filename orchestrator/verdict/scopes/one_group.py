@@ -39,6 +39,10 @@ class PlannedGroup:
         is_confirmed = len(self._bad) > 1 or any(run.is_hard_failure for run in self._bad)
         return is_confirmed and len(self._bad[0].observation.nodes) > 2 and self._evidence.job.retests > 0
 
+    @property
+    def has_been_good(self) -> bool:
+        return any(run.can_clear for run in self._runs)
+
     def _own(self, pairs: Sequence[Reading]) -> list[Reading]:
         members = set(self.nodes)
         return [pair for pair in pairs if not members.isdisjoint(pair.observation.nodes)]

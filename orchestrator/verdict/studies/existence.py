@@ -34,11 +34,11 @@ def assess_point(
 
 
 def has_a_smaller_point(run: Evidence, job: Job) -> bool:
-    """Whether the same point has been completed on smaller groups."""
+    """Whether the same point has been completed on smaller groups that use the network too."""
     size = job.group if isinstance(job.group, int) else len(run.nodes)
     sized = (other for other in run.plan.jobs if other.study == job.study and isinstance(other.group, int))
     return "group" in job.point and any(
-        int(other.group or 0) < size
+        1 < int(other.group or 0) < size
         and other.series == job.series
         and any(observation.status == "ok" for observation in run.observations[other.name])
         for other in sized
