@@ -1,4 +1,4 @@
-# DDP, FSDP or HSDP, and how does each scale? One model on 1, 2, 4... nodes, up to all.
+# How do DDP, FSDP and HSDP scale over 1, 2, 4... nodes, up to all? For GPUs of 40 GB or more.
 name: scaling
 device: cuda
 jobs:
@@ -22,7 +22,7 @@ jobs:
     workload: train
     scope: group
     repeats: 3
-    params: {model: llama-1b, dtype: bf16, cast_weights: true, batch_size: 2, seq_len: 4096, duration: 10s}
+    params: {model: llama-1b, dtype: bf16, cast_weights: true, batch_size: 1, seq_len: 4096, duration: 10s}
     matrix:
       params.strategy: [ddp, fsdp, hsdp]
       group: [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, all]

@@ -72,15 +72,18 @@ class Collector:
         self._remarks[text.printable(words)] = None
 
     def output(self, path: Path) -> bytes:
-        output = path.read_bytes()
+        """As printable lines. The limit holds for those, in which a control character takes several bytes."""
+        written = path.read_bytes()
         path.unlink()
-        if len(output) > MAX_OUTPUT_BYTES:
+        output = text.printable_lines(self._secrets.hide(written.decode(errors="replace"))).encode()
+        if max(len(written), len(output)) > MAX_OUTPUT_BYTES:
             limit = text.size(MAX_OUTPUT_BYTES)
             self._remark(f"the output is cut at the limit of {limit}; the ranks' log has its end")
             # At the end of a word, so that no secret is cut in half.
-            last_gap = max(output.rfind(gap) for gap in (b"\n", b"\r", b" "))
-            output = output[: last_gap if last_gap > 0 else -1024] + f"\n[cut at the limit of {limit}]\n".encode()
-        return zlib.compress(self._secrets.hide(output.decode(errors="replace")).encode(), 1)
+            kept = output[:MAX_OUTPUT_BYTES].removesuffix(b"\n")
+            last_gap = max(kept.rfind(b"\n"), kept.rfind(b" "))
+            output = kept[: last_gap if last_gap > 0 else -1024] + f"\n[cut at the limit of {limit}]\n".encode()
+        return zlib.compress(output, 1)
 
     def artifacts(self, folder: Path, patterns: Sequence[str], before: Mapping[str, Stamp]) -> dict[str, bytes]:
         """By path in the folder, the files that match and that have changed since `before`."""

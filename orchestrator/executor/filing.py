@@ -28,7 +28,7 @@ class Filer:
             if said["log"] or said["stack"]:
                 with (self._folder / "logs" / f"{node}.ranks.log").open("a", encoding="utf-8") as log:
                     log.write(f"--- trial {trial.id}, {trial.job!r}, device {result.device}: {result.status}\n")
-                    log.write(_printable(said["log"] + said["stack"]))
+                    log.write(text.printable_lines(said["log"] + said["stack"]))
             for name, content in files.items():
                 trace = f"{text.file_name(trial.job)}-{node}-{result.device}-{trial.id}.{name}"
                 self._write(Path("traces", trace), zlib.decompress(content))
@@ -39,7 +39,7 @@ class Filer:
         place = Path(text.file_name(trial.job), text.file_name(node))
         with self._writing():
             for device, content in collected.outputs.items():
-                output = _printable(self._secrets.hide(zlib.decompress(content).decode()))
+                output = self._secrets.hide(zlib.decompress(content).decode(errors="replace"))
                 self._write(Path("logs", "output", place, f"trial-{trial.id}-device-{device}.log"), output.encode())
             for name, content in collected.artifacts.items():
                 artifact = without_secrets(zlib.decompress(content), self._secrets)
@@ -56,7 +56,3 @@ class Filer:
             yield
         except OSError as error:
             raise record.cannot_write(self._folder, error) from None
-
-
-def _printable(output: str) -> str:
-    return "".join(text.printable(line) + "\n" for line in output.splitlines())

@@ -76,6 +76,10 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def printable_lines(text: str) -> str:
+    return "".join(printable(line) + "\n" for line in text.splitlines())
+
+
 def shortened(text: str, most: int) -> str:
     """One printable line of at most so many characters."""
     line = printable(text)

@@ -79,6 +79,13 @@ def test_the_limits_leave_the_largest_files_behind_and_say_so(work):
     assert (len(found), len(remarks), remarks[-1]) == (1000, 11, "10 more files stayed on the node")
 
 
+def test_the_limit_on_output_holds_with_its_control_characters_spelled_out(tmp_path):
+    (tmp_path / "out").write_bytes((b"\x1b" + b"x" * 14 + b"\n") * (MAX_OUTPUT_BYTES // 17))
+    output = zlib.decompress(collecting.Collector(Secrets({})).output(tmp_path / "out"))
+    assert output.startswith(b"\\x1bxx")
+    assert MAX_OUTPUT_BYTES - 100 < len(output) < MAX_OUTPUT_BYTES + 100
+
+
 def test_output_over_the_limit_is_cut_between_words_and_says_so(tmp_path):
     (tmp_path / "out").write_bytes(b"x" * (MAX_OUTPUT_BYTES - 6) + b" swordf")
     collector = collecting.Collector(Secrets({"MY_TOKEN": "swordfish"}))

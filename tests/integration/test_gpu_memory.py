@@ -20,11 +20,12 @@ from tests.rehearsal.__main__ import gpu_suites
 GPUS_PER_NODE, NODES = 8, 16
 # Fake tensors do not see the CUDA context, NCCL's buffers, cuBLAS's workspace or the allocator's fragments.
 MOST_SHARE = 0.8
+# Of a study, the groups of one node, where a rank holds the largest shard.
 TRAINING_JOBS = [
     pytest.param(suite, job, id=f"{suite}-{job.name}")
     for suite in gpu_suites()
     for job in load_plan(suite).jobs
-    if job.workload == "train" and not job.params["only_if_it_fits"]
+    if job.workload == "train" and not job.params["only_if_it_fits"] and job.group in (None, 1)
 ]
 
 
@@ -102,13 +103,13 @@ def stated_bytes(suite):
 
 @pytest.mark.parametrize(("suite", "job"), TRAINING_JOBS)
 def test_a_training_job_fits_the_gpus_that_its_suite_states(peak_bytes, suite, job):
-    world = GPUS_PER_NODE * {"node": 1, "cluster": NODES}[job.scope]
+    world = GPUS_PER_NODE * {"one": 1, "all": NODES}[job.layout.span]
     params = TrainParams.model_validate(job.params)
     peak = peak_bytes(params, world)
     print(f"{suite} {job.name}: {peak / GB:.1f} GB")
     assert peak <= MOST_SHARE * stated_bytes(suite)
-    if job.scope == "node":
-        assert peak <= params.estimated_bytes(world, world if params.strategy == "fsdp" else None)
+    if job.layout.span == "one":
+        assert peak <= params.estimated_bytes(world, {"fsdp": world, "hsdp": world // 2}.get(params.strategy))
 
 
 def test_the_estimate_for_acceptances_llama_is_a_little_over_its_peak(peak_bytes):

@@ -171,7 +171,10 @@ def test_commands_on_two_embedded_nodes_with_secrets_floods_and_env(tmp_path):
     written = "".join(path.read_text() for path in result.folder.rglob("*") if path.is_file())
     assert "<secret:HF_TOKEN>" in written
     assert not any(value in written + result.out + result.err for value in hidden.values())
-    assert len(written) < 10**6
+    floods = [path.stat().st_size for path in result.folder.glob("logs/output/flood/*/*")]
+    assert floods == pytest.approx([32 * 2**20] * 2, abs=100)
+    assert len(written) - sum(floods) < 10**6
+    assert "the output is cut at the limit of 32 MiB" in result.out
 
 
 FAKE_GPUS = """

@@ -55,13 +55,13 @@ def _without_speed(metric, rule):
 
 def to_rehearse(plan):
     """The plan's jobs. Of a study's points, just enough to try each value once; they become jobs of their own."""
-    kept, tried = [], set()
-    for job in reversed(plan.jobs):
-        values = {(job.study, key, str(value)) for key, value in job.point.items()}
-        if not job.study or not (values <= tried or job.needs_more_nodes(_LARGEST_POINT)):
-            kept.insert(0, job)
-            tried |= values
-    return kept
+    points = [job for job in plan.jobs if job.study and not job.needs_more_nodes(_LARGEST_POINT)]
+    untried = {job.name: {(job.study, key, str(value)) for key, value in job.point.items()} for job in reversed(points)}
+    chosen = set()
+    while any(untried.values()):
+        chosen.add(name := max(untried, key=lambda name: len(untried[name])))
+        untried = {other: values - untried[name] for other, values in untried.items()}
+    return [job for job in plan.jobs if not job.study or job.name in chosen]
 
 
 def scaled_down(suite):
