@@ -154,7 +154,12 @@ class Hosts:
         names = names or self.names
         for wave in ([name for name in names if name == "n1"], [name for name in names if name != "n1"]):
             for name, launcher in [(name, self._launch(name)) for name in wave]:
-                assert launcher.wait(180) == 0, (self.folder / f"{name}.log").read_text()
+                assert launcher.wait(180) == 0, self._start_logs(name)
+
+    def _start_logs(self, name):
+        """`ray start` says only that it timed out. The reason is in the raylet's logs, which go with the hosts."""
+        logs = [self.folder / f"{name}.log", *sorted((self.folder / name).rglob("logs/raylet.*"))]
+        return "\n".join(f"{log}:\n{log.read_text()[-4000:]}" for log in logs)
 
     def stop_ray(self, names=None):
         for name in names or self.names:
