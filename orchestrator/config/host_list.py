@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.util import hosts
-from orchestrator.util.errors import InputError, Problem, bad_input, counted
+from orchestrator.util.errors import InputError, Problem, bad_input, counted, message_and_remedy
 from orchestrator.util.files import read_text
 
 _MAX_BYTES = 2**24
@@ -21,7 +21,7 @@ def from_option(text: str) -> dict[str, str]:
     try:
         _add(found, hosts.expand(text))
     except ValueError as error:
-        raise bad_input(*_split(f"--hosts: {error}")) from None
+        raise bad_input(*message_and_remedy(f"--hosts: {error}")) from None
     if not found:
         raise bad_input("--hosts: no host is named", "Name some, like gpu[01-16].")
     return found
@@ -38,7 +38,7 @@ def from_file(path: Path) -> dict[str, str]:
                 raise ValueError(f"'{entry[:80]}' has several columns. Write one host on each line.")
             _add(found, hosts.expand(entry))
         except ValueError as error:
-            problems.append(Problem(*_split(str(error)), str(path), number))
+            problems.append(Problem(*message_and_remedy(str(error)), str(path), number))
     if problems:
         raise InputError(*counted(problems))
     if not found:
@@ -65,8 +65,3 @@ def _is_an_address(name: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _split(error: str) -> tuple[str, str]:
-    message, _, remedy = error.rpartition(". ")
-    return message, remedy

@@ -12,7 +12,7 @@ from orchestrator.config.entries import Entry
 from orchestrator.config.matrix import Choice
 from orchestrator.config.suite import read_job
 from orchestrator.model.job import Job
-from orchestrator.util.errors import SetupError
+from orchestrator.util.errors import SetupError, message_and_remedy
 from orchestrator.workloads import registry
 
 
@@ -42,7 +42,7 @@ def _conflict_in(entry: Entry) -> str | None:
     except ValidationError as invalid:
         error = invalid.errors()[0]
         if not error["loc"] and error["type"] == "value_error":
-            message, _, remedy = str(error["ctx"]["error"]).rpartition(". ")
+            message, remedy = message_and_remedy(str(error["ctx"]["error"]))
             return message or remedy
     return None
 

@@ -10,7 +10,7 @@ from orchestrator.config.host_limit import HostCounter
 from orchestrator.config.switches import MOST_FLAWS, Flaw, Network
 from orchestrator.model.cluster import Switch
 from orchestrator.util import hosts
-from orchestrator.util.errors import InputError, Problem, bad_input, suggest
+from orchestrator.util.errors import InputError, Problem, bad_input, message_and_remedy, suggest
 from orchestrator.util.files import read_text
 
 MAX_BYTES = 2**24
@@ -92,7 +92,7 @@ def _entries(text: str, file: str) -> list[_Entry]:
                 _check_against(entries, entry)
                 entries.append(entry)
         except ValueError as error:
-            message, _, remedy = str(error).rpartition(". ")
+            message, remedy = message_and_remedy(str(error))
             problems.append(Problem(message, remedy, file, number))
         if len(problems) == MOST_FLAWS:
             break

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from orchestrator.config.document import Document, KeyPath
-from orchestrator.util.errors import closest, suggest
+from orchestrator.util.errors import closest, message_and_remedy, suggest
 from orchestrator.util.spec import choices
 
 M = TypeVar("M", bound=BaseModel)
@@ -103,8 +103,7 @@ def _explain(model: type[BaseModel], error: ErrorDetails, key_path: KeyPath) -> 
     if kind == "literal_error" and key in owner.model_fields:
         return f"unknown {key} '{value}'", suggest(value, choices(owner.model_fields[key].annotation))
     if kind == "value_error":
-        # Validators raise "What is wrong. What to do."
-        message, _, remedy = str(error["ctx"]["error"]).rpartition(". ")
+        message, remedy = message_and_remedy(str(error["ctx"]["error"]))
         return (f"{key}: {message}", remedy) if message else (f"{key}: {remedy}", "Correct it.")
     shown = "empty" if value is None else f"'{str(value)[:60]}'"
     expected = _EXPECTED.get(kind) or error["msg"].removeprefix("Input should be ").split(", unable")[0]

@@ -20,7 +20,7 @@ from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Plan
 from orchestrator.model.provenance import Provenance
 from orchestrator.model.user_code import changed_files, have_changed
-from orchestrator.util.errors import InputError, Problem, bad_input
+from orchestrator.util.errors import InputError, Problem, bad_input, message_and_remedy
 from orchestrator.util.hosts import as_listed, fold
 from orchestrator.util.units import Hosts
 
@@ -31,7 +31,7 @@ def host_list(option: str, value: str) -> list[str]:
     try:
         return TypeAdapter(Hosts).validate_python(value)
     except ValidationError as error:
-        message, _, remedy = str(error.errors()[0]["ctx"]["error"]).rpartition(". ")
+        message, remedy = message_and_remedy(str(error.errors()[0]["ctx"]["error"]))
         raise bad_input(f"{option}: {message}", remedy) from None
 
 

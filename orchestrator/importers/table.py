@@ -16,7 +16,7 @@ from orchestrator.importers.measurement import ImportedValue, Trouble
 from orchestrator.importers.name_limit import NameLimit
 from orchestrator.model.job import Better
 from orchestrator.util import hosts
-from orchestrator.util.errors import InputError, Problem, bad_input
+from orchestrator.util.errors import InputError, Problem, bad_input, message_and_remedy
 
 COLUMNS = ("nodes", "device", "job", "metric", "value", "better")
 _DELIMITERS = ",;\t|"
@@ -153,7 +153,7 @@ def _where(names: str, device: str) -> tuple[tuple[str, ...], int | None]:
     try:
         nodes = tuple(map(sys.intern, hosts.expand(names) if _RANGE.search(names) else names.replace(",", " ").split()))
     except ValueError as error:
-        message, _, remedy = str(error).rpartition(". ")
+        message, remedy = message_and_remedy(str(error))
         raise bad_input(f"nodes: {message}", remedy) from None
     if not nodes:
         raise bad_input("'nodes' is empty", _FILL_IT_IN)

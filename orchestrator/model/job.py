@@ -128,6 +128,11 @@ class Job(Fact):
         return self.accept | ({EFFICIENCY: self.efficiency} if self.efficiency else {})
 
     @property
+    def written_name(self) -> str:
+        """The name of its entry in the suite, which the points of a study share."""
+        return self.study or self.name
+
+    @property
     def series(self) -> str:
         """Equal for the points of one study that differ only in their group."""
         return repr((self.study, [(key, value) for key, value in self.point.items() if key != "group"]))

@@ -158,7 +158,7 @@ def in_short(jobs: Iterable[Job]) -> str:
     """The jobs' names. Several points of one study are counted, and not listed."""
     names = defaultdict(list)
     for job in jobs:
-        names[job.study or job.name].append(job.name)
+        names[job.written_name].append(job.name)
     return ", ".join(own[0] if len(own) == 1 else f"{len(own):,} points of {study}" for study, own in names.items())
 
 

@@ -117,7 +117,7 @@ def render(view: View) -> str:
         remarks=summary.remarks(view),
         nodes=_heat_map(view),
         spreads=spreads,
-        columns=list(dict.fromkeys(job.study or job.name for job in view.jobs.values())),
+        columns=list(dict.fromkeys(job.written_name for job in view.jobs.values())),
         charts={job.name: charts_of(view, job.name) for job in jobs},
         studies=[(answer, plots_of(answer.report)) for answer in answers(view)],
         verdict_shown=summary.verdict_shown,

@@ -34,6 +34,12 @@ class InputError(Exception):
         return InputError, self.problems
 
 
+def message_and_remedy(words: str) -> tuple[str, str]:
+    """Splits "What is wrong. What to do.", as validators raise it. A single sentence is returned as the second."""
+    message, _, remedy = words.rpartition(". ")
+    return message, remedy
+
+
 def bad_input(message: str, remedy: str, file: object = None, line: int | None = None) -> InputError:
     return InputError(Problem(message, remedy, None if file is None else str(file), line))
 

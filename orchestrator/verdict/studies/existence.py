@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator, Set
 
 from orchestrator.evidence.observations import Observation
 from orchestrator.evidence.reasons import Detail, Reason, TooFewNodes
@@ -36,13 +36,18 @@ def assess_point(
 def has_a_smaller_point(run: Evidence, job: Job) -> bool:
     """Whether the same point has been completed on smaller groups that use the network too."""
     size = job.group if isinstance(job.group, int) else len(run.nodes)
-    sized = (other for other in run.plan.jobs if other.study == job.study and isinstance(other.group, int))
     return "group" in job.point and any(
-        1 < int(other.group or 0) < size
-        and other.series == job.series
-        and any(observation.status == "ok" for observation in run.observations[other.name])
-        for other in sized
+        1 < nodes < size and any(observation.status == "ok" for observation in run.observations[other.name])
+        for other, nodes in _at_each_size(run, job)
     )
+
+
+def _at_each_size(run: Evidence, job: Job) -> Iterator[tuple[Job, int]]:
+    """The same point on each group that is given as a number of nodes, with that number."""
+    series = job.series
+    for other in run.plan.jobs:
+        if other.study == job.study and isinstance(other.group, int) and other.series == series:
+            yield other, other.group
 
 
 def _why_it_cannot_exist(run: Evidence, evidence: JobEvidence) -> Detail | None:
@@ -63,10 +68,8 @@ def _why_it_is_not_run(run: Evidence, evidence: JobEvidence, usable: int) -> Det
         return None
     if isinstance(job.group, int) and (job.needs_more_nodes(usable) or evidence.is_over):
         return TooFewNodes(len(run.names), would_be_enough=True)
-    if job.group == "all":
-        sized = (other for other in run.plan.jobs if other.study == job.study and isinstance(other.group, int))
-        if any((other.group == usable or evidence.is_over) and other.series == job.series for other in sized):
-            return Reason.SAME_AS_ANOTHER_POINT
+    if job.group == "all" and any(nodes == usable or evidence.is_over for _, nodes in _at_each_size(run, job)):
+        return Reason.SAME_AS_ANOTHER_POINT
     return None
 
 
