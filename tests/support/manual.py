@@ -8,7 +8,7 @@ from orchestrator.cli.main import commands
 from orchestrator.config.extension import find_suite
 from tests.support.commands import COMMANDS_WITH_RAY, ROOT, cli
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # These show a failed node, and so exit 1.
 FAILING = ("results/example", "measurements.csv", "# exits 1")
 
