@@ -70,6 +70,8 @@ class NodeInfo(Fact):
     boot_id: str | None = None
     machine_ids: list[str] = Field(default_factory=list)
     """What its hardware is known by, such as its board's UUID. Nodes that share one are the same machine."""
+    chassis_serial: str | None = None
+    """The serial by which its maker knows it. Blades may share one, so it does not identify a machine."""
     folder: str | None = None
     """Where its jobs run, if no working folder is shipped."""
     hosts_driver: bool = False

@@ -1,11 +1,13 @@
 """The names and shapes that the record and `report.json` hold about hardware health."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
 
 from orchestrator.model.amd import AmdState
+from orchestrator.model.load_series import LoadSample as LoadSample
+from orchestrator.model.load_series import rounded, thinned
 from orchestrator.model.machine import HostAudit, Port
 from orchestrator.util.optional import highest, lowest
 from orchestrator.util.spec import Fact
@@ -110,16 +112,23 @@ class GpuLoad(Fact):
     max_power_w: float | None = None
     min_sm_clock_mhz: float | None = None
     max_pcie_generation: int | None = None
+    series: list[LoadSample] = Field(default_factory=list)
+    """Its course over time, for a burn only. That of a resumed burn begins with what ran before the pause."""
 
     def with_sample(
         self,
-        throttled: Iterable[str],
+        throttled: Sequence[str],
         temperature: float | None,
         power: float | None,
         clock: float | None,
         pcie_generation: int | None = None,
+        *,
+        seconds: float | None = None,
     ) -> "GpuLoad":
-        """`throttled` has the reasons that held the GPU's clocks down at that moment."""
+        """`throttled` has the reasons that held the GPU's clocks down. With `seconds`, the series gets it too."""
+        series = self.series
+        if seconds is not None:
+            series = thinned([*series, rounded(seconds, temperature, power, clock, throttled)])
         return GpuLoad(
             samples=self.samples + 1,
             throttled=self.throttled | {name: self.throttled.get(name, 0) + 1 for name in throttled},
@@ -127,6 +136,7 @@ class GpuLoad(Fact):
             max_power_w=highest([self.max_power_w, power]),
             min_sm_clock_mhz=lowest([self.min_sm_clock_mhz, clock]),
             max_pcie_generation=highest([self.max_pcie_generation, pcie_generation]),
+            series=series,
         )
 
 

@@ -28,6 +28,8 @@ class Port(Fact):
     link_layer: str | None = None
     rate_gbps: float | None = None
     firmware: str | None = None
+    guid: str | None = None
+    """As `ibstat` prints it, like `0xa088c20300a1b2c4`."""
     counters: dict[str, int] = Field(default_factory=dict)
     members: list[PortMember] = Field(default_factory=list)
     """The links of a bond. Its rate is then that of the members which carry traffic."""
