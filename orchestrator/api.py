@@ -1,4 +1,4 @@
-"""The public functions. Each checks its arguments and calls the driver; docs/python.md describes them.
+"""The public functions. Each checks its arguments and calls the driver; docs/how-to/python.md describes them.
 
 Keywords are the command's options, except `listener`, by which the command line shows progress.
 """

@@ -67,7 +67,10 @@ def test_the_manifests_hold_together(tmp_path):
             "volumes"
         ]
         assert pod["spec"]["containers"][0]["volumeMounts"][0]["mountPath"] == "/runs"
-    assert f"kubectl cp {reader['metadata']['name']}:/runs/results" in (ROOT / "docs" / "running.md").read_text()
+    assert (
+        f"kubectl cp {reader['metadata']['name']}:/runs/results"
+        in (ROOT / "docs" / "how-to" / "own-ray.md").read_text()
+    )
 
 
 def test_a_worker_may_only_read_nodes_and_ray_finds_the_labels_that_it_wrote():

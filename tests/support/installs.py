@@ -16,7 +16,9 @@ from tests.support.commands import ROOT
 
 def needs_of_a_node():
     """As the manual's command for the nodes lists them."""
-    command = re.search(r"^\$ pip install (.*?) +# on every node", (ROOT / "docs" / "running.md").read_text(), re.M)
+    command = re.search(
+        r"^\$ pip install (.*?) +# on every node", (ROOT / "docs" / "how-to" / "hosts.md").read_text(), re.M
+    )
     return shlex.split(command[1])
 
 
