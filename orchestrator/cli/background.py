@@ -16,8 +16,8 @@ class BackgroundConsole(Console):
 
     can_go_to_the_background = True
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, verbose: bool = False) -> None:
+        super().__init__(verbose)
         reading, self._tell = os.pipe()
         if child := os.fork():
             os.close(self._tell)

@@ -13,6 +13,7 @@ import click
 
 from orchestrator.check.callers import CALLERS, Reply, error_for, reply_to
 from orchestrator.cli import status, streams
+from orchestrator.cli.options import format_option
 from orchestrator.util.errors import InputError
 from orchestrator.util.secrets import Secrets
 from orchestrator.util.text import printable
@@ -38,7 +39,9 @@ def _caller_in(args: list[str]) -> str | None:
 
 
 @click.command(cls=_Check)
-@click.option("--cluster", type=click.Path(path_type=Path), metavar="FILE", help="What this machine must have.")
+@click.option(
+    "--cluster", type=click.Path(path_type=Path), metavar="FILE", help="The cluster file: the expected hardware."
+)
 @click.option(
     "--root",
     type=click.Path(path_type=Path, exists=True, file_okay=False),
@@ -46,16 +49,16 @@ def _caller_in(args: list[str]) -> str | None:
     metavar="DIR",
     help="Where the host's sys, proc and dev/kmsg are, as in a container.",
 )
-@click.option("--active", is_flag=True, help="Also run a product, a copy and an all-reduce on idle GPUs, within 30 s.")
-@click.option("--for", "caller", type=click.Choice(CALLERS), help="Give this caller's statuses and message.")
-@click.option("--format", "form", type=click.Choice(["table", "json", "prometheus"]), default="table")
+@click.option("--active", is_flag=True, help="Also run a matmul, a copy and an all-reduce on idle GPUs, within 30 s.")
+@click.option("--for", "caller", type=click.Choice(CALLERS), help="Use the exit statuses that this caller expects.")
+@format_option("table", "json", "prometheus")
 @click.option(
     "--state",
     type=click.Path(path_type=Path),
     metavar="FILE",
     help="Where the last reading is kept. [default: in ~/.local/state/orchestrator]",
 )
-@click.option("--forget", is_flag=True, help="After a repair: drop the last reading, and the failures that stand.")
+@click.option("--forget", is_flag=True, help="After a repair: forget the last reading and earlier failures.")
 def check(caller: str | None, form: str, **options: Any) -> int:
     """Judge this machine's health, without Ray. It disturbs no running job."""
     if not caller:

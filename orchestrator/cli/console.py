@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 class Console(Listener):
     """Prints what the driver says, with a progress bar on a terminal, and turns signals into interrupts."""
 
-    def __init__(self) -> None:
+    def __init__(self, verbose: bool = False) -> None:
+        self._verbose = verbose
         self._began = time.monotonic()
         self._interrupts = Interrupts()
         self._bar: Progress | None = None
@@ -83,7 +84,7 @@ class Console(Listener):
         # An outlet of its own: the run folder holds the report too, so losing this copy changes no exit status.
         outlet = streams.Outlet(1)
         with outlet.as_text() as stdout:
-            stdout.write(terminal.render(view, colour=streams.wants_colour(stdout)))
+            stdout.write(terminal.render(view, streams.wants_colour(stdout), self._verbose))
         if outlet.failure:
             show = command("report", [str(view.folder)])
             self.progress(f"warning: cannot write the report to stdout: {outlet.failure.strerror}. To see it: {show}")

@@ -16,7 +16,7 @@ _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow", "warning":
 _WIDEST_NAME, _WIDEST_PART, _NARROWEST_CAUSE = 24, 12, 30
 
 
-def render(view: View, colour: bool = False) -> str:
+def render(view: View, colour: bool = False, verbose: bool = False) -> str:
     """The studies come last, so that their answer is what stays on the screen."""
     jobs = [table(summary.JOB_HEADERS, rows)] if (rows := list(summary.job_rows(view))) else []
     return "\n".join([framed(view, jobs, summary.remarks(view), colour), *forecasts(view), *map(_study, answers(view))])

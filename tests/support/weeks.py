@@ -9,7 +9,7 @@ from unittest import mock
 import yaml
 
 from benchmarks.simulator import QUIET, Fleet
-from orchestrator.cli.main import retest as retest_command
+from orchestrator.cli.run_commands import retest as retest_command
 from orchestrator.driver.engine import Engine
 from orchestrator.driver.folders import read_evidence
 from orchestrator.driver.signoff import open_signoff
