@@ -5,6 +5,7 @@ import contextlib
 import time
 from pathlib import Path
 
+from benchmarks.worlds import sensors
 from benchmarks.worlds.fleet import PhysicalFleet
 from orchestrator.config.load import load_plan
 from orchestrator.evidence import record
@@ -14,6 +15,7 @@ from orchestrator.report import folder as report_folder
 from orchestrator.report.view import View
 
 XID = "NVRM: Xid (PCI:0000:15:00): 79, GPU has fallen off the bus."
+_FIRST_GUID = 0x0200_0000_0000_0100
 
 
 class SickFleet(PhysicalFleet):
@@ -35,14 +37,16 @@ class SickFleet(PhysicalFleet):
 
     def nodes(self):
         def found(node):
-            lacks_one = self._has(node.name, "gpus")
-            return node.model_copy(update={"gpus": 7, "devices": node.devices[:7]}) if lacks_one else node
+            lacking = {"gpus": 7, "devices": node.devices[:7]} if self._has(node.name, "gpus") else {}
+            return node.model_copy(update={"chassis_serial": f"SIM-{node.name.upper()}", **lacking})
 
         return [found(node) for node in super().nodes() if not self._has(node.name, "absent")]
 
     def health(self, name):
         ports, is_closing = super().health(name).ports, name in self._snapshots
         self._snapshots.append(name)
+        first_guid = _FIRST_GUID + 0x100 * self.names.index(name)
+        ports = [port.model_copy(update={"guid": f"{first_guid + n:#018x}"}) for n, port in enumerate(ports)]
         if self._has(name, "port"):
             ports[4] = ports[4].model_copy(update={"active": False, "state": "DOWN"})
         gpus = [
@@ -67,6 +71,18 @@ class SickFleet(PhysicalFleet):
             if job.workload == "memory" and self._has(result.node, "crash") and result.device == 2:
                 result = result.model_copy(update={"status": "error", "message": "CUDA error: illegal memory access"})
             yield result
+
+    def load(self, trial):
+        job, name = self._jobs[trial.job], trial.nodes[0]
+        if job.workload != "burn":
+            return {}
+        slots = {gpu.uuid: (name, gpu.index) for gpu in self._evidence.nodes[name].devices}
+        loads = {
+            uuid: sensors.under_load(uuid, trial.seconds(job), self.slow_gpus.get(slot, 1), self.drooping.get(slot))
+            for uuid, slot in slots.items()
+            if trial.device in (None, slot[1])
+        }
+        return {name: loads}
 
     def planned(self, suite):
         expected = {"nodes": self.names, "gpus_per_node": 8, "infiniband": {"active_ports": 8}, "network_gbps": 3200}

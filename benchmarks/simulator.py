@@ -197,10 +197,14 @@ class Fleet:
         self.clock = min([*([] if until is None else [until]), *(ending[0] for ending in self._ending[:1])])
         while self._ending and self._ending[0][0] <= self.clock:
             end, trial, happened, results = heapq.heappop(self._ending)
-            del self.running[trial]
+            load = self.load(self.running.pop(trial))
             for event in (*happened, *(events.RankFinished(trial=trial, result=result) for result in results)):
                 emit(event)
-            emit(events.TrialFinished(trial=trial, time=end))
+            emit(events.TrialFinished(trial=trial, time=end, load=load))
+
+    def load(self, trial):
+        """What was sampled of the GPUs in a trial, by node and UUID."""
+        return {}
 
     def health(self, name):
         return Health()
