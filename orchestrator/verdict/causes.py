@@ -47,7 +47,7 @@ Kind = Literal[
     "throttle",
     HealthKind,
 ]
-"""The `kind` of a finding in `report.json`. docs/troubleshooting.md has a row for each."""
+"""The `kind` of a finding in `report.json`. docs/reference/findings.md has a row for each."""
 
 
 Ruling = Literal[
@@ -57,7 +57,7 @@ Ruling = Literal[
     "cannot_retest",  # One bad reading decides, since the run is imported or judged by other rules.
     "follows_node",  # It was bad with `nodes`, which are `count` of its `out_of` partners.
     "spoils_groups",  # A group of `count` was bad with this node, and good without it.
-    "too_often",  # It was slow in `count` of `out_of` readings.
+    "too_often",  # It was slow in `count` of `out_of` readings. Short of proof, this is only a doubt or a warning.
     # What nodes share is blamed.
     "shared_part",  # `count` trials that touch the `part` called `rack` were bad.
     "behind_part",  # This node cannot be measured without that part.
@@ -66,7 +66,6 @@ Ruling = Literal[
     "all_fail_alike",  # All `count` nodes broke.
     "none_completed",  # All `count` nodes broke, in different ways.
     # Nobody is blamed.
-    "retest_passed",  # It was slow `count` times. `out_of` is 1 if the same nodes were retested.
     "passed_later",  # It broke `count` times, with the partner in `nodes` if any, and was also good.
     "began_in_group",  # A group broke `count` times, each time beginning on this node.
     "passed_shortened",

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from orchestrator.evidence.reasons import Detail
 from orchestrator.hardware.health.source import HardwareFault
@@ -109,6 +109,14 @@ class FabricFinding:
     """The rack, switch or NVLink domain; for a group that was found to share a fault, its nodes in short."""
 
 
+class Forgiven(NamedTuple):
+    """Where a node had a slow reading that other trials cleared. It is no finding, and only `history` counts it."""
+
+    job: str
+    device: int | None
+    partner: str | None
+
+
 @dataclass(frozen=True)
 class AllFailAlike:
     """A note that a job broke on every one of its nodes."""
@@ -185,6 +193,7 @@ class Assessment:
     suspects: list["Suspect"] = field(default_factory=list)
     hiccups: list[tuple["Lane", "Sample"]] = field(default_factory=list)
     """The slow readings that no finding of this job explains, to be weighed with those of other jobs."""
+    forgiven: list[tuple[str, Forgiven]] = field(default_factory=list)
     evidence: "JobEvidence | None" = None
     readings: Sequence["Reading"] = ()
     """Those of a job on one node or on pairs."""

@@ -13,7 +13,7 @@ from orchestrator.verdict.blame.congestion import uplinks_that_were_busy
 from orchestrator.verdict.blame.over_jobs import OverJobs
 from orchestrator.verdict.causes import Grounds, HardFailure, MissedLimit, SlowPath
 from orchestrator.verdict.checks import Check, JobStatus, excused, key_of, verdict_from, waiver_in
-from orchestrator.verdict.findings import Assessment, FabricFinding, Finding
+from orchestrator.verdict.findings import Assessment, FabricFinding, Finding, Forgiven
 from orchestrator.verdict.fleet_wide import lift_settings, mark_fleet_wide, singled_out
 from orchestrator.verdict.health.clues import with_clues
 from orchestrator.verdict.health.domains import domain_findings
@@ -34,6 +34,7 @@ class NodeVerdict:
     findings: list[Finding] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     jobs: dict[str, JobStatus] = field(default_factory=dict)
+    forgiven: set[Forgiven] = field(default_factory=set)
 
     @property
     def verdict(self) -> Verdict:
@@ -96,10 +97,12 @@ def judge(evidence: Evidence, *, with_waivers: bool = True) -> Judgement:
     for name, finding in over_jobs:
         jobs[str(finding.job)].add(name, finding)
     failed |= singled_out(evidence, over_jobs, jobs)
-    for result in jobs.values():
-        # A pair's slowness is no doubt against one end where the other has failed.
-        result.findings = [(n, f) for n, f in result.findings if f.kind != "limit" or f.partner not in failed]
     nodes = {name: NodeVerdict() for name in ordered(evidence.names | evidence.partners)}
+    for result in jobs.values():
+        result.findings = [(name, finding) for name, finding in result.findings if not _is_moot(name, finding, failed)]
+        for name, place in result.forgiven:
+            if place.partner not in failed:
+                nodes[name].forgiven.add(place)
     of_jobs = (one for result in jobs.values() for one in dict.fromkeys(result.findings))
     for name, finding in (*of_machines, *of_jobs, *low_in_everything(jobs.values())):
         nodes[name].findings.append(finding)
@@ -126,6 +129,13 @@ def judge(evidence: Evidence, *, with_waivers: bool = True) -> Judgement:
     tried = (one for job in evidence.plan.jobs for one in evidence_of(evidence, job).observations)
     obstructed = {name for one in tried if one.status in ("setup", "busy") for name in one.nodes}
     return Judgement(nodes, jobs, of_the_run, verdict_of(verdicts), partners, obstructed, failed, studies)
+
+
+def _is_moot(name: str, finding: Finding, failed: set[str]) -> bool:
+    """A slow pair says nothing against one end if the other has failed. A failed node needs no warning about peers."""
+    if finding.kind == "few_peers":
+        return finding.severity == "warning" and name in failed
+    return finding.kind == "limit" and finding.partner in failed
 
 
 def _of_the_run(results: Collection[Assessment]) -> list[Finding]:

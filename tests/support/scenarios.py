@@ -16,6 +16,7 @@ from orchestrator.model import events
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.job import Metric, Rule
 from orchestrator.report.view import View
+from orchestrator.verdict.judge import judge
 from tests.support.fleets import fleet
 
 # Healthy GPUs reach 700, and healthy links 350.
@@ -91,9 +92,11 @@ def blamed(evidence):
     return {place: what for place, what in found.items() if what}
 
 
-def beyond_hiccups(evidence):
-    """What `blamed` gives, less the warnings of slow readings that were cleared."""
-    return {place: what for place, what in blamed(evidence).items() if what != "warning limit"}
+def forgiven(evidence):
+    """The nodes with a slow reading that other trials cleared, in a run that passes without any finding or warning."""
+    judgement = judge(evidence)
+    assert (judgement.verdict, blamed(evidence)) == ("pass", {})
+    return {number(name) for name, node in judgement.nodes.items() if node.forgiven}
 
 
 def verdicts(*arguments, **options):

@@ -44,7 +44,3 @@ def test_every_scope_has_a_layout_and_one_without_is_an_error():
     assert set(LAYOUTS) == set(get_args(Scope)) == set(SCOPES)
     with pytest.raises(KeyError, match="rack"):
         fleet().run([job().model_copy(update={"scope": "rack"})])
-
-
-def test_a_job_that_was_passed_in_a_retest_shows_as_a_warning():
-    assert View(run(3, {1: ["slow"]}, "node", FLOOR)).nodes[N1].jobs == {"job": "warning"}

@@ -15,7 +15,12 @@ from orchestrator.verdict.limits.readings import Reading, common_breaches, grade
 
 
 def of_samples(
-    evidence: JobEvidence, lane: Lane, samples: Sequence[Sample], severity: Severity, node: str | None, grounds: Grounds
+    evidence: JobEvidence,
+    lane: Lane,
+    samples: Sequence[Sample],
+    severity: Severity,
+    node: str | None,
+    grounds: Grounds | None,
 ) -> Finding:
     """Quotes the last of one lane's bad samples. Pairs go before groups, and a whole group before its pieces."""
     sizes = {len(sample.nodes) for sample in samples}

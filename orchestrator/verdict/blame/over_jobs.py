@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from orchestrator.model.events import Trial
+from orchestrator.model.severity import Severity
 from orchestrator.verdict.blame import thresholds
 from orchestrator.verdict.blame.cover import explain
 from orchestrator.verdict.blame.findings import of_samples
@@ -117,17 +118,25 @@ class OverJobs:
         self.waiting |= planner.waiting
 
     def _finding(self, suspect: Suspect) -> Finding | None:
-        """One that further trials have left short of a conviction, and far from dismissed, is inconclusive."""
-        node = suspect.part.name
-        has_had_trials = any(sample.observation.trial.suspect == node for sample in suspect.samples)
-        is_in_doubt = suspect.log_odds >= ENOUGH or (suspect.against_chance >= SURE and bool(suspect.rivals))
-        if not suspect.is_blamed and not (has_had_trials and is_in_doubt):
+        if not (severity := _severity(suspect)):
             return None
         # A reading of the device alone names it.
         last = max(suspect.explained, key=lambda s: (s.observation.device is not None, s.observation.trial.id))
         evidence, lane = self._jobs[last.observation.trial.job], self._lane_of[id(last.reading)]
         grounds = Grounds("too_often", len(suspect.explained), len(suspect.samples))
-        return of_samples(evidence, lane, [last], "fail" if suspect.is_blamed else "inconclusive", node, grounds)
+        return of_samples(evidence, lane, [last], severity, suspect.part.name, grounds)
+
+
+def _severity(suspect: Suspect) -> Severity | None:
+    """One that is short of a conviction, and far from dismissed, is inconclusive once it has had further trials."""
+    if suspect.is_blamed:
+        return "fail"
+    is_in_doubt = suspect.log_odds >= ENOUGH or (suspect.against_chance >= SURE and bool(suspect.rivals))
+    if is_in_doubt and any(sample.observation.trial.suspect == suspect.part.name for sample in suspect.samples):
+        return "inconclusive"
+    # Where the slow readings are all of one job, that job has given the warning.
+    is_in_several_jobs = len({sample.observation.trial.job for sample in suspect.explained}) > 1
+    return "warning" if suspect.is_slow_too_often and is_in_several_jobs else None
 
 
 class _PatientPlanner(Planner):

@@ -14,7 +14,7 @@ from orchestrator.verdict.blame.findings import of_samples
 from orchestrator.verdict.blame.lanes import Lane, Sample
 from orchestrator.verdict.blame.suspects import ENOUGH, Suspect
 from orchestrator.verdict.causes import Grounds
-from orchestrator.verdict.findings import AllFailAlike, Assessment, FabricFinding, Finding
+from orchestrator.verdict.findings import AllFailAlike, Assessment, FabricFinding, Finding, Forgiven
 from orchestrator.verdict.limits.readings import passed_shortened
 
 
@@ -87,7 +87,13 @@ class _Rulings:
         return [observation for observation in self._evidence.observations if observation.status == "ok"]
 
     def _add(
-        self, node: str, lane: Lane, samples: Sequence[Sample], severity: Severity, grounds: Grounds, **more: object
+        self,
+        node: str,
+        lane: Lane,
+        samples: Sequence[Sample],
+        severity: Severity,
+        grounds: Grounds | None,
+        **more: object,
     ) -> None:
         """Several lanes may give the same finding, as when all of a node's GPUs are slow in one reading."""
         finding = dataclasses.replace(of_samples(self._evidence, lane, samples, severity, node, grounds), **more)  # type: ignore[arg-type]
@@ -264,7 +270,7 @@ class _Rulings:
         return self._why_in_doubt(node, lane, samples)
 
     def add_hiccups(self, lane: Lane) -> None:
-        """Slow readings of nodes that were also good are warnings, and are weighed again over all jobs."""
+        """Slow readings of nodes that were also good are forgiven here, and are weighed again over all jobs."""
         by_group: dict[GroupId, list[Sample]] = defaultdict(list)
         for sample in filter(self._is_a_hiccup, lane.bad) if lane.symptom == "slow" else ():
             by_group[sample.observation.group].append(sample)
@@ -272,26 +278,37 @@ class _Rulings:
             if len(sample.nodes) <= 2 and (not suspect or suspect.comes_and_goes):
                 self._result.hiccups.append((lane, sample))
         if by_group and not self._explanation.is_congested:
-            retested = {sample.nodes for sample in lane.samples if sample.reading.is_retest}
-            for (nodes, _), samples in by_group.items():
-                self._warn_of_hiccups(lane, samples, nodes in retested)
+            for samples in by_group.values():
+                self._forgive(lane, samples)
 
     def _is_a_hiccup(self, sample: Sample) -> bool:
         suspect = self._suspect_of.get(sample)
         return sample not in self._settled and not (suspect and suspect.is_congestion and self._explanation.congestion)
 
-    def _warn_of_hiccups(self, lane: Lane, samples: Sequence[Sample], was_retested: bool) -> None:
-        """The samples are those of one group."""
+    def _forgive(self, lane: Lane, samples: Sequence[Sample]) -> None:
+        """The samples are those of one group. Nodes that were never good, or have a graver finding, are left out."""
         nodes = samples[0].nodes
         for node in nodes:
             if node not in lane.sound or (node, lane.device) in self._graver:
                 continue
             if len(nodes) > 2 and self._evidence.cannot_retest:
                 self._add(node, lane, samples, "inconclusive", Grounds("not_narrowed", len(nodes)))
-            else:
-                partner = nodes[1 - nodes.index(node)] if len(nodes) == 2 else None
-                grounds = Grounds("retest_passed", len(samples), was_retested)
-                self._add(node, lane, samples, "warning", grounds, partner=partner)
+                continue
+            partner = nodes[1 - nodes.index(node)] if len(nodes) == 2 else None
+            device = of_samples(self._evidence, lane, samples, "warning", node, None).device
+            self._result.forgiven.append((node, Forgiven(self._evidence.job.name, device, partner)))
+            self._warn_unless_cleared(node, lane, samples, partner)
+
+    def _warn_unless_cleared(self, node: str, lane: Lane, samples: Sequence[Sample], partner: str | None) -> None:
+        """A part that is slow more often than chance explains gets a warning. So does one that cannot be retested."""
+        suspects = (self._suspect_of.get(sample) for sample in samples)
+        part = next((s.part for s in suspects if s and s.is_slow_too_often and node in s.part.nodes), None)
+        if part:
+            trials = lane.of_part[part]
+            grounds = Grounds("too_often", sum(trial.is_bad for trial in trials), len(trials))
+            self._add(node, lane, samples, "warning", grounds, partner=partner if part.kind == "link" else None)
+        elif self._evidence.imported:
+            self._add(node, lane, samples, "warning", None, partner=partner)
 
 
 def _by_node(samples: Iterable[Sample]) -> dict[str, list[Sample]]:

@@ -61,6 +61,11 @@ class Suspect:
         return self.part.kind == "node" and self.state == state and self.against_chance >= ENOUGH
 
     @property
+    def is_slow_too_often(self) -> bool:
+        """Whether it is a node or a link that is probably slow now and then, although that may not be proven."""
+        return self.part.kind in ("node", "link") and self.state == "at_times" and self.against_chance >= ENOUGH
+
+    @property
     def comes_and_goes(self) -> bool:
         return self.state in ("at_times", "spell")
 

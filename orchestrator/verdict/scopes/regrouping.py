@@ -41,6 +41,7 @@ def _joined(earlier: Assessment, later: Assessment, again: set[str]) -> Assessme
         cleared=later.cleared | (earlier.cleared - again),
         not_applicable={n: why for n, why in earlier.not_applicable.items() if n not in again} | later.not_applicable,
         findings=kept + later.findings,
+        forgiven=[(node, place) for node, place in earlier.forgiven if node not in again] + later.forgiven,
         links=[old for old in earlier.links if all(old.nodes != new.nodes for new in later.links)] + later.links,
         racks=[old for old in earlier.racks if all(old.rack != new.rack for new in later.racks)] + later.racks,
         of_the_run=[old for old in earlier.of_the_run if not _was_tried_again(old, again)] + later.of_the_run,

@@ -12,6 +12,7 @@ from tests.support.scenarios import (
     blamed,
     each,
     findings_of,
+    forgiven,
     imported,
     number,
     rejudged,
@@ -66,12 +67,12 @@ def test_a_bad_group_is_split_into_neighbours_and_then_runs_without_the_culprit(
 
 
 @pytest.mark.parametrize("times", [1, 2])
-def test_slow_runs_of_a_group_that_is_then_good_are_warnings(times):
+def test_slow_runs_of_a_group_that_is_then_good_are_forgiven(times):
     machines, slow = fleet(4), iter(range(times * 8))
     machines.override = lambda trial, slot: (
         {"metrics": {"speed": SLOW}} if len(trial.nodes) == 4 and next(slow, None) is not None else None
     )
-    assert blamed(machines.run([job("job", "cluster", FLOOR)])) == each(4, "warning limit")
+    assert forgiven(machines.run([job("job", "cluster", FLOOR)])) == {1, 2, 3, 4}
 
 
 def test_a_group_that_is_always_slow_for_no_cause_that_is_found_is_a_finding_of_the_run():

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.simulator import job
 from orchestrator.report.view import View
 from tests.support.fleets import fleet
-from tests.support.scenarios import beyond_hiccups, number, trials_of
+from tests.support.scenarios import blamed, number, trials_of
 
 LIMIT = 315
 ACCEPT = {"min": LIMIT}
@@ -30,12 +30,12 @@ def with_a_weak_node(later):
 @pytest.mark.parametrize(("speed", "expected"), [(0.98 * LIMIT, {}), (0.8 * LIMIT, {(1, 2): "fail limit"})])
 def test_a_link_of_a_node_near_its_limit_is_blamed_only_for_a_clear_miss(speed, expected):
     machines = with_a_weak_node(lambda others: speed if others == [2] else 1.07 * LIMIT)
-    assert beyond_hiccups(machines.run([SURVEY, job("later", "pair", accept=ACCEPT)])) == expected
+    assert blamed(machines.run([SURVEY, job("later", "pair", accept=ACCEPT)])) == expected
 
 
 def test_the_same_narrow_miss_is_the_links_where_both_ends_are_well_within_the_limit():
     machines = with_a_weak_node(lambda others: 0.98 * LIMIT if others == [2] else 350)
-    assert beyond_hiccups(machines.run([job("later", "pair", accept=ACCEPT)])) == {(1, 2): "fail limit"}
+    assert blamed(machines.run([job("later", "pair", accept=ACCEPT)])) == {(1, 2): "fail limit"}
 
 
 def test_a_hiccup_on_a_narrow_miss_does_not_keep_the_pair_running():
@@ -49,7 +49,7 @@ def test_a_hiccup_on_a_narrow_miss_does_not_keep_the_pair_running():
         return usual(trial, slot)
 
     machines.override = with_a_hiccup
-    assert beyond_hiccups(machines.run([SURVEY])) == {}
+    assert blamed(machines.run([SURVEY])) == {}
     assert len(runs) <= 4
 
 

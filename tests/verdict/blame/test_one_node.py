@@ -5,6 +5,7 @@ import pytest
 from benchmarks.simulator import job
 from orchestrator.model.job import Metric, Rule
 from orchestrator.report.view import View
+from orchestrator.verdict.judge import judge
 from tests.support.fleets import FLOOR, N1, N2, N4, fleet, judged, not_passed, scripted
 from tests.support.scenarios import (
     SHORT_RETESTS,
@@ -12,6 +13,7 @@ from tests.support.scenarios import (
     blamed,
     each,
     findings_of,
+    forgiven,
     name,
     run,
     sick,
@@ -34,7 +36,7 @@ def test_a_slow_gpu_is_named_after_retests_that_load_its_whole_node():
 
 
 @pytest.mark.parametrize(
-    ("outcomes", "verdict", "warned"),
+    ("outcomes", "verdict", "is_forgiven"),
     [
         ((400,), "pass", True),
         ((400, 400), "pass", True),
@@ -51,10 +53,11 @@ def test_a_slow_gpu_is_named_after_retests_that_load_its_whole_node():
         (("void",) * 9, "inconclusive", False),
     ],
 )
-def test_what_a_run_of_outcomes_comes_to(outcomes, verdict, warned):
-    view = judged(scripted(fleet(), N2, *outcomes))
+def test_what_a_run_of_outcomes_comes_to(outcomes, verdict, is_forgiven):
+    evidence = scripted(fleet(), N2, *outcomes).run([job()])
+    view = View(evidence)
     assert not_passed(view) == ({} if verdict == "pass" else {N2: verdict})
-    assert bool(view.nodes[N2].warnings) == warned
+    assert (view.nodes[N2].warnings, bool(judge(evidence).nodes[N2].forgiven)) == ([], is_forgiven)
 
 
 @pytest.mark.parametrize(
@@ -176,7 +179,7 @@ def test_a_fault_that_shows_only_late_is_convicted_by_a_full_retest(retests):
 
 @pytest.mark.parametrize("script", [["slow", None, "slow"], ["slow", "slow"]])
 def test_two_hiccups_in_a_long_job_are_forgiven(script):
-    assert verdicts(4, {2: script}, "node", **SHORT_RETESTS) == {2: "warning limit"}
+    assert forgiven(run(4, {2: script}, "node", **SHORT_RETESTS)) == {2}
 
 
 def test_repeats_follow_a_first_trial_that_completed():
@@ -190,15 +193,15 @@ def test_repeats_that_give_no_evidence_are_made_good_three_times():
 
 
 def test_a_retest_duration_that_is_no_shorter_can_clear():
-    assert verdicts(4, {2: ["slow"]}, "node", params={"duration": 60}, retest_duration=60) == {2: "warning limit"}
+    assert forgiven(run(4, {2: ["slow"]}, "node", params={"duration": 60}, retest_duration=60)) == {2}
 
 
 def test_slow_readings_in_different_metrics_do_not_confirm_each_other():
     metrics = {"speed": Metric(better="higher"), "other": Metric(better="higher")}
     two_rules = job("job", "node", metrics=metrics).model_copy(update={"accept": dict.fromkeys(metrics, Rule(min=300))})
     good, first, second = ({"metrics": {"speed": a, "other": b}} for a, b in ((700, 700), (1, 700), (700, 1)))
-    assert blamed(sick(1, {1: [first, second, good]}).run([two_rules])) == {1: "warning limit"}
-    assert blamed(sick(1, {1: [first, second, first, *[good] * 99]}).run([two_rules])) == {1: "warning limit"}
+    assert forgiven(sick(1, {1: [first, second, good]}).run([two_rules])) == {1}
+    assert forgiven(sick(1, {1: [first, second, first, *[good] * 99]}).run([two_rules])) == {1}
 
 
 def test_a_node_job_names_a_device_only_if_the_others_are_fine():
@@ -280,6 +283,6 @@ def test_one_good_reading_does_not_stand_for_repeats_that_could_not_run(status, 
     assert verdicts(6, {2: [None] + [status] * 99}, "node", FLOOR, repeats=10) == {2: f"inconclusive {kind}"}
 
 
-def test_a_hiccup_among_repeats_does_not_speak_of_a_retest_that_never_ran():
-    (finding,) = findings_of(run(6, {2: [None, "slow"]}, "node", FLOOR, repeats=8), 2)
-    assert finding.message.endswith("once; other trials passed")
+def test_a_hiccup_among_repeats_is_cleared_by_the_other_repeats():
+    evidence = run(6, {2: [None, "slow"]}, "node", FLOOR, repeats=8)
+    assert (forgiven(evidence), len(trials_of(evidence))) == ({2}, 6 * 8)

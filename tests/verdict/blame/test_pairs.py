@@ -17,6 +17,7 @@ from tests.support.scenarios import (
     blamed,
     each,
     every_pair,
+    forgiven,
     imported,
     rejudged,
     run,
@@ -163,11 +164,11 @@ def test_a_node_is_convicted_by_three_bad_readings_one_of_them_a_retest():
 
 
 def test_two_slow_readings_and_a_good_one_are_hiccups():
-    assert verdicts(8, {2: ["slow", "slow"]}, "pair", rounds=1)[2] == "warning limit"
+    assert 2 in forgiven(run(8, {2: ["slow", "slow"]}, "pair", rounds=1))
 
 
 def test_three_slow_readings_convict_nobody_until_a_retest_confirms_them():
-    assert verdicts(4, {2: ["slow"] * 3}, "pair", FLOOR, rounds="all")[2] == "warning limit"
+    assert 2 in forgiven(run(4, {2: ["slow"] * 3}, "pair", FLOOR, rounds="all"))
 
 
 def test_two_bad_readings_convict_where_retests_run_out():
@@ -252,12 +253,12 @@ def test_mostly_bad_links_convict_no_node_where_bad_links_are_common():
     assert blamed(imported(every_pair(8, links))) == each(links, "fail limit")
 
 
-def test_a_slow_link_that_passes_its_retest_is_a_warning_at_both_ends():
-    assert verdicts(6, {(2, 3): ["slow"]}, "pair", FLOOR, rounds="all") == each((2, 3), "warning limit")
+def test_a_slow_link_that_passes_its_retest_is_forgiven():
+    assert forgiven(run(6, {(2, 3): ["slow"]}, "pair", FLOOR, rounds="all")) == {2, 3}
 
 
 def test_a_link_that_is_slow_twice_runs_until_it_is_good_as_often():
-    assert verdicts(6, {(2, 3): ["slow"] * 2}, "pair", FLOOR, rounds="all") == each((2, 3), "warning limit")
+    assert forgiven(run(6, {(2, 3): ["slow"] * 2}, "pair", FLOOR, rounds="all")) == {2, 3}
     mostly_slow = {(2, 3): ["slow", "slow", None, *["slow"] * 99]}
     assert verdicts(6, mostly_slow, "pair", FLOOR, rounds="all") == {(2, 3): "fail limit"}
 

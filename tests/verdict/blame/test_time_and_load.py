@@ -13,7 +13,7 @@ from orchestrator.model import events
 from orchestrator.model.plan import Plan
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N2, fleet, not_passed
-from tests.support.scenarios import SLOW, blamed, each, name, sick, trials_of
+from tests.support.scenarios import SLOW, blamed, each, forgiven, name, sick, trials_of
 
 SHORT = job("short", params={"duration": 10})
 FILLER = job("filler", accept=FLOOR, params={"duration": 100}, repeats=18)
@@ -44,8 +44,8 @@ def of_acceptance(*names):
     return [one for one in acceptance().jobs if one.name in names]
 
 
-def test_five_slow_minutes_are_a_warning():
-    assert blamed(slow_until(300).run([SHORT, FILLER])) == {2: "warning limit"}
+def test_five_slow_minutes_are_forgiven():
+    assert forgiven(slow_until(300).run([SHORT, FILLER])) == {2}
 
 
 def test_a_slow_node_is_confirmed_six_minutes_later_and_runs_other_jobs_meanwhile():
@@ -68,12 +68,12 @@ def test_a_run_that_is_cut_before_the_confirmation_is_inconclusive_and_its_resum
 
 def test_a_confirmation_is_waited_for_when_nothing_else_is_left_to_run():
     machines = slow_until(1900 + 300)
-    assert blamed(machines.run([FILLER, SHORT])) == {2: "warning limit"}
+    assert forgiven(machines.run([FILLER, SHORT])) == {2}
     assert machines.clock > 1900 + 300
 
 
 def test_one_hiccup_in_the_confirmation_does_not_confirm():
-    assert blamed(sick(6, {2: ["slow"] * 3}).run([SHORT, FILLER])) == {2: "warning limit"}
+    assert forgiven(sick(6, {2: ["slow"] * 3}).run([SHORT, FILLER])) == {2}
 
 
 def test_a_spell_is_waited_out_although_the_node_had_hiccups_long_before():
@@ -90,7 +90,7 @@ def test_a_spell_is_waited_out_although_the_node_had_hiccups_long_before():
     machines.override = result
     evidence = machines.run([job("short", params={"duration": 10}, repeats=12), FILLER])
     assert len(began) > 14
-    assert blamed(evidence) == {2: "warning limit"}
+    assert forgiven(evidence) == {2}
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def test_a_median_is_suspect_from_a_quarter_of_the_nodes_and_two():
 def test_hiccups_that_pull_down_the_median_of_four_nodes_are_cleared_by_a_retest(hiccups):
     found = verdicts(4, hiccups, "node")
     steady = {node: "fail limit" for node, speed in hiccups.items() if speed == 300}
-    assert {node: what for node, what in found.items() if what != "warning limit"} == steady
+    assert found == steady
 
 
 @pytest.mark.parametrize("scope", ["device", "node", "rail", "pair"])
