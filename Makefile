@@ -5,7 +5,7 @@ PARALLEL := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 # The tests start our command many times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast lint bench gpu-rehearsal gpu-check compat
+.PHONY: demo test test-fast lint docs bench gpu-rehearsal gpu-check compat
 
 demo: .venv/installed
 	@$(BIN)/orchestrator run smoke
@@ -22,6 +22,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The pages of docs/reference that follow from the code.
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.speed

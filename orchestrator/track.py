@@ -1,6 +1,6 @@
 """Five calls that let a `command` job measure your own training script.
 
-Anywhere else they return at once. See docs/writing-a-workload.md.
+Anywhere else they return at once. See docs/how-to/own-code.md.
 """
 
 import json

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+# An expert's load over the mean is spread evenly over this range, which is our choice for a nearly balanced router.
+LEAST_POPULAR, MOST_POPULAR = 0.75, 1.25
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -82,7 +85,11 @@ class Architecture:
 
 
 def flops_per_token(active_weights: int, layers: int, attention_width: int, seq_len: int) -> int:
-    """Counts the FLOPs of the forward and backward passes, with attention over the whole sequence."""
+    """Counts the FLOPs of the forward and backward passes, with attention over the whole sequence.
+
+    A weight costs 2 FLOPs forward and 4 backward. So does each entry of attention's two products. Recomputed blocks
+    do not count twice, so activation checkpointing lowers MFU.
+    """
     return 6 * active_weights + 12 * layers * seq_len * attention_width
 
 

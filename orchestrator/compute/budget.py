@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrator.compute.architecture import Architecture
+from orchestrator.compute.architecture import MOST_POPULAR, Architecture
 from orchestrator.util.units import GIB
 
 USABLE_SHARE = 0.8
@@ -78,8 +78,8 @@ def _mlp_bytes(model: Architecture, step: Step) -> int:
     swiglu = 4 * step.compute_bytes * model.feed_forward
     if model.kind != "moe":
         return swiglu
-    # Each visit also keeps the expert's input and output, and the most popular experts get a quarter more visits.
-    return model.top_k * (swiglu + 2 * step.compute_bytes * model.width) * 5 // 4
+    # Each visit also keeps the expert's input and output, and the most popular experts get more visits.
+    return int(MOST_POPULAR * model.top_k * (swiglu + 2 * step.compute_bytes * model.width))
 
 
 def memory_gib(model: Architecture, seq_len: int, batch_size: int, gpus: int) -> dict[str, float]:

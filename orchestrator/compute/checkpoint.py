@@ -7,6 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from orchestrator.compute.blocks import drop_cache
+
 
 def write(state: dict[str, Tensor], path: Path) -> None:
     """Saves the state and flushes it to the disk. The file gets its name only once it is complete."""
@@ -16,8 +18,7 @@ def write(state: dict[str, Tensor], path: Path) -> None:
             torch.save(state, file)
             file.flush()
             os.fsync(file.fileno())
-            # So that reading it back reads the disk.
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            drop_cache(file.fileno())
     except (RuntimeError, OSError) as error:
         # torch's writer reports a full disk as a RuntimeError of its own, and a failed write names no file.
         if isinstance(cause := error if isinstance(error, OSError) else error.__context__, OSError):

@@ -1,10 +1,11 @@
 """The files of a distributed checkpoint: their checksums, and their place in the page cache."""
 
-import os
 import re
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
+
+from orchestrator.compute.blocks import drop_cache
 
 _CHUNK = 2**24
 
@@ -28,4 +29,4 @@ def drop_from_cache(files: Iterable[Path]) -> None:
     """Needs no root, and works since the files have been flushed."""
     for path in files:
         with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            drop_cache(file.fileno())

@@ -7,15 +7,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from orchestrator.compute.architecture import LEAST_POPULAR, MOST_POPULAR
+
 Indices = NDArray[numpy.int64]
 
-# The experts' popularity is spread evenly over this range, which is our choice for a router that is nearly balanced.
-_LEAST_POPULAR, _MOST_POPULAR = 0.75, 1.25
 _POOL = 4096
 
 
 def popularities(count: int, random: numpy.random.Generator) -> NDArray[numpy.float64]:
-    return random.permutation(numpy.linspace(_LEAST_POPULAR, _MOST_POPULAR, count))
+    return random.permutation(numpy.linspace(LEAST_POPULAR, MOST_POPULAR, count))
 
 
 class SeededRouting:

@@ -68,7 +68,7 @@ class Document:
         if root is None or root.value == "":
             raise bad_input(
                 "the file is empty",
-                "See docs/suites.md, or for notes docs/signoff.md, for what it should hold.",
+                "See docs/reference/files.md for what it should hold.",
                 self.path,
                 1,
             )

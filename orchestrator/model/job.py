@@ -25,6 +25,7 @@ class Metric(Fact):
 
     better: Better
     description: str = ""
+    """For readers only. It is recorded, but plays no part in whether two runs did the same work."""
     combine: Literal["worst", "sum", "mean"] = "worst"
     """How the ranks' values make the group's."""
     shared: bool = False
@@ -59,12 +60,14 @@ class Rule(Spec):
 
     min: float | None = Field(None, description="The lowest value that passes.")
     max: float | None = Field(None, description="The highest value that passes.")
-    of_peak: Percent | None = Field(None, description="The least share of the peak of the GPU or of the link.")
+    of_peak: Percent | None = Field(None, description="The lowest share of the GPU's or link's peak that passes.")
     or_of_healthy: Percent | None = Field(
-        None, description="Lowers of_peak's floor to this share of what healthy hardware reaches, where that is less."
+        None, description="With `of_peak`, this share of what healthy hardware reaches also passes."
     )
-    peers: Percent | None = Field(None, description="How much worse than the median of like hardware.")
-    source: Text | None = Field(None, description="Where the limit comes from; shown in reports.")
+    peers: Percent | None = Field(
+        None, description="How much worse than the median of like hardware passes. It needs three readings."
+    )
+    source: Text | None = Field(None, description="Where the limit comes from, for reports.")
 
     @model_validator(mode="after")
     def _can_hold_and_break(self) -> "Rule":

@@ -44,8 +44,8 @@ class Repair(Spec):
     """Work that was done on some nodes."""
 
     node: Hosts
-    part: Text = Field(min_length=1)
-    at: Annotated[Period, BeforeValidator(_period)]
+    part: Text = Field(min_length=1, description="What was replaced, in your words.")
+    at: Annotated[Period, BeforeValidator(_period)] = Field(description="A day, or a time like `2027-01-04T09:00Z`.")
     note: Text = ""
 
 
@@ -53,12 +53,12 @@ class Waiver(Spec):
     """A check that some nodes need not meet."""
 
     node: Hosts
-    check: Text = Field(min_length=1)
+    check: Text = Field(min_length=1, description="A job, a health source, `gpus_per_node`, `gpu` or `versions`.")
     reason: Text = Field(min_length=1)
 
 
 class Notes(Spec):
-    """A notes file."""
+    """The file that `signoff --notes` and `retest --notes` take."""
 
     parties: Parties = Field(default_factory=Parties)
     repairs: list[Repair] = Field(default_factory=list)

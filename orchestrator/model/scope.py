@@ -17,6 +17,8 @@ class Layout:
     """Whether each device index gets a process group of its own. Otherwise all of a trial's ranks form one."""
     retests: int
     """The default for a job. Following a fault to new partners takes more tries than repeating a test does."""
+    description: str = ""
+    """Which ranks work together, for the manual."""
 
     def world_size(self, nodes: int, ranks_per_node: int) -> int:
         """The number of ranks in one process group, on a cluster of this size."""
@@ -26,12 +28,16 @@ class Layout:
 
 
 LAYOUTS: dict[Scope, Layout] = {
-    "device": Layout("one", per_device=True, retests=2),
-    "node": Layout("one", per_device=False, retests=2),
-    "rail": Layout("two", per_device=True, retests=4),
-    "pair": Layout("two", per_device=False, retests=4),
-    "group": Layout("group", per_device=False, retests=4),
-    "cluster": Layout("all", per_device=False, retests=4),
+    "device": Layout("one", per_device=True, retests=2, description="Each rank by itself."),
+    "node": Layout("one", per_device=False, retests=2, description="All ranks of a node."),
+    "rail": Layout(
+        "two", per_device=True, retests=4, description="One rank on each of two nodes, which isolates a NIC."
+    ),
+    "pair": Layout("two", per_device=False, retests=4, description="All ranks of two nodes."),
+    "group": Layout(
+        "group", per_device=False, retests=4, description="All ranks of a rack, an NVLink domain or N nodes."
+    ),
+    "cluster": Layout("all", per_device=False, retests=4, description="All ranks of every node that has not failed."),
 }
 
 

@@ -1,4 +1,4 @@
-"""The public names for writing a workload. See docs/writing-a-workload.md."""
+"""The public names for writing a workload. See docs/how-to/own-code.md."""
 
 from orchestrator.model.job import Metric
 from orchestrator.util.errors import NotApplicable, SetupError

@@ -37,8 +37,8 @@ class Params(Spec):
 class TimedParams(Params):
     """The parameters of a workload that times a number of steps, or steps for a duration."""
 
-    warmup_steps: int = Field(3, ge=0, description="Steps before the timed ones.")
-    steps: Count | None = Field(None, description="Timed steps; 20 without this or a duration.")
+    warmup_steps: int = Field(3, ge=0, description="Untimed steps at the start.")
+    steps: Count | None = Field(None, description="Timed steps. Default: 20.")
     duration: Duration | None = Field(None, description="Time steps for this long instead.")
 
     @model_validator(mode="after")

@@ -16,22 +16,29 @@ class BurnParams(Params):
     """The parameters of `burn`."""
 
     duration: Duration = Field(60, description="How long to hold the load.")
-    check_every: Duration | None = Field(None, description="Check the products, and save for `resume`; default 5m.")
-    idle: Percent | None = Field(None, le=99, description="Rest for this share of each `check_every`. For scope node.")
+    check_every: Duration | None = Field(
+        None, description="How often to check results and save for `resume`. Default: 5m."
+    )
+    idle: Percent | None = Field(
+        None, le=99, description="In scope `node`, rest for this share of each `check_every`, to make power steps."
+    )
     size: Count = Field(1024, description="Side of the square matrices.")
     dtype: Literal["fp32", "tf32", "bf16", "fp16"] = "fp32"
 
 
 class Burn(Workload):
-    """Sustained load. Every repeat of a product must have the same checksum, here and on every like device."""
+    """Holds a sustained load of matrix products.
+
+    Every product must have the same checksum, also on other devices of the same model.
+    """
 
     Params = BurnParams
     params: BurnParams
     scopes = ("device", "node")
     metrics = {
-        "tflops": higher("Over all the time under load, checksums included.", peak="fp32"),
+        "tflops": higher("Over all the time under load.", peak="fp32"),
         "final_tflops": higher("Over the last tenth of the steps."),
-        "droop_pct": lower("How far the last tenth's rate is below the first tenth's."),
+        "droop_pct": lower("The drop from the first tenth to the last."),
     }
 
     @classmethod

@@ -28,10 +28,10 @@ class CheckpointParams(TrainingParams):
 
     strategy: DistributedName = "fsdp"
     folder: Text | None = Field(
-        None, min_length=1, description="Across nodes, one that they share; else the temporary one."
+        None, min_length=1, description="Across nodes, a folder that all mount. Default: the temporary folder."
     )
     warmup_steps: int = Field(2, ge=1, description="Training steps before the first save.")
-    steps: Count | None = Field(None, description=f"Rounds of both saves; {_ROUNDS} without this or a duration.")
+    steps: Count | None = Field(None, description=f"Rounds of saving and loading. Default: {_ROUNDS}.")
 
     def estimated_bytes(self, world_size: int, shards: int | None) -> int:
         """A rank also holds what it has loaded for another."""
@@ -40,20 +40,23 @@ class CheckpointParams(TrainingParams):
 
 
 class Checkpoint(TrainingWorkload):
-    """Saves a sharded model and its optimizer, at once and in the background, and loads them on other ranks."""
+    """Saves a sharded model and its optimizer with torch.distributed.checkpoint, and loads them on other ranks.
+
+    Every byte must come back, and training must continue with the same loss.
+    """
 
     Params = CheckpointParams
     params: CheckpointParams
     scopes = ("node", "cluster", "group")
     imports = (*TrainingWorkload.imports, "orchestrator.workloads.checkpoint_rounds")
     metrics = {
-        "save_gb_per_sec": higher("checkpoint_gb / save_sec.", total=True, shared=True),
-        "load_gb_per_sec": higher("checkpoint_gb / load_sec.", total=True, shared=True),
-        "stall_sec": lower("What a save in the background takes from training.", shared=True),
-        "save_sec": lower("A save that training waits for, until the last rank has flushed.", shared=True),
-        "background_save_sec": lower("From the start of a save in the background until it is flushed.", shared=True),
-        "load_sec": lower("With cold caches, until the last rank has its tensors on its device.", shared=True),
-        "start_up_sec": lower("Importing torch, the rendezvous, building the model and its first step.", shared=True),
+        "save_gb_per_sec": higher("`checkpoint_gb` / `save_sec`.", total=True, shared=True),
+        "load_gb_per_sec": higher("`checkpoint_gb` / `load_sec`.", total=True, shared=True),
+        "stall_sec": lower("Training time lost to a background save.", shared=True),
+        "save_sec": lower("A blocking save, until every rank has flushed.", shared=True),
+        "background_save_sec": lower("A background save, until it is flushed.", shared=True),
+        "load_sec": lower("Loading onto the devices, with empty page caches.", shared=True),
+        "start_up_sec": lower("Imports, rendezvous, building the model and one step.", shared=True),
         "checkpoint_gb": lower("The weights and the optimizer's state.", shared=True),
     }
 

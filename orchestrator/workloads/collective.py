@@ -35,12 +35,14 @@ _NODES_FOR_DISPATCH = 4
 class CollectiveParams(TimedParams):
     """The parameters of `collective`."""
 
-    op: Op = "all_reduce"
+    op: Op = Field(
+        "all_reduce", description="`dispatch` is the uneven all-to-all of expert parallelism, there and back."
+    )
     sizes: list[Size] = Field(
         [2**10, 2**24],
         min_length=1,
         max_length=100,
-        description="Bytes, as nccl-tests counts. For dispatch, what a rank sends; 2MiB and 64MiB by default.",
+        description="Bytes, as nccl-tests counts them. For `dispatch` the default is 2MiB and 64MiB.",
     )
 
     @model_validator(mode="before")
@@ -51,15 +53,26 @@ class CollectiveParams(TimedParams):
 
 
 class Collective(Workload):
-    """One collective over a sweep of sizes, with nccl-tests' conventions; every call is checked."""
+    """Times one collective at several sizes, as nccl-tests does, and checks every call.
+
+    To test a lone node's NICs, set `NCCL_P2P_DISABLE` and `NCCL_SHM_DISABLE` to 1 in the job's `env`. That needs a
+    network whose rails are connected.
+    """
 
     Params = CollectiveParams
     params: CollectiveParams
     scopes = every_scope(default="node", without="device")
     metrics = {
-        "busbw_gb_per_sec": higher("Bus bandwidth at the largest size.", shared=True, peak="busbw"),
-        "algbw_gb_per_sec": higher("Size / time at the largest size.", shared=True, peak="algbw"),
-        "latency_us": lower("Time of a call at the smallest size.", shared=True),
+        "busbw_gb_per_sec": higher(
+            "On n ranks, algbw × 2(n−1)/n for all_reduce, × 1 for broadcast, reduce and send_recv, "
+            "and otherwise × (n−1)/n.",
+            shared=True,
+            peak="busbw",
+        ),
+        "algbw_gb_per_sec": higher(
+            "The largest size / the mean time of a call; doubled for dispatch.", shared=True, peak="algbw"
+        ),
+        "latency_us": lower("A call at the smallest size.", shared=True),
     }
 
     @classmethod

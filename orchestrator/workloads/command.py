@@ -21,8 +21,8 @@ _MOST_UNSTARTED = 100
 class Pattern(Spec):
     """How to find one metric in a command's output."""
 
-    pattern: Text = Field(description="A regular expression; its first group is the number.")
-    better: Better = "higher"
+    pattern: Text = Field(description="A regular expression whose first group is the number. The last match counts.")
+    better: Better = Field("higher", description="Which way the metric improves.")
     total: bool = Field(False, description="The number is the whole group's, and grows with the group.")
     counts_errors: bool = Field(False, description="Any match above 0 is a wrong result.")
 
@@ -36,13 +36,14 @@ class Pattern(Spec):
 class CommandParams(Params):
     """The parameters of `command`."""
 
-    argv: list[Text] = Field(["true"], min_length=1, description="Run on each rank, without a shell.")
+    argv: list[Text] = Field(["true"], min_length=1, description="The command, which runs without a shell.")
     metrics: dict[Text, Pattern] = Field(
-        default_factory=dict, description="{name: {pattern, better, total, counts_errors}}."
+        default_factory=dict,
+        description="By name, how to find each metric in the output: `pattern`, `better`, `total` and `counts_errors`.",
     )
-    once_per_node: bool = Field(False, description="One process a node, which sees all its GPUs.")
+    once_per_node: bool = Field(False, description="Start one process on each node, with all its GPUs.")
     artifacts: list[Annotated[Text, Field(max_length=200)]] | None = Field(
-        None, description="Files to bring back, like metrics*.json; * and ** match."
+        None, description="Files to bring back, like `metrics*.json`, up to 32MiB for each node and trial."
     )
 
     @field_validator("artifacts")
@@ -66,13 +67,13 @@ class Command(Workload):
     uses_device = False
     metrics = {
         "run_time_sec": lower("From start to exit."),
-        "step_time_ms": lower("With orchestrator.track, as are the rest.", combine="mean"),
+        "step_time_ms": lower("This and the rest need `orchestrator.track`.", combine="mean"),
         "tokens_per_sec": higher("Of the whole group.", shared=True, total=True),
         "samples_per_sec": higher("Of the whole group.", shared=True, total=True),
         "tflops": higher("Per device.", shared=True),
-        "mfu_pct": higher("tflops over the catalogue's peak for the precision.", shared=True),
+        "mfu_pct": higher("`tflops` / the GPU's dense peak.", shared=True),
         "checkpoint_stall_sec": lower("Training time lost to one checkpoint."),
-        "training_time_pct": higher("The share of the run time spent in steps.", shared=True),
+        "training_time_pct": higher("Run time spent in steps.", shared=True),
     }
 
     @classmethod

@@ -16,17 +16,17 @@ if TYPE_CHECKING:
 
 _ROTATIONS = 2
 _MOST_ROTATIONS = 64
-"""With a duration, the run starts again after this many, so that the record stays small."""
+"""With a duration, the run starts again after this many, since the record keeps each one of each device."""
 
 
 class FingerprintParams(Params):
     """The parameters of `fingerprint`."""
 
-    steps: Count | None = Field(None, le=10_000, description="Rounded up to whole rotations of the types; default two.")
-    duration: Duration | None = Field(None, description="Run for this long instead, with the repeat.")
-    width: Count = Field(128, description="Of the model; rounded up to a multiple of 64.")
-    batch_size: Count = 2
-    seq_len: Count = Field(64, description="Rounded up to a multiple of 32.")
+    steps: Count | None = Field(None, le=10_000, description="Steps to compare. Default: two in each number type.")
+    duration: Duration | None = Field(None, description="Run for this long instead.")
+    width: Count = Field(128, description="The model's width.")
+    batch_size: Count = Field(2, description="Sequences in a step.")
+    seq_len: Count = Field(64, description="Tokens in a sequence.")
 
     @model_validator(mode="after")
     def _steps_or_duration(self) -> FingerprintParams:
@@ -36,15 +36,19 @@ class FingerprintParams(Params):
 
 
 class Fingerprint(Workload):
-    """Deterministic training in every type. Each operator must repeat its bits, here and on every like device."""
+    """Looks for silent corruption, by training a small model deterministically in every number type.
+
+    Each operator must give the same bits in two runs. Where there are three devices of one model, it must also agree
+    with most of them.
+    """
 
     Params = FingerprintParams
     params: FingerprintParams
     scopes = ("device", "node")
     metrics = {
-        "steps_per_sec": higher("Over all types, hashes included."),
-        "steps": higher("How many different steps it ran."),
-        "types": higher("How many of the seven types the device has."),
+        "steps_per_sec": higher("Over all number types."),
+        "steps": higher("Different steps that ran."),
+        "types": higher("Number types that the device has, of seven."),
     }
 
     def run(self, rank: FullRank) -> dict[str, float]:

@@ -21,14 +21,14 @@ class GpuPairsParams(TimedParams):
 
 
 class GpuPairs(Workload):
-    """Bandwidth between every two devices of a node, one way and both; what arrives is checked."""
+    """Measures the bandwidth between every two GPUs of a node, and checks what arrives."""
 
     Params = GpuPairsParams
     params: GpuPairsParams
     scopes = ("node",)
     metrics = {
-        _ONE_WAY: higher("Of the slowest pair, in its slower direction.", **_OF_A_LINK),
-        _BOTH_WAYS: higher("In each direction, while both devices send.", **_OF_A_LINK),
+        _ONE_WAY: higher("The slowest pair, in its slower direction.", **_OF_A_LINK),
+        _BOTH_WAYS: higher("One direction of the slowest pair, while both GPUs send.", **_OF_A_LINK),
     }
 
     @classmethod

@@ -2,9 +2,9 @@ from orchestrator.util.errors import NotApplicable
 from orchestrator.workloads.base import FullRank, Workload, higher, lower
 
 _GPU_METRICS = {
-    "temperature_c": lower("Of the GPU, now."),
-    "power_w": lower("Of the GPU, now."),
-    "ecc_corrected": lower("Corrected ECC errors since the driver was loaded."),
+    "temperature_c": lower("The GPU's, now."),
+    "power_w": lower("The GPU's, now."),
+    "ecc_corrected": lower("Since the driver was loaded."),
     "pcie_width": higher("Lanes in use."),
     "pcie_replays": lower("Since the driver was loaded."),
     "nvlinks_up": higher("Active NVLinks."),
@@ -12,14 +12,14 @@ _GPU_METRICS = {
 
 
 class Health(Workload):
-    """Reads NVML, the kernel log, InfiniBand and the host, to be judged as at the start and end of every run."""
+    """Reports health readings as metrics, so that a suite can put rules on them."""
 
     scopes = ("node",)
     imports = ()
     uses_device = False
     metrics = _GPU_METRICS | {
-        "xid_errors": lower("Xid and SXid lines in the kernel log, old ones too.", shared=True),
-        "active_ports": higher("InfiniBand and RoCE ports that are active.", shared=True),
+        "xid_errors": lower("Xid and SXid lines in the whole kernel log.", shared=True),
+        "active_ports": higher("InfiniBand and RoCE ports.", shared=True),
     }
 
     def run(self, rank: FullRank) -> dict[str, float]:

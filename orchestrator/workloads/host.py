@@ -28,23 +28,26 @@ class HostParams(TimedParams):
     """The parameters of `host`."""
 
     size: Size | None = Field(
-        None, description="Bytes in each of a NUMA node's two buffers; 4 times its caches, and at least 256MiB."
+        None, description="Bytes in each buffer. Default: four times the caches, and at least 256MiB."
     )
 
 
 class Host(Workload):
-    """Memory bandwidth, memory latency and CPU speed on each NUMA node, and kernel-launch latency."""
+    """Measures memory and CPU speed on each NUMA node, and reports the worst.
+
+    The latencies include Python's own time, so compare them only between nodes.
+    """
 
     Params = HostParams
     params: HostParams
     scopes = ("node",)
     imports = ("torch", "orchestrator.compute.cores")
     metrics = {
-        "memory_gb_per_sec": higher("Bytes read plus written by all cores of the worst NUMA node.", shared=True),
-        "memory_latency_ns": lower("A dependent load on the worst NUMA node, with Python's own time.", shared=True),
-        "core_hash_gb_per_sec": higher("BLAKE2b on the slowest core, while its NUMA node's others run.", shared=True),
-        "launch_latency_us": lower("For each of many tiny kernels in a row, with torch's dispatch."),
-        "cores": higher("The physical cores that Ray may use, on NUMA nodes that have memory.", shared=True),
+        "memory_gb_per_sec": higher("Bytes read plus written by all cores.", shared=True),
+        "memory_latency_ns": lower("One dependent load.", shared=True),
+        "core_hash_gb_per_sec": higher("BLAKE2b on the slowest core.", shared=True),
+        "launch_latency_us": lower("Launching one tiny kernel."),
+        "cores": higher("Physical cores that were tested.", shared=True),
     }
 
     @classmethod

@@ -13,7 +13,7 @@ class MatmulParams(TimedParams):
 
     size: Count = Field(1024, description="Side of the square matrices.")
     dtype: Literal["fp32", "tf32", "bf16", "fp16", "half", "fp8"] = Field(
-        "fp32", description="`half` is bf16, or fp16 on a GPU that has no bf16 units."
+        "fp32", description="`half` is bf16, or fp16 on a GPU without bf16 units. `fp32` never uses TF32."
     )
 
     @model_validator(mode="after")
@@ -24,7 +24,10 @@ class MatmulParams(TimedParams):
 
 
 class Matmul(Workload):
-    """Dense matrix products on random data; every product is checked."""
+    """Multiplies dense matrices of random data.
+
+    Every repeat of a product must have the same checksum, and be close to the product in higher precision.
+    """
 
     Params = MatmulParams
     params: MatmulParams

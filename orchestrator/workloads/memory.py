@@ -17,20 +17,22 @@ class MemoryParams(TimedParams):
     """The parameters of `memory`."""
 
     size: Size = Field(2**28, ge=8, description="Bytes in each timed copy.")
-    share: Percent | None = Field(None, le=95, description="Of free memory, to test; 80% on a GPU, 1% on a CPU.")
-    take_turns: bool = Field(False, description="One GPU at a time copies to and from the host. For scope device.")
+    share: Percent | None = Field(
+        None, le=95, description="How much of the free memory to test. Default: 80%, or 1% on CPUs."
+    )
+    take_turns: bool = Field(False, description="In scope `device`, one GPU at a time copies to and from the host.")
 
 
 class Memory(Workload):
-    """Copy bandwidth on the device and to and from pinned host memory, and a pattern test."""
+    """Times copies, and tests the device's memory with patterns. Every word is checked."""
 
     Params = MemoryParams
     params: MemoryParams
     scopes = ("device", "node")
     metrics = {
         "copy_gb_per_sec": higher("Bytes read plus written, on the device.", peak="memory_gb_per_sec"),
-        "host_to_device_gb_per_sec": higher("From pinned memory.", peak="host_gb_per_sec"),
-        "device_to_host_gb_per_sec": higher("To pinned memory.", peak="host_gb_per_sec"),
+        "host_to_device_gb_per_sec": higher("From pinned host memory.", peak="host_gb_per_sec"),
+        "device_to_host_gb_per_sec": higher("To pinned host memory.", peak="host_gb_per_sec"),
         "tested_gib": higher("Memory that the pattern test covered."),
     }
 

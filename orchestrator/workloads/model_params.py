@@ -20,19 +20,23 @@ class ModelParams(Params):
 
     kinds: ClassVar[tuple[str, ...]] = ("gpt", "encoder", "llama", "moe", "hf")
 
-    model: Text = Field("gpt-tiny", description=f"{', '.join(MODELS)}, or hf:<name or folder>.")
-    layers: Count | None = Field(None, description="This and the next eight override the model's dimensions.")
+    model: Text = Field("gpt-tiny", description=f"{', '.join(MODELS)}, or `hf:NAME_OR_FOLDER`.")
+    layers: Count | None = Field(
+        None, description="Transformer blocks. This and the next eight override the model's dimensions."
+    )
     width: Count | None = None
     heads: Count | None = None
-    kv_heads: Count | None = Field(None, description="Of a Llama; by default the most that divide its own and heads.")
-    feed_forward: Count | None = Field(None, description="Of an MLP or an expert; 4 × width, where width is set.")
+    kv_heads: Count | None = Field(None, description="Key and value heads.")
+    feed_forward: Count | None = Field(None, description="Width of an MLP or expert.")
     vocab_size: Count | None = None
-    positions: Count | None = None
+    positions: Count | None = Field(None, description="The longest sequence.")
     experts: Count | None = None
-    top_k: Count | None = Field(None, description="How many experts each token visits.")
-    seq_len: Count = 128
-    batch_size: Count | None = Field(None, description="Sequences on each rank in one pass; 4 by default.")
-    compile_backend: Text = Field("inductor", description="torch.compile's; aot_eager needs no compiler.")
+    top_k: Count | None = Field(None, description="Experts that each token visits.")
+    seq_len: Count = Field(128, description="Tokens in a sequence.")
+    batch_size: Count | None = Field(None, description="Sequences on each rank in one pass. Default: 4.")
+    compile_backend: Text = Field(
+        "inductor", description="The backend of torch.compile. `aot_eager` needs no compiler."
+    )
 
     @field_validator("model")
     @classmethod

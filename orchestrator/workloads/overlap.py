@@ -21,10 +21,12 @@ class OverlapParams(TimedParams):
     """The parameters of `overlap`."""
 
     op: Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all"] = "all_reduce"
-    message_size: Size = Field(2**22, description="Bytes of the collective, as nccl-tests counts.")
+    message_size: Size = Field(2**22, description="Bytes of the collective.")
     size: Count = Field(256, description="Side of the square matrices.")
     dtype: Literal["fp32", "tf32", "bf16", "fp16"] = "fp32"
-    products: Count | None = Field(None, description="In a step; by default as many as last as long as the collective.")
+    products: Count | None = Field(
+        None, description="Products in a step. Default: enough to last as long as the collective."
+    )
 
 
 def hidden_pct(compute: float, communication: float, together: float) -> float:
@@ -33,7 +35,10 @@ def hidden_pct(compute: float, communication: float, together: float) -> float:
 
 
 class Overlap(Workload):
-    """Matrix products and a collective, apart and together; every result of both is checked."""
+    """Measures how much of a collective hides behind matrix products.
+
+    To compare nodes, set `products` and put the rule on `steps_per_sec`, which is less noisy.
+    """
 
     Params = OverlapParams
     params: OverlapParams
@@ -43,7 +48,7 @@ class Overlap(Workload):
         "compute_time_ms": lower("The products alone.", shared=True),
         "communication_time_ms": lower("The collective alone.", shared=True),
         "together_time_ms": lower("Both at once.", shared=True),
-        "steps_per_sec": higher("Of both at once.", shared=True),
+        "steps_per_sec": higher("Both at once.", shared=True),
     }
 
     def run(self, rank: FullRank) -> dict[str, float]:

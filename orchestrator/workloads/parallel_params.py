@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 class ParallelParams(ModelParams):
     """A model, and how a parallel strategy divides it."""
 
-    shard_size: Count | None = Field(None, description="Ranks that share one copy under hsdp; a node's by default.")
-    tensor_parallel: Count | None = Field(None, description="Ranks that split each block, and share one batch.")
+    shard_size: Count | None = Field(None, description="Ranks that share one copy under `hsdp`. Default: one node's.")
+    tensor_parallel: Count | None = Field(None, description="Ranks that split each block and share one batch.")
     expert_parallel: Count | None = Field(None, description="Ranks among which the experts are divided.")
-    fit_to_group: bool = Field(False, description="Lowers those two to the most that also divides the group.")
+    fit_to_group: bool = Field(False, description="Lower those two until they divide the group.")
     routing: Literal["seeded", "learned"] | None = Field(
-        None, description="What chooses a token's experts: the seed, as by default, or the model's router."
+        None, description="How tokens choose experts. Default: `seeded`, so that all groups do equal work."
     )
 
     @model_validator(mode="after")

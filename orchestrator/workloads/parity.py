@@ -36,7 +36,7 @@ class ParityParams(ParallelParams):
     route: Literal[DistributedName, SplitName, "compile", "checkpointing", "flops"] = Field(
         "ddp", description="What to compare with one plain fp32 process."
     )
-    tolerance: float = Field(1e-3, gt=0, description="The largest relative error that is not a wrong result.")
+    tolerance: float = Field(1e-3, gt=0, description="The largest relative error that passes.")
 
     @model_validator(mode="before")
     @classmethod
@@ -60,18 +60,18 @@ class ParityParams(ParallelParams):
 
 
 class Parity(ParallelWorkload):
-    """The same maths by two routes must give the same loss and gradients."""
+    """Computes one model's loss and gradients in two ways, which must agree."""
 
     Params = ParityParams
     params: ParityParams
     metrics = {
-        "gradient_error": lower("The largest difference over the largest gradient."),
-        "loss_error": lower("Relative."),
-        "shard_fraction": lower("The share of the weights on a rank; with a parallel strategy."),
-        "graph_breaks": lower("With compile."),
-        "saved_bytes": higher("Fewer bytes kept for the backward pass; with checkpointing."),
-        "added_flops_pct": lower("With checkpointing."),
-        "flops_error": lower("Counted FLOPs against the formula, relative; with flops."),
+        "gradient_error": lower("The largest difference / the largest gradient."),
+        "loss_error": lower("Relative difference."),
+        "shard_fraction": lower("The share of the weights on a rank."),
+        "graph_breaks": lower("With route `compile`."),
+        "saved_bytes": higher("Activation memory saved, with route `checkpointing`."),
+        "added_flops_pct": lower("With route `checkpointing`."),
+        "flops_error": lower("Counted FLOPs against the formula, with route `flops`."),
     }
 
     @classmethod

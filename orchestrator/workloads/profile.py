@@ -34,8 +34,10 @@ class ProfileParams(TrainingParams):
     """The parameters of `profile`."""
 
     strategy: StrategyName = "single"
-    compile: bool = Field(False, description="A compiled model has no phases to time.")
-    ceiling_size: Count | None = Field(None, description="Of the ceiling's matmul; 8192 on a GPU, 512 on a CPU.")
+    compile: bool = Field(False, description="Must stay off.")
+    ceiling_size: Count | None = Field(
+        None, description="Matrix size for `ceiling_tflops`. Default: 8192, or 512 on CPUs."
+    )
 
     @field_validator("compile")
     @classmethod
@@ -46,7 +48,7 @@ class ProfileParams(TrainingParams):
 
 
 class Profile(TrainingWorkload):
-    """Where a training step's time goes, with torch.profiler's top operators and a Chrome trace."""
+    """Shows where a training step's time goes, and leaves a Chrome trace in the run's `traces/`."""
 
     Params = ProfileParams
     params: ProfileParams
@@ -54,13 +56,13 @@ class Profile(TrainingWorkload):
     burdens_gpu_process = True  # CUPTI stays attached.
     metrics = {
         "step_time_ms": lower("Without instrumentation.", combine="mean"),
-        "profiled_step_time_ms": lower("With it; the phases add up to this.", combine="mean"),
+        "profiled_step_time_ms": lower("With instrumentation. The phases add up to this.", combine="mean"),
         "overhead_pct": lower("What the instrumentation adds.", combine="mean"),
-        **{f"{name}_ms": lower("Exclusive time in a step.", combine="mean") for name in PHASES},
-        "copy_ms": lower("Copy operators; they overlap the phases above.", combine="mean"),
-        "tflops": higher("Model FLOPs, per device.", shared=True),
-        "ceiling_tflops": higher("This device's matmul rate in the same dtype."),
-        "of_ceiling_pct": higher("tflops / ceiling_tflops.", shared=True),
+        **{f"{name}_ms": lower("One phase of a step.", combine="mean") for name in PHASES},
+        "copy_ms": lower("Copy operators, which the phases include.", combine="mean"),
+        "tflops": higher("As in `train`.", shared=True),
+        "ceiling_tflops": higher("This device's matmul rate."),
+        "of_ceiling_pct": higher("`tflops` / `ceiling_tflops`.", shared=True),
     }
 
     def run(self, rank: FullRank) -> dict[str, float]:

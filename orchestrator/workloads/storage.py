@@ -1,3 +1,14 @@
+"""The `storage` workload. With its defaults it gives the figures of these fio jobs, run in this order:
+
+    fio $EVERY_JOB --rw=write --bs=4m --overwrite=1 --end_fsync=1
+    fio $EVERY_JOB --rw=read --bs=4m
+    fio $EVERY_JOB --rw=randread --bs=4k --ioengine=libaio --iodepth=32
+
+EVERY_JOB is `--name=storage --size=256m --direct=1 --loops=3 --group_reporting`, with `--directory` and with
+`--numjobs` set to the ranks on the node. `size`, `block_size`, `direct`, `steps` and `queue_depth` stand for `--size`,
+`--bs`, `--direct`, `--loops` and `--iodepth`. Making and checking data is never timed.
+"""
+
 from __future__ import annotations
 
 import errno
@@ -34,20 +45,21 @@ _MAKE_ROOM = "Make room, lower `size`, or choose another `folder`."
 class StorageParams(TimedParams):
     """The parameters of `storage`."""
 
-    warmup_steps: int = Field(1, ge=0, description="Passes before the timed ones. The first allocates the file.")
-    steps: Count | None = Field(
-        None, description=f"Timed passes, and rounds of each other test; {_STEPS} without this or a duration."
-    )
-    folder: Text | None = Field(None, min_length=1, description="A folder on the node; its temporary one by default.")
-    size: Size = Field(2**28, description="Bytes in each rank's file, rounded up to whole blocks.")
-    block_size: Size = Field(2**22, le=2**30, description="Bytes in each write and read, rounded up to 4KiB.")
-    direct: bool = Field(True, description="Bypass the page cache, with O_DIRECT.")
-    random_reads: bool = Field(True, description="Also read 4KiB at random places, with Linux's asynchronous I/O.")
-    queue_depth: Count = Field(32, le=1024, description="The random reads that each rank keeps in flight.")
+    warmup_steps: int = Field(1, ge=0, description="Untimed passes. The first allocates the file.")
+    steps: Count | None = Field(None, description=f"Timed passes of each test. Default: {_STEPS}.")
+    folder: Text | None = Field(None, min_length=1, description="Default: the node's temporary folder.")
+    size: Size = Field(2**28, description="Bytes in each rank's file. Raise it to get past a server's cache.")
+    block_size: Size = Field(2**22, le=2**30, description="Bytes in each write and read.")
+    direct: bool = Field(True, description="Bypass the page cache.")
+    random_reads: bool = Field(True, description="Also test random reads.")
+    queue_depth: Count = Field(32, le=1024, description="Random reads in flight on each rank.")
 
 
 class Storage(Workload):
-    """Checked writes, reads, random reads and small files in a folder, by all ranks at once."""
+    """Writes and reads files in a folder, with all ranks at once, and checks the data.
+
+    A rate is all ranks' work over the slowest rank's time. Use scope `cluster` for a shared file system.
+    """
 
     Params = StorageParams
     params: StorageParams
@@ -55,11 +67,11 @@ class Storage(Workload):
     measuring_method = 2
     imports = ("torch", "orchestrator.compute.random_reads", "orchestrator.compute.small_files")
     metrics = {
-        "write_gb_per_sec": higher("All ranks' bytes, until the last has flushed its own.", total=True, shared=True),
-        "read_gb_per_sec": higher("All ranks' bytes, until the last has read its own.", total=True, shared=True),
-        "random_read_iops": higher("All ranks' reads of 4KiB at random places.", total=True, shared=True),
-        "files_per_sec": higher("All ranks' files of 4KiB: written, flushed, read, deleted.", total=True, shared=True),
-        "write_visible_ms": lower("From a file's closing until the slowest other node has read it.", shared=True),
+        "write_gb_per_sec": higher("Sequential, one request at a time, including fsync.", total=True, shared=True),
+        "read_gb_per_sec": higher("Sequential, one request at a time.", total=True, shared=True),
+        "random_read_iops": higher("Reads of 4KiB.", total=True, shared=True),
+        "files_per_sec": higher("Files of 4KiB written, flushed, read and deleted.", total=True, shared=True),
+        "write_visible_ms": lower("From closing a file until another node has read it.", shared=True),
     }
 
     @classmethod

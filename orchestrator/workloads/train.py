@@ -21,37 +21,46 @@ _MOST_SOLO_STEPS = 10
 class TrainParams(TrainingParams):
     """The parameters of `train`."""
 
-    epochs: Count | None = Field(None, description="Repeat the steps, or split the duration; checkpoint after each.")
-    checkpoint_dir: Text | None = Field(None, description="A folder on the node; its temporary one by default.")
+    epochs: Count | None = Field(
+        None, description="Repeat the steps or divide the duration, and save after each epoch."
+    )
+    checkpoint_dir: Text | None = Field(None, description="Default: the node's temporary folder.")
 
 
 class Train(TrainingWorkload):
-    """Trains a language model on synthetic tokens with AdamW."""
+    """Trains a language model on synthetic tokens with AdamW.
+
+    Losses and weights must stay finite, and replicas must stay equal.
+    """
 
     Params = TrainParams
     params: TrainParams
     metrics = {
-        "tokens_per_sec": higher("Of the whole group.", combine="sum"),
-        "samples_per_sec": higher("Of the whole group.", combine="sum"),
-        "tflops": higher("Model FLOPs, per device.", shared=True, peak="fp32"),
-        "mfu_pct": higher("tflops over the catalogue's peak for the dtype.", shared=True, peak="fp32"),
+        "tokens_per_sec": higher("Trained by the whole group.", combine="sum"),
+        "samples_per_sec": higher("Sequences trained by the whole group.", combine="sum"),
+        "tflops": higher(
+            "Per device. A token counts 6 × active weights + 12 × layers × seq_len × attention width.",
+            shared=True,
+            peak="fp32",
+        ),
+        "mfu_pct": higher("`tflops` / the GPU's dense peak for the dtype.", shared=True, peak="fp32"),
         "step_time_ms": lower("Mean.", combine="mean"),
         "step_time_p50_ms": lower("Median.", shared=True),
         "step_time_p90_ms": lower("90th percentile.", shared=True),
         "step_time_p99_ms": lower("99th percentile.", shared=True),
-        "step_jitter_pct": lower("max |t − mean| / mean.", shared=True),
-        "step_spread_pct": lower("Interquartile range / median, which one hiccup cannot move.", shared=True),
-        "compute_time_ms": lower("A step's work on one rank, without the others."),
-        "wait_time_ms": lower("The rest of the step: communication and slower ranks.", shared=True),
-        "data_wait_ms": lower("Time in a step spent waiting for tokens."),
-        "peak_memory_gib": lower("Allocated; on a CPU, the process's resident peak."),
-        "peak_reserved_gib": lower("Held by the GPU's allocator."),
-        "first_loss": lower("Of the first warm-up step.", combine="mean"),
-        "final_loss": lower("Of the last timed step.", combine="mean"),
-        "devices_used_pct": higher("The share of the node's GPUs that took part.", shared=True),
-        "skipped_steps": lower("Overflows that the loss scaler skipped; with fp16.", shared=True),
-        "checkpoint_time_sec": lower("To write and flush one; with epochs."),
-        "checkpoint_gb_per_sec": higher("Of all writers together; with epochs.", combine="sum"),
+        "step_jitter_pct": lower("A step's largest deviation from the mean, over the mean.", shared=True),
+        "step_spread_pct": lower("Interquartile range / median.", shared=True),
+        "compute_time_ms": lower("A step on one rank, without communication."),
+        "wait_time_ms": lower("The rest of the step.", shared=True),
+        "data_wait_ms": lower("Waiting for tokens, in each step."),
+        "peak_memory_gib": lower("Allocated."),
+        "peak_reserved_gib": lower("Held by the allocator."),
+        "first_loss": lower("Of the first step.", combine="mean"),
+        "final_loss": lower("Of the last step.", combine="mean"),
+        "devices_used_pct": higher("The node's GPUs that took part.", shared=True),
+        "skipped_steps": lower("Overflows, with fp16.", shared=True),
+        "checkpoint_time_sec": lower("Writing and flushing one, with `epochs`."),
+        "checkpoint_gb_per_sec": higher("All writers together, with `epochs`.", combine="sum"),
     }
 
     @classmethod

@@ -27,22 +27,26 @@ if TYPE_CHECKING:
 class TrainingParams(ParallelParams, TimedParams):
     """How a model is trained: its strategy, batch, precision, optimizer and data."""
 
-    strategy: StrategyName = Field("ddp", description="With tensor_parallel or expert_parallel, it is fsdp.")
-    global_batch_size: Count | None = Field(None, description="Sequences in a step over all ranks and passes.")
+    strategy: StrategyName = Field("ddp", description="Tensor and expert parallelism use `fsdp`.")
+    global_batch_size: Count | None = Field(None, description="Sequences in a step, over all ranks and passes.")
     grad_accum_steps: Count = Field(1, description="Passes in each optimizer step.")
-    dtype: Precision = Field("fp32", description="By autocast over fp32 weights; fp16 scales the loss.")
-    cast_weights: bool = Field(False, description="Keep weights and optimizer state in dtype, without autocast.")
+    dtype: Precision = Field("fp32", description="Applied by autocast over fp32 weights.")
+    cast_weights: bool = Field(False, description="Keep weights and optimizer state in `dtype` too.")
     learning_rate: float = Field(3e-4, gt=0)
     fused_optimizer: bool = True
-    grad_clip: float | None = Field(None, gt=0, description="Clip to this norm; a non-finite norm fails.")
+    grad_clip: float | None = Field(None, gt=0, description="Clip gradients to this norm.")
     activation_checkpointing: bool = False
-    recompute_every: Count | None = Field(None, description="With activation_checkpointing, only one block in so many.")
+    recompute_every: Count | None = Field(
+        None, description="With `activation_checkpointing`, recompute only one block in this many."
+    )
     compile: bool = False
     attention: Literal["fused", "reference"] = "fused"
-    data: Literal["resident", "loader"] = Field("resident", description="On the device, or through a DataLoader.")
+    data: Literal["resident", "loader"] = Field(
+        "resident", description="Keep tokens on the device, or use a DataLoader."
+    )
     loader_workers: int = Field(2, ge=0, le=256)
     settle: Duration | None = Field(None, description="Multiply matrices for this long first, so that clocks settle.")
-    only_if_it_fits: bool = Field(False, description="Not applicable where the devices have too little memory.")
+    only_if_it_fits: bool = Field(False, description="Count the job as not applicable where memory is too small.")
 
     @model_validator(mode="before")
     @classmethod

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.specialists import disk
 from benchmarks.specialists.ratio import Ratio
-from tests.support.commands import ROOT
+from orchestrator.workloads import storage
 
 
 @pytest.mark.parametrize(
@@ -15,6 +15,7 @@ def test_a_figure_must_be_within_a_tenth_or_within_the_noise(ours, again, holds)
     assert Ratio(ours=[ours, ours, 1], theirs=[100] * 3, again=[again, again, 900]).holds == holds
 
 
-def test_the_manual_states_the_fio_jobs_that_the_benchmark_runs():
-    manual = (ROOT / "docs" / "storage.md").read_text()
-    assert [job for job in (disk.EVERY_JOB, disk.WRITE, disk.READ, disk.RANDOM_READ) if job not in manual] == []
+def test_the_workload_states_the_fio_jobs_that_the_benchmark_runs():
+    assert [
+        job for job in (disk.EVERY_JOB, disk.WRITE, disk.READ, disk.RANDOM_READ) if job not in storage.__doc__
+    ] == []

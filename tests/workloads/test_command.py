@@ -9,8 +9,9 @@ import yaml
 from orchestrator.rank import process
 from orchestrator.workloads.patterns import check
 from tests.support.commands import ROOT, cli, write_yaml
-from tests.support.manual import blocks
 from tests.support.ranks import run
+
+VENDOR_TOOLS = ROOT / "docs" / "examples" / "vendor-tools.yaml"
 
 
 def command(script, world=1, **metrics):
@@ -54,10 +55,17 @@ def test_once_per_node_is_refused_where_each_device_has_a_group(tmp_path):
     assert "command with these parameters cannot run in scope rail" in said
 
 
+def example_params(name):
+    return next(job["params"] for job in yaml.safe_load(VENDOR_TOOLS.read_text())["jobs"] if job["name"] == name)
+
+
+def test_the_manuals_suite_of_vendors_tools_is_valid():
+    assert "2 jobs" in cli("validate", VENDOR_TOOLS).expect(0).out
+
+
 def from_the_manual(name, tmp_path, printed, then="true"):
-    """Runs a job of the manual's vendor.yaml, on a stand-in for the tool that prints this."""
-    (suite,) = (yaml.safe_load(b) for b in blocks(ROOT / "docs/writing-a-workload.md", "yaml") if "vendor.yaml" in b)
-    params = next(job["params"] for job in suite["jobs"] if job["name"] == name)
+    """Runs a job of the manual's example, on a stand-in for the tool that prints this."""
+    params = example_params(name)
     (tmp_path / "printed").write_text(printed)
     for tool in (tmp_path / "gpu_burn", tmp_path / "dcgmi"):
         tool.write_text(f"#!/bin/sh\ncat {tmp_path}/printed\n{then}\n")
@@ -97,8 +105,7 @@ def test_the_manuals_dcgm_tells_a_failure_of_hardware_from_one_of_a_setting(tmp_
 
 @pytest.mark.parametrize("name", ["gpu-burn", "dcgm"])
 def test_the_manuals_tools_are_a_set_up_error_where_they_are_missing(name):
-    (suite,) = (yaml.safe_load(b) for b in blocks(ROOT / "docs/writing-a-workload.md", "yaml") if "vendor.yaml" in b)
-    params = next(job["params"] for job in suite["jobs"] if job["name"] == name)
+    params = example_params(name)
     hidden = [word.replace("gpu_burn", "no_gpu_burn").replace("dcgmi", "no_dcgmi") for word in params["argv"]]
     run("command", **params | {"argv": hidden}).fails("setup", "not found")
 
