@@ -1,4 +1,8 @@
-"""Prometheus's text format. The label of a job is `job_name`, since Prometheus reserves `job`."""
+"""Prometheus's text format. The label of a job is `job_name`, since Prometheus reserves `job`.
+
+The number of series grows in step with the fleet. A `cause` is a finding's kind, and never its message, whose
+figures would start a new series with each run.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,8 +12,12 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from orchestrator.report.model import Report
+from orchestrator.evidence.counting import first_of_each, measured
+from orchestrator.evidence.observations import Observation
+from orchestrator.model.job import Job
+from orchestrator.report.model import LinkFinding, Report
 from orchestrator.report.outcome import Outcome
+from orchestrator.report.view import View
 from orchestrator.util import hosts
 from orchestrator.util.text import printable
 
@@ -20,10 +28,11 @@ _MEANINGS = {
     "run_caveat": "1 for each way in which the run is not the whole suite as written.",
     "run_verdict": "1 for the run's verdict.",
     "node_verdict": "1 for the node's verdict.",
+    "node_cause": "1 for the gravest cause of a node that failed or is inconclusive.",
     "link_failed": "1 for a failed link.",
     "rack_failed": "1 for a failed rack.",
     "run_finding": "1 for a finding of the run.",
-    "measurement": "The latest reading, in the unit that its metric names.",
+    "measurement": "The latest reading, in the unit that its metric names. Of pairs, each node's best.",
 }
 
 
@@ -56,31 +65,60 @@ def render(view: Outcome) -> str:
     for caveat in view.caveats:
         gauges.set("run_caveat", 1, caveat=caveat)
     _set_verdicts(gauges, report)
-    _set_measurements(gauges, report)
+    _set_causes(gauges, report)
+    if isinstance(view, View):  # A sign-off's measurements stay in its runs.
+        for job in view.jobs.values():
+            _set_measurements(gauges, view, job)
     return generate_latest(gauges).decode()
 
 
 def _set_verdicts(gauges: _Gauges, report: Report) -> None:
+    """These have no cause, so that a node keeps the same three series whatever happens to it."""
     for verdict in ("pass", "fail", "inconclusive"):
         gauges.set("run_verdict", report.verdict == verdict, verdict=verdict)
         for node in report.nodes:
             gauges.set("node_verdict", node.verdict == verdict, node=node.name, verdict=verdict)
+
+
+def _set_causes(gauges: _Gauges, report: Report) -> None:
+    for node in report.nodes:
+        if gravest := min(node.findings, key=lambda finding: finding.precedence, default=None):
+            labels = {"cause": gravest.kind, "part": gravest.gist.part, "job_name": gravest.check}
+            gauges.set("node_cause", 1, node=node.name, severity=node.verdict, **labels)
     for link in report.links:
-        gauges.set("link_failed", 1, job_name=link.check, nodes=",".join(link.nodes))
+        gauges.set("link_failed", 1, nodes=",".join(link.nodes), **_cause_of(link))
     for rack in report.racks:
-        gauges.set("rack_failed", 1, job_name=rack.check, rack=rack.rack)
+        gauges.set("rack_failed", 1, rack=rack.rack, **_cause_of(rack))
     for finding in report.findings:
-        gauges.set("run_finding", 1, job_name=finding.check, kind=finding.kind, severity=finding.severity)
+        kind = finding.kind
+        gauges.set("run_finding", 1, job_name=finding.check, cause=kind, kind=kind, severity=finding.severity)
 
 
-def _set_measurements(gauges: _Gauges, report: Report) -> None:
-    in_groups = {job.name for job in report.jobs if job.scope == "group"}
+def _cause_of(fault: LinkFinding) -> dict[str, str | None]:
+    part = fault.noun if fault.device is None else f"rail {fault.device}"
+    return {"cause": fault.kind, "part": part, "job_name": fault.check}
+
+
+def _set_measurements(gauges: _Gauges, view: View, job: Job) -> None:
+    """Only the metrics that the job is judged by, and the counters of a health job. Most others follow from those."""
+    completed = measured(job, view.observations[job.name])
     # Imported repeats have no order in time, and their middle reading comes first.
-    for measurement in report.measurements if report.device else reversed(report.measurements):
-        if len(measurement.nodes) <= 2:
-            nodes = ",".join(measurement.nodes)
-        else:
-            nodes = hosts.fold(measurement.nodes) if measurement.job in in_groups else "cluster"
-        for metric, value in measurement.metrics.items():
-            labels = {"job_name": measurement.job, "metric": metric, "nodes": nodes, "device": measurement.device}
-            gauges.set("measurement", value, **labels)
+    latest = first_of_each(completed if view.evidence.is_imported else reversed(completed))[::-1]
+    for metric in job.metrics if job.only_reads_health else job.main_metrics:
+        readings = [observation for observation in latest if metric in observation.metrics]
+        for (nodes, device), value in _by_series(view, job, metric, readings).items():
+            gauges.set("measurement", value, job_name=job.name, metric=metric, nodes=nodes, device=device)
+
+
+def _by_series(view: View, job: Job, metric: str, readings: list[Observation]) -> dict[tuple[str, int | None], float]:
+    """By the labels `nodes` and `device`. A pair is as slow as its slower end, so a node gets its best pair's value."""
+    best = max if job.metrics[metric].better == "higher" else min
+    values: dict[tuple[str, int | None], float] = {}
+    for observation in readings:
+        value, device = observation.metrics[metric], observation.device
+        own = [node for node in observation.nodes if node in view.nodes]
+        if len(observation.nodes) <= 2 and job.layout.span != "all":
+            values |= {(node, device): best(value, values.get((node, device), value)) for node in own}
+        elif own:
+            values["cluster" if job.layout.span == "all" else hosts.fold(observation.nodes), device] = value
+    return values
