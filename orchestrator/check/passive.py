@@ -9,7 +9,7 @@ from orchestrator.evidence.reasons import Detail
 from orchestrator.evidence.run import Evidence
 from orchestrator.hardware.health.gpu_links import NvlinksDown, NvlinksNotYetUp
 from orchestrator.hardware.health.host_audit import LowMemlock, OddHost
-from orchestrator.hardware.health.infiniband import FewerPortsThanPeers
+from orchestrator.hardware.health.port_faults import FewerPortsThanPeers
 from orchestrator.model.health import Health
 from orchestrator.verdict.causes import UntestedGpus
 from orchestrator.verdict.checks import CheckKey, Measured

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from orchestrator.hardware.health.pci_links import shortfall
 from orchestrator.hardware.health.source import HardwareFault
+from orchestrator.util import text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,6 +12,7 @@ class AmdGpuLost(HardwareFault):
     """A GPU has left the bus, or is on it and cannot be used. `part` is its address."""
 
     kind = "gpu_lost"
+    action = "Power-cycle, retest; if it recurs, replace the GPU"
     remedy = "Look for that address in the kernel log. Power-cycle the node, and test it again."
     how: str
 
@@ -23,6 +25,7 @@ class AmdWentSilent(HardwareFault):
     """Something was read at the start of the run, and no longer can be."""
 
     kind = "gpu_lost"
+    action = "Power-cycle the node, then retest"
     remedy = "Look at amd-smi and the kernel log, then test the node again."
     what: str
 
@@ -35,13 +38,15 @@ class AmdUncorrectedEcc(HardwareFault):
     """Errors that could not be corrected, since the driver was loaded."""
 
     kind = "ecc"
+    action = "Reset the GPU, retest; if it recurs, replace it"
+    remedy = "Reset the GPU and test it again. If it has such errors again, replace it."
     blocks: tuple[str, ...]
 
     def describe(self) -> str:
-        return self.in_short() + (f", in {' and '.join(self.blocks)}" if self.blocks else "")
+        return f"uncorrected ECC errors: {self.value}" + (f", in {' and '.join(self.blocks)}" if self.blocks else "")
 
     def in_short(self) -> str:
-        return f"uncorrected ECC errors: {self.value}"
+        return f"{text.plural(int(self.value or 0), 'uncorrected ECC error')}; none is allowed"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +54,7 @@ class AmdHarmlessEcc(HardwareFault):
     """Errors that have not reached a program. `code` is `corrected` or `deferred`."""
 
     kind = "ecc"
+    action = "Replace the GPU if the count keeps rising"
     remedy = "Watch this GPU. Such errors often come before uncorrected ones."
     rise: int
 
@@ -61,6 +67,7 @@ class PagesPending(HardwareFault):
     """Bad pages of memory are still in use."""
 
     kind = "row_remap"
+    action = "Reset the GPU, then retest"
     remedy = "Reset the GPU, then test it again."
 
     def describe(self) -> str:
@@ -71,7 +78,8 @@ class PagesNotRetired(HardwareFault):
     """The driver failed to take bad pages out of use."""
 
     kind = "row_remap"
-    remedy = "Have the GPU replaced."
+    action = "Replace the GPU"
+    remedy = "Replace the GPU, since no reset can repair this."
 
     def describe(self) -> str:
         return f"bad pages of GPU memory that could not be retired: {self.value}"
@@ -81,7 +89,8 @@ class PagesRetired(HardwareFault):
     """Pages went bad during the run, and were taken out of use."""
 
     kind = "row_remap"
-    remedy = "Watch this GPU."
+    action = "Replace the GPU if the count keeps rising"
+    remedy = "Replace the GPU if more pages go bad."
 
     def describe(self) -> str:
         return f"bad pages of GPU memory that were retired {self.period.during}: {self.value}"
@@ -93,10 +102,14 @@ class XgmiLinksDown(HardwareFault):
     kind = "nvlink"
     expected_of = "amdgpu"
     slows = ("nvlink",)
-    remedy = "Look at `amd-smi xgmi`. Power-cycle the node, and have the board checked if a link stays down."
+    action = "Power-cycle, retest; if it recurs, reseat the board"
+    remedy = "Power-cycle the node. If `amd-smi xgmi` still shows a link down, reseat or replace the GPU board."
 
     def describe(self) -> str:
         return f"XGMI links up: {self.value} of {self.limit}"
+
+    def in_short(self) -> str:
+        return f"has {self.value} of its {self.limit} XGMI links up"
 
 
 class XgmiErrors(HardwareFault):
@@ -104,6 +117,8 @@ class XgmiErrors(HardwareFault):
 
     kind = "nvlink"
     slows = ("nvlink",)
+    action = "Power-cycle, retest; if it recurs, reseat the board"
+    remedy = "Power-cycle the node. If the errors return, reseat or replace the GPU board."
 
     def describe(self) -> str:
         return "the driver reports XGMI errors"
@@ -115,13 +130,17 @@ class AmdSlowPcie(HardwareFault):
     kind = "pcie"
     expected_of = "amdgpu"
     slows = ("pcie",)
+    action = "Reseat the GPU and its riser, then retest"
     remedy = (
-        "Have the GPU reseated, and its retimers checked. "
-        "If the node is built so, give its pcie_generation and pcie_width under gpu_catalogue in the cluster file."
+        "Reseat the GPU, and replace its retimers if that does not help. If the node is built so, give its "
+        "pcie_generation and pcie_width under gpu_catalogue in the cluster file."
     )
 
     def describe(self) -> str:
         return f"the GPU's PCIe link is {shortfall(self)}"
+
+    def in_short(self) -> str:
+        return f"its PCIe link is {shortfall(self)}"
 
 
 class ManyNaks(HardwareFault):
@@ -129,7 +148,8 @@ class ManyNaks(HardwareFault):
 
     kind = "pcie"
     slows = ("pcie",)
-    remedy = "Have the GPU reseated, and its retimers checked."
+    action = "Reseat the GPU and its riser, then retest"
+    remedy = "Reseat the GPU, and replace its retimers if that does not help."
 
     def describe(self) -> str:
         return f"PCIe NAKs {self.code}: {self.value:,}, where at most {self.limit} are allowed"
@@ -141,6 +161,7 @@ class PowerCapLowered(HardwareFault):
 
     kind = "power_limit"
     slows = ("compute",)
+    action = "Restore its default power cap, then retest"
     remedy = "Unless that was agreed, restore it with `amd-smi set --power-cap`."
     watts: float
     default: float

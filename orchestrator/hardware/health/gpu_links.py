@@ -21,7 +21,11 @@ class NvlinksUnknown(HardwareFault):
     """The cluster file expects NVLinks, or some were up at the start, and NVML says nothing of them."""
 
     kind = "not_checked"
-    remedy = "Check the GPU model and driver."
+    action = "Reload the GPU driver, then retest"
+    remedy = (
+        "Reload the GPU driver, and test the node again. If this model has no NVLink, write nvlinks_per_gpu: 0 in "
+        "the cluster file."
+    )
 
     def describe(self) -> str:
         return "NVLinks are expected, but NVML reports nothing about them"
@@ -33,15 +37,23 @@ class NvlinksDown(HardwareFault):
     kind = "nvlink"
     expected_of = "nvml"
     slows = ("nvlink",)
-    remedy = "Check Fabric Manager, then the board. If it is built so, state nvlinks_per_gpu in the cluster file."
+    action = "Power-cycle, retest; if it recurs, reseat the board"
+    remedy = (
+        "Restart Fabric Manager, or power-cycle the node. If a link stays down, reseat or replace the GPU board. If"
+        " it is built so, state nvlinks_per_gpu in the cluster file."
+    )
 
     def describe(self) -> str:
         return f"NVLinks up: {self.value} of {self.limit}"
+
+    def in_short(self) -> str:
+        return f"has {self.value} of its {self.limit} NVLinks up"
 
 
 class NvlinksNotYetUp(NvlinksDown):
     """NVLinks have not been up in this run, and the run has not finished, so they may still be training."""
 
+    action = "Wait for its NVLinks to train, then retest"
     remedy = "Links can take minutes to train after a boot. Let the run finish, or test the node again."
 
 
@@ -51,12 +63,16 @@ class FewerNvlinksThanPeers(HardwareFault):
 
     kind = "nvlink"
     slows = ("nvlink",)
+    action = "Reseat the board, or state nvlinks_per_gpu"
     remedy = "State the right number as nvlinks_per_gpu in the cluster file."
     up: int
     usual: int
 
     def describe(self) -> str:
         return f"NVLinks up: {self.up}, where most GPUs of this model have {self.usual}"
+
+    def in_short(self) -> str:
+        return f"has {self.up} NVLinks up; its peers have {self.usual}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +81,8 @@ class NvlinkErrors(HardwareFault):
 
     kind = "nvlink"
     slows = ("nvlink",)
+    action = "Reseat the GPU board if the count keeps rising"
+    remedy = "If the count keeps rising, reseat the GPU board or the NVLink bridges."
     count: int
 
     def describe(self) -> str:
@@ -77,7 +95,10 @@ class FabricUnhealthy(HardwareFault):
     kind = "nvlink"
     expected_of = "nvml"
     slows = ("nvlink",)
-    remedy = "Read Fabric Manager's log."
+    action = "Restart Fabric Manager, then retest"
+    remedy = (
+        "Restart Fabric Manager, and test the node again. If the fault stays, its log names the NVSwitch to replace."
+    )
 
     def describe(self) -> str:
         return f"the NVLink fabric is unhealthy: it reports {self.code}"
@@ -88,6 +109,7 @@ class FabricNotReady(HardwareFault):
 
     kind = "nvlink"
     slows = ("nvlink",)
+    action = "Start Fabric Manager, then retest"
     remedy = "Start nvidia-fabricmanager, at the driver's version, and test the node again."
 
     def describe(self) -> str:
@@ -101,13 +123,17 @@ class SlowPcie(HardwareFault):
     kind = "pcie"
     expected_of = "nvml"
     slows = ("pcie",)
+    action = "Reseat the GPU and its riser, then retest"
     remedy = (
-        "Have the GPU reseated, and its slot and riser checked. "
-        "If the node is built so, give its pcie_generation and pcie_width under gpu_catalogue in the cluster file."
+        "Reseat the GPU and its riser, and test the node again. If the node is built so, give its pcie_generation "
+        "and pcie_width under gpu_catalogue in the cluster file."
     )
 
     def describe(self) -> str:
         return f"the GPU's PCIe link is {shortfall(self)}"
+
+    def in_short(self) -> str:
+        return f"its PCIe link is {shortfall(self)}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +142,8 @@ class PcieReplays(HardwareFault):
 
     kind = "pcie"
     slows = ("pcie",)
+    action = "Reseat the GPU if the count keeps rising"
+    remedy = "If the count keeps rising, reseat the GPU and its riser."
     count: int
 
     def describe(self) -> str:

@@ -16,6 +16,8 @@ class GpuLost(HardwareFault):
     """NVML says that a GPU has fallen off the bus or needs a reset. `code` is NVML's index for it."""
 
     kind = "gpu_lost"
+    action = "Power-cycle, retest; if it recurs, replace the GPU"
+    remedy = "Power-cycle the node and test it again. If it happens again, replace the GPU."
 
     def describe(self) -> str:
         return f"the GPU with index {self.code} in nvidia-smi is lost, or needs a reset"
@@ -26,6 +28,7 @@ class NvmlWentSilent(HardwareFault):
     """NVML answered at the start of the run, and no longer does: for one GPU, or with an error for all."""
 
     kind = "gpu_lost"
+    action = "Power-cycle the node, then retest"
     remedy = "Look at nvidia-smi and the kernel log, then test the node again."
     error: str | None = None
 
@@ -38,6 +41,7 @@ class NvmlErrors(HardwareFault):
     """NVML's calls for one GPU end in errors, so its state is not known. `code` is NVML's index for it."""
 
     kind = "gpu_lost"
+    action = "Power-cycle, retest; if it recurs, replace the GPU"
     remedy = "Look at `nvidia-smi -q` and the kernel log. Power-cycle the node, then test it again."
     errors: dict[str, str]
 
@@ -54,7 +58,8 @@ class GpuDidNotStart(HardwareFault):
     """The GPU at `part` is on the bus, and the driver has not brought it up."""
 
     kind = "gpu_lost"
-    remedy = "Power-cycle the node. If the GPU is still missing from nvidia-smi, have it reseated or replaced."
+    action = "Power-cycle; if still missing, replace the GPU"
+    remedy = "Power-cycle the node. If the GPU is still missing from nvidia-smi, reseat or replace it."
     evidence: str
 
     def describe(self) -> str:
@@ -69,6 +74,7 @@ class GpusUnlisted(HardwareFault):
     """NVML lists `value` of the `limit` GPUs on the bus, and nothing shows that the others are broken."""
 
     kind = "gpu_lost"
+    action = "Reseat the missing GPU, or state gpus_per_node"
     remedy = "Run nvidia-smi on the host. If only these are meant to be visible, state gpus_per_node."
     addresses: tuple[str, ...]
 

@@ -26,7 +26,8 @@ class MemoryErrors(HardwareFault):
     """EDAC has counted errors in the host's memory. `code` says whether they were corrected."""
 
     kind = "host_memory"
-    remedy = "Find the module with `ras-mc-ctl --error-count`, and have it replaced."
+    action = "Replace the DIMM that ras-mc-ctl names"
+    remedy = "Find the module with `ras-mc-ctl --error-count`, and replace it."
     count: int
     is_new: bool
 
@@ -35,7 +36,9 @@ class MemoryErrors(HardwareFault):
         return f"{self.code} errors in the host's memory (EDAC): {self.count:,} {when}"
 
     def in_short(self) -> str:
-        return f"{self.code} errors (EDAC)"
+        return f"{text.plural(self.count, f'{self.code} error')} (EDAC)" + "; none is allowed" * (
+            self.severity == "fail"
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +46,7 @@ class OddHost(HardwareFault):
     """The fact that `code` names differs from that of most like nodes."""
 
     kind = "host_setting"
+    action = "Give it the same as the other nodes"
     remedy = "Bring the node in line with the others."
     found: str
     usual: str
@@ -62,6 +66,7 @@ class AcsRedirects(_Setting):
     """PCIe switches send traffic between devices up to the CPU."""
 
     slows = ("pcie",)
+    action = "Switch ACS off in the BIOS"
     remedy = (
         "Switch ACS off in the BIOS, or with setpci on each PCIe switch port, as NCCL's troubleshooting guide says."
     )
@@ -69,34 +74,49 @@ class AcsRedirects(_Setting):
     def describe(self) -> str:
         return "PCIe ACS is on, so traffic between GPUs and NICs takes a detour through the CPU"
 
+    def in_short(self) -> str:
+        return "PCIe ACS is on"
+
 
 class IommuTranslates(_Setting):
     """The IOMMU translates the GPUs' addresses, which NCCL does not support on bare metal."""
 
     slows = ("pcie",)
+    action = "Boot it with iommu=pt"
     remedy = "Boot with iommu=pt, or switch the IOMMU off in the BIOS."
 
     def describe(self) -> str:
         return "the IOMMU translates the GPUs' addresses, which slows or breaks peer-to-peer traffic"
+
+    def in_short(self) -> str:
+        return "the IOMMU translates the GPUs' addresses"
 
 
 class LowMemlock(_Setting):
     """Ray's workers may lock too little memory for RDMA. `code` is the limit."""
 
     slows = ("network",)
+    action = "Raise the memlock limit to unlimited"
     remedy = "Start Ray after `ulimit -l unlimited`; in a container, use `--ulimit memlock=-1`."
 
     def describe(self) -> str:
         return f"Ray's workers may lock only {self.code} of memory, which can be too little for RDMA"
 
+    def in_short(self) -> str:
+        return f"the memlock limit is only {self.code}"
+
 
 class GovernorSavesPower(_Setting):
     """The CPUs may run slowly when they feed the GPUs. `code` is the governor."""
 
+    action = "Set the CPU governor to performance"
     remedy = "Run `cpupower frequency-set -g performance`."
 
     def describe(self) -> str:
         return f"the CPU governor is {self.code}, which can delay the launch of GPU work"
+
+    def in_short(self) -> str:
+        return f"the CPU governor is {self.code}, not performance"
 
 
 class _Usual(NamedTuple):

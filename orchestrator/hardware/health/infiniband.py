@@ -1,12 +1,21 @@
 """Judges the InfiniBand, RoCE and EFA ports."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from orchestrator.hardware import rdma
 from orchestrator.hardware.health.port_counters import FATAL_COUNTERS, judge_counters
+from orchestrator.hardware.health.port_faults import (
+    ComputeNicsDown,
+    FewerPortsThanPeers,
+    MembersDown,
+    PortDown,
+    PortLack,
+    SlowPort,
+    TooFewPorts,
+    UnusedPortsDown,
+)
 from orchestrator.hardware.health.source import Checkup, Display, HardwareFault, Source, most_common
 from orchestrator.hardware.machine import Machine
 from orchestrator.model.cluster import Cluster, Infiniband
@@ -15,103 +24,8 @@ from orchestrator.model.health import Health
 from orchestrator.model.machine import UNREADABLE, Port
 from orchestrator.model.severity import Severity
 
-_NAME_THE_PORTS = "If that is by design, name the compute ports under infiniband.ports in the cluster file."
-
 # Mellanox's adapters, and AWS's EFA. Other makers also sell NICs without RDMA under the same vendor id.
 _RDMA_ADAPTERS = ("15b3:", "1d0f:efa")
-
-
-class PortDown(HardwareFault):
-    """A port that the cluster file names, or that was in use, is not active. `code` is its state, if it is there."""
-
-    kind = "infiniband"
-    expected_of = "infiniband"
-    slows = ("network",)
-
-    def describe(self) -> str:
-        return f"{self.part} is {self.code or 'missing'}"
-
-
-@dataclass(frozen=True, kw_only=True)
-class MembersDown(HardwareFault):
-    """A compute port is up, and some of the planes or bonded links that make it up are not."""
-
-    kind = "infiniband"
-    expected_of = "infiniband"
-    slows = ("network",)
-    remedy = "Check their cables, their transceivers and the switch's ports."
-    down: tuple[str, ...]
-
-    def describe(self) -> str:
-        return f"{self.part} has {self.value} of its {self.limit} links up; down: {', '.join(self.down)}"
-
-
-class ComputeNicsDown(HardwareFault):
-    """NICs that are nearest to a GPU have no port up, and no cluster file says whether they should."""
-
-    kind = "infiniband"
-    slows = ("network",)
-    remedy = f"Check the cable, the transceiver and the adapter. {_NAME_THE_PORTS}"
-
-    def describe(self) -> str:
-        return f"ports that are nearest to a GPU, and not up: {self.part}"
-
-
-@dataclass(frozen=True, kw_only=True)
-class TooFewPorts(HardwareFault):
-    """Fewer compute ports are active, at the expected rate, than the cluster file counts on."""
-
-    kind = "infiniband"
-    expected_of = "infiniband"
-    slows = ("network",)
-    remedy = (
-        "Check the cable, the transceiver and the adapter. If other ports are meant, name them in the cluster file."
-    )
-    rate_gbps: float | None
-    lacking: tuple[str, ...]
-    """What is wrong with each port that could have counted."""
-
-    def describe(self) -> str:
-        rate = f" at {self.rate_gbps:g} Gb/s" if self.rate_gbps else ""
-        return "; ".join([f"active compute ports{rate}: {self.value} of {self.limit}", *self.lacking])
-
-    def in_short(self) -> str:
-        return ", ".join(self.lacking) or self.describe()
-
-
-@dataclass(frozen=True, kw_only=True)
-class FewerPortsThanPeers(HardwareFault):
-    """The node has fewer or slower compute ports than most like nodes."""
-
-    kind = "infiniband"
-    slows = ("network",)
-    remedy = f"Check the cable, the transceiver and the adapter. {_NAME_THE_PORTS}"
-    usual: int
-    lacking: tuple[str, ...]
-
-    def describe(self) -> str:
-        return f"{', '.join(self.lacking)}, where most like nodes have {self.usual} active compute ports"
-
-
-class SlowPort(HardwareFault):
-    """A port runs at less than the expected rate, or than it did at the start."""
-
-    kind = "infiniband"
-    expected_of = "infiniband"
-    slows = ("network",)
-
-    def describe(self) -> str:
-        return f"{self.part} runs at {self.value or 0:g} Gb/s, under the expected {self.limit:g} Gb/s"
-
-
-class UnusedPortsDown(HardwareFault):
-    """Ports are down, and nothing says that they should be up."""
-
-    kind = "infiniband"
-    remedy = _NAME_THE_PORTS
-
-    def describe(self) -> str:
-        return f"ports that are down, and taken to be unused: {self.part}"
 
 
 class InfinibandSource(Source):
@@ -189,10 +103,6 @@ def _label(port: Port) -> str:
     return f"{port.name} ({what})" if what else port.name
 
 
-def _state(port: Port) -> str:
-    return f"{port.name} runs at {port.gbps:g} Gb/s" if port.active else f"{port.name} is {port.state}"
-
-
 def _about(*names: str) -> dict[str, Any]:
     return {"part": ", ".join(names) or None, "adapters": tuple(name.partition("/")[0] for name in names)}
 
@@ -224,7 +134,7 @@ def _against_the_file(checkup: Checkup, machine: Machine) -> Iterator[HardwareFa
             yield _down(name, next(iter(matches), None))
     rate, compute = expected.rate_gbps, machine.counted_ports
     slow = [port for port in compute if port.active and port.gbps < (rate or 0) and not port.hides_members]
-    short = {port.name: _state(port) for port in compute if not port.active or port in slow}
+    short = {port.name: PortLack(port.name, port, rate) for port in compute if not port.active or port in slow}
     if expected.active_ports and (count := len(compute) - len(short)) < expected.active_ports:
         unread = sum(not port.is_readable for port in compute)
         severity: Severity = "fail" if count + unread < expected.active_ports else "inconclusive"
@@ -272,15 +182,14 @@ def _unexpectedly_down(checkup: Checkup, machine: Machine) -> Iterator[HardwareF
         yield UnusedPortsDown(severity="warning", part=", ".join(down))
 
 
-def _lacking(ports: list[Port], usual: Sequence[Port]) -> dict[str, str]:
-    """Describes, by name, each usual port that is missing here, slower, or of another link layer."""
+def _lacking(ports: list[Port], usual: Sequence[Port]) -> dict[str, PortLack]:
+    """Returns, by name, each usual port that is missing here, slower, or of another link layer."""
     own = {port.name: port for port in ports}
     lacking = {}
     for expected in usual:
-        if not (port := own.get(expected.name)):
-            lacking[expected.name] = f"{expected.name} is missing"
-        elif port.gbps < expected.gbps or port.is_ethernet != expected.is_ethernet:
-            lacking[expected.name] = _state(port)
+        port = own.get(expected.name)
+        if not port or port.gbps < expected.gbps or port.is_ethernet != expected.is_ethernet:
+            lacking[expected.name] = PortLack(expected.name, port, expected.gbps)
     return lacking
 
 

@@ -40,6 +40,10 @@ class LoggedError(_Logged):
     """An Xid of a GPU, an SXid of an NVSwitch, or a GPU that has left the bus."""
 
     kind = "xid"
+    action = "Power-cycle, retest; if it recurs, replace the GPU"
+    remedy = (
+        "Power-cycle the node and test it again. If the error returns, replace the GPU or NVSwitch at that address."
+    )
 
     def describe(self) -> str:
         if self.error.kind == "off_bus":
@@ -56,14 +60,16 @@ class GpuStopped(_Logged):
     """A GPU did not start, hung, or was reset by its driver."""
 
     kind = "gpu_lost"
-    remedy = "Power-cycle the node and test it again. If it happens again, have the GPU replaced."
+    action = "Power-cycle, retest; if it recurs, replace the GPU"
+    remedy = "Power-cycle the node and test it again. If it happens again, replace the GPU."
 
 
 class GpuMemoryError(_Logged):
     """An AMD GPU had an error that it could not correct, or has retired too many pages."""
 
     kind = "ecc"
-    remedy = "Have the GPU checked or replaced."
+    action = "Reset the GPU, retest; if it recurs, replace it"
+    remedy = "Reset the GPU and test it again. If it has such errors again, replace it."
 
 
 class NicFirmwareHung(_Logged):
@@ -71,21 +77,24 @@ class NicFirmwareHung(_Logged):
 
     kind = "infiniband"
     slows = ("network",)
-    remedy = "Power-cycle the node and test it again. If it happens again, have the NIC replaced."
+    action = "Power-cycle, retest; if it recurs, replace the NIC"
+    remedy = "Power-cycle the node and test it again. If it happens again, replace the NIC."
 
 
 class HostError(_Logged):
     """The host's memory or a CPU had an error that was not corrected."""
 
     kind = "host_memory"
-    remedy = "Find the memory module or CPU in the BMC's event log, and have it replaced."
+    action = "Replace the DIMM or CPU that the BMC's log names"
+    remedy = "Find the memory module or CPU in the BMC's event log, and replace it."
 
 
 class PcieError(_Logged):
     """An uncorrectable PCIe error, on a link whose AER counters do not show it."""
 
     kind = "pcie"
-    remedy = "Have the card reseated, and its slot, riser and cables checked."
+    action = "Reseat the card and its riser, then retest"
+    remedy = "Reseat the card, its riser and its PCIe cables. Then test the node again."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +102,7 @@ class RecordsLost(HardwareFault):
     """The kernel overwrote records before they were read. `code` is the number of the last one read before them."""
 
     kind = "not_checked"
+    action = "Stop what floods the kernel log, then retest"
     remedy = "Find what floods the log, or boot with a larger log_buf_len. Then test the node again."
     count: int
     while_paused: bool

@@ -21,7 +21,8 @@ class RecoveryAsked(HardwareFault):
     """The driver says what must be done before the GPU is fit for use. `code` is that action."""
 
     kind = "gpu_lost"
-    remedy = "Do that, then test the node again."
+    action = "Power-cycle the node, then retest"
+    remedy = "Do that, or power-cycle the node. Then test it again."
 
     def describe(self) -> str:
         return f"the driver asks for {self.code}"
@@ -32,6 +33,7 @@ class ImexRecoveryAsked(HardwareFault):
 
     kind = "nvlink"
     slows = ("nvlink",)
+    action = "Restart nvidia-imex on the domain's nodes"
     remedy = "Check nvidia-imex on every node of the NVLink domain. This GPU need not be at fault."
 
     def describe(self) -> str:
@@ -44,6 +46,7 @@ class PowerLimited(HardwareFault):
 
     kind = "power_limit"
     slows = ("compute",)
+    action = "Restore its default power limit, then retest"
     remedy = "Unless that was agreed, restore it with `nvidia-smi --power-limit`, or in the BMC if it was set there."
     watts: float
     default: float
@@ -52,6 +55,9 @@ class PowerLimited(HardwareFault):
     def describe(self) -> str:
         origin = ", and was set outside the driver, as by the BMC" * self.is_external
         return f"the power limit is {self.watts:g} W, under the default of {self.default:g} W{origin}"
+
+    def in_short(self) -> str:
+        return f"the power limit is {self.watts:g} W; the default is {self.default:g}"
 
 
 class NvmlSource(Source):

@@ -26,7 +26,8 @@ class DegradedLink(_LinkFault):
     """A link has fewer lanes, or a lower generation, than it should. `code` says which."""
 
     expected_of = "host"
-    remedy = "Have the card reseated, and its slot, riser and cables checked."
+    action = "Reseat the card and its riser, then retest"
+    remedy = "Reseat the card, its riser and its PCIe cables. Then test the node again."
 
     def describe(self) -> str:
         return f"{self.link} is {shortfall(self)}"
@@ -36,7 +37,8 @@ class DegradedLink(_LinkFault):
 class LinkSlowerThanPort(_LinkFault):
     """A NIC's slot cannot carry what its ports can."""
 
-    remedy = "Unless that was agreed, have the card moved to a faster slot."
+    action = "Move the card to a faster slot"
+    remedy = "Unless that was agreed, move the card to a faster slot."
     is_setting = True
     link_gbps: float
     port_gbps: float
@@ -51,6 +53,7 @@ class BuiltNarrow(HardwareFault):
 
     kind = "pcie"
     is_setting = True
+    action = "Compare the machine with the order"
     remedy = "The floors allow for it. Check that this is the machine that was ordered."
 
     def describe(self) -> str:
@@ -62,6 +65,8 @@ class BuiltNarrow(HardwareFault):
 class AerErrors(_LinkFault):
     """PCIe's Advanced Error Reporting has counted errors of the severity in `code`."""
 
+    action = "Reseat the card and its riser, then retest"
+    remedy = "Reseat the card, its riser and its PCIe cables. Then test the node again."
     count: int
     is_new: bool
 

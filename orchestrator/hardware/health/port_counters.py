@@ -18,6 +18,8 @@ class CounterRose(HardwareFault):
     kind = "infiniband"
     expected_of = "infiniband"
     slows = ("network",)
+    action = "Clean or replace its cable, then retest"
+    remedy = "Clean and reseat the cable at both ends. If the counter still rises, replace the cable and transceivers."
     rise: int
     while_paused: bool
 
@@ -25,15 +27,22 @@ class CounterRose(HardwareFault):
         when = "while the run was paused" if self.while_paused else self.period.during
         return f"{self.part}: its {self.code} counter rose by {self.rise} {when}"
 
+    def in_short(self) -> str:
+        return f"NIC port {self.part}: {self.code} rose by {self.rise:,}"
+
 
 class CounterAtItsTop(HardwareFault):
     """A counter cannot rise any more, so it would hide new errors."""
 
     kind = "infiniband"
+    action = "Reset the port's counters, then retest"
     remedy = "Reset the port's counters, for example with `perfquery -R`, and test the node again."
 
     def describe(self) -> str:
         return f"{self.part}: its {self.code} counter is stuck at its top of {self.value}, so new errors go unseen"
+
+    def in_short(self) -> str:
+        return f"NIC port {self.part}: {self.code} is stuck at {self.value}"
 
 
 def judge_counters(checkup: Checkup) -> Iterator[HardwareFault]:

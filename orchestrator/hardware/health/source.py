@@ -31,7 +31,9 @@ class HardwareFault(ABC):
     """Something that a source found wrong. Each subclass is one rule, and its fields are the facts."""
 
     kind: ClassVar[HealthKind]
-    remedy: ClassVar[str | None] = None
+    action: ClassVar[str] = "Power-cycle the node, then retest"
+    """What a technician does, in about 45 characters. `remedy` says it in whole sentences."""
+    remedy: ClassVar[str]
     slows: ClassVar[tuple[Resource, ...]] = ()
     """If a job that loads one of these is slow, its finding names this fault as the likely cause."""
     expected_of: ClassVar[HealthSource | None] = None
@@ -66,7 +68,7 @@ class HardwareFault(ABC):
         """Returns the sentence for a report. No verdict depends on it."""
 
     def in_short(self) -> str:
-        """Returns a few words for the node's line in a summary."""
+        """Returns what was found and expected, in about 60 characters that follow the part's name."""
         return self.describe()
 
 

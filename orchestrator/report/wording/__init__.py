@@ -10,6 +10,8 @@ from orchestrator.report.wording.gists import Gist, gist_of
 from orchestrator.report.wording.jobs import of_job_cause, of_limit, of_note
 from orchestrator.report.wording.nodes import of_node_cause
 from orchestrator.report.wording.objections import OBJECTIONS
+from orchestrator.report.wording.repairs import repair_for
+from orchestrator.report.wording.rulings import SUSPECT_THE_SET_UP
 from orchestrator.report.wording.words import Words, of_detail
 from orchestrator.verdict import causes
 from orchestrator.verdict.findings import Finding
@@ -27,13 +29,16 @@ __all__ = [
 ]
 
 
-def of_finding(finding: Finding, job: Job | None) -> Words:
+def of_finding(finding: Finding, job: Job | None, has_gpus: bool = True) -> Words:
     cause = finding.cause
+    remedy: str | None
     if isinstance(cause, HardwareFault):
         message, remedy = cause.describe(), cause.remedy
     elif isinstance(cause, causes.JobCause):
         message, remedy = of_job_cause(cause, finding, job)
         remedy = (job and job.is_imported and imported.remedy_of(cause)) or remedy
+        if isinstance(cause, causes.MissedLimit | causes.HardFailure | causes.OddChecksum):
+            remedy = _with_the_repair(remedy, finding, job, has_gpus)
     else:
         message, remedy = of_node_cause(cause, finding)
     message += "".join(f"; {_of_clue(clue)}" for clue in finding.clues)
@@ -44,6 +49,22 @@ def of_finding(finding: Finding, job: Job | None) -> Words:
     if finding.waiver:
         message, remedy = f"{message.removesuffix('.')}; waived: {finding.waiver}", None
     return Words(f"with {finding.partner}: {message}" if finding.partner else message, remedy)
+
+
+def _with_the_repair(remedy: str | None, finding: Finding, job: Job | None, has_gpus: bool) -> str | None:
+    """A ruling that blames a node has no remedy of its own, since that depends on the part."""
+    grounds = finding.cause.grounds if isinstance(finding.cause, causes.MissedLimit | causes.HardFailure) else None
+    comes_and_goes = grounds and grounds.ruling == "too_often"
+    if finding.severity != "fail" and comes_and_goes:
+        return remedy or "Run the job again on this node with more `repeats`, to confirm or clear this."
+    if finding.severity != "fail":
+        return remedy or (None if finding.severity == "warning" else "Test the node again, to confirm or clear this.")
+    if finding.fleet_wide:
+        return remedy or SUSPECT_THE_SET_UP
+    repair = repair_for(finding, job, has_gpus).remedy
+    if comes_and_goes:
+        return f"{repair} The fault comes and goes, so after a repair run the whole suite on this node."
+    return remedy or repair
 
 
 def _of_clue(clue: HardwareFault | causes.NoGpuDirect) -> str:

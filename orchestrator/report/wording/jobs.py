@@ -23,6 +23,11 @@ from orchestrator.verdict.limits.limit import Limit, NearPeers, ShareOfPeak, Sta
 
 _FAILURES = {"crash": "crashed", "hang": "hung", "wrong": "gave a wrong result", "oom": "ran out of memory"}
 _OBSTACLES = {"setup": "set-up error", "busy": "in use", "not_run": "could not run"}
+_PAST_OBSTACLES = {
+    "setup": "Correct this error in the job or in the node's software, then test the node again.",
+    "busy": "Stop the other work on the node, or wait for it to end. Then test the node again.",
+    "not_run": "Test the node again, when it and the partners that it needs are available.",
+}
 # Beside the parameters that have "size" in their names, these decide how much memory a job takes.
 _DIMENSIONS = ("model", "layers", "width", "seq_len", "dtype")
 _MOST_PLACES = 4
@@ -39,7 +44,7 @@ def of_job_cause(cause: causes.JobCause, finding: Finding, job: Job | None) -> W
         case causes.HardFailure():
             return _of_hard_failure(cause, finding, job)
         case causes.NoEvidence():
-            return Words(f"{_OBSTACLES[cause.kind]}: {of_detail(cause.detail)}")
+            return Words(f"{_OBSTACLES[cause.kind]}: {of_detail(cause.detail)}", _PAST_OBSTACLES[cause.kind])
         case causes.OddChecksum():
             return _of_odd_checksum(cause)
         case causes.SlowerThanFastNodes():
@@ -60,7 +65,7 @@ def of_job_cause(cause: causes.JobCause, finding: Finding, job: Job | None) -> W
         case causes.SlowPath():
             found, elsewhere = (text.quantity(cause.limit.metric, value) for value in (cause.value, cause.elsewhere))
             if cause.kind == "slow_rail":
-                remedy = "Unless it is built so, have this rail's switches and its adapters' settings checked."
+                remedy = "Unless it is built so, give this rail's switches and adapters the other rails' settings."
                 return Words(f"the median pair on this rail reaches {found}, against {elsewhere} on the others", remedy)
             pairs = f"the median pair {cause.limit.setting._replace(rail=None).path}"
             return Words(f"{pairs} reaches {found}, against {elsewhere} inside a rack", SLOW_LEVEL)
@@ -68,7 +73,8 @@ def of_job_cause(cause: causes.JobCause, finding: Finding, job: Job | None) -> W
             return Words(
                 f"{cause.slow / cause.out_of:.1%} of pairs were slow at first ({cause.slow:,} of {cause.out_of:,}); "
                 "the same pairs are good at other times",
-                "Look for other traffic, and have the fabric's routing checked for flows that collide.",
+                "Stop other traffic. If there is none, switch on adaptive routing or, on RoCE, spread the flows with "
+                "NCCL_IB_QPS_PER_CONNECTION.",
             )
         case causes.LowInEverything():
             return Words(

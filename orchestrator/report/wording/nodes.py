@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from orchestrator.report.wording import recorded
+from orchestrator.report.wording.repairs import FOR_THROTTLE, GPU_DIRECT, throttle_of
 from orchestrator.report.wording.words import Words, of_detail
 from orchestrator.util import hosts, text
 from orchestrator.verdict import causes
@@ -30,37 +32,44 @@ def of_node_cause(cause: causes.NodeCause, finding: Finding) -> Words:
         case causes.Absent() if cause.detail:
             return _with_its_remedy(cause.detail)
         case causes.Absent():
-            remedy = "Start Ray on it, and check that its host name or its node-name label is the expected one."
+            remedy = (
+                "Boot it and bring it onto the network, under the host name or node-name label that is expected. "
+                "If the Ray cluster is your own, start Ray on it too."
+            )
             return Words("absent from the Ray cluster", remedy)
         case causes.Unusable():
             return _with_its_remedy(of_detail(cause.detail))
         case causes.Lost():
             return _of_lost(cause, finding)
         case causes.GpuUnopened():
-            return Words(of_detail(cause.detail))
+            return Words(of_detail(cause.detail), "Reload the GPU driver or restart the node, then test it again.")
         case causes.TooFewGpus():
             return _of_too_few_gpus(cause)
         case causes.UntestedGpus():
-            return Words(f"has {text.plural(cause.found, 'GPU')}, and ranks_per_node tests only {cause.tested}")
+            message = f"has {text.plural(cause.found, 'GPU')}, and ranks_per_node tests only {cause.tested}"
+            return Words(message, "To test them all, take ranks_per_node out of the cluster file.")
         case causes.OtherGpuModel():
             message = f"{cause.name} is not the {cause.expected} that the cluster file expects"
-            return Words(
-                message, None if cause.is_in_catalogue else "If it is that model, add this name under gpu_catalogue."
-            )
+            if cause.is_in_catalogue:
+                return Words(message, "Have the vendor fit the model that was ordered, or correct the cluster file.")
+            return Words(message, "If it is that model, add this name under gpu_catalogue.")
         case causes.OddVersion():
             others = f"{cause.count} of {cause.out_of} nodes have {cause.usual}"
-            return Words(f"{cause.component} is {cause.version}, where {others}")
+            return Words(f"{cause.component} is {cause.version}, where {others}", "Install the others' version.")
         case causes.OtherVersion():
             return _of_other_version(cause)
         case causes.NoGpuDirect():
             return Words(
                 "GPUDirect RDMA is off, so NCCL's traffic went through host memory: "
                 f"{_devices(cause.devices)}, over {', '.join(sorted(cause.networks))}",
-                "Load nvidia-peermem, or use the open kernel driver with DMA-BUF. Check NCCL_NET_GDR_LEVEL, "
-                "and that `nvidia-smi topo -m` shows a NIC on each GPU's PCIe switch.",
+                GPU_DIRECT.remedy,
             )
         case causes.Throttled():
-            return Words(f"throttled by {cause.reason} for {text.percent(100 * cause.share)} of the job")
+            message = f"throttled by {cause.reason} for {text.percent(100 * cause.share)} of the job"
+            # A healthy GPU under load sits at its power cap.
+            return Words(
+                message, None if "power cap" in cause.reason else FOR_THROTTLE[throttle_of(cause.reason)].remedy
+            )
         case causes.SourceNotChecked():
             remedy = (
                 "Let Ray's workers read this source, then test the node again. To do without it, "
@@ -69,10 +78,9 @@ def of_node_cause(cause: causes.NodeCause, finding: Finding) -> Words:
             return Words(f"{cause.source} must be read, but it was not checked: {of_detail(cause.detail)}", remedy)
 
 
-def _with_its_remedy(recorded: str) -> Words:
-    """The record keeps why a node was set aside as one text, with the remedy as its last sentence."""
-    reason, _, last = recorded.rpartition(". ")
-    return Words(reason, last) if reason else Words(last)
+def _with_its_remedy(why_set_aside: str) -> Words:
+    reason, remedy = recorded.with_its_remedy(why_set_aside)
+    return Words(reason, remedy or "Correct that error on the node, then test it again.")
 
 
 def _of_lost(cause: causes.Lost, finding: Finding) -> Words:
@@ -83,12 +91,13 @@ def _of_lost(cause: causes.Lost, finding: Finding) -> Words:
     if cause.in_outage_of:
         remedy = "Check the power and the network that they share, then `orchestrator resume` the run."
         return Words(f"{message}, in an outage of {cause.in_outage_of} nodes", remedy)
-    return Words(message, "Check its power, network and kernel log.")
+    return Words(message, "Restore its power or network, read its kernel log for the cause, and test it again.")
 
 
 def _of_too_few_gpus(cause: causes.TooFewGpus) -> Words:
     if cause.is_stated:
-        return Words(f"has {text.plural(cause.found, 'GPU')} of {cause.expected}")
+        remedy = "Power-cycle the node. If a GPU is still missing, reseat or replace it. Then test the node again."
+        return Words(f"has {text.plural(cause.found, 'GPU')} of {cause.expected}", remedy)
     if cause.is_imported:
         message = f"the files name {text.plural(cause.found, 'device')} of it, and {cause.expected} of most nodes"
         return Words(message, "Check that it has all its GPUs, and import the results of each.")
@@ -98,7 +107,8 @@ def _of_too_few_gpus(cause: causes.TooFewGpus) -> Words:
 
 def _of_other_version(cause: causes.OtherVersion) -> Words:
     if cause.version:
-        return Words(f"{cause.component} is {cause.version}, and the cluster file expects {cause.expected}")
+        message = f"{cause.component} is {cause.version}, and the cluster file expects {cause.expected}"
+        return Words(message, "Install the expected version, then test the node again.")
     return Words(
         f"the cluster file expects {cause.component} {cause.expected}, but the node does not give that version",
         "Let Ray's workers read it, or take it out of `versions`.",
@@ -118,7 +128,8 @@ def _of_not_run(cause: causes.NotRun) -> Words:
         case "run_ended":
             return Words(f"the run ended before {', '.join(cause.jobs)}", "Finish it with `orchestrator resume`.")
         case "running":
-            return Words(f"the run is still running, and has yet to finish {', '.join(cause.jobs)}")
+            message = f"the run is still running, and has yet to finish {', '.join(cause.jobs)}"
+            return Words(message, "Wait for the run to end.")
         case "not_imported" if cause.devices:
             return Words(
                 f"the imported files have no result for {_devices(cause.devices)}",
@@ -133,4 +144,5 @@ def _of_not_run(cause: causes.NotRun) -> Words:
                 "Use `orchestrator retest` on the fleet's run, which adds partners, or name good nodes in --nodes.",
             )
         case "no_group":
-            return Words("did not run on this node, since no group could be formed with it")
+            remedy = "Use `orchestrator retest`, which adds good partners."
+            return Words("did not run on this node, since no group could be formed with it", remedy)

@@ -9,8 +9,10 @@ from orchestrator.verdict.causes import Grounds, Ruling
 SUSPECT_THE_SET_UP = "Suspect the suite or the set-up before the hardware."
 SLOW_LEVEL = (
     "If the network is built so, give its racks and `oversubscription` in the cluster file. "
-    "If not, have the switches between the racks checked."
+    "If not, reseat or replace the links between the racks' switches that are down or count errors."
 )
+FIX_THE_JOB = "Correct the job or its software, then run again"
+REPAIR_THE_SPINE = "Repair the spine's links, or state oversubscription"
 _RERUN = "Run the job again on this node."
 _RERUN_WITH_PARTNERS = "Run the job on this node and two good nodes, with --only and --nodes."
 _MOST_PARTNERS_NAMED = 4
@@ -30,26 +32,27 @@ _SHARED_PARTS: dict[str | None, _SharedPart] = {
     "uplink": _SharedPart(
         "the uplink of",
         "in {trials} between these nodes and others; they are fine with each other",
-        "Have the uplink of the switch that these nodes share checked.",
-        "check their uplink",
+        "Reseat or replace the uplink cables of the switch that these nodes share, starting with ports that are down "
+        "or count errors. Then test the nodes again.",
+        "Reseat its switch's uplink cables, then retest",
     ),
     "switch": _SharedPart(
         "the switch of",
         "in {trials} through the switch that these nodes share, and no one node explains that",
-        "Have the switch that these nodes share checked.",
-        "check their switch",
+        "Restart the switch that these nodes share, and test them again. If the fault stays, replace the switch.",
+        "Restart or replace the switch, then retest",
     ),
     "domain": _SharedPart(
         "the NVLink domain",
         "in {trials} inside this NVLink domain, and no one node explains that",
-        "Have the domain's NVLink switches checked.",
-        "check its NVLink switches",
+        "Reseat the domain's NVLink switch trays, restart its Fabric Manager, and test its nodes again.",
+        "Reseat its NVLink switch trays, then retest",
     ),
     "power": _SharedPart(
         "the power or cooling of",
         "while these nodes are under load together; a node is fine while the others rest",
-        "Check the power cap, the power supply and the cooling that these nodes share.",
-        "check power and cooling",
+        "Raise the power cap, or repair the power supply or the cooling, that these nodes share. Then test them again.",
+        "Fix the rack's power cap or cooling, then retest",
     ),
 }
 
@@ -58,10 +61,7 @@ _WORDS: dict[Ruling, tuple[str, str | None]] = {
     "confirmed": (", confirmed by {retests}", None),
     "cannot_retest": (", judged without a retest", None),
     "spoils_groups": (" {in_group}; halving it led to this node, and the group is good without it", None),
-    "too_often": (
-        "; slow in {count} of its {out_of} trials, far more often than the fleet",
-        "The fault comes and goes, so after a repair run the whole suite on this node.",
-    ),
+    "too_often": ("; slow in {count} of its {out_of} trials, far more often than the fleet", None),
     "between_racks": (", in {pairs} between groups of nodes that are each fine within themselves", SLOW_LEVEL),
     "all_miss": (", as is every pair that was tried", None),
     "all_fail_alike": (", as did all {count} nodes", SUSPECT_THE_SET_UP),
@@ -87,6 +87,21 @@ _WORDS: dict[Ruling, tuple[str, str | None]] = {
         "Run the job on all nodes, or judge this run by a lower limit with `report --rules`.",
     ),
 }
+_WITH_PARTNERS = "Retest it with two good partners"
+# The rulings that blame no one node. For the others, the part decides what to do.
+_ACTIONS: dict[Ruling, str] = {
+    "between_racks": REPAIR_THE_SPINE,
+    "all_miss": "Correct the limit or the network's settings",
+    "all_fail_alike": FIX_THE_JOB,
+    "none_completed": FIX_THE_JOB,
+    "passed_shortened": "Retest it at full length",
+    "too_noisy": "Stop the other load on it, then retest",
+    "began_in_group": _WITH_PARTNERS,
+    "rivals": _WITH_PARTNERS,
+    "ran_nowhere_else": "Run the same job on a node known to be good",
+    "not_narrowed": "Run the job on each half of the group",
+    "total_for_more": "Run the job on all nodes",
+}
 
 
 def of_grounds(grounds: Grounds | None) -> Words:
@@ -98,10 +113,6 @@ def of_grounds(grounds: Grounds | None) -> Words:
     match grounds.ruling:
         case "repeated":
             return Words(f", {times}" if count > 1 else "")
-        case "retest_passed":
-            return Words(
-                ", once; the retest passed" if count == grounds.out_of == 1 else f", {times}; other trials passed"
-            )
         case "follows_node" if count == grounds.out_of <= _MOST_PARTNERS_NAMED:
             return Words(f", when paired with each of {nodes}")
         case "follows_node":
@@ -118,13 +129,18 @@ def of_grounds(grounds: Grounds | None) -> Words:
     return Words(message.format(count=count, out_of=grounds.out_of, in_group=in_group, **counted), remedy)
 
 
-def action_for(grounds: Grounds | None) -> str | None:
-    """What to do, in a few words, where the fault may not be the node's own."""
-    if grounds and grounds.ruling == "ran_nowhere_else":
-        return "check the set-up first"
-    if grounds and grounds.ruling == "shared_part":
+def action_for(grounds: Grounds | None, has_failed: bool) -> str | None:
+    """What to do, in a few words. None where the node itself is blamed, and a part of it needs a repair."""
+    otherwise = None if has_failed else "Retest it to confirm or clear this"
+    if grounds is None:
+        return otherwise
+    if grounds.ruling == "too_often" and not has_failed:
+        return "Run the job again with more repeats"
+    if grounds.ruling == "shared_part":
         return _SHARED_PARTS[grounds.part].action
-    return f"mend {grounds.rack}, then retest" if grounds and grounds.ruling == "behind_part" else None
+    if grounds.ruling == "behind_part" and grounds.part in _SHARED_PARTS:
+        return f"Repair {_SHARED_PARTS[grounds.part].noun} {grounds.rack}, then retest"
+    return _ACTIONS.get(grounds.ruling, otherwise)
 
 
 def _of_shared_part(grounds: Grounds) -> Words:
@@ -136,6 +152,6 @@ def _of_shared_part(grounds: Grounds) -> Words:
         return Words(", " + part.evidence.format(trials=text.plural(grounds.count, "trial")), part.remedy)
     if grounds.ruling == "behind_part":
         message = f", like its neighbours, so the fault is likely in {part.noun} {grounds.rack}"
-        return Words(message, "Run the job again when that has been mended.")
+        return Words(message, "Run the job again when that has been repaired.")
     remedy = "Run the job on this node and two good nodes in its own rack, with --only and --nodes."
     return Words(f"{paired} or in {part.noun} {grounds.rack}", remedy)
