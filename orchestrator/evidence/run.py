@@ -15,7 +15,7 @@ from orchestrator.evidence.timeline import RunningTrial, Timeline
 from orchestrator.evidence.transports import Transports
 from orchestrator.model import events
 from orchestrator.model.fleet import DeviceInfo, NodeInfo
-from orchestrator.model.health import GpuLoad, Health
+from orchestrator.model.health import GpuLoad, Health, continued
 from orchestrator.model.job import Job
 from orchestrator.model.length import length_of
 from orchestrator.model.plan import Plan, Retest
@@ -59,7 +59,7 @@ class Evidence:
         self.resumed_after = 0
         """The last trial before the latest `resume`."""
         self.saved: dict[events.Work, list[events.TrialSaved]] = defaultdict(list)
-        """What trials that have not finished have saved."""
+        """What trials that have not finished have saved. Only the last save keeps its `load`, with whole series."""
         self.complete = False
         self.is_running = False
         """A driver is still writing the record."""
@@ -120,8 +120,11 @@ class Evidence:
 
     def _save_trial(self, event: events.TrialSaved) -> None:
         running = self.timeline.running[event.trial]
-        running.saved_load = event.load
-        self.saved[running.trial.work].append(event.model_copy(update={"load": {}}))
+        saves = self.saved[running.trial.work]
+        running.saved_load = continued(saves[-1].load if saves else {}, event.load)
+        if saves:
+            saves[-1] = saves[-1].model_copy(update={"load": {}})
+        saves.append(event.model_copy(update={"load": running.saved_load}))
 
     def _finish_trial(self, event: events.TrialFinished) -> None:
         running = self.timeline.running[event.trial]

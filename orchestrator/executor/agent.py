@@ -122,7 +122,7 @@ class Agent:
             return None
         self.stop_sampling()
         if request.uuids and (library := self._library()):
-            self._sampler = Sampler(library, request.uuids)
+            self._sampler = Sampler(library, request.uuids, series_from=request.series_from)
         self._relay = Relay(request, self._ranks, self._scratch)
         return True
 

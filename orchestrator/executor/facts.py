@@ -100,6 +100,8 @@ class LaunchRequest(NamedTuple):
     uuids: list[str]
     heeds_watchdog: bool
     """The ranks' logs are our own NCCL's, and not a command's."""
+    series_from: int | None
+    """For a burn, the second at which its GPUs' series begin. Other trials keep none."""
 
 
 class Answer(NamedTuple):

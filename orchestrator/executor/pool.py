@@ -158,7 +158,8 @@ class Pool:
 
         run = TrialRun(trial, job, {name: self.nodes[name] for name in trial.nodes}, saved, self._emit, self._filer)
         await run.run()
-        self._emit(events.TrialFinished(trial=trial.id, time=self.now(), load=run.load, left_behind=run.left_behind))
+        load = run.loads.by_node
+        self._emit(events.TrialFinished(trial=trial.id, time=self.now(), load=load, left_behind=run.left_behind))
 
     def read_health(self, emit: Emit) -> None:
         self._complete(self._read_health(), emit)

@@ -12,12 +12,13 @@ from orchestrator.executor.agent import Agent
 from orchestrator.executor.facts import Answer, LaunchRequest, NoResult, PollCursor, RankUpdates, Stamp
 from orchestrator.executor.filing import Filer
 from orchestrator.executor.group import RankGroup
+from orchestrator.executor.loads import TrialLoads
 from orchestrator.executor.node import Node, Obstacle, RanksFailed
 from orchestrator.model.events import Emit, RankFinished, RankResult, Slot, Stretch, Trial, TrialSaved, groups_of
-from orchestrator.model.health import GpuLoad
 from orchestrator.model.job import Job
 from orchestrator.rank.assignment import positions
 from orchestrator.workloads import registry
+from orchestrator.workloads.burn import Burn
 
 _Seats = dict[Slot, tuple[RankGroup, dict[str, Any]]]
 """Each of a node's ranks, with its group and the fields of its `Assignment` that place it there."""
@@ -41,8 +42,7 @@ class TrialRun:
         self.left_behind: dict[str, list[str]] = {}
         """By node."""
         self._workload = registry.find(job.workload)
-        self.load: dict[str, dict[str, GpuLoad]] = {}
-        """By node and GPU UUID."""
+        self.loads = TrialLoads(saved)
         names = () if self._workload.uses_device else trial.nodes
         self._shared = json.dumps({"trial": trial.id, "job": job.model_dump(mode="json"), "nodes": names})
 
@@ -157,10 +157,10 @@ class TrialRun:
                     group.on_end(slot, NoResult("unreachable"))
 
     def _apply(self, node: Node, seats: _Seats, updates: RankUpdates, cursor: PollCursor) -> None:
-        self._keep_load(node, updates.load)
+        self.loads.keep(node.name, updates.load)
         for save in updates.saves:
             stretches = {device: Stretch.model_validate_json(stretch) for device, stretch in save.items()}
-            self._emit(TrialSaved(trial=self._trial.id, stretches=stretches, load=self.load.get(node.name, {})))
+            self._emit(TrialSaved(trial=self._trial.id, stretches=stretches, load=self.loads.to_save(node.name)))
         for slot, (group, _) in seats.items():
             if outcome := updates.ended.get(slot.device):
                 node.is_spent |= isinstance(outcome, Answer) and outcome.is_spent
@@ -171,11 +171,7 @@ class TrialRun:
     async def _stop_sampling(self, node: Node) -> None:
         await node.take_turn()
         with contextlib.suppress(Obstacle):
-            self._keep_load(node, await node.ask(Agent.stop_sampling))
-
-    def _keep_load(self, node: Node, load: Mapping[str, str]) -> None:
-        if load:
-            self.load[node.name] = {uuid: GpuLoad.model_validate_json(samples) for uuid, samples in load.items()}
+            self.loads.keep(node.name, await node.ask(Agent.stop_sampling))
 
     def _request(self, node: Node, seats: _Seats) -> LaunchRequest:
         return LaunchRequest(
@@ -184,6 +180,7 @@ class TrialRun:
             own={slot.device: self._own(node, slot.device) | place for slot, (_, place) in seats.items()},
             uuids=node.uuids,
             heeds_watchdog=self._workload.uses_device,
+            series_from=self.loads.series_from if issubclass(self._workload, Burn) else None,
         )
 
     def _own(self, node: Node, index: int) -> dict[str, Any]:

@@ -69,14 +69,14 @@ class Amdgpu:
         address = self._addresses.get(uuid)
         return amd_sysfs.processes(address, self._root) if address else None
 
-    def sample(self, uuid: str, so_far: GpuLoad) -> GpuLoad:
-        """Returns the load with one more sample, or unchanged if the GPU is idle."""
+    def sample(self, uuid: str, so_far: GpuLoad, seconds: float | None = None) -> GpuLoad:
+        """Returns the load with one more sample, or unchanged if the GPU is idle. `seconds` puts it in the series."""
         library, address = self._library, self._addresses.get(uuid.partition(PARTITION_MARK)[0])
         if not library or not address or (library.busy_percent(address) or 0) < _IDLE_BELOW_PERCENT:
             return so_far
         if (active := library.throttling(address)) is None:
             return so_far
-        return so_far.with_sample(active, *library.sensors(address))
+        return so_far.with_sample(active, *library.sensors(address), seconds=seconds)
 
 
 def _from_sysfs(folder: Path) -> dict[str, Any]:

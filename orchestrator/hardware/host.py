@@ -7,7 +7,7 @@ import resource
 import time
 from pathlib import Path
 
-from orchestrator.hardware import Unreadable, pci, platforms, value_of
+from orchestrator.hardware import Unreadable, identity, pci, platforms, value_of
 from orchestrator.model.machine import HostAudit
 from orchestrator.util import hosts
 
@@ -67,6 +67,7 @@ def audit(root: Path = Path("/")) -> HostAudit:
         memlock_bytes=_memlock(root),
         kernel=value_of(root / "proc/sys/kernel/osrelease"),
         bios=value_of(dmi / "bios_version"),
+        chassis_serial=identity.chassis_serial(root),
         devices=devices,
     )
 

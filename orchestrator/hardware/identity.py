@@ -35,6 +35,13 @@ def machine_ids(root: Path = Path("/")) -> list[str]:
     return sorted(marks)
 
 
+def chassis_serial(root: Path = Path("/")) -> str | None:
+    """Returns the serial that the machine's maker asks for, or None if it has none or only root may read it."""
+    # The product's comes first: it is the server's own, where the chassis may be an enclosure of several.
+    dmi = root / "sys/class/dmi/id"
+    return _filled_in(dmi / "product_serial") or _filled_in(dmi / "chassis_serial")
+
+
 def _filled_in(path: Path) -> str | None:
     """Returns a file's value, or None if it is empty or a maker's placeholder."""
     value = " ".join((value_of(path) or "").split())

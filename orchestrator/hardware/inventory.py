@@ -33,14 +33,15 @@ def placed(devices: Sequence[DeviceInfo], places: Sequence[tuple[int | None, Col
 
 
 def as_built(node: NodeInfo, health: Health, cluster: Cluster) -> NodeInfo:
-    """The node's inventory, with what a health snapshot shows of the links around its devices."""
+    """The node's inventory, with what a health snapshot shows of the machine around its devices."""
     machine = Machine(node, health, cluster)
-    links = {
+    found = {
+        "chassis_serial": health.host.chassis_serial if health.host else None,
         "devices": [gpu.model_copy(update={"narrower_link": machine.narrower_link(gpu)}) for gpu in node.devices],
         "nvlink_domain": shared_domain(node.devices, health.gpus),
         "rdma_ports": [port.name for port in health.ports if port.active and not port.is_management],
     }
-    return NodeInfo(**dict(node) | links)
+    return NodeInfo(**dict(node) | found)
 
 
 def shared_domain(tested: Sequence[DeviceInfo], known: Sequence[GpuHealth]) -> str | None:

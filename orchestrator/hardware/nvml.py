@@ -241,8 +241,8 @@ class Nvml:
         running = None if gpu is None else self._ask(self._api.nvmlDeviceGetComputeRunningProcesses, gpu)
         return None if running is None else len(running)
 
-    def sample(self, uuid: str, so_far: GpuLoad) -> GpuLoad:
-        """Returns the load with one more sample, or unchanged if the GPU is idle."""
+    def sample(self, uuid: str, so_far: GpuLoad, seconds: float | None = None) -> GpuLoad:
+        """Returns the load with one more sample, or unchanged if the GPU is idle. `seconds` puts it in the series."""
         api = self._api
         gpu = self._whole_gpu(uuid)
         reasons = None if gpu is None else self._ask(api.nvmlDeviceGetCurrentClocksEventReasons, gpu)
@@ -256,7 +256,7 @@ class Nvml:
         use = self._ask(api.nvmlDeviceGetUtilizationRates, gpu)
         is_busy = use is not None and use.gpu >= _BUSY_PERCENT
         generation = self._ask(api.nvmlDeviceGetCurrPcieLinkGeneration, gpu) if is_busy else None
-        return so_far.with_sample(active, temperature, power, clock, generation)
+        return so_far.with_sample(active, temperature, power, clock, generation, seconds=seconds)
 
 
 def _address(pci: Any) -> str | None:

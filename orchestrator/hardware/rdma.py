@@ -75,12 +75,19 @@ def _port(folder: Path, interfaces: Path) -> Port:
         link_layer=link_layer,
         rate_gbps=carried or (float(rate[0]) if rate else None),
         firmware=value_of(adapter / "fw_ver"),
+        guid=_guid(folder),
         counters=_counters(folder, links),
         members=members,
         hides_members="_bond" in adapter.name and not bond,
         is_plane=folder.name in _planes(adapter),
         is_management=_is_for_management(adapter),
     )
+
+
+def _guid(port: Path) -> str | None:
+    """The lower half of the port's first GID, as rdma-core's libibumad takes it. A GID that is not set is zeros."""
+    digits = "".join((value_of(port / "gids/0") or "").split(":")[4:])
+    return f"0x{digits}" if re.fullmatch("[0-9a-f]{16}", digits) and int(digits, 16) else None
 
 
 def _counters(port: Path, links: Iterable[Path]) -> dict[str, int]:

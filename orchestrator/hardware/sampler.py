@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Sequence
 
 from orchestrator.hardware import Unreadable
@@ -24,7 +25,11 @@ def gpu_library() -> GpuLibrary | None:
 class Sampler:
     """Samples some GPUs at an interval, from its creation until `stop`."""
 
-    def __init__(self, library: GpuLibrary, uuids: Sequence[str], interval: float = 1.0) -> None:
+    def __init__(
+        self, library: GpuLibrary, uuids: Sequence[str], interval: float = 1.0, series_from: int | None = None
+    ) -> None:
+        """With `series_from`, it also keeps each GPU's series, whose time begins at that second."""
+        self._origin = None if series_from is None else time.monotonic() - series_from
         self._library = library
         self._interval = interval
         self._load = dict.fromkeys(uuids, GpuLoad())
@@ -33,7 +38,8 @@ class Sampler:
 
     def _watch(self) -> None:
         while not self._done.wait(self._interval):
-            self._load = {uuid: self._library.sample(uuid, load) for uuid, load in self._load.items()}
+            seconds = None if self._origin is None else time.monotonic() - self._origin
+            self._load = {uuid: self._library.sample(uuid, load, seconds) for uuid, load in self._load.items()}
 
     @property
     def so_far(self) -> dict[str, GpuLoad]:

@@ -267,7 +267,7 @@ class TrialSaved(Fact):
     stretches: dict[int, Stretch] = Field(min_length=1)
     """By device."""
     load: dict[str, GpuLoad] = Field(default_factory=dict)
-    """By GPU UUID, since the trial began."""
+    """By GPU UUID, since the trial began. So that a long burn stays small, a series has only its new points."""
 
     @property
     def seconds(self) -> float:

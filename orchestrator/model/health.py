@@ -1,13 +1,13 @@
 """The names and shapes that the record and `report.json` hold about hardware health."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from pydantic import Field
 
 from orchestrator.model.amd import AmdState
 from orchestrator.model.load_series import LoadSample as LoadSample
-from orchestrator.model.load_series import rounded, thinned
+from orchestrator.model.load_series import later_than, rounded, thinned
 from orchestrator.model.machine import HostAudit, Port
 from orchestrator.util.optional import highest, lowest
 from orchestrator.util.spec import Fact
@@ -138,6 +138,16 @@ class GpuLoad(Fact):
             max_pcie_generation=highest([self.max_pcie_generation, pcie_generation]),
             series=series,
         )
+
+
+def continued(earlier: Mapping[str, GpuLoad], later: Mapping[str, GpuLoad]) -> dict[str, GpuLoad]:
+    """The `later` loads, by UUID, with each series led by the `earlier` one. The counts are only the later ones."""
+    loads = dict(later)
+    for uuid, was in earlier.items():
+        if was.series:
+            now = later.get(uuid, GpuLoad())
+            loads[uuid] = now.model_copy(update={"series": thinned(was.series + later_than(was.series, now.series))})
+    return loads
 
 
 class KernelError(Fact):

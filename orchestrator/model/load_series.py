@@ -45,6 +45,11 @@ def thinned(series: Sequence[LoadSample]) -> list[LoadSample]:
     return [_merged(list(points)) for _, points in itertools.groupby(series, lambda point: point.seconds // span)]
 
 
+def later_than(known: Sequence[LoadSample], series: Sequence[LoadSample]) -> list[LoadSample]:
+    """The points of `series` that come after the last of `known`."""
+    return [point for point in series if not known or point.seconds > known[-1].seconds]
+
+
 def _merged(points: Sequence[LoadSample]) -> LoadSample:
     """Keeps the extremes and not the means, so that a short event never vanishes."""
     if len(points) == 1:

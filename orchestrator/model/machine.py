@@ -153,6 +153,7 @@ class HostAudit(Fact):
     """None where there is no limit."""
     kernel: str | None = None
     bios: str | None = None
+    chassis_serial: str | None = None
     devices: list[PciDevice] = Field(default_factory=list)
 
     @property
