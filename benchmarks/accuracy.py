@@ -1,4 +1,18 @@
-"""How often the verdicts are wrong, on simulated fleets with known faults. Exits with 1 if a target is missed."""
+"""How often the verdicts are wrong, on simulated fleets with known faults. Exits with 1 if a target is missed.
+
+The real schedule and judge run on nodes of 8 GPUs. In every world, 1% of readings lose another 10 to 50%. The figures
+come from seeds of 4000 and up, and the thresholds are tuned on lower ones. With `--processes 2` it takes about 25
+minutes. Where a verdict is wrong, it prints the `--worlds` and `--seeds` that repeat it.
+
+The worlds of `worlds.catalogue` run `acceptance`. Most have 3 to 6 racks of 8 or 16 nodes, with a device's fault on an
+eighth of the nodes. Their noise is resampled from real readings of Frontera's GPUs (hal-uw/blox-pal) and of ten H100
+nodes (xxrjun/nccl-tests-cluster), less the nodes with a GPU that is steadily over 10% slow. `--real-fleets` names the
+folder that has those as CSV files for `import`. Without them the noise is Gaussian.
+
+The world `two-jobs` runs a `device` and a `pair` job at `peers: 10%`. Devices differ by 2% and trials by 1% (standard
+deviations). Up to 30% of each GPU model's nodes are 20 to 60% slow, crash, hang, vanish, are slow half of the time, or
+stand in a slow rack. Up to 1% of links are slow. The policies of `worlds.simple` judge the same fleets.
+"""
 
 import argparse
 import sys
@@ -108,7 +122,7 @@ def _arguments(argv):
     parser.add_argument("--seeds", nargs="+", type=int, help=f"run just these fleets of each world but {two_jobs.NAME}")
     parser.add_argument("--first-seed", type=int, default=targets.FIRST_SEED, help="tune on seeds below the default")
     parser.add_argument("--processes", type=int, default=1, help="the figures do not depend on it")
-    parser.add_argument("--real-fleets", type=Path, help="the readings to resample; default: ../shared/data/fleets")
+    parser.add_argument("--real-fleets", type=Path, help="the folder of the readings to resample")
     arguments = parser.parse_args(argv)
     arguments.draws = noise_from(arguments.real_fleets or REAL_FLEETS)
     if arguments.real_fleets and isinstance(arguments.draws, Gaussian):

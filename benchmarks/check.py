@@ -1,4 +1,6 @@
-"""Times `orchestrator check` as a new process, and finds its peak memory. docs/check.md has the figures.
+"""Times `orchestrator check` as a new process, and finds its peak memory. The target is half a second.
+
+The figures of the stand-in DGX H100 include its NVML, and a long kernel log.
 
 Usage: python -m benchmarks.check [--times N]
 """

@@ -1,4 +1,12 @@
-"""How fast `history` is, how often it names a healthy node, and what it catches. The fleets are simulated."""
+"""How fast `history` is, how often it names a healthy node, and what it catches. The fleets are simulated.
+
+`speed` times it once on 30 runs of 128 nodes, against a target of 30 s and 1 GiB. These records hold no step times, so
+real ones take longer.
+
+`accuracy` runs `quick` 7 or 30 times on fleets of 8 and of 128 nodes. In the series of seven, one GPU in each 16 nodes,
+or in the fleet of 8, loses 1.5% a night. The target is to name at most 1 healthy node in 1,000. The noise is
+independent from night to night, and a real fleet's may not be.
+"""
 
 import argparse
 import subprocess

@@ -1,4 +1,7 @@
-"""Getting Ray up on eight hosts over SSH, against starting it by hand in parallel. Needs root, for the namespaces."""
+"""Getting Ray up on eight hosts over SSH, against starting it by hand in parallel. Needs root, for the namespaces.
+
+The hosts share this machine's cores, so real ones may give another ratio.
+"""
 
 import argparse
 import contextlib

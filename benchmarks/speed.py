@@ -1,4 +1,11 @@
-"""Each comparison of docs/performance.md, both sides in turns. Name one to run it alone."""
+"""What the tool itself costs, beside an alternative or a target. Name one comparison to run it alone.
+
+Both sides run in turns, and the figures are medians with their quartiles. The tiny job is `gpt-tiny` under DDP on two
+ranks: one warm-up and three timed steps of one 16-token sequence. `cold_suite` scales torchrun's time up from two
+launches. `bias` divides each rate that we report by that of a plain torch loop, 21 times on two ranks, with health
+sampling on against a stand-in for NVML. Its target is the machine's own noise: the median difference between two runs
+of the plain loop.
+"""
 
 import argparse
 import json

@@ -1,4 +1,11 @@
-"""How long `acceptance` takes on simulated fleets with faults. Exits with 1 if a target is missed."""
+"""How long `acceptance` takes on simulated fleets with faults. Exits with 1 if a target is missed.
+
+The real schedule and judge run five fleets of 128 nodes for each case, in about eight minutes. `costs` has the assumed
+time of each step. Half of the network's hangs are in a collective, and half while connecting. The noise is that of
+`accuracy`, but a hiccup lasts 15 s, and so takes less from a longer trial. Following up hiccups is what makes a
+faultless run longer than `validate` estimates. A GPU that slows only late passes its shortened retest, and takes two
+of full length, for which the `cluster` jobs wait.
+"""
 
 import argparse
 import random

@@ -1,4 +1,9 @@
-"""Runs each workload and its specialist alternately, and exits with 1 unless their figures agree."""
+"""Runs each workload and its specialist alternately, and exits with 1 unless their figures agree.
+
+The workload, the tool and the tool again run in 21 turns of changing order, through the real harness and without Ray.
+A ratio is ours over the tool's in the same turn. It must be within 10% of 1, or within the noise, which is the median
+difference between the tool's two runs. It needs fio, iperf3 and gcc, and root for the link.
+"""
 
 import argparse
 import shutil

@@ -1,4 +1,4 @@
-"""`storage` with its defaults, and the fio jobs that docs/storage.md states for them."""
+"""`storage` with its defaults, and the fio jobs that orchestrator/workloads/storage.py states for them."""
 
 import contextlib
 import json

@@ -1,4 +1,8 @@
-"""`host`'s memory bandwidth, and STREAM's copy kernel as copy.c has it, on the same cores with the same sizes."""
+"""`host`'s memory bandwidth, and STREAM's copy kernel as copy.c has it, on the same cores with the same sizes.
+
+The kernel is our own few lines, and not the STREAM program. It takes the best of nine runs, where `host` takes a
+median. gcc turns it into a call of the C library's copy.
+"""
 
 import contextlib
 import os

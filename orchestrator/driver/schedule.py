@@ -1,4 +1,13 @@
-"""Which trial starts when. Each node goes through the suite at its own pace, and waits only for its partners."""
+"""Which trial starts when. Each node goes through the suite at its own pace, and waits only for its partners.
+
+There are these other waits:
+
+- A node that a job across nodes has not cleared waits for the search, since it could spoil its next partners' trials.
+- A rack, or the fleet, waits for a retest at rest, since its load may be what slows the suspect.
+- A long job waits for a search in an earlier job across nodes, since any node may be the next partner.
+- Groups wait for earlier jobs of pairs, since they keep to the racks that those find.
+- CPU nodes that share a machine wait for each other, since their readings only compare under the same load.
+"""
 
 import itertools
 from collections import defaultdict

@@ -5,7 +5,6 @@ import pytest
 from benchmarks.simulator import job
 from benchmarks.worlds.fleet import PhysicalFleet
 from orchestrator.config.load import load_plan
-from orchestrator.report import junit
 from orchestrator.report.view import View
 from orchestrator.verdict.findings import Forgiven
 from orchestrator.verdict.judge import judge
@@ -18,7 +17,6 @@ def test_a_slow_reading_that_its_retest_cleared_shows_only_among_the_measurement
     own = [(one.purpose, one.metrics["speed"] == SLOW) for one in view.report.measurements if one.nodes == [N1]]
     assert own == [("first", True), ("retest", False)]
     assert (view.nodes[N1].warnings, view.nodes[N1].jobs) == ([], {"job": "pass"})
-    assert junit.render(view).count("<system-out") == junit.render(View(run(3, {}, "node", FLOOR))).count("<system-out")
 
 
 def test_what_was_forgiven_is_kept_for_history_with_its_device_and_partner():

@@ -1,4 +1,7 @@
-"""What like hardware reaches over a like path, for `peers` rules."""
+"""What like hardware reaches over a like path, for `peers` rules.
+
+Only the first reading of each device, node or pair goes into a median, so that retests cannot move it.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence

@@ -1,4 +1,13 @@
-"""Jobs on groups of nodes, or on all of them as one group."""
+"""Jobs on groups of nodes, or on all of them as one group.
+
+A group that is slow twice, or breaks once, is searched:
+
+1. Each node meets its two neighbours in rank order, and one more. These pairs are compared with each other.
+2. If they show nothing, the smallest bad piece is halved, and its suspects are mixed with nodes of a good group.
+   Where both halves are good, each quarter is left out in turn.
+3. Without a culprit, a rack or NVLink domain that stays bad beside good ones is blamed. Any other group is a finding
+   of the run. Its nodes pass if a pair of theirs meets the group's limit, but none does after a wrong value.
+"""
 
 import dataclasses
 from collections import Counter, defaultdict

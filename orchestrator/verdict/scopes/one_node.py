@@ -1,4 +1,15 @@
-"""Jobs whose trials take one node."""
+"""Jobs whose trials take one node.
+
+| Readings, in order | Verdict |
+|---|---|
+| Slow, good | Pass |
+| Slow, slow, good | Further trials decide, in `blame.over_jobs` |
+| Slow, slow, and slow again when the confirmation is due | Fail |
+| Slow, and good in a shortened retest | Retests at full length decide, since the fault may show only late |
+| Good, with too few `repeats` because the others could not run | Inconclusive |
+
+Slow readings confirm each other only in the same metric, and on the same device, pair of devices or NUMA node.
+"""
 
 import dataclasses
 from collections.abc import Iterator
