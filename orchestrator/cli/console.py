@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from orchestrator.cli import streams
 from orchestrator.cli.interrupts import Interrupts
 from orchestrator.driver.listener import Listener
+from orchestrator.util import hosts
 from orchestrator.util.command_line import command
 from orchestrator.util.text import printable
 
@@ -37,7 +38,7 @@ class Console(Listener):
 
     def progress(self, message: str) -> None:
         minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
-        line = f"[{minutes:02}:{seconds:02}] {printable(message)}"
+        line = f"[{minutes:02}:{seconds:02}] {printable(message if self._verbose else hosts.abridged(message))}"
         if self._bar:
             self._bar.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:

@@ -1,6 +1,5 @@
 """The end of a run: judges it, and writes its reports to the run folder."""
 
-import logging
 from pathlib import Path
 
 from orchestrator.driver.folders import detached_run
@@ -12,9 +11,6 @@ from orchestrator.report import folder as report_folder
 from orchestrator.report.view import View
 from orchestrator.util.command_line import command
 from orchestrator.util.errors import CannotRun
-
-# Without a handler, Python would print matplotlib's remark that it is building its font cache.
-logging.getLogger("matplotlib").addHandler(logging.NullHandler())
 
 
 def publish(evidence: Evidence, folder: Path, listener: Listener) -> Run:

@@ -1,5 +1,6 @@
 """The lines that a report starts with: one for each node, link or rack that did not pass."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,6 +13,9 @@ from orchestrator.util import hosts, text
 _MOST_LINES = 20
 _MOST_ALIKE = 3
 _REASON = 80
+_WIDEST_LIST = 50
+_BETWEEN_NODES = ("link", "rack", "group", "switch")
+_COUNTED = re.compile(r"[\d,]+ \w+, ")
 
 
 class Lead(NamedTuple):
@@ -22,6 +26,18 @@ class Lead(NamedTuple):
     part: str
     cause: str
     action: str
+
+    @property
+    def title(self) -> str:
+        """Who, with what it is unless it is a node: `gpu07`, `rack r7` or `rack r7, rail 2`."""
+        noun, comma, rail = self.part.partition(",")
+        is_one_part = noun in _BETWEEN_NODES and not _COUNTED.match(self.who)
+        return f"{noun} {self.who}{comma}{rail}" if is_one_part else self.who
+
+    @property
+    def fault(self) -> str:
+        """The cause, with the part unless the title has that."""
+        return self.cause if self.part.partition(",")[0] in _BETWEEN_NODES else with_part(self.part, self.cause)
 
     @property
     def reason(self) -> str:
@@ -47,7 +63,7 @@ def lead_of(node: NodeReport) -> Lead:
         for finding in others
         if finding.severity == gravest.severity and finding.gist.part not in ("node", "network")
     )
-    named = {gist.part, *(finding.gist.part for finding in alike)}
+    named = {gist.part, f"{noun}s", *(finding.gist.part for finding in alike)}
     also = [other for other in dict.fromkeys(rest) if other not in named]
     return Lead(node.verdict, node.name, part, gist.cause + f"; also {', '.join(also)}" * bool(also), gist.action)
 
@@ -81,7 +97,7 @@ def _each_lead(report: Report) -> Iterator[tuple[str, Finding, Lead]]:
     for finding in report.findings:
         if finding.severity != "warning":
             part = "scaling" if finding.gist.part == "scaling" else "fabric"
-            yield "run", finding, Lead(finding.severity, "the run", part, finding.gist.cause, "see its finding")
+            yield "run", finding, Lead(finding.severity, "the run", part, finding.gist.cause, finding.gist.action)
 
 
 def _likeness(finding: Finding) -> tuple[object, ...]:
@@ -92,7 +108,8 @@ def _likeness(finding: Finding) -> tuple[object, ...]:
 def _shared(noun: str, alike: Sequence[Lead]) -> Lead:
     """One line that stands for several."""
     first, names = alike[0], [lead.who for lead in alike]
-    who = f"{text.plural(len(names), noun)}, {hosts.fold(names) if noun == 'node' else ', '.join(names)}"
+    listed = hosts.fold(names) if noun == "node" else text.first_few(names, _WIDEST_LIST)
+    who = first.who if noun == "run" else f"{text.plural(len(names), noun)}, {listed}"
     part = first.part if all(lead.part == first.part for lead in alike) else f"{first.part.split()[0].rstrip('s,')}s"
     cause = first.cause if all(lead.cause == first.cause for lead in alike) else f"e.g. {first.cause}"
     return first._replace(who=who, part=part, cause=cause)

@@ -5,22 +5,24 @@ from collections.abc import Iterable
 from orchestrator.report import goodput, summary
 from orchestrator.report.leads import leads
 from orchestrator.report.outcome import Outcome
+from orchestrator.report.screen import usable_text
 from orchestrator.report.studies.words import answers
 from orchestrator.report.tables import code, escaped, fenced, markdown_table
 from orchestrator.report.view import View
 
-LEAD_HEADERS = ("verdict", "who", "part", "gravest cause", "action")
+LEAD_HEADERS = ("verdict", "who", "part", "cause", "action")
 
 
 def render(view: View) -> str:
     blocks = [
-        *opening(view),
+        *opening(view, f"**{usable_text(view, view.gpus_per_node)}.**"),
         markdown_table(LEAD_HEADERS, found) if (found := leads(view)) else "",
         next_steps(view),
+        *(["## Results", markdown_table(summary.JOB_HEADERS, rows)] if (rows := list(summary.job_rows(view))) else []),
+        *(["## Coverage", bullets(remarks)] if (remarks := summary.remarks(view)) else []),
+        "## Nodes",
         markdown_table(summary.NODE_HEADERS, summary.node_rows(view)),
         *findings(view),
-        *(["## Jobs", markdown_table(summary.JOB_HEADERS, rows)] if (rows := list(summary.job_rows(view))) else []),
-        bullets(summary.remarks(view)),
     ]
     for forecast in view.report.goodput:
         blocks += [f"## {escaped(goodput.heading(forecast))}", bullets(goodput.lines(forecast))]
@@ -38,9 +40,9 @@ def bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {escaped(line)}" for line in lines)
 
 
-def opening(view: Outcome) -> list[str]:
-    report = view.report
-    return [f"# {report.verdict.upper()}: {escaped(view.headline)}", escaped(view.byline) + ".", bullets(report.notes)]
+def opening(view: Outcome, *under_the_title: str) -> list[str]:
+    title = f"# {view.report.verdict.upper()}: {escaped(view.headline)}"
+    return [title, *under_the_title, escaped(view.byline) + ".", bullets(view.report.notes)]
 
 
 def next_steps(view: Outcome) -> str:

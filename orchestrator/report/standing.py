@@ -4,8 +4,8 @@ from typing import Literal
 
 from orchestrator.model.length import Length
 from orchestrator.report.leads import lead_of, leads
+from orchestrator.report.screen import fault_lines
 from orchestrator.report.tables import wrap
-from orchestrator.report.terminal import lead_lines
 from orchestrator.report.view import View
 from orchestrator.util import hosts, text
 from orchestrator.util.command_line import command
@@ -59,8 +59,8 @@ def render(view: View, progress: Progress, status: Status) -> str:
     lines = [*wrap(f"{status.state.upper()}: {status.suite}, {where}"), *wrap(spent)]
     lines += [line for note in status.notes for line in wrap(note, first="Note: ", rest="      ")]
     so_far = "" if status.state == "complete" else " so far"
-    lines += ["", *wrap(f"failed{so_far}: {hosts.fold(status.failed) or 'no node'}", rest="    ")]
-    lines += [line for own in lead_lines([lead for lead in leads(view) if lead.severity == "fail"]) for line in own]
+    lines += ["", *wrap(f"failed{so_far}: {hosts.in_brief(status.failed, 80) or 'no node'}", rest="    ")]
+    lines += fault_lines([lead for lead in leads(view) if lead.severity == "fail"])
     if status.state == "interrupted":
         lines += ["", text.printable(f"Finish it with: {command('resume', [str(view.folder)])}")]
     return "\n".join(lines) + "\n"

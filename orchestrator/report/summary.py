@@ -9,6 +9,7 @@ from orchestrator.evidence.site import Setting
 from orchestrator.report.model import Finding, JobReport, NodeReport
 from orchestrator.report.outcome import Outcome, in_short, sentence, subject
 from orchestrator.report.shortfalls import PASSING, failed_parts, shortfalls
+from orchestrator.report.tables import is_by_peers_only
 from orchestrator.report.view import View
 from orchestrator.util import hosts, text
 
@@ -135,15 +136,32 @@ def node_rows(view: Outcome) -> list[tuple[str, ...]]:
 
 
 def limit_text(view: View, job: str, metric: str, settings: Container[Setting] | None = None) -> str:
-    """A metric's tightest limits: for each side, each kind of hardware, and each level of the network that differs."""
+    """A metric's tightest limits. They are a range where kinds of hardware or levels of the network differ."""
+    rule = view.jobs[job].accept.get(metric)
     bounds: dict[tuple[str, str, int], float] = {}
     for limit in view.limits[job]:
-        if limit.metric == metric and (settings is None or limit.setting in settings):
+        is_no_bound = limit.rule == "min" and rule is not None and is_by_peers_only(rule)
+        if limit.metric == metric and (settings is None or limit.setting in settings) and not is_no_bound:
             key = limit.side, limit.setting.hardware, limit.setting.distance
-            if math.isclose(limit.bound, bounds.get((*key[:2], 0), math.nan), rel_tol=0.05):
-                key = *key[:2], 0
             bounds[key] = (max if limit.side == "min" else min)(bounds.get(key, limit.bound), limit.bound)
-    return ", ".join(dict.fromkeys(f"{side} {text.number(bound)}" for (side, *_), bound in bounds.items()))
+    sides = defaultdict(list)
+    for (side, *_), bound in bounds.items():
+        sides[side].append(bound)
+    return ", ".join(f"{side} {_range_of(own, side)}" for side, own in sides.items())
+
+
+def _range_of(bounds: list[float], side: str) -> str:
+    low, high = min(bounds), max(bounds)
+    if math.isclose(low, high, rel_tol=0.05):
+        return text.number(high if side == "min" else low)
+    return f"{text.number(low)} to {text.number(high)}"
+
+
+def job_limit_text(view: View, job: str, metric: str) -> str:
+    """On CPUs this limit only picks the nodes to retest. A retest has its own, from the node that it alternates with."""
+    limit = limit_text(view, job, metric)
+    has_turns = any(observation.trial.series for observation in view.observations[job])
+    return f"{limit} (first tries only)" if limit and has_turns else limit
 
 
 def catches_text(job: JobReport, *metrics: str) -> str:
@@ -163,7 +181,7 @@ def job_rows(view: View) -> Iterator[tuple[str, ...]]:
         for metric in dict.fromkeys([next(iter(job.metrics), ""), *job.accept]):
             spread = view.spread(job.name, metric)
             values = map(text.number, (spread.lowest, spread.median, spread.highest)) if spread else "---"
-            yield (*lead, metric, *values, limit_text(view, job.name, metric))
+            yield (*lead, metric, *values, job_limit_text(view, job.name, metric))
             lead = "", ""
             if spread and (shares := spread.of_peak):
                 yield (*lead, "(of peak)", *map(text.percent, (shares.lowest, shares.median, shares.highest)), "")
@@ -186,7 +204,7 @@ def remarks(view: View) -> list[str]:
         lines.append(f"{name}: left out {text.plural(len(void), 'impossible value')} of {metric} ({nodes})")
     if with_artifacts := in_short(job for job in view.jobs.values() if job.artifacts):
         lines.append(f"the artifacts of {with_artifacts} are in {view.folder / 'artifacts'}")
-    return lines + gaps_of(view, {name for name, snapshots in view.evidence.health.items() if snapshots})
+    return lines + gaps_of(view, view.with_health)
 
 
 def _switches_crossed(jobs: list[JobReport]) -> list[str]:

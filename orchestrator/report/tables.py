@@ -88,10 +88,15 @@ def fenced(content: str, language: str = "text") -> str:
     return "\n".join([fence + language, *map(printable, content.rstrip().split("\n")), fence])
 
 
+def is_by_peers_only(rule: Rule) -> bool:
+    """Beside `peers`, `min: 0` is no bound. It lets a job pass where there are too few peers."""
+    return rule.min == 0 and bool(rule.peers)
+
+
 def rule_text(rule: Rule) -> str:
-    parts = [
-        f"{side} {number(bound, 6)}" for side, bound in (("min", rule.min), ("max", rule.max)) if bound is not None
-    ]
+    bounds = ("min", None if is_by_peers_only(rule) else rule.min), ("max", rule.max)
+    parts = [f"{side} {number(bound, 6)}" for side, bound in bounds if bound is not None]
     lower = f" or {rule.or_of_healthy:g}% of healthy" if rule.or_of_healthy else ""
     parts += [f"{rule.of_peak:g}% of peak{lower}"] if rule.of_peak else []
-    return ", ".join(parts + ([f"peers {rule.peers:g}%"] if rule.peers else []))
+    parts += [f"peers {rule.peers:g}%" + " (if any)" * is_by_peers_only(rule)] if rule.peers else []
+    return ", ".join(parts)

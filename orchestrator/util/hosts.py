@@ -1,5 +1,6 @@
 """Slurm-style host ranges: `gpu[001-128,200],login1`."""
 
+import bisect
 import itertools
 import math
 import re
@@ -13,6 +14,8 @@ _LONGEST_NAME = 253
 _ITEM = re.compile(r"(?:[^\[\],\s]|\[[^\[\]]*\])+")
 _FOLDABLE = re.compile(rf"(?!.*\d{{19}})[\w.-]{{1,{_LONGEST_NAME}}}", re.ASCII)
 _NUMBER = re.compile(r"(\d+)")
+_LIST_IN_A_SENTENCE = re.compile(r"[\w\[](?:[\w.,\[\]-]*[\w\]])?", re.ASCII)
+_BRIEF = 40
 
 _Bracket = list[tuple[int, int, int]]
 """The first number, the last and the width of each span."""
@@ -90,6 +93,34 @@ def fold(names: Iterable[str]) -> str:
             rows = _merged_at(position, rows)
         items += ("".join(word + numbers for word, numbers in zip(words, (*row, ""), strict=True)) for row in rows)
     return ",".join(sorted(items, key=natural))
+
+
+def in_brief(names: Iterable[str], width: int = _BRIEF) -> str:
+    """For people: the fold if it fits the width, or else that of the first names, like `gpu[03,12] and 57 more`."""
+    every = ordered(set(names))
+    if len(whole := fold(every)) <= width or len(every) == 1:
+        return whole
+
+    def with_the_first(shown: int) -> str:
+        return f"{fold(every[:shown])} and {len(every) - shown:,} more"
+
+    fitting = bisect.bisect_right(range(1, len(every)), width, key=lambda shown: len(with_the_first(shown)))
+    return with_the_first(max(1, fitting))
+
+
+def abridged(sentence: str) -> str:
+    """Puts each long list that `fold` made in brief. Any other text stays as it is."""
+
+    def replacement(match: re.Match[str]) -> str:
+        if len(match[0]) <= _BRIEF:
+            return match[0]
+        try:
+            names = expand(match[0])
+        except ValueError:
+            return match[0]
+        return in_brief(names) if fold(names) == match[0] else match[0]
+
+    return _LIST_IN_A_SENTENCE.sub(replacement, sentence)
 
 
 def _merged_at(position: int, rows: list[tuple[str, ...]]) -> list[tuple[str, ...]]:

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 _UNITS = {
@@ -84,6 +85,18 @@ def shortened(text: str, most: int) -> str:
     """One printable line of at most so many characters."""
     line = printable(text)
     return line if len(line) <= most else line[: most - 3].rstrip() + "..."
+
+
+def first_few(items: Sequence[str], width: int) -> str:
+    """One printable line with as many of the items as fit the width, and the number of the others."""
+    line = ""
+    for count in range(min(len(items), width), 0, -1):
+        more = f" and {len(items) - count:,} more" if count < len(items) else ""
+        listed = printable(", ".join(items[:count]))
+        line = (listed if count > 1 else shortened(listed, width - len(more))) + more
+        if len(line) <= width:
+            break
+    return line
 
 
 def file_name(name: str) -> str:

@@ -2,13 +2,13 @@
 
 import json
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.evidence.direction import is_worse
-from orchestrator.model.job import short_keys
+from orchestrator.model.job import Better, short_keys
 from orchestrator.report.model import PointReport, StudyReport
 from orchestrator.report.outcome import in_short
 from orchestrator.report.view import View
@@ -38,6 +38,12 @@ class Answer:
     sentences: list[str]
     export: str | None
     """The shell command that sets the best point's variables."""
+    is_main: bool
+    """It is in the study's first metric."""
+    best_first: list[int]
+    """The indices of the rows."""
+    in_brief: list[str]
+    """The sentences that say what the figures leave out, and what is best."""
 
 
 def answers(view: View) -> Iterator[Answer]:
@@ -48,9 +54,27 @@ def answers(view: View) -> Iterator[Answer]:
             shown = _with_a_row(report.points)
             headers, rows = _table(study, report, shown)
             advice, export = _to_export(view, report) if report is reports[0] else ([], None)
-            sentences = [*_left_out(study, report), *_without_a_value(view, report), *_scaling(study, report)]
+            left_out, verdict = list(_left_out(study, report)), list(_verdict(report))
+            sentences = [*left_out, *_without_a_value(view, report), *_scaling(study, report), *verdict, *advice]
+            in_brief = [*left_out, *_count_without_a_value(report), *verdict[-1:], *advice]
             heading = f"Study {study.name}: {report.metric}; {report.better} is better"
-            yield Answer(report, heading, headers, rows, [*sentences, *_verdict(report), *advice], export)
+            order = _best_first(shown, report.better)
+            yield Answer(report, heading, headers, rows, sentences, export, report is reports[0], order, in_brief)
+
+
+def _best_first(points: Sequence[PointReport], better: Better) -> list[int]:
+    def rank(index: int) -> tuple[bool, bool, float]:
+        point = points[index]
+        return not point.best, point.value is None, (point.value or 0) * (-1 if better == "higher" else 1)
+
+    return sorted(range(len(points)), key=rank)
+
+
+def _count_without_a_value(report: StudyReport) -> Iterator[str]:
+    counts = Counter(STATES[point.state] for point in report.points if point.state != "measured")
+    if counts:
+        why = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+        yield f"No figure for {counts.total():,} of {text.plural(len(report.points), 'point')}: {why}."
 
 
 def value_text(value: Any) -> str:
