@@ -4,26 +4,31 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from orchestrator.evidence.observations import Observation
+from orchestrator.report.fault_section import by_limit, fault_blocks
+from orchestrator.report.identity import UNREAD, guids
 from orchestrator.report.markdown import bullets, joined
 from orchestrator.report.model import LinkFinding, RackFinding
-from orchestrator.report.node_page import described, how_to_repeat
 from orchestrator.report.outcome import Outcome
-from orchestrator.report.shortfalls import MISSES, shortfalls
-from orchestrator.report.tables import escaped, markdown_table
+from orchestrator.report.sparse_table import cells, sparse_table
+from orchestrator.report.tables import escaped
 from orchestrator.report.view import View
-from orchestrator.util import hosts, text
+from orchestrator.util import text
 
-_MOST_ROWS = 16
+_MEMBER_HEADERS = ("node", "chassis serial", "address", "switches above it", "interface", "NIC GUIDs")
+
+
+def path_of(fault: LinkFinding) -> PurePath:
+    """Where its page is in a run folder."""
+    if isinstance(fault, RackFinding):
+        return PurePath("racks", f"{text.file_name(fault.name)}.md")
+    return PurePath("links", f"{text.file_name('--'.join(fault.nodes))}.md")
 
 
 def pages(view: Outcome) -> dict[PurePath, list[LinkFinding]]:
     """By the path of each page in a run folder, its findings."""
     found = defaultdict(list)
     for fault in (*view.report.links, *view.report.racks):
-        is_rack = isinstance(fault, RackFinding)
-        name = text.file_name(fault.name if is_rack else "--".join(fault.nodes))
-        found[PurePath("racks" if is_rack else "links", f"{name}.md")].append(fault)
+        found[path_of(fault)].append(fault)
     return found
 
 
@@ -32,55 +37,24 @@ def render(faults: Sequence[tuple[LinkFinding, View]]) -> str:
     first, view = faults[0]
     blocks = [
         f"# {first.noun.capitalize()} {escaped(first.name)}: FAIL" + (f" ({view.partial})" if view.partial else ""),
-        f"**{escaped(first.gist.cause)}.** The fault lies in what these nodes share, and not in one of them.",
-        markdown_table(("node", "address", "switches above it", "active ports"), _members(view, first.nodes)),
+        f"**{escaped(first.gist.cause)}.** Action: {escaped(first.gist.action)}.",
+        "The fault lies in what these nodes share, and not in one of them.",
+        sparse_table(_MEMBER_HEADERS, list(_members(view, first.nodes))),
     ]
-    by_job = defaultdict(list)
+    by_run = defaultdict(list)
     for fault, run in faults:
-        by_job[fault.check, run].append(fault)
-    for (job, run), own in by_job.items():
-        blocks += [f"## {escaped(str(job))}", escaped(run.byline) + ".", bullets(run.caveats)]
-        blocks += [*(described("fail", fault) for fault in own), *_trials(run, own[0])]
+        by_run[run].append(fault)
+    commands: set[str] = set()
+    for run, own in by_run.items():
+        blocks += [escaped(run.byline) + ".", bullets(run.caveats)]
+        for alike in by_limit(own):
+            blocks.append(f"## Fault: {escaped(' '.join(filter(None, (alike[0].check, alike[0].metric))))}")
+            blocks += fault_blocks(run, first.nodes[0], alike, commands)
     return joined(blocks)
 
 
-def _members(view: View, names: Sequence[str]) -> Iterator[tuple[str, ...]]:
+def _members(view: View, names: Sequence[str]) -> Iterator[list[str]]:
     for name in names:
-        node, above = view.evidence.nodes[name], view.evidence.site.topology.above(name)
-        yield name, node.address or "-", ", ".join(above) or "-", ", ".join(node.rdma_ports) or node.interface or "-"
-
-
-def _trials(view: View, fault: LinkFinding) -> Iterator[str]:
-    """The trials that are like the bad one, and for comparison those of the same nodes that took another way."""
-    members, job = set(fault.nodes), str(fault.job)
-    own = [observation for observation in view.observations[job] if not members.isdisjoint(observation.nodes)]
-    bad = next(
-        observation
-        for observation in own
-        if observation.trial.id == fault.trial and fault.device in (None, observation.device)
-    )
-    own = [observation for observation in own if observation.device == bad.device]
-    is_inside = members.issuperset(bad.nodes)
-    metric = fault.metric or next(iter(view.main_metrics(job)), "")
-    for title, inside in (("Over this path", is_inside), ("The same nodes over other paths", not is_inside)):
-        alike = [observation for observation in own if members.issuperset(observation.nodes) == inside]
-        if rows := [_row(view, observation, metric) for observation in alike]:
-            more = f", the last {_MOST_ROWS} of {len(rows)}" if len(rows) > _MOST_ROWS else ""
-            yield f"{title}{'' if bad.device is None else f', on rail {bad.device}'}{more}:"
-            yield markdown_table(("trial", "purpose", "nodes", "status", metric), rows[-_MOST_ROWS:])
-    yield from how_to_repeat(view, fault, bad)
-
-
-def _row(view: View, observation: Observation, metric: str) -> tuple[str, ...]:
-    value = text.number(observation.metrics[metric]) if metric in observation.metrics else "-"
-    found = shortfalls(view)
-    status = found.of(observation) or observation.status
-    if metric in observation.metrics and view.misses(observation, metric) and not found.is_void(observation):
-        status = MISSES if status in (MISSES, observation.status) else f"{MISSES}: {status}"
-    return (
-        str(observation.trial.id),
-        observation.trial.purpose + ", at rest" * observation.trial.at_rest,
-        hosts.fold(observation.nodes),
-        status,
-        value,
-    )
+        node, above = view.evidence.nodes[name], ", ".join(view.evidence.site.topology.above(name))
+        serial = node.chassis_serial or (None if view.evidence.is_imported else UNREAD)
+        yield cells(name, serial, node.address, above, node.interface, guids(view, name))

@@ -127,12 +127,13 @@ class _Readings:
     def __init__(self, view: View, node_name: str, finding: Finding, bad: Observation) -> None:
         self._view, self._node, self._finding, self._bad = view, node_name, finding, bad
         self._job, self._metric = view.jobs[bad.trial.job], str(finding.metric)
+        self._members = set(finding.nodes) if isinstance(finding, LinkFinding) else {node_name}
 
     def table(self) -> _Table:
         if self._bad.trial.series:
             return self._beside_a_healthy_node()
         if isinstance(self._finding, LinkFinding):
-            return self._of_a_path(set(self._finding.nodes))
+            return self._of_a_path(self._members)
         return self._of_the_node()
 
     def _completed(self, observations: Iterable[Observation]) -> list[Observation]:
@@ -187,7 +188,21 @@ class _Readings:
         notes = [f"Path: {path}."] if (path := self._bad.setting.path) else []
         if others := len(own) - len(alike):
             notes.append(f"Left out: {text.plural(others, 'reading')} over other paths or under other load.")
-        return [_Row(one.trial, self._value(one)) for one in alike], " ".join(notes)
+        telling = [one for one in alike if one is self._bad or not self._has_a_faulty_partner(one)]
+        if others := len(alike) - len(telling):
+            notes.append(f"Left out: {text.plural(others, 'reading')} with a partner that has a fault of its own.")
+        return [_Row(one.trial, self._value(one)) for one in telling], " ".join(notes)
+
+    def _has_a_faulty_partner(self, observation: Observation) -> bool:
+        if len(observation.nodes) != 2:
+            return False
+        partners = set(observation.nodes) - self._members
+        faults = (fault for partner in partners for fault in self._view.fabric.get(partner, ()))
+        slows_this_pair = any(
+            fault.job == self._job.name and fault.noun != "link" and self._members.isdisjoint(fault.nodes)
+            for fault in faults
+        )
+        return slows_this_pair or not partners.isdisjoint(self._view.spared)
 
     def _value(self, observation: Observation) -> float:
         """The reading of the rank, NUMA node or pair of GPUs that the finding quotes, or else the group's."""
@@ -210,9 +225,8 @@ class _Readings:
                 return "baseline's median" if level.basis == "baseline" else "peers' median", level.value
             case Limit(origin=ShareOfPeak(peak=peak, of_healthy=of_healthy)):
                 return ("healthy hardware", peak.healthy) if of_healthy else ("peak", peak.value)
-        members = self._finding.nodes if isinstance(self._finding, LinkFinding) else [self._node]
         firsts = self._completed(self._view.firsts[self._job.name])
-        peers = [one for one in firsts if one.setting == self._bad.setting and set(members).isdisjoint(one.nodes)]
+        peers = [one for one in firsts if one.setting == self._bad.setting and self._members.isdisjoint(one.nodes)]
         return "other nodes' median", self._median(peers)
 
     def _limit(self) -> Limit | None:
