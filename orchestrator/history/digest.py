@@ -14,7 +14,7 @@ from orchestrator.history.judged import JudgedRun
 from orchestrator.history.work import work_key
 from orchestrator.model.job import Better, Job
 from orchestrator.model.severity import Verdict
-from orchestrator.verdict.findings import Finding
+from orchestrator.verdict.judge import NodeVerdict
 
 
 class Measure(NamedTuple):
@@ -90,7 +90,7 @@ def digest_of(run: JudgedRun) -> Digest:
         is_retest=bool(evidence.plan.retest),
         verdicts={name: node.verdict for name, node in nodes.items()},
         failed={name for name, node in nodes.items() if node.has_own_failure},
-        lapses={name: _lapses(node.findings, followed) for name, node in nodes.items()},
+        lapses={name: _lapses(node, followed) for name, node in nodes.items()},
         gpus={
             Location(name, device.index): Gpu(device.uuid, device.serial)
             for name, node in evidence.nodes.items()
@@ -135,10 +135,10 @@ def _measures(run: JudgedRun, job: Job, observations: list[Observation]) -> dict
     return values
 
 
-def _lapses(findings: Iterable[Finding], jobs: Container[str | None]) -> set[Lapse]:
-    return {
+def _lapses(node: NodeVerdict, jobs: Container[str | None]) -> set[Lapse]:
+    return {Lapse(*place) for place in node.forgiven if place.job in jobs} | {
         Lapse(str(finding.job), finding.device, finding.partner)
-        for finding in findings
+        for finding in node.findings
         if finding.severity != "fail"
         and finding.job in jobs
         and finding.kind in ("limit", "crash", "hang")
