@@ -1,6 +1,9 @@
 # For new or repaired nodes with GPUs of 40 GB or more.
-# docs/suites.md says how the hour is shared out, and why.
-# docs/floors.md gives the reason for each floor.
+# Its hour is shared out by where new nodes fail. SuperBench (arXiv 2402.06194) found most defects in NICs, then in
+# PCIe copies, training and hosts, and few in matmul.
+# No one share of the peak suits all hardware: in matmul a healthy MI300X reaches half of it, and an A100 87%. So
+# `or_of_healthy` lowers a floor to a share of what the model is published to reach, where that is less.
+# Larger groups have lower floors, since latency takes a growing part of each call.
 name: acceptance
 device: cuda
 x-unconfirmed: &unconfirmed "no real run has confirmed this floor"
@@ -13,6 +16,7 @@ x-switched: &switched {of_peak: 60%, or_of_healthy: 70%, peers: 10%, source: *un
 # With `min: 0`, a cluster too small to have peers still gets a verdict, on the job's results alone, and a warning.
 x-by-peers: &by-peers {min: 0, peers: 10%, source: "no source gives a floor, and no real run has confirmed one"}
 x-bandwidth: &bandwidth {busbw_gb_per_sec: *link}
+# A floor holds for the largest message: a healthy H100 looks slow at 256 MB (nccl-tests issue 212).
 x-sweep: &sweep {sizes: [1KiB, 1MiB, 32MiB, 256MiB, 4GiB]}
 # The jobs that measure NICs share this, since each change of env restarts the ranks.
 x-nics: &nics
@@ -37,6 +41,7 @@ jobs:
   - {name: gemm-fp8, workload: matmul, params: {size: 8192, dtype: fp8, duration: 15s}, accept: {tflops: *flops}}
   - name: memory
     workload: memory
+    # The GPUs take turns, since on some healthy boards two of them share one link to the CPU.
     params: {size: 2GiB, share: 90%, duration: 90s, take_turns: true}
     accept:
       copy_gb_per_sec: {of_peak: 60%, or_of_healthy: 80%, peers: 10%, source: *unconfirmed}
@@ -71,7 +76,7 @@ jobs:
   - {name: fingerprint, workload: fingerprint, params: {width: 4096, batch_size: 16, seq_len: 2048, duration: 3m}}
   - name: burn
     workload: burn
-    params: {size: 8192, dtype: bf16, duration: 20m}
+    params: {size: 8192, dtype: bf16, duration: 20m}  # Heat takes this long to show.
     retest_duration: 5m
     accept:
       tflops: *flops
@@ -84,6 +89,7 @@ jobs:
       mfu_pct: {of_peak: 25%, or_of_healthy: 75%, peers: 10%, source: *unconfirmed}
   - {name: fsdp, workload: train, params: {<<: *encoder, strategy: fsdp, duration: 1m}, accept: *training}
   # As near to torchtitan's published run as GPUs of 80 GB allow, and not compiled, since a node may have no compiler.
+  # That run gives 5,762 tokens/s a GPU on eight H100s of 96 GB, and 6,667 compiled (its docs/performance.md).
   - name: llama
     workload: train
     params:
@@ -119,6 +125,7 @@ jobs:
     accept:
       busbw_gb_per_sec: {of_peak: 70%, or_of_healthy: 80%, peers: 10%, source: *unconfirmed}
   # It needs no second node. It follows the pairs, which say whether the switches on its way are at fault.
+  # For comparison, Azure's health checks ask 72% of a NIC's rate of a loopback.
   - name: nic-loopback
     workload: collective
     repeats: 4

@@ -1,6 +1,6 @@
 # Hours of load, to bring out early failures, thermal limits and silent corruption.
 # For GPUs of 40 GB or more. `resume` repeats at most five minutes of a burn, and all of any other trial.
-# docs/floors.md gives the reason for each floor.
+# The floors are those of `acceptance`, whose comments give the reasons.
 name: burn-in
 device: cuda
 x-unconfirmed: &unconfirmed "no real run has confirmed this floor"

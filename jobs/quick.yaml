@@ -1,5 +1,5 @@
 # Before a training job: is any GPU slow or wrong, or any node's network?
-# docs/floors.md gives the reason for each floor.
+# The floors are those of `acceptance`, whose comments give the reasons.
 name: quick
 device: cuda
 x-unconfirmed: &unconfirmed "no real run has confirmed this floor"

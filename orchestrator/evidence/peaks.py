@@ -18,12 +18,17 @@ from orchestrator.model.health import Health
 from orchestrator.model.job import Job, Metric
 
 HOST, NVLINK, NETWORK = "host_gb_per_sec", "nvlink_gb_per_sec", "network_gbps"
-# The share of a peak that healthy hardware reaches, where the catalogue does not say. docs/floors.md has the sources.
-_HEALTHY_SHARE = {"memory_gb_per_sec": 0.6, HOST: 0.81, NVLINK: 0.72, NETWORK: 0.9}
-_HEALTHY_SHARE_OF_FLOPS = 0.45
-_HEALTHY_SHARE_BETWEEN_PCIE_GPUS = 0.1
-_HEALTHY_SHARE_WITHOUT_NVSWITCH = 0.65
-_TRAINING_SHARE_OF_MATMUL = 0.6
+# The share of a peak that healthy hardware reaches, where the catalogue does not say. The sources are on GitHub.
+_HEALTHY_SHARE = {
+    "memory_gb_per_sec": 0.6,  # Most models reach 65 to 82% (NVIDIA/DCGM's diag-skus).
+    HOST: 0.81,  # Azure/AI-benchmarking-guide.
+    NVLINK: 0.72,  # As on GB200 (Azure/AI-benchmarking-guide).
+    NETWORK: 0.9,  # oracle-quickstart/oci-hpc-oke.
+}
+_HEALTHY_SHARE_OF_FLOPS = 0.45  # Just under what an MI300X reaches in fp8.
+_HEALTHY_SHARE_BETWEEN_PCIE_GPUS = 0.1  # Our estimate, for eight GPUs that share the way through the CPUs.
+_HEALTHY_SHARE_WITHOUT_NVSWITCH = 0.65  # Four A100s reach 65 to 71% (openfabric-systems/simllm).
+_TRAINING_SHARE_OF_MATMUL = 0.6  # Our estimate.
 
 
 @dataclass(frozen=True)
@@ -280,7 +285,11 @@ def _to_host(device: DeviceInfo, member: _Member, metric: str = "") -> Peak | No
 
 
 def _flows(op: str, member: _Member, group: _GroupShape) -> float:
-    """The bus bandwidth, as a multiple of what one rank can send to another node."""
+    """The bus bandwidth, as a multiple of what one rank can send to another node.
+
+    Of these peaks, the H100s of xxrjun/nccl-tests-cluster reach 98% on one rail, 92 to 98% in all-to-all, and 78 to 91%
+    in other collectives on ten nodes. In send_recv they reach 80%, or 50% with the two channels of NCCL up to 2.28.
+    """
     if op in TO_EVERY_RANK:
         # Only the chunks for other nodes cross the network, and the bus bandwidth counts them all.
         return (group.ranks - 1) / (group.ranks - member.ranks)

@@ -1,4 +1,4 @@
-# What each GPU model is built for, and what healthy ones reach. docs/floors.md explains the keys.
+# What each GPU model is built for, and what healthy ones reach. docs/reference/files.md explains the keys.
 # Rates are dense TFLOP/s, and GB/s one way. Names match exactly. A figure that is left out is unknown.
 # `reached` has the lowest published figure of a healthy GPU, under sustained load where there is one.
 # Its sources are on GitHub. Those of memory are NVIDIA/DCGM's nvvs/diag-skus.yaml.in, unless another is named.

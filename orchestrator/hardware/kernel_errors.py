@@ -1,4 +1,7 @@
-"""Finds the lines of the kernel's log that tell of faulty hardware. docs/health.md gives their sources."""
+"""Finds the lines of the kernel's log that tell of faulty hardware.
+
+The lines are those of NVIDIA's open kernel modules, and of Linux's amdgpu, mlx5, APEI, EDAC and AER code.
+"""
 
 import re
 from collections.abc import Iterable

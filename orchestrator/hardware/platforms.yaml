@@ -1,4 +1,8 @@
-# What a machine cannot tell of itself. All else is read from it. docs/machines.md explains the keys.
+# What a machine cannot tell of itself. All else is read from it.
+# `vendor` and `products` are the names in its DMI data. Where those are not enough, `gpus` has its GPUs' PCI ids.
+# `gpu_pcie_width` is the lanes that a GPU has by design, where a hypervisor hides its slot.
+# `host_pcie` is the generation and width of the narrowest link to the CPU.
+# `gbps_per_gpu` is the compute network's rate.
 machines:
   # Their GPUs say that they could use 16 lanes, and the slots are hidden.
   - {vendor: Amazon EC2, products: [g4dn.*, g5.*, g5g.*, g6.*, gr6.*, g6e.*], gpu_pcie_width: 8,

@@ -1,6 +1,11 @@
-"""The machines that people rent and buy. docs/machines.md has a row for each, with its sources.
+"""The machines that people rent and buy. None has been run on: each is built as a sysfs tree and a library's answers.
 
-To add one, add an entry here and a row there.
+To add one, add an entry here and its name in docs/reference/hardware.md. If it does not pass, it may hide something
+that belongs in orchestrator/hardware/platforms.yaml.
+
+Rates are GB/s, and those not given here are in benchmarks/worlds/figures.py. The PCIe bus is assumed, unless
+test_captures.py replays a real machine's. Those captures come from NVIDIA/k8s-test-infra, leptonai/gpud,
+Azure/azhpc-images, aws/aws-ofi-nccl, ROCm/rccl, scitix/sichek, openfabric-systems/simllm and open-mpi/hwloc.
 """
 
 from dataclasses import replace
@@ -30,7 +35,7 @@ def managing(board, link):
 
 
 def card(name, pci_id, link, suites=("quick",)):
-    """Two in a workstation, with one NIC."""
+    """Two in a workstation, with one NIC. That layout and their collectives are assumed."""
     nic = Nics(1, (100,), link=link, pci_id="15b3:101b")
     return Make(name, pci_id, of(name, nic=95 / 16), (nic,), gpus=2, card=link, nvlinks=0, suites=suites)
 
@@ -49,10 +54,15 @@ TRAY = Make(GB200, "10de:2941", of(GB200), (replace(NDR, count=4), BLUEFIELD), g
 INSTINCT = Make(MI300X, "1002:74a1", of(MI300X, nvlink_pair=45), (ROCE,), uplink=GEN5, sold=EIGHT_AT_400)
 
 MACHINES = {
+    # Two storage ports at the compute rate are assumed. A ring reaches 313 on ten nodes (xxrjun/nccl-tests-cluster).
     "DGX H100": replace(HGX_H100, nics=(NDR, replace(NDR, count=2, beside_gpus=False)), figures=of(H100, nic=313 / 8)),
+    # As in a Dell, two dual-port storage NICs sit beside GPUs. Adapters are taken to be numbered in PCI order.
     "H100s with RoCE": replace(HGX_H100, nics=(ROCE, Nics(2, (100, 100), "Ethernet", GEN4, "15b3:101d"))),
+    # A bond of 2 x 200 Gb/s reports 200 (NVIDIA/nccl issue 1015). Its files in sysfs are assumed.
     "H100s with bonds": replace(HGX_H100, nics=(replace(ROCE, rates=(200,), name="mlx5_bond_"),)),
+    # They are taken to have an A100's rates on those links.
     "H100s in Gen4 slots": replace(HGX_H100, slot=GEN4, uplink=GEN4, figures=of(H100, pcie=26.3, nic=190 / 8)),
+    # Without NVSwitch a pair reaches 130 (NVIDIA/cuda-samples issue 392). The collectives are those of four GH200s.
     "Four H100s": replace(
         HGX_H100,
         **FOUR,
@@ -60,9 +70,11 @@ MACHINES = {
         figures=of(H100, nvlink_all_reduce=337, nvlink_other=312, nvlink_pair=130),
     ),
     "HGX A100": HGX_A100,
+    # Host copies reach 12.3 (router-gao/cuda-demo). The NICs are assumed.
     "A100s on Gen3 hosts": replace(
         HGX_A100, slot=GEN3, uplink=GEN3, nics=(replace(HDR, rates=(100,)),), figures=of(A100, pcie=12.3, nic=95 / 8)
     ),
+    # This and the next were measured by openfabric-systems/simllm. Their networks, and Grace's one lane, are assumed.
     "Four A100s": replace(
         HGX_A100,
         **FOUR,
@@ -77,9 +89,11 @@ MACHINES = {
         card=(4, 1),
         **FOUR,
     ),
+    # Four more ports only manage the NVSwitches (scitix/sichek).
     "HGX B200": Make(
         B200, "10de:2901", of(B200), (NDR, managing("MT_0000001121", (4, 2))), uplink=GEN5, sold=EIGHT_AT_400
     ),
+    # Each NIC is four planes of 200 Gb/s among twelve ports (scitix/sichek). All-reduce is assumed at 87% of them.
     "HGX B300": Make(
         "NVIDIA B300 SXM6 PC",
         "10de:3182",
@@ -89,7 +103,9 @@ MACHINES = {
         uplink=GEN5,
         sold={"infiniband": {"active_ports": 8, "rate_gbps": 800}},
     ),
+    # Its link speeds and ports are assumed, and so is a PCIe link of one lane.
     "GB200 NVL72": TRAY,
+    # The NIC reads the GPU through a real Gen6 link. All-reduce is assumed at 87% of the ports' rate.
     "GB300 NVL72": replace(
         TRAY,
         gpu=GB300,
@@ -98,6 +114,7 @@ MACHINES = {
         nics=(Nics(4, (800,), link=GEN6, pci_id="15b3:1023"), BLUEFIELD),
         figures=of(GB300, nic=4 * 175 / 8),
     ),
+    # All-reduce is assumed at 80% of the network, here and on p6e-gb200, g6e and GCP A2.
     "AWS p4d": replace(
         HGX_A100,
         **aws("p4d.24xlarge"),
@@ -106,6 +123,7 @@ MACHINES = {
         nics=(efa(4, 100, GEN3),),
         figures=of(A100, pcie=12.3, nic=40 / 8),
     ),
+    # Host copies reach 14.2, and all-reduce 320 (Hugging Face, The Smol Training Playbook). 32 EFAs are assumed.
     "AWS p5": replace(
         HGX_H100,
         **aws("p5.48xlarge"),
@@ -114,6 +132,7 @@ MACHINES = {
         figures=of(H100, pcie=14.2, nic=320 / 8),
         sold={"infiniband": {"active_ports": 32, "rate_gbps": 100}},
     ),
+    # Two EFAs share 400 Gb/s.
     "AWS p6e-gb200": replace(
         TRAY,
         **aws("p6e-gb200.36xlarge"),
@@ -123,6 +142,7 @@ MACHINES = {
         nics=(efa(8, 400, GEN5),),
         figures=of(GB200, nic=40),
     ),
+    # Its GPUs have eight lanes by design. Their number, their collectives and the EFAs are assumed.
     "AWS g6e": Make(
         L40S,
         "10de:26b9",
@@ -133,9 +153,11 @@ MACHINES = {
         nvlinks=0,
         **aws("g6e.48xlarge"),
     ),
+    # Its A100s report Gen4, and copy at 12.3 (SpareCores/sc-inspector-data). The network's rate is assumed.
     "GCP A2": replace(
         HGX_A100, **GOOGLE, uplink=None, nics=(), figures=of(A100, pcie=12.3, nic=10 / 8), states={"network_gbps": 100}
     ),
+    # It has no RDMA ports, and all-reduce reaches 184.
     "GCP A3 Mega": replace(
         HGX_H100,
         **GOOGLE,
@@ -146,8 +168,10 @@ MACHINES = {
         states={"network_gbps": 1600},
         sold={},
     ),
+    # amdsmi's answers are assumed, with what it leaves out in a guest, and so is a pair's rate.
     "MI300X": INSTINCT,
     "MI300X in a guest": replace(INSTINCT, gpu=f"{MI300X} VF", pci_id="1002:74b5", uplink=None, is_virtual=True),
+    # These two are known by PCI id, since their names vary. They are taken to be in an MI300X's machine.
     "MI325X": replace(INSTINCT, gpu="AMD Radeon Graphics", pci_id="1002:74a5", figures=of(MI325X, nvlink_pair=45)),
     "MI355X": replace(INSTINCT, gpu="AMD Instinct MI355 OAM", pci_id="1002:75a3", figures=of(MI355X, nvlink_pair=45)),
     "RTX PRO 6000": card("NVIDIA RTX PRO 6000 Blackwell Server Edition", "10de:2bb5", GEN5, Make.suites),

@@ -1,1 +1,1 @@
-"""Stand-in GPUs, and the rehearsal of the bundled GPU suites on them. docs/gpus.md says what that proves."""
+"""Stand-in GPUs, and the rehearsal of the bundled GPU suites on them. It proves nothing of real GPUs."""
