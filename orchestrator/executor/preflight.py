@@ -36,7 +36,7 @@ from orchestrator.model.health import Health
 from orchestrator.model.plan import Plan
 from orchestrator.util.errors import InputError
 
-LOST_EARLY = "stopped answering before any job ran. Check its power and network."
+LOST_EARLY = "stopped answering before any job ran. Restore its power or network."
 _PROBERS = 3
 _LOOK_AT_LINKS_SECONDS = 2
 
@@ -131,8 +131,10 @@ class Preflight:
 
     def _lack_of_devices(self, node: Node) -> str | None:
         total, ranks = self._total(node), self._ranks(node)
+        if not total and node.kind == "cuda":
+            return "Ray sees no GPU on it. Load the GPU driver, so that the GPUs can be seen where Ray runs."
         if not total:
-            return f"Ray sees no {self._resource} on it. Check the driver, and how Ray was started."
+            return "Ray sees no CPU on it. Start its Ray with --num-cpus above 0."
         if node.kind == "cuda" and ranks > total:
             return f"it has {total} GPUs for {ranks} ranks. Lower ranks_per_node, or find the rest."
         return None

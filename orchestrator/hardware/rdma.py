@@ -75,7 +75,7 @@ def _port(folder: Path, interfaces: Path) -> Port:
         link_layer=link_layer,
         rate_gbps=carried or (float(rate[0]) if rate else None),
         firmware=value_of(adapter / "fw_ver"),
-        guid=_guid(folder),
+        guid=_guid(folder, link_layer),
         counters=_counters(folder, links),
         members=members,
         hides_members="_bond" in adapter.name and not bond,
@@ -84,9 +84,13 @@ def _port(folder: Path, interfaces: Path) -> Port:
     )
 
 
-def _guid(port: Path) -> str | None:
-    """The lower half of the port's first GID, as rdma-core's libibumad takes it. A GID that is not set is zeros."""
-    digits = "".join((value_of(port / "gids/0") or "").split(":")[4:])
+def _guid(port: Path, link_layer: str | None) -> str | None:
+    """An InfiniBand port's is the lower half of its first GID, as rdma-core's libibumad takes it.
+
+    Other ports have their adapter's, since their GIDs come and go with the addresses of their network interfaces.
+    """
+    path = port / "gids/0" if link_layer == "InfiniBand" else port.parents[1] / "node_guid"
+    digits = "".join((value_of(path) or "").split(":")[-4:])
     return f"0x{digits}" if re.fullmatch("[0-9a-f]{16}", digits) and int(digits, 16) else None
 
 

@@ -29,7 +29,7 @@ class Port(Fact):
     rate_gbps: float | None = None
     firmware: str | None = None
     guid: str | None = None
-    """As `ibstat` prints it, like `0xa088c20300a1b2c4`."""
+    """Like `0xa088c20300a1b2c4`: the Port GUID of `ibstat` on InfiniBand, and otherwise its Node GUID."""
     counters: dict[str, int] = Field(default_factory=dict)
     members: list[PortMember] = Field(default_factory=list)
     """The links of a bond. Its rate is then that of the members which carry traffic."""

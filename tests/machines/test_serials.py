@@ -39,13 +39,24 @@ def test_the_serial_is_the_products_or_the_chassiss_and_never_a_placeholder(tmp_
     assert not any("ch77" in mark for mark in machine_ids(root))
 
 
-def test_a_ports_guid_is_the_one_that_ibstat_prints_and_an_unset_one_is_none(tmp_path):
-    printed, unset, *_ = re.findall(r"Port GUID: (\w+)", text_of("dell-h100-roce/ibstat-healthy.txt"))
+def guids(parts, root):
+    return [port.guid for port in read_ports(parts.write(root) / "sys/class/infiniband")]
+
+
+def test_an_infiniband_ports_guid_is_in_its_first_gid_and_an_unset_one_is_none(tmp_path):
     parts = build(DGX)
-    for number, said in enumerate([gid(printed), gid(unset), "garbled"]):
-        parts.set_adapter(f"mlx5_{number}", {"ports/1/gids/0": said})
-    ports = read_ports(parts.write(tmp_path) / "sys/class/infiniband")
-    assert [port.guid for port in ports[:4]] == [printed, None, None, None]
+    for number, said in enumerate([gid("0x00155dfffd3411eb"), gid("0x" + "0" * 16), "garbled"]):
+        parts.set_adapter(f"mlx5_{number}", {"ports/1/gids/0": said, "node_guid": "0015:5dff:fe34:11eb"})
+    assert guids(parts, tmp_path)[:4] == ["0x00155dfffd3411eb", None, None, None]
+
+
+def test_a_roce_port_has_its_adapters_guid_also_where_it_has_no_gid(tmp_path):
+    text, parts = text_of("dell-h100-roce/ibstat-healthy.txt"), build(MACHINES["H100s with RoCE"])
+    of_nodes, of_ports = (re.findall(rf"{kind} GUID: (\w+)", text)[:2] for kind in ("Node", "Port"))
+    assert of_ports[1] == "0x0000000000000000"
+    for number, (node, port) in enumerate(zip(of_nodes, of_ports, strict=True)):
+        parts.set_adapter(f"mlx5_{number}", {"ports/1/gids/0": gid(port), "node_guid": gid(node)[20:]})
+    assert guids(parts, tmp_path)[:2] == of_nodes
 
 
 def test_serials_and_guids_reach_the_record_and_change_no_verdict_and_no_cluster_file():
