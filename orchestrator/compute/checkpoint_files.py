@@ -26,7 +26,7 @@ def checksum(files: Iterable[Path]) -> int:
 
 
 def drop_from_cache(files: Iterable[Path]) -> None:
-    """Needs no root, and works since the files have been flushed."""
+    """Needs no root, and works since the files have been flushed. A file server's own cache is out of reach."""
     for path in files:
         with path.open("rb") as file:
             drop_cache(file.fileno())

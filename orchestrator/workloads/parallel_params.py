@@ -25,7 +25,10 @@ class ParallelParams(ModelParams):
 
     shard_size: Count | None = Field(None, description="Ranks that share one copy under `hsdp`. Default: one node's.")
     tensor_parallel: Count | None = Field(None, description="Ranks that split each block and share one batch.")
-    expert_parallel: Count | None = Field(None, description="Ranks among which the experts are divided.")
+    expert_parallel: Count | None = Field(
+        None,
+        description="Ranks among which the experts are divided. They run in plain torch, slower than in tuned recipes.",
+    )
     fit_to_group: bool = Field(False, description="Lower those two until they divide the group.")
     routing: Literal["seeded", "learned"] | None = Field(
         None, description="How tokens choose experts. Default: `seeded`, so that all groups do equal work."
