@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from orchestrator.evidence.observations import Observation, observe
-from orchestrator.evidence.outages import outages
 from orchestrator.evidence.peaks import Peaks
-from orchestrator.evidence.reasons import Detail, Reason
+from orchestrator.evidence.reasons import Reason
+from orchestrator.evidence.rejudging import identified, under_rules_of
+from orchestrator.evidence.roster import Roster
 from orchestrator.evidence.site import Site
 from orchestrator.evidence.timeline import RunningTrial, Timeline
 from orchestrator.evidence.transports import Transports
@@ -18,23 +19,16 @@ from orchestrator.model.fleet import DeviceInfo, NodeInfo
 from orchestrator.model.health import GpuLoad, Health, continued
 from orchestrator.model.job import Job
 from orchestrator.model.length import length_of
-from orchestrator.model.plan import Plan, Retest
+from orchestrator.model.plan import Plan
 from orchestrator.model.provenance import is_other_machine
-from orchestrator.model.topology import listed_paths
 from orchestrator.model.way_in import WayIn
 
 
-class Evidence:
+class Evidence(Roster):
     """All that is known of a run so far. It grows by one event at a time."""
 
     def __init__(self, started: events.RunStarted) -> None:
-        self.started = started
-        self.plan: Plan = started.plan
-        self.fleet: events.FleetFound | None = None
-        self.nodes: dict[str, NodeInfo] = {}
-        self.site = Site(self.plan.cluster, self.nodes)
-        self.unusable: dict[str, Detail] = {}
-        self.lost: dict[str, events.NodeLost] = {}
+        super().__init__(started)
         self.health: dict[str, list[Health]] = defaultdict(list)
         self.remembered: dict[str, Health] = {}
         """For `check`, an earlier snapshot of this boot. It is compared with, and is not judged itself."""
@@ -218,31 +212,6 @@ class Evidence:
             elif node.name in changed:
                 self.unusable.setdefault(node.name, Reason.DEVICES_CHANGED)
 
-    def _keep_due_jobs(self) -> None:
-        """Drops the jobs of a retest that no node is due for. Its plan has them in case a node has a new GPU."""
-        if retest := self.plan.retest:
-            jobs = [job for job in self.started.plan.jobs if self._due_for(job, retest)]
-            self.plan = self.plan.model_copy(update={"jobs": jobs})
-
-    def _due_for(self, job: Job, retest: Retest) -> set[str]:
-        """The nodes of a retest that must run the job: those that have it open, and those with a new GPU."""
-        due = set(retest.due.get(job.name, ()))
-        for name, known in retest.gpus.items():
-            if name in self.nodes and not self.nodes[name].uuids.issubset(known):
-                due.add(name)
-        return due
-
-    def idle_in(self, job: Job) -> set[str]:
-        """The nodes of a retest that take no part in a job. Where partners are few, the other nodes stand in."""
-        retest = self.plan.retest
-        if not retest:
-            return set()
-        others = self.names - self._due_for(job, retest)
-        if job.layout.span == "one":
-            return others | self.partners
-        has_enough = len(self.partners) >= max((wish.count for wish in retest.partners), default=1)
-        return others.difference(*retest.groups.get(job.name, ())) if has_enough else set()
-
     def was_completed_earlier(self, job: Job) -> bool:
         """Whether other nodes are known to have completed the job, before this run."""
         return job.name in self.plan.earlier_fleet.completed or not self.started.sorts_endings
@@ -264,10 +233,10 @@ class Evidence:
         """
         given = {job.name: job for job in jobs}
         self.rejudged = {job.name for job in self.plan.jobs if given.get(job.name, job).rules != job.rules}
-        changed = [_under_rules_of(given.get(job.name, job), job) for job in self.plan.jobs]
+        changed = [under_rules_of(given.get(job.name, job), job) for job in self.plan.jobs]
         self.plan = self.plan.model_copy(update={"jobs": changed})
         for name, node in self.nodes.items():
-            self.nodes[name] = _identified(node, identify)
+            self.nodes[name] = identified(node, identify)
         self._peaks = Peaks(self.plan.cluster, self.nodes, self.health, self.on_cpu)
         for job in (with_env(job, self.plan) for job in changed):
             for observation in self.observations[job.name]:
@@ -279,7 +248,7 @@ class Evidence:
         other.plan = plan
         if plan.cluster == self.plan.cluster:
             return other
-        other.nodes = {name: _identified(node, identify) for name, node in self.nodes.items()}
+        other.nodes = {name: identified(node, identify) for name, node in self.nodes.items()}
         site = other.site = Site(plan.cluster, other.nodes)
         peaks = Peaks(plan.cluster, other.nodes, self.health, self.on_cpu)
         other.observations = {}
@@ -307,48 +276,8 @@ class Evidence:
         return (self.fleet or self.started).way_in
 
     @property
-    def names(self) -> set[str]:
-        """Every node that gets a verdict."""
-        return set(self.nodes).union(self.plan.expected or ()) - self.partners
-
-    @property
-    def partners(self) -> set[str]:
-        """Nodes that a retest has borrowed for its jobs across nodes."""
-        return self.plan.possible_partners.intersection(self.nodes)
-
-    @property
-    def seen(self) -> set[str]:
-        """The nodes that the run found and could have tested, whether it did or not."""
-        return set(self.nodes).union(self.fleet.bystanders if self.fleet else ())
-
-    @property
-    def fleet_size(self) -> int:
-        """How many nodes the cluster has, with those that are absent or that this run leaves out."""
-        known = self.names.union(self.nodes, self.plan.cluster.nodes or self.seen)
-        return max(len(known), self.plan.earlier_fleet.size)
-
-    @property
-    def is_one_node_cluster(self) -> bool:
-        """Whether the cluster has only one node, as far as the run and the cluster file show."""
-        cluster = self.plan.cluster
-        return self.fleet_size < 2 and bool(cluster.nodes or len(listed_paths(cluster)) < 2)
-
-    @property
     def last_time(self) -> float:
         return self.timeline.last_time
-
-    @property
-    def available(self) -> set[str]:
-        """The nodes that can be given a trial now."""
-        if not self.fleet:
-            return set()
-        return {node.name for node in self.fleet.nodes} - self.unusable.keys() - self.lost.keys()
-
-    @property
-    def outages(self) -> list[set[str]]:
-        """The sets of nodes that were lost together."""
-        present = self.available.union(self.lost)
-        return outages(self.lost.values(), [node for node in self.nodes.values() if node.name in present], self.site)
 
     @property
     def on_cpu(self) -> bool:
@@ -360,25 +289,6 @@ def with_env(job: Job, plan: Plan) -> Job:
     return job.model_copy(update={"env": plan.cluster.env | job.env})
 
 
-def _identified(node: NodeInfo, identify: Callable[[DeviceInfo], DeviceInfo]) -> NodeInfo:
-    return node.model_copy(update={"devices": list(map(identify, node.devices))})
-
-
 def _has_changed(was: NodeInfo, now: NodeInfo) -> bool:
     devices = [[(device.kind, device.uuid) for device in node.devices] for node in (was, now)]
     return devices[0] != devices[1] or is_other_machine(was, now)
-
-
-def _under_rules_of(given: Job, job: Job) -> Job:
-    """The job with the rules of `given`, and with the peaks that it lacks if both do the same work."""
-    metrics = dict(job.metrics)
-    if _work(given) == _work(job):
-        for name in metrics.keys() & given.metrics.keys():
-            peak = given.metrics[name].model_dump(include={"peak", "collective", "gb_per_tflop"})
-            if not metrics[name].peak:
-                metrics[name] = metrics[name].model_copy(update=peak)
-    return job.model_copy(update={"accept": given.accept, "efficiency": given.efficiency, "metrics": metrics})
-
-
-def _work(job: Job) -> tuple[str, dict[str, object]]:
-    return job.workload, {key: value for key, value in job.params.items() if value and key not in ("duration", "steps")}
