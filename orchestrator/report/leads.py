@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from orchestrator.report.model import Finding, NodeReport, Report
 from orchestrator.report.outcome import Outcome
-from orchestrator.report.wording.gists import with_part
+from orchestrator.report.wording.gists import Gist, with_part
 from orchestrator.util import hosts, text
 
 _MOST_LINES = 20
@@ -58,14 +58,18 @@ def lead_of(node: NodeReport) -> Lead:
     part = gist.part
     if len(devices := {str(finding.device) for finding in alike}) > 1:
         part = f"{noun}s {hosts.fold(devices).strip('[]')}"
-    rest = (
-        finding.gist.part
-        for finding in others
-        if finding.severity == gravest.severity and finding.gist.part not in ("node", "network")
+    named = {gist.part, *(finding.gist.part for finding in alike), "node", "network"}
+    also = (
+        f"; also {with_part(other.gist.part, other.gist.cause)}"
+        for other in others
+        if other.severity == gravest.severity and other.gist.part not in named and not _are_both_nics(gist, other.gist)
     )
-    named = {gist.part, f"{noun}s", *(finding.gist.part for finding in alike)}
-    also = [other for other in dict.fromkeys(rest) if other not in named]
-    return Lead(node.verdict, node.name, part, gist.cause + f"; also {', '.join(also)}" * bool(also), gist.action)
+    return Lead(node.verdict, node.name, part, gist.cause + next(also, ""), gist.action)
+
+
+def _are_both_nics(first: Gist, second: Gist) -> bool:
+    """One NIC goes by its adapter's name, by its rail, and as one of the node's NICs."""
+    return first.part.startswith("NIC") and second.part.startswith("NIC")
 
 
 def leads(view: Outcome) -> list[Lead]:
@@ -74,10 +78,10 @@ def leads(view: Outcome) -> list[Lead]:
     groups = defaultdict(list)
     for noun, finding, lead in found:
         is_same_everywhere = lead.severity != "fail" or finding.fleet_wide
-        groups[noun, _likeness(finding), len(found) > _MOST_LINES or is_same_everywhere].append(lead)
+        groups[noun, _likeness(finding), lead.action, len(found) > _MOST_LINES or is_same_everywhere].append(lead)
     return [
         lead
-        for (noun, _, may_share), alike in groups.items()
+        for (noun, _, _, may_share), alike in groups.items()
         for lead in ([_shared(noun, alike)] if may_share and len(alike) > _MOST_ALIKE else alike)
     ]
 

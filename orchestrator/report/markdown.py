@@ -18,17 +18,17 @@ def render(view: View) -> str:
         *opening(view, f"**{usable_text(view, view.gpus_per_node)}.**"),
         markdown_table(LEAD_HEADERS, found) if (found := leads(view)) else "",
         next_steps(view),
-        *(["## Results", markdown_table(summary.JOB_HEADERS, rows)] if (rows := list(summary.job_rows(view))) else []),
-        *(["## Coverage", bullets(remarks)] if (remarks := summary.remarks(view)) else []),
-        "## Nodes",
-        markdown_table(summary.NODE_HEADERS, summary.node_rows(view)),
-        *findings(view),
     ]
     for forecast in view.report.goodput:
         blocks += [f"## {escaped(goodput.heading(forecast))}", bullets(goodput.lines(forecast))]
     for answer in answers(view):
         blocks += [f"## {escaped(answer.heading)}", markdown_table(answer.headers, answer.rows)]
         blocks += [bullets(answer.sentences), fenced(answer.export, "sh") if answer.export else ""]
+    if rows := list(summary.job_rows(view)):
+        blocks += ["## Results", markdown_table(summary.JOB_HEADERS, rows)]
+    if remarks := summary.remarks(view):
+        blocks += ["## Coverage", bullets(remarks)]
+    blocks += ["## Nodes", markdown_table(summary.NODE_HEADERS, summary.node_rows(view)), *findings(view)]
     return joined(blocks)
 
 

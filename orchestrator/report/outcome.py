@@ -128,7 +128,8 @@ def _waivers_in(report: Report) -> list[str]:
 
 def worded(finding: findings.Finding, job: Job | None, node: NodeInfo | None = None) -> dict[str, Any]:
     """The fields of a finding in `report.json`."""
-    message, remedy = wording.of_finding(finding, job)
+    has_gpus = bool(node and node.gpus)
+    message, remedy = wording.of_finding(finding, job, has_gpus=has_gpus)
     value, limit = finding.value_and_limit
     device = node.device(finding.device) if node else None
     same = ("severity", "kind", "job", "metric", "device", "phase", "trial", "fleet_wide", "waiver")
@@ -141,7 +142,7 @@ def worded(finding: findings.Finding, job: Job | None, node: NodeInfo | None = N
         "limit_source": wording.source_of_limit(finding),
         "study": job.study if job else None,
         "topic": wording.topic_of(finding),
-        "gist": wording.gist_of(finding, job, message, has_gpus=bool(node and node.gpus)),
+        "gist": wording.gist_of(finding, job, message, has_gpus=has_gpus),
     }
 
 

@@ -31,7 +31,7 @@ def render(view: View, colour: bool = False) -> str:
     top = opening(view, view.gpus_per_node, colour)
     faults = fault_lines(leads(view), colour)
     remarks = [*small_print.lines(view, view.with_health), *_impossible_values(view)]
-    closing = [remarks, [*step_lines(view), *_where_the_rest_is(view)], *(f.splitlines() for f in forecasts(view))]
+    closing = [remarks, [*step_lines(view), *_where_the_rest_is(view)], *map(str.splitlines, forecasts(view))]
     studies = [answer for answer in answers(view) if answer.is_main]
     room = HEIGHT - joined([top, *closing, *(_study(answer, 0) for answer in studies)]).count("\n") - bool(faults)
     for answer in studies:
@@ -144,16 +144,17 @@ def _results(view: View, room: int) -> list[str]:
 
 
 def forecasts(view: Outcome) -> list[str]:
-    """Each forecast with the failure rate that it assumes, which moves it most."""
-    blocks = []
-    for forecast in view.report.goodput:
-        rate = text.number(forecast.failure_rate.per_1000_node_days)
-        heading = f"{goodput.heading(forecast)}, assuming {rate} failures in 1,000 node-days:"
-        lines = wrap(heading, rest="    ")
-        for way, saving in (("blocking", forecast.blocking), ("background", forecast.background)):
-            lines.append(f"  With {way} saves: {_trains(saving) if saving else 'no good reading'}.")
-        blocks.append("\n".join(lines) + "\n")
-    return blocks
+    """The forecast for the largest job, with the failure rate that it assumes. Of several, the best."""
+    if not view.report.goodput:
+        return []
+    forecast = max(view.report.goodput, key=lambda found: (found.nodes, found.blocking.training_pct))
+    rate = text.number(forecast.failure_rate.per_1000_node_days)
+    lines = wrap(f"{goodput.heading(forecast)}, assuming {rate} failures in 1,000 node-days:", rest="    ")
+    for way, saving in (("blocking", forecast.blocking), ("background", forecast.background)):
+        lines.append(f"  With {way} saves: {_trains(saving) if saving else 'no good reading'}.")
+    if others := len(view.report.goodput) - 1:
+        lines.append(f"  --verbose has {text.plural(others, 'more forecast')}.")
+    return ["\n".join(lines) + "\n"]
 
 
 def _trains(saving: Saving) -> str:

@@ -158,7 +158,7 @@ def _range_of(bounds: list[float], side: str) -> str:
 
 
 def job_limit_text(view: View, job: str, metric: str) -> str:
-    """On CPUs this limit only picks the nodes to retest. A retest has its own, from the node that it alternates with."""
+    """On CPUs this limit only picks the nodes to retest. A retest gets its own from the node it alternates with."""
     limit = limit_text(view, job, metric)
     has_turns = any(observation.trial.series for observation in view.observations[job])
     return f"{limit} (first tries only)" if limit and has_turns else limit

@@ -28,7 +28,7 @@ def test_light_commands_import_neither_torch_nor_ray(command):
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
-    assert not {"torch", "ray", "matplotlib"} & imported
+    assert not {"torch", "ray", "plotly"} & imported
     assert 0 < max(map(len, done.stdout.splitlines())) <= 100
 
 

@@ -74,4 +74,4 @@ def test_a_submitted_jobs_driver_needs_no_library_for_reports():
         "-c", "import sys, orchestrator.cli.on_head; print(*sys.modules)", program=[sys.executable]
     ).out.split()
     assert "orchestrator.driver.network" in loaded
-    assert not {"tabulate", "rich", "matplotlib"} & set(loaded)
+    assert not {"tabulate", "rich", "plotly"} & set(loaded)

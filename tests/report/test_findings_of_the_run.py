@@ -18,8 +18,12 @@ def slow_spine():
 @pytest.mark.parametrize(
     ("name", "shows"),
     [
-        *((name, WORDS) for name in ("table", "markdown", "html", "json", "csv", "junit")),
-        ("prometheus", 'orchestrator_run_finding{job_name="job",kind="slow_level",severity="inconclusive"'),
+        *((name, WORDS) for name in ("markdown", "html", "json", "csv", "junit")),
+        ("table", "INCONCLUSIVE the run fabric: the job test reaches 200 between racks, and 350 inside one"),
+        (
+            "prometheus",
+            'orchestrator_run_finding{cause="slow_level",job_name="job",kind="slow_level",severity="inconclusive"',
+        ),
     ],
 )
 def test_a_finding_of_the_run_is_in_every_format(name, shows):
@@ -27,7 +31,7 @@ def test_a_finding_of_the_run_is_in_every_format(name, shows):
 
 
 def test_the_loss_that_a_job_catches_is_that_of_its_tightest_limit():
-    printed = formats.renderer("table")(View(run(8, {}, "node", {"min": 350, "peers": "10%"})))
+    printed = formats.renderer("table")(View(run(8, {}, "node", {"min": 350, "peers": "10%"})), verbose=True)
     assert "smallest loss that a job catches: job 10%" in printed
 
 

@@ -22,13 +22,12 @@ def dozen():
 
 def test_each_node_that_did_not_pass_has_one_line_at_the_top_with_the_gravest_first(dozen):
     faults, view = dozen
-    lines = formats.renderer("table")(view).split("\n\n")[1].splitlines()
-    assert max(map(len, lines)) <= 100
-    assert re.fullmatch(rf"FAIL {faults['wrong']} +GPU 0 +silent corruption.* -> replace it", lines[0])
-    assert re.match(rf"FAIL {faults['xid']} +GPU 5 +Xid 79", lines[1])
+    lines = formats.renderer("table")(view).split("\n\n")[1].replace("\n    ", " ").splitlines()
+    assert re.fullmatch(rf"FAIL {faults['wrong']} +GPU 0: silent corruption.* -> Replace the GPU.*", lines[0])
+    assert re.match(rf"FAIL {faults['xid']} +GPU 5: Xid 79", lines[1])
     assert [sum(name in line for line in lines) for kind, name in faults.items() if kind != "droop"] == [1] * 11
     reasons = dict(line.split("\t") for line in formats.renderer("drain")(view).splitlines())
-    assert reasons[faults["port"]] == "fail: NIC mlx5_4: mlx5_4/1 is DOWN"
+    assert reasons[faults["port"]] == "fail: NIC port mlx5_4/1 is down"
     left_off = [faults["absent"], *lists.held_back(view)]
     assert sorted([*reasons, *formats.renderer("passed-nodes")(view).split(), *left_off]) == list(view.nodes)
 

@@ -100,7 +100,7 @@ def test_a_row_under_its_limit_names_what_slowed_it(words):
     slow = [row for row in rows if row["attempt"] and float(row["value"]) < 300]
     assert "pass" not in {row["job_status"] for row in slow}
     assert {row["job_status"] for row in slow if row["node"] == name(2)} == {words}
-    for page in (node_page.render(view, name(2)), node_page.render(view.only(name(2)), name(2))):
+    for page in (node_page.render(shown, name(2), verbose=True) for shown in (view, view.only(name(2)))):
         assert re.search(rf"\| job +\| {words} +\|", page) and f"## Job job: {words}" in page
         assert not re.search(r"\| ok +\| 200 ", page)
     assert f"<td>job<td>{words}<td>" in formats.renderer("html")(view)
@@ -110,7 +110,7 @@ def test_a_row_under_its_limit_names_what_slowed_it(words):
 
 def test_the_table_of_nodes_names_a_failed_rack():
     for view, of_signoff in zip(both(12, {"r0": "slow"}, "pair", FLOOR, rack_size=4), (False, True), strict=True):
-        table = formats.renderer("table", of_signoff=of_signoff)(view)
+        table = formats.renderer("table", of_signoff=of_signoff)(view, verbose=True)
         assert re.search(r"gpu0001 +bad rack .* 0 of 1 +\S*job \(rack r0\)", table)
         assert re.search(r"gpu0005 +pass .* 1 of 1", table)
 
@@ -125,5 +125,7 @@ def test_a_part_that_is_named_stays_text(tmp_path):
 
 def test_an_impossible_value_is_shown_as_none():
     view = View(run(6, {3: 0}, "pair", FLOOR, rounds="all"))
-    assert "no reading: speed is 0" in node_page.render(view, name(1))
-    assert "job: left out 5 impossible values of speed (gpu[0001-0006])" in formats.renderer("table")(view)
+    assert "no reading: speed is 0" in node_page.render(view, name(1), verbose=True)
+    assert "Left out 5 impossible values: job speed" in formats.renderer("table")(view)
+    in_full = formats.renderer("table")(view, verbose=True)
+    assert "job: left out 5 impossible values of speed (gpu[0001-0006])" in in_full
