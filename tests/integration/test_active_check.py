@@ -66,7 +66,7 @@ def readings(result, job):
 def test_one_slow_reading_is_read_again_and_fails_nothing(node):
     result = node.check("--active", plant="slow once")
     assert (result["verdict"], result["drain"]) == ("pass", None)
-    assert result["jobs"] == {"gemm": "warning", "memory": "pass", "all-reduce": "pass"}
+    assert result["jobs"] == {"gemm": "pass", "memory": "pass", "all-reduce": "pass"}
     assert [metrics["tflops"] for device, metrics in readings(result, "gemm") if device == 1][:2] == [300, 650]
 
 

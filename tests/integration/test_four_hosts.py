@@ -46,7 +46,7 @@ def test_without_a_fault_every_scope_passes(four_hosts, tmp_path):
             },
         ).expect(0)
     assert result.verdicts == ALL_PASS
-    assert "rails: tried 6 of 6 links" in result.out
+    assert "rails: tried 6 of 6 links" in result.in_full
     assert [(one["nodes"], one["ranks"]) for one in result.measured("hsdp")] == [(list(ALL_PASS), 4)]
     # Each host's name resolves to 127.0.1.1, which gloo would have used.
     assert result.node("n2")["inventory"]["settings"]["GLOO_SOCKET_IFNAME"] == "eth0"

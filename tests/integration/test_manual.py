@@ -38,6 +38,15 @@ def test_a_pages_files_and_commands_work(page, tmp_path):
         assert set(verdicts(demo).values()) == {"pass"}
     if page.name == "python.md":
         assert (tmp_path / "printed.txt").read_text() == blocks(page, "text")[0]
+    if page.name == "suites.md":
+        rows = (tmp_path / "printed.txt").read_text().splitlines()[2:]
+        printed = [float(value) for row in rows for value in row.split()[-2:]]
+        (study,) = json.loads((tmp_path / "results" / "study" / "report.json").read_text())["studies"]
+        # pandas takes the median of all readings, which need not be that of the groups' medians.
+        measured = [point for point in study["points"] if point["value"]]
+        assert len(printed) == len(measured) == 8
+        for value, point in zip(printed, measured, strict=True):
+            assert point["lowest"] <= value <= point["highest"]
 
 
 def verdicts(folder, file="report.json"):
@@ -71,30 +80,30 @@ def write_short_suite(folder, script="echo speed=100"):
 
 
 def test_the_tutorial_leads_from_a_host_list_to_a_signed_document(ssh_hosts, tmp_path):
-    """n3 is off during the acceptance run, and is repaired by switching it on."""
+    """n2 is off during the acceptance run, and is repaired by switching it on."""
     assert "write `smoke` wherever a command says `quick` or `acceptance`" in TUTORIAL.read_text()
-    own_words = {"gpu[01-16]": "n[1-3]", " quick ": " smoke ", " acceptance ": " smoke "}
+    own_words = {"gpu[01-16]": "n[1-2]", " quick ": " smoke ", " acceptance ": " smoke "}
     terminal = on_the_laptop(ssh_hosts, tmp_path, own_words, cwd=ROOT, env=without_an_index(tmp_path / "needs"))
     folder = tmp_path / "handover"
     for command in to_type(TUTORIAL):
         if command.startswith("orchestrator run acceptance"):
-            assert yaml.safe_load((folder / "cluster.yaml").read_text())["nodes"] == "n[1-3]"
-            with ssh_hosts.switched_off("n3"):
+            assert yaml.safe_load((folder / "cluster.yaml").read_text())["nodes"] == "n[1-2]"
+            with ssh_hosts.switched_off("n2"):
                 terminal.type(command).expect(3)
         elif command.startswith("orchestrator report"):
-            assert "n3" in terminal.type(command).expect(3).out
+            assert "n2" in terminal.type(command).expect(3).out
         else:
             if "notes.yaml" in command:
                 write_files(TUTORIAL, folder)
             terminal.type(command).expect(0)
     assert terminal.type("command -v orchestrator").out == f"{tmp_path}/orchestrator-env/bin/orchestrator\n"
 
-    all_pass = dict.fromkeys(("n1", "n2", "n3"), "pass")
+    all_pass = dict.fromkeys(("n1", "n2"), "pass")
     retest, acceptance = sorted((folder / "results").iterdir())
     assert verdicts(folder / "first-look") == all_pass
-    assert verdicts(acceptance) == all_pass | {"n3": "inconclusive"}
+    assert verdicts(acceptance) == all_pass | {"n2": "inconclusive"}
     assert (acceptance / "report.html").exists()
-    assert verdicts(retest) == {"n3": "pass"}
+    assert verdicts(retest) == {"n2": "pass"}
     assert verdicts(folder / "signed", "signoff.json") == all_pass
     document = (folder / "signed" / "signoff.html").read_text()
     assert all(party in document for party in ("Example Labs", "Example Systems", "PO 1234"))

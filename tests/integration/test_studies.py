@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from tests.support.commands import ROOT, cli, events, shell_job, write_yaml
-from tests.support.manual import blocks
+from tests.support.commands import cli, events, shell_job, write_yaml
+from tests.support.manual import DOCS, blocks
 
 
 def on_hosts(hosts, folder, suite, *options):
@@ -19,7 +19,7 @@ def points_of(result, study=0):
 
 
 def test_the_manuals_dozen_lines_give_the_table_and_the_plot(four_hosts, tmp_path):
-    suite = blocks(ROOT / "docs" / "studies.md", "yaml")[0]
+    (suite,) = (block for block in blocks(DOCS / "how-to" / "suites.md", "yaml") if block.startswith("# study.yaml"))
     assert len(suite.splitlines()) <= 12
     (tmp_path / "study.yaml").write_text(suite)
     result = on_hosts(four_hosts, tmp_path, tmp_path / "study.yaml").expect(0)
@@ -28,8 +28,8 @@ def test_the_manuals_dozen_lines_give_the_table_and_the_plot(four_hosts, tmp_pat
     for base, *larger in zip(*[iter(points)] * 3, strict=True):
         for point in larger:
             assert point["efficiency_pct"] == pytest.approx(100 * point["value"] / base["value"] / point["nodes"])
-    assert len(re.findall(r"^(ddp|fsdp) +\d+ +[124] .*%", result.out, re.M)) == 12
-    assert result.out.count("BEST") == 1
+    assert len(re.findall(r"^(ddp|fsdp) +\d+ +[124] .*%", result.in_full, re.M)) == 12
+    assert result.in_full.count("BEST") == 1
     page = (tmp_path / "run" / "report.html").read_text()
     assert page.count(">ideal</text>") == 2
     assert [job["params"]["strategy"] for job in result.report["jobs"]] == ["ddp"] * 6 + ["fsdp"] * 6
@@ -103,7 +103,7 @@ def test_a_scripts_files_and_whole_output_come_back_however_it_ends(head, tmp_pa
         assert [(file.name, file.read_text()) for file in files] == [("metrics0.json", ending)]
         (output,) = (result.folder / "logs" / "output" / ending / "alpha").iterdir()
         assert output.read_text().splitlines()[:20000] == [f"step {n} <secret:MY_TOKEN>" for n in range(20000)]
-    said = " ".join(result.out.split())
+    said = " ".join(result.in_full.split())
     assert "ModuleNotFoundError: No module named 'no_such_module'" in said
     assert "ends, on alpha: the command wrote no file that matches none.txt" in said
     assert not re.search("repair|vendor|drain", said)

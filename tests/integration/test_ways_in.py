@@ -166,15 +166,15 @@ def test_commands_on_two_embedded_nodes_with_secrets_floods_and_env(tmp_path):
     env = {"FROM_NODE": "1", "FROM_CLUSTER": "1"} | {name: hidden[name] for name in ("HF_TOKEN", "NCCL_LICENSE_KEY")}
     result = cli("run", suite, "--cluster", cluster, "--local-nodes", 2, "--out", tmp_path / "run", env=env).expect(1)
     assert result.verdicts == {f"{socket.gethostname()}-2": "fail", f"{socket.gethostname()}-1": "pass"}
-    assert "no rank printed speed" in result.out
+    assert "no rank printed speed" in result.in_full
     assert [result.measured(job)[0]["metrics"]["speed"] for job in ("env", "flood", "rail")] == [123, 1, 2]
     written = "".join(path.read_text() for path in result.folder.rglob("*") if path.is_file())
     assert "<secret:HF_TOKEN>" in written
-    assert not any(value in written + result.out + result.err for value in hidden.values())
+    assert not any(value in written + result.out + result.in_full + result.err for value in hidden.values())
     floods = [path.stat().st_size for path in result.folder.glob("logs/output/flood/*/*")]
     assert floods == pytest.approx([32 * 2**20] * 2, abs=100)
     assert len(written) - sum(floods) < 10**6
-    assert "the output is cut at the limit of 32 MiB" in result.out
+    assert "the output is cut at the limit of 32 MiB" in result.in_full
 
 
 FAKE_GPUS = """
@@ -330,7 +330,7 @@ def test_a_running_head_is_found_and_each_rank_gets_its_gpu(head, tmp_path):
     assert speeds == [[1001, 1101], [100, 101]]
     if not shutil.which("nvidia-smi"):
         assert result.expect(3).node("alpha")["jobs"] == {"node": "pass", "device": "pass", "gemm": "inconclusive"}
-        assert "finds no GPU" in result.out
+        assert "finds no GPU" in result.in_full
 
 
 def test_a_ray_without_the_named_nodes_is_refused_and_a_node_may_be_named_by_its_address(head, tmp_path):

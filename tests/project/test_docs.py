@@ -90,8 +90,12 @@ def test_the_readme_shows_the_example_runs_real_output():
     assert printed.startswith(blocks(README, "text")[0])
 
 
-def test_the_hardware_page_names_each_machine_that_is_tested():
-    assert [name for name in MACHINES if name not in (DOCS / "reference" / "hardware.md").read_text()] == []
+def test_the_hardware_page_lists_each_machine_that_is_tested_and_no_other():
+    page = (DOCS / "reference" / "hardware.md").read_text()
+    section = page.partition("## Machines that are tested")[2].partition("\n## ")[0]
+    assert {name for row in re.findall(r"^- [^:]+: (.*)\.$", section, re.M) for name in row.split(", ")} == set(
+        MACHINES
+    )
 
 
 def test_the_findings_page_has_a_row_for_each_kind_of_finding():

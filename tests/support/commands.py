@@ -82,6 +82,11 @@ class Result:
         return json.loads((self.folder / "report.json").read_text())
 
     @property
+    def in_full(self):
+        """The run's report as --verbose prints it."""
+        return cli("report", self.folder, "--verbose").out
+
+    @property
     def verdicts(self):
         return {node["name"]: node["verdict"] for node in self.report["nodes"]}
 
