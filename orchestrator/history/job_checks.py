@@ -121,6 +121,18 @@ class JobCheck:
                     self.discounted[node][run] = why
                 else:
                     self.passes[node].append(run)
+            self._count_partners(run, job, inventory)
+
+    def _count_partners(self, run: JudgedRun, job: str, inventory: Inventory) -> None:
+        """A job that a node has passed as a partner does apply to it, whatever an earlier run had to say.
+
+        A point of a study can lack nodes until a retest brings one back. Such a check was never open, so this is the
+        one place where a partner's reading counts, and it changes no verdict.
+        """
+        for node in self.not_applicable.keys() & run.strict.partners.keys() & run.strict.jobs[job].cleared:
+            if inventory.is_as_it_was(run, job, node):
+                del self.not_applicable[node]
+                self.passes[node].append(run)
 
     def _short_of_gpus(self) -> dict[JudgedRun, set[str]]:
         """By run, the nodes with fewer GPUs than is usual for their model, unless a cluster file gives the number."""

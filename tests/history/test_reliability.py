@@ -29,7 +29,8 @@ def counted(*runs):
 
 def pages(view):
     for form in ("table", "markdown", "html"):
-        yield " ".join(formats.renderer(form, of_signoff=True)(view).replace("\\", "").split())
+        options = {"verbose": True} if form == "table" else {}
+        yield " ".join(formats.renderer(form, of_signoff=True)(view, **options).replace("\\", "").split())
 
 
 def with_ecc_errors(machines, node, before, after):

@@ -57,7 +57,8 @@ def viewed(machines, work=None, **cluster):
 
 
 def words(view, form="table", **options):
-    return " ".join(formats.renderer(form, **options)(view).split())
+    in_full = {"verbose": True} if form == "table" else {}
+    return " ".join(formats.renderer(form, **options)(view, **in_full).split())
 
 
 def test_every_page_gives_the_forecast_with_its_assumptions():

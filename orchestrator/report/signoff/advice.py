@@ -10,7 +10,7 @@ from orchestrator.history.signoff import Signoff
 from orchestrator.history.work import uses_a_disk
 from orchestrator.util import hosts
 from orchestrator.util.command_line import command
-from orchestrator.verdict.causes import Untested
+from orchestrator.verdict.causes import LowEfficiency, Untested
 
 Step = tuple[str, str]
 
@@ -19,16 +19,44 @@ def next_steps(signoff: Signoff, nodes: Sequence[str]) -> list[Step]:
     """The steps that would settle what these of the sign-off's nodes have open."""
     options, is_narrowed = signoff.options, len(nodes) < len(signoff.names)
     due = {check: own for check, every in due_in(signoff).items() if (own := every.intersection(nodes))}
-    steps = [*_unfinished(signoff, due), *_by_hand(signoff, nodes), *_namesakes(signoff, due)]
+    steps = [
+        *_unfinished(signoff, due),
+        *_by_hand(signoff, nodes),
+        *_low_efficiency(signoff),
+        *_namesakes(signoff, due),
+    ]
+    lead = "after a repair" if _needs_a_repair(signoff, nodes) else "to settle what is open"
     if live := {check: own for check, own in due.items() if can_run(check)}:
         runs = [run.name for run in signoff.runs]
-        steps.append(("after a repair", command("retest", runs, *options, *_scope(signoff, live, is_narrowed))))
+        steps.append((lead, command("retest", runs, *options, *_scope(signoff, live, is_narrowed))))
     elif unread := [name for name in nodes if _lacks_a_reading_of_hardware(signoff, name)]:
         run = command("run", ["quick"], *(options[:2] if "--cluster" in options[:1] else ()))
         steps.append((f"imported files cannot show all that {hosts.fold(unread)} must have, so test there too", run))
     # After the retest, which may find a new GPU, and so void what was measured before.
-    steps += _imports(due)
+    steps += _imports(due, lead)
     return steps + [("then sign off again, with the new runs added", "")] * bool(steps)
+
+
+def _needs_a_repair(signoff: Signoff, nodes: Sequence[str]) -> bool:
+    """Whether a node, link or rack has failed. A doubt, or a finding of the run, blames no part."""
+    of_parts = (standing for standing in signoff.of_the_network if standing.carried.place != "run")
+    has_failed_nodes = any(signoff.nodes[name].verdict == "fail" for name in nodes)
+    return has_failed_nodes or any(standing.finding.severity == "fail" for standing in of_parts)
+
+
+def _low_efficiency(signoff: Signoff) -> Iterator[Step]:
+    studies = {
+        job.written_name: None
+        for standing in signoff.of_the_network
+        if isinstance(standing.finding.cause, LowEfficiency) and standing.finding.severity != "warning"
+        if (job := standing.carried.job)
+    }
+    if studies:
+        yield (
+            f"no part is blamed for the low efficiency of {', '.join(studies)}: "
+            "check the network's set-up, or waive it in a --notes file",
+            "",
+        )
 
 
 def _unfinished(signoff: Signoff, due: Due) -> Iterator[Step]:
@@ -54,7 +82,7 @@ def _by_hand(signoff: Signoff, nodes: Sequence[str]) -> Iterator[Step]:
     return ((step.format(hosts.fold(names)), "") for step, names in parts.items())
 
 
-def _imports(due: Due) -> Iterator[Step]:
+def _imports(due: Due, lead: str) -> Iterator[Step]:
     by_run: dict[JudgedRun, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for check, nodes in due.items():
         if not can_run(check):
@@ -63,7 +91,7 @@ def _imports(due: Due) -> Iterator[Step]:
         peers = next((rule.peers for job in run.jobs.values() for rule in job.accept.values()), None)
         options = *(("--peers", f"{peers:g}%") if peers else ()), "--baseline", run.name, "--out", "DIR"
         what = "; ".join(f"{', '.join(jobs)} on {names}" for names, jobs in jobs_of.items())
-        yield f"after a repair, measure {what}", command("import", ["FILE"], *options)
+        yield f"{lead}, measure {what}", command("import", ["FILE"], *options)
 
 
 def _namesakes(signoff: Signoff, due: Due) -> Iterator[Step]:

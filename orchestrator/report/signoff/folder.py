@@ -1,5 +1,6 @@
 """The files of `signoff --out`, and a node's page among them."""
 
+from collections import defaultdict
 from pathlib import Path
 
 from orchestrator.report import fabric_page, node_page
@@ -26,14 +27,11 @@ def write(view: SignoffView, folder: Path) -> None:
 def page_of(view: SignoffView, name: str) -> str:
     """The node's standing in each check, and then its page from each run that found a fault which stands."""
     node = next(node for node in view.report.nodes if node.name == name)
-    checks = [
-        (
-            check,
-            job_status_text(view, name, check),
-            node.passed_in.get(check, "") if status in ("pass", "warning") else "",
-        )
-        for check, status in node.jobs.items()
-    ]
+    alike = defaultdict(list)
+    for job, status in node.jobs.items():
+        passed_in = node.passed_in.get(job, "") if status in ("pass", "warning") else ""
+        alike[view.as_written(job), job_status_text(view, name, job), passed_in].append(job)
+    checks = [(view.in_short(jobs), shown, passed_in) for (_, shown, passed_in), jobs in alike.items()]
     checks += [(check.name, check.state.replace("_", " "), "") for check in node.checks if check.kind != "job"]
     blocks = [f"# {escaped(name)}: {node.verdict.upper()}", node_page.summary_of(node), escaped(view.byline) + "."]
     blocks += [bullets(view.caveats), markdown_table(("check", "status", "passed in"), checks)]

@@ -1,7 +1,8 @@
 """A sign-off, as every renderer sees it."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -53,6 +54,9 @@ class SignoffView(Outcome):
         self.repairs = self._repairs()
         """By node, link or rack."""
         self.checks = {name: signoff.check_of[job] for job, name in signoff.job_names.items()}
+        self._studies = {
+            str(name): str(name._replace(job=check.job.study)) for name, check in self.checks.items() if check.job.study
+        }
         super().__init__(self._report(digests))
         self.report.notes.extend(self.caveats)
 
@@ -83,6 +87,7 @@ class SignoffView(Outcome):
             goodput=list(self._goodput()),
             measurements=[],
             runs=[self._run(run, digests[run.name]) for run in runs],
+            records_sha256=_fingerprint(digests[run.name] for run in runs),
             node_hours=round(sum(sum(hours.values()) for hours in self._hours.values()), 3),
             failure_bound=reliability.failure_bound(signoff),
             parties=notes.parties,
@@ -114,6 +119,22 @@ class SignoffView(Outcome):
             else:
                 links.append(LinkFinding(**fields, nodes=list(carried.nodes)))
         return links, racks, of_the_run
+
+    def as_written(self, check: str) -> str:
+        """A check's name or, for a point of a study, that study's."""
+        return self._studies.get(check, check)
+
+    def in_short(self, checks: Iterable[str]) -> str:
+        """The checks' names. Several points of one study are counted, and not listed."""
+        by_name = defaultdict(list)
+        for check in checks:
+            by_name[self.as_written(check)].append(check)
+        return ", ".join(own[0] if len(own) == 1 else f"{len(own):,} points of {name}" for name, own in by_name.items())
+
+    @property
+    def cleared(self) -> list[tuple[str, list[str]]]:
+        """The `repairs` of the nodes in view, and those of links and racks if all nodes are."""
+        return [(part, found) for part, found in self.repairs.items() if not self.narrowed_to or part in self.nodes]
 
     def view_of(self, name: str | None) -> View:
         return self._own_view(next(run for run in self.signoff.runs if run.name == name))
@@ -273,6 +294,11 @@ def _in_context(message: str, standing: Standing) -> str:
             f"{message.removesuffix('.')}. {later.name} does not clear this, since {wording.OBJECTIONS[objection]}"
         )
     return message
+
+
+def _fingerprint(digests: Iterable[str]) -> str:
+    """One digest for all the records, in a form that `sha256sum` and `sort` can repeat."""
+    return hashlib.sha256("".join(f"{digest}\n" for digest in sorted(digests)).encode()).hexdigest()
 
 
 def _node_hours(run: JudgedRun) -> dict[str, float]:
