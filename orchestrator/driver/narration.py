@@ -21,6 +21,10 @@ from orchestrator.verdict.forecast import unjudgeable, unreadable_sources
 _NO_TROUBLE = ("ok", "not_applicable", "stopped")
 _MOST_UNUSABLE_NAMED = 10
 _MOST_CHARACTERS = 200
+_MOST_OF_A_JOB = 2
+"""Retests, and likewise errors. More would only grow with the fleet, and the report has them all."""
+_MOST_OF_THE_RUN = 20
+"""Failed parts, and likewise lost nodes."""
 
 
 class Narrator:
@@ -35,6 +39,15 @@ class Narrator:
         self._troubled_trials: set[int] = set()
         self._failed_parts: set[tuple[str, str]] = set()
         self._trials_by_job = Counter[str]()
+        self._said = Counter[str]()
+
+    def _say_a_few(self, topic: str, most: int, line: str) -> None:
+        """Says the first lines of a topic, and then once that there are more."""
+        self._said[topic] += 1
+        if self._said[topic] <= most:
+            self._say(line)
+        elif self._said[topic] == most + 1:
+            self._say(f"further {topic} are not shown here")
 
     @property
     def _jobs(self) -> list[str]:
@@ -77,7 +90,7 @@ class Narrator:
             suspects = {node for trial in own for node in _suspects(trial)}
             place = f" (job {jobs.index(job) + 1} of {len(jobs)})"
             if new := suspects - self._retested.get(job, set()):
-                self._say(f"{job}: retesting {hosts.fold(new)[:_MOST_CHARACTERS]}{place}")
+                self._say_a_few(f"retests of {job}", _MOST_OF_A_JOB, f"{job}: retesting {hosts.in_brief(new)}{place}")
             elif job not in self._retested:
                 nodes = text.plural(len({node for trial in own for node in trial.nodes}), "node")
                 self._say(f"{job}: {text.plural(len(own), 'trial')} on {nodes}{place}")
@@ -87,7 +100,9 @@ class Narrator:
         evidence = self._evidence
         if finding is None:
             self._failed_parts = {(name, part) for name, part in self._failed_parts if name != node}
-            self._say(f"{node} no longer fails, now that more has been measured")
+            self._say_a_few(
+                "cleared nodes", _MOST_OF_THE_RUN, f"{node} no longer fails, now that more has been measured"
+            )
             return
         if is_waived(evidence, finding):
             return
@@ -95,7 +110,7 @@ class Narrator:
         if (node, gist.part) not in self._failed_parts:
             self._failed_parts.add((node, gist.part))
             who = f"partner {node}" if node in evidence.partners else node
-            self._say(f"FAIL {who}: {with_part(gist.part, gist.cause)}")
+            self._say_a_few("failures", _MOST_OF_THE_RUN, f"FAIL {who}: {with_part(gist.part, gist.cause)}")
 
     def observe(self, event: events.Event) -> None:
         """Call it before the event is added to the evidence."""
@@ -109,7 +124,8 @@ class Narrator:
             case events.TrialFinished():
                 self._count_trial(self._job_of(event.trial), -1)
             case events.NodeLost():
-                self._say(f"{event.node} is lost: silent for {text.duration(event.silent_for)}")
+                line = f"{event.node} is lost: silent for {text.duration(event.silent_for)}"
+                self._say_a_few("lost nodes", _MOST_OF_THE_RUN, line)
 
     def _job_of(self, trial: int) -> str:
         return self._evidence.timeline.running[trial].trial.job
@@ -128,7 +144,8 @@ class Narrator:
         self._troubled_trials.add(event.trial)
         job, result = self._evidence.job(self._job_of(event.trial)), event.result
         device = f", device {result.device}" if job.subject == "own_device" else ""
-        self._say(f"{job.name}: {result.node}{device}: {result.message[:_MOST_CHARACTERS]}")
+        line = f"{job.name}: {result.node}{device}: {result.message[:_MOST_CHARACTERS]}"
+        self._say_a_few(f"errors in {job.name}", _MOST_OF_A_JOB, line)
 
     def _count_trial(self, job: str, change: int) -> None:
         self._trials_by_job[job] += change
