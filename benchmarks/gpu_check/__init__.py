@@ -1,1 +1,1 @@
-"""Runs every CUDA path on this machine's GPUs, and holds the rates against bare loops. See docs/gpus.md."""
+"""Runs every CUDA path on this machine's GPUs, and holds the rates against bare loops."""

@@ -152,7 +152,7 @@ class _Readings:
         own = [one for one in turns if one.trial.purpose == "retest"]
         healthy = [one for one in turns if one.trial.purpose == "reference"]
         beside = {one.trial.id: other.metrics[metric] for one, other in zip(own, healthy, strict=False)}
-        note = "The two took turns, so that both ran under the same load."
+        note = "In this retest the two took turns, so that both ran under the same load. The best turn of each counts."
         if earlier := len(self._of([self._node])) - len(own):
             note += f" Left out: {text.plural(earlier, 'reading')} from other times, under other load."
         rows = [_Row(one.trial, one.metrics[metric]) for one in own]
@@ -208,7 +208,7 @@ class _Readings:
         """The reading of the rank, NUMA node or pair of GPUs that the finding quotes, or else the group's."""
         finding, metric = self._finding, self._metric
         is_one_ranks = finding.device is not None and self._job.metrics[metric].points_at_a_device
-        if is_one_ranks or self._bad.metrics[metric] != finding.value:
+        if is_one_ranks or any(rank.parts for rank in self._bad.results) or self._bad.metrics[metric] != finding.value:
             theirs = _values_inside(observation, self._node, metric)
             for place, value in _values_inside(self._bad, self._node, metric).items():
                 if value == finding.value and place in theirs:

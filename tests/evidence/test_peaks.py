@@ -147,7 +147,7 @@ def test_reports_show_each_value_as_a_share_of_its_peak():
     assert view.report.measurements[0].of_peak_pct[BUSBW] == 91
     assert "(of peak)" in formats.renderer("markdown")(view)
     assert "91% of peak" in formats.renderer("html")(view)
-    assert "364 (91% of peak)" in node_page.render(view, view.report.nodes[0].name)
+    assert "364 (91% of peak)" in node_page.render(view, view.report.nodes[0].name, verbose=True)
 
 
 @pytest.mark.parametrize(("params", "verdict"), [({"duration": 5}, "pass"), ({"take_turns": True}, "inconclusive")])

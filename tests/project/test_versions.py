@@ -11,9 +11,65 @@ from packaging.version import Version
 
 from tests.support.commands import ROOT
 
-ARCHITECTURE = (ROOT / "docs" / "architecture.md").read_text()
-# A row gives a name and, where older versions lack it, the first version that has it.
-PRIVATE = re.findall(r"^\| `((?:ray|torch|pynvml)\.[\w.]+)`(?:, from ([\d.]+))? \|", ARCHITECTURE, re.M)
+# Ray, torch and nvidia-ml-py do not promise to keep these. Run `make compat` when you change the list.
+PRIVATE = [
+    # Several embedded nodes.
+    "ray.cluster_utils.Cluster",
+    # A node on a host, with free ports and no search for its own address.
+    "ray._private.node.Node",
+    "ray._private.parameter.RayParams",
+    # A Ray without the dashboard's process.
+    "ray._private.node.Node.start_api_server",
+    # Telling a head from any other open port.
+    "ray._raylet.GcsClient",
+    # Seeing that someone else holds a node.
+    "ray._private.state.available_resources_per_node",
+    # A timeout on each request.
+    "ray.job_submission.JobSubmissionClient._do_request",
+    # The warning where Ray has no tokens.
+    "ray._private.authentication.authentication_utils.is_token_auth_enabled",
+    # fp8 products.
+    "torch._scaled_mm",
+    # int8 products.
+    "torch._int_mm",
+    # Scaling all gradients in a few kernels.
+    "torch._foreach_mul_",
+    "torch._foreach_div_",
+    # Planning a save without torch's slow search for overlapping shards.
+    "torch.distributed.checkpoint.default_planner.dedup_save_plans",
+    # Compiling afresh in a warm rank.
+    "torch._dynamo.reset",
+    # Counting graphs and graph breaks.
+    "torch._dynamo.utils.counters",
+    # Telling a compiler's failure from a GPU's.
+    "torch._dynamo.exc.TorchDynamoException",
+    # Loss scaling with fp16 weights.
+    "torch.amp.GradScaler._unscale_grads_",
+    # Finding the rank that is behind in a hang.
+    "torch.distributed.ProcessGroup._get_sequence_number_for_group",
+    # Listing a job's groups, to leave them without the deadlock of gloo in torch 2.7.
+    "torch.distributed.distributed_c10d._world",
+    "torch.distributed.ProcessGroup._get_backend",
+    # The job's timeout for a mesh's groups. On torch 2.7, gloo ignores it and keeps 30 minutes.
+    "torch.distributed.distributed_c10d._set_pg_timeout",
+    # On torch 2.7, whose gloo cannot average: FSDP's gradients are summed and divided.
+    "torch.distributed.fsdp._fully_shard._fsdp_collectives._get_gradient_divide_factors",
+    # On torch 2.7, timing a rank's own compute under FSDP.
+    "torch.distributed.fsdp.FSDPModule._get_fsdp_state",
+    # Forgetting the last job's device meshes.
+    "torch.distributed.tensor.DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache.cache_clear",
+    # Forgetting the last job's device meshes, in the cache that newer torch keeps in C++.
+    "torch._C._clear_DTensor_sharding_propagator_cache",
+    # NVML's calls that are newer than the node's nvidia-ml-py.
+    "pynvml._nvmlGetFunctionPointer",
+]
+FIRST_VERSION = {
+    "ray._private.authentication.authentication_utils.is_token_auth_enabled": "2.52",
+    "torch._C._clear_DTensor_sharding_propagator_cache": "2.11",
+}
+"""For those that the oldest admitted version lacks."""
+OF_INSTANCES = {"_fsdp_param_group"}
+"""Those that only an object has, and so cannot be looked up here. This one is of what `_get_fsdp_state` returns."""
 
 
 def admitted(package):
@@ -37,8 +93,9 @@ def test_make_compat_tests_the_oldest_that_is_admitted(package):
     assert Version(Version(floor.version).base_version) == Version(oldest)
 
 
-@pytest.mark.parametrize(("name", "since"), PRIVATE)
-def test_each_private_interface_is_still_there(name, since):
+@pytest.mark.parametrize("name", PRIVATE)
+def test_each_private_interface_is_still_there(name):
+    since = FIRST_VERSION.get(name)
     if since and Version(metadata.version(name.partition(".")[0])).release < Version(since).release:
         pytest.skip(f"it came with {since}")
     assert pkgutil.resolve_name(name) is not None
@@ -53,8 +110,8 @@ def private_names_in(source):
             yield node.attr
 
 
-def test_the_architecture_page_lists_every_private_interface_in_use():
-    listed = set(re.findall(r"\w+", "".join(re.findall(r"^\| `(?:ray|torch|pynvml)\..*", ARCHITECTURE, re.M))))
+def test_every_private_interface_in_use_is_listed():
+    listed = OF_INSTANCES | {word for name in PRIVATE for word in name.split(".")}
     used = {name for path in (ROOT / "orchestrator").rglob("*.py") for name in private_names_in(path.read_text())}
     assert {"_scaled_mm", "GcsClient"} <= used
     of_the_standard_library = {"_asdict", "_fields", "_replace", "_exit", "_split", "_current_frames"}
