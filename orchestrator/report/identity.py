@@ -49,7 +49,7 @@ def guids(view: View, name: str) -> str:
     for snapshot in view.evidence.health.get(name, ()):
         found |= {port.name: port.guid or found.get(port.name) for port in snapshot.ports if not port.is_management}
     if found and not any(found.values()):
-        return f"{UNREAD} (ibv_devinfo prints them)"
+        return f"{UNREAD} (ibstat prints them)"
     return ", ".join(f"{port} {guid or UNREAD}" for port, guid in found.items())
 
 

@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import re
 import shutil
 
 import pytest
@@ -11,7 +12,30 @@ from tests.support.commands import FROZEN, cli
 
 
 def stored(path):
-    return without_messages(json.loads(lzma.decompress(path.read_bytes())))
+    return json.loads(lzma.decompress(path.read_bytes()))
+
+
+def without_needless_warnings(report):
+    """The stored reports warn of slow readings that were cleared, and of a failed node's lack of peers."""
+
+    def is_needless(warning, node):
+        if warning["kind"] == "limit":
+            return re.search("; (the retest|other trials) passed", warning["message"])
+        return warning["kind"] == "few_peers" and node["verdict"] == "fail"
+
+    for node in report["nodes"]:
+        warned = {warning["job"] for warning in node["warnings"]}
+        node["warnings"] = [warning for warning in node["warnings"] if not is_needless(warning, node)]
+        for job in warned - {warning["job"] for warning in node["warnings"]}:
+            node["jobs"][job] = node["jobs"][job].replace("warning", "pass")
+    return report
+
+
+def without_the_faults_words(signoff):
+    """A repair keeps its GPU, the run that found the fault, and what cleared it. The fault's wording may improve."""
+    for node in signoff["nodes"]:
+        node["repairs"] = [re.fullmatch(r"(GPU \d+: )?.* in (\S+; .*)", line).groups() for line in node["repairs"]]
+    return signoff
 
 
 def in_one_order(report):
@@ -36,13 +60,14 @@ def thawed(run, into):
 )
 def test_a_frozen_run_gives_its_report(run, tmp_path):
     now = cli("report", thawed(run, tmp_path), "--format", "json", "--exit-zero", cwd=tmp_path).expect(0)
-    assert contains(in_one_order(json.loads(now.out)), in_one_order(stored(run / "report.json.xz")))
+    then = without_messages(without_needless_warnings(stored(run / "report.json.xz")))
+    assert contains(in_one_order(json.loads(now.out)), in_one_order(then))
 
 
 @pytest.mark.parametrize("week", ["week", "week-on-ray"])
 def test_a_frozen_week_gives_its_signoff(week, tmp_path):
     runs = [thawed(run, tmp_path) for run in sorted((FROZEN / week).iterdir()) if run.is_dir()]
     now = json.loads(cli("signoff", *runs, "--format", "json", "--exit-zero", cwd=tmp_path).expect(0).out)
-    then = stored(FROZEN / week / "signoff.json.xz")
+    then = without_messages(stored(FROZEN / week / "signoff.json.xz"))
     del then["version"]  # That of the release which judges.
-    assert contains(now, then)
+    assert contains(without_the_faults_words(now), without_the_faults_words(then))

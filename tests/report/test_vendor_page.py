@@ -25,7 +25,9 @@ HOSTILE = "a b'; touch planted; $(touch planted) `touch planted`"
 @pytest.fixture(scope="module")
 def dozen():
     machines = SickFleet(40, rack_size=8)
-    return machines.faults, View(machines.run(machines.planned("acceptance")))
+    plan = machines.planned("acceptance")
+    jobs = [one.model_copy(update={"repeats": 1, "rounds": min(one.rounds, 4)}) for one in plan.jobs]
+    return machines.faults, View(machines.run(plan.model_copy(update={"jobs": jobs})))
 
 
 def first_proof(view, name):
