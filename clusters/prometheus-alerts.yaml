@@ -10,7 +10,7 @@ groups:
         expr: max_over_time(orchestrator_check_finding{severity="fail"}[10m]) == 1
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.node }} has failed its check: {{ $labels.part }}, {{ $labels.kind }}"
+          summary: "{{ $labels.node }} has failed its check: {{ $labels.part }}, {{ $labels.cause }}"
           description: Drain the node. `orchestrator check` there says more.
       - alert: NodeCheckInconclusive
         expr: orchestrator_check_verdict{verdict="inconclusive"} == 1
@@ -24,7 +24,7 @@ groups:
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.node }} has had a warning for an hour: {{ $labels.part }}, {{ $labels.kind }}"
+          summary: "{{ $labels.node }} has had a warning for an hour: {{ $labels.part }}, {{ $labels.cause }}"
           description: "`orchestrator check --format json` there lists its warnings."
       # The collector goes on serving an old file, so its verdict cannot be trusted. Looking back a day also finds
       # a node whose series have vanished.

@@ -62,7 +62,7 @@ def _gauges(result: Result) -> Iterator[str]:
     series: dict[str, list[tuple[dict[str, str], float]]] = {
         "verdict": [({"verdict": word}, int(result.verdict == word)) for word in ("pass", "fail", "inconclusive")],
         "drain": [({}, int(bool(result.drain)))],
-        "finding": [({"severity": severity, "kind": kind, "part": part}, 1) for severity, kind, part in found],
+        "finding": [({"severity": severity, "cause": kind, "part": part}, 1) for severity, kind, part in found],
         "time_seconds": [({}, result.time)],
     }
     for name, meaning in _MEANINGS.items():

@@ -1,8 +1,12 @@
-"""Which Xids and SXids are faults of the hardware, wherever they are read. docs/health.md gives the sources."""
+"""Which Xids and SXids are faults of the hardware, wherever they are read."""
 
 import re
 
-_FATAL = {46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158}
+_FATAL = {
+    *(48, 74, 79, 119, 120),  # NVIDIA's DCGM, Azure's azurehpc-health-checks, Meta's GCM and gpud agree on these.
+    *(64, 95, 140),  # DCGM.
+    *(46, 62, 109, 110, 136, 143, 155, 156, 158),  # NVIDIA's Xid catalogue asks for a GPU reset.
+}
 _OF_NVLINK, _OF_RECOVERY = range(144, 151), 154
 TOLD_BY_THEIR_LINE = (*_OF_NVLINK, _OF_RECOVERY)
 

@@ -13,7 +13,7 @@ tests:
   - name: one failed check fires at once, and for ten minutes
     interval: 1m
     input_series:
-      - series: 'orchestrator_check_finding{node="gpu001",severity="fail",kind="xid",part="GPU 3"}'
+      - series: 'orchestrator_check_finding{node="gpu001",severity="fail",cause="xid",part="GPU 3"}'
         values: _x5 1 stale
     alert_rule_test:
       - {alertname: NodeHardwareFailed, eval_time: 4m}
@@ -21,7 +21,7 @@ tests:
         alertname: NodeHardwareFailed
         eval_time: 5m
         exp_alerts:
-          - exp_labels: {node: gpu001, severity: critical, kind: xid, part: GPU 3}
+          - exp_labels: {node: gpu001, severity: critical, cause: xid, part: GPU 3}
             exp_annotations:
               summary: "gpu001 has failed its check: GPU 3, xid"
               description: Drain the node. `orchestrator check` there says more.
@@ -31,7 +31,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'orchestrator_check_verdict{node="gpu001",verdict="inconclusive"}', values: 1x70}
-      - series: 'orchestrator_check_finding{node="gpu001",severity="warning",kind="power_limit",part="GPU 1"}'
+      - series: 'orchestrator_check_finding{node="gpu001",severity="warning",cause="power_limit",part="GPU 1"}'
         values: 1x70
     alert_rule_test:
       - {alertname: NodeCheckInconclusive, eval_time: 10m}
@@ -47,7 +47,7 @@ tests:
       - alertname: NodeHardwareWarning
         eval_time: 61m
         exp_alerts:
-          - exp_labels: {node: gpu001, severity: info, kind: power_limit, part: GPU 1}
+          - exp_labels: {node: gpu001, severity: info, cause: power_limit, part: GPU 1}
             exp_annotations:
               summary: "gpu001 has had a warning for an hour: GPU 1, power_limit"
               description: "`orchestrator check --format json` there lists its warnings."

@@ -36,10 +36,10 @@ def in_doubt(node):
     ("change", "statuses", "for_slurm"),
     [
         (lambda node: None, [0, 0, 0, 0], "pass"),
-        (warned, [0, 0, 1, 0], "pass: warning: GPU 1: the power limit is 500 W, under the default of 700 W"),
+        (warned, [0, 0, 1, 0], "pass: warning: GPU 1: the power limit is 500 W; the default is 700"),
         (failing, [1, 1, 2, 1], "fail: GPU 3: Xid 79, fell off the bus"),
         (unread, [3, 0, 3, 2], "inconclusive: kernel_log was not checked"),
-        (in_doubt, [3, 1, 3, 2], "inconclusive: NIC mlx5_2: ports that are nearest to a GPU, and not up: mlx5_2/1"),
+        (in_doubt, [3, 1, 3, 2], "inconclusive: NIC port mlx5_2/1 is down"),
     ],
 )
 def test_each_caller_gets_its_status_and_one_line(node, change, statuses, for_slurm):

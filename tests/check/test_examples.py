@@ -13,7 +13,7 @@ from tests.support.commands import PROGRAM, ROOT
 
 CLUSTERS = ROOT / "clusters"
 ALERT_TESTS = Path(__file__).with_name("alerts.yaml")
-OURS = "orchestrator: fail: host memory: uncorrected errors (EDAC)"
+OURS = "orchestrator: fail: host memory: 1 uncorrected error (EDAC); none is allowed"
 DRAIN, RESUME = f"update NodeName=gpu001 State=DRAIN Reason={OURS}", "update NodeName=gpu001 State=RESUME"
 SAID = {"pass": "echo pass", "fail": f"echo '{OURS.partition(' ')[2]}'; exit 1", "doubt": "echo inconclusive: unread"}
 

@@ -78,7 +78,7 @@ def test_a_healthy_board_passes_with_nothing_of_its_gpus_unchecked(read):
     assert (gpu.uuid, gpu.nvlinks_up, gpu.pcie_generation, gpu.pcie_width) == ("GPU-5f1c9a3e00000020", 7, 5, 16)
     view = view_of(health, nvlinks_per_gpu=18)
     assert (view.nodes[N1].verdict, summary(view.nodes[N1]), gpu_gaps(view.nodes[N1])) == ("pass", [], set())
-    assert "XUUUUUUU" in node_page.render(view, N1)
+    assert "XUUUUUUU" in node_page.render(view, N1, verbose=True)
 
 
 IN_SYSFS = [

@@ -49,7 +49,7 @@ def test_a_healthy_host_is_read_in_full_and_shown(read):
     assert (said(view.nodes[N2]), view.nodes[N2].not_checked) == ([], {})
     audit = view.evidence.health[N2][0].host
     assert (audit.kernel, audit.bios, audit.memory_gib) == ("6.8.0", "1.5.3", 2015.5)
-    page = node_page.render(view, N2)
+    page = node_page.render(view, N2, verbose=True)
     assert "CPU Xeon 8480C; CPU governor performance; memlock limit unlimited; ACS off; IOMMU identity" in page
     assert f"{SWITCHES[1]} gen 5 x16" in page
 

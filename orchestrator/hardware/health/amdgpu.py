@@ -12,7 +12,7 @@ from orchestrator.model.fleet import GpuLinks, NodeInfo
 from orchestrator.model.health import GpuHealth, Health
 from orchestrator.model.severity import Severity
 
-_MOST_NAKS = 100
+_MOST_NAKS = 100  # From ROCm/cvs.
 _MANY_CORRECTED = 1000
 _PARTS = {
     "ecc": "ECC counts",

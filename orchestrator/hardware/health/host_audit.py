@@ -36,9 +36,8 @@ class MemoryErrors(HardwareFault):
         return f"{self.code} errors in the host's memory (EDAC): {self.count:,} {when}"
 
     def in_short(self) -> str:
-        return f"{text.plural(self.count, f'{self.code} error')} (EDAC)" + "; none is allowed" * (
-            self.severity == "fail"
-        )
+        counted = text.plural(self.count, f"{self.code} error")
+        return f"{counted} (EDAC)" + "; none is allowed" * (self.severity == "fail")
 
 
 @dataclass(frozen=True, kw_only=True)

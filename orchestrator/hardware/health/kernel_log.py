@@ -55,6 +55,11 @@ class LoggedError(_Logged):
             return "fell off the bus"
         return f"{self.error.kind} {self.code}" + ", fell off the bus" * self.error.is_off_the_bus
 
+    def what_to_do(self) -> str:
+        if self.severity == "warning":
+            return "Retest it if this error comes again"
+        return "Power-cycle, retest; if it recurs, replace the board" if self.error.kind == "SXid" else self.action
+
 
 class GpuStopped(_Logged):
     """A GPU did not start, hung, or was reset by its driver."""

@@ -8,7 +8,7 @@ from orchestrator.hardware.rdma import FLAPS, TOP_OF
 from orchestrator.model.health import Health
 
 FATAL_COUNTERS = ("link_downed", "local_link_integrity_errors", "excessive_buffer_overrun_errors")
-_SYMBOL_ERRORS_AN_HOUR = 120
+_SYMBOL_ERRORS_AN_HOUR = 120  # From NVIDIA/NVSentinel.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from orchestrator.hardware.health.source import HardwareFault
-from orchestrator.model.machine import Port
+from orchestrator.model.machine import UNREADABLE, Port
 
 _RESEAT = "Reseat the cable at both ends, and the adapter. If that does not help, replace the cable and transceivers."
+# A port in one of these states has a physical link, and no subnet manager has brought it up.
+_LINKED = ("INIT", "ARMED")
+_START_THE_MANAGER = "Start the subnet manager, then retest"
 _NAME_THE_PORTS = "If that is by design, name the compute ports under infiniband.ports in the cluster file."
 
 
@@ -33,12 +36,15 @@ class PortLack(NamedTuple):
 
 
 def _in_words(state: object) -> str:
-    """A port in the state INIT or ARMED has a link, and no subnet manager has brought it up."""
-    return f"in the state {state}, not ACTIVE" if state in ("INIT", "ARMED") else str(state or "missing").lower()
+    return f"in the state {state}, not ACTIVE" if state in _LINKED else str(state or "missing").lower()
 
 
 def _first_of(lacking: Sequence[PortLack]) -> str:
     return lacking[0].in_short() + f" (1 of {len(lacking)} bad ports)" * (len(lacking) > 1)
+
+
+def _await_the_manager(lacking: Sequence[PortLack]) -> bool:
+    return bool(lacking) and all(lack.port and lack.port.state in _LINKED for lack in lacking)
 
 
 def _ports_down(names: str | None) -> str:
@@ -52,13 +58,18 @@ class PortDown(HardwareFault):
     expected_of = "infiniband"
     slows = ("network",)
     action = "Reseat its cable and adapter, then retest"
-    remedy = _RESEAT
+    remedy = f"{_RESEAT} A port in the state INIT needs only a subnet manager."
 
     def describe(self) -> str:
         return f"{self.part} is {self.code or 'missing'}"
 
     def in_short(self) -> str:
         return f"NIC port {self.part} is {_in_words(self.code)}"
+
+    def what_to_do(self) -> str:
+        if self.code == UNREADABLE:
+            return "Reload the NIC's driver, then retest"
+        return _START_THE_MANAGER if self.code in _LINKED else self.action
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,6 +128,9 @@ class TooFewPorts(HardwareFault):
     def in_short(self) -> str:
         return _first_of(self.lacking) if self.lacking else self.describe()
 
+    def what_to_do(self) -> str:
+        return _START_THE_MANAGER if _await_the_manager(self.lacking) else self.action
+
 
 @dataclass(frozen=True, kw_only=True)
 class FewerPortsThanPeers(HardwareFault):
@@ -134,6 +148,9 @@ class FewerPortsThanPeers(HardwareFault):
 
     def in_short(self) -> str:
         return _first_of(self.lacking) if self.lacking else self.describe()
+
+    def what_to_do(self) -> str:
+        return _START_THE_MANAGER if _await_the_manager(self.lacking) else self.action
 
 
 class SlowPort(HardwareFault):

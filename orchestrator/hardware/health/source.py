@@ -67,6 +67,10 @@ class HardwareFault(ABC):
     def describe(self) -> str:
         """Returns the sentence for a report. No verdict depends on it."""
 
+    def what_to_do(self) -> str:
+        """Returns `action`, unless this fault's facts call for another."""
+        return self.action
+
     def in_short(self) -> str:
         """Returns what was found and expected, in about 60 characters that follow the part's name."""
         return self.describe()

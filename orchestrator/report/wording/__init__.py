@@ -29,7 +29,7 @@ __all__ = [
 ]
 
 
-def of_finding(finding: Finding, job: Job | None, has_gpus: bool = True) -> Words:
+def of_finding(finding: Finding, job: Job | None, has_gpus: bool) -> Words:
     cause = finding.cause
     remedy: str | None
     if isinstance(cause, HardwareFault):

@@ -34,7 +34,7 @@ def action_for(finding: Finding, job: Job | None, has_gpus: bool) -> str:
     if finding.fleet_wide and not isinstance(cause, causes.Lost):
         action = _for_every_node(finding)
     elif isinstance(cause, HardwareFault):
-        action = cause.action
+        action = cause.what_to_do()
     elif isinstance(cause, causes.JobCause):
         action = _for_job_cause(cause, finding, job, has_gpus)
     else:

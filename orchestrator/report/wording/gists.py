@@ -1,20 +1,21 @@
 """A finding in a few words: the part at fault, the cause and the action. The gravest speaks for its node."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from orchestrator.hardware.health.source import HardwareFault
 from orchestrator.model.job import Job
 from orchestrator.report.wording.actions import action_for
 from orchestrator.report.wording.in_short import cause_in_short
-from orchestrator.report.wording.repairs import SlowPart, slow_part
+from orchestrator.report.wording.repairs import SlowPart, slow_part, throttle_in
 from orchestrator.verdict import causes
 from orchestrator.verdict.findings import Finding
 
 # A cause goes before its symptoms: a GPU that has left the bus also crashes, and a dead port is slow.
-_GRAVEST_FIRST: tuple[causes.Kind, ...] = (
+_GRAVEST_FIRST: tuple[causes.Kind | Literal["throttled_limit"], ...] = (
     *("wrong", "checksum", "xid", "gpu_lost", "row_remap", "ecc", "host_memory", "lost", "gpu_count", "gpu_model"),
-    *("infiniband", "nvlink", "pcie", "throttle", "crash", "hang", "oom", "limit", "version", "suspect_median"),
-    *("absent", "unusable", "busy", "setup", "not_checked", "unknown_peak", "tool_failure", "few_peers"),
+    *("infiniband", "nvlink", "pcie", "throttle", "crash", "hang", "oom", "throttled_limit", "limit", "version"),
+    *("suspect_median", "absent", "unusable", "busy", "setup", "not_checked", "unknown_peak"),
+    *("tool_failure", "few_peers"),
 )
 _GRAVITY = {kind: place for place, kind in enumerate(_GRAVEST_FIRST)}
 _OF_THE_HOST: dict[SlowPart, str] = {"host_memory": "host memory", "disk": "disk", "file_system": "storage"}
@@ -35,11 +36,13 @@ def with_part(part: str, cause: str) -> str:
 
 
 def gist_of(finding: Finding, job: Job | None, message: str, has_gpus: bool) -> Gist:
+    # Of a GPU's slow readings, the one that shows why it is slow has the right action.
+    is_throttled = isinstance(finding.cause, causes.MissedLimit) and throttle_in(finding.cause)
     return Gist(
         _part(finding, job, has_gpus),
         cause_in_short(finding, job) or message,
         action_for(finding, job, has_gpus),
-        _GRAVITY.get(finding.kind, len(_GRAVITY)),
+        _GRAVITY.get("throttled_limit" if is_throttled else finding.kind, len(_GRAVITY)),
     )
 
 

@@ -4,7 +4,7 @@ from orchestrator.hardware.health.source import HardwareFault
 from orchestrator.model.events import CaveatKind
 from orchestrator.model.job import Job
 from orchestrator.report.wording import recorded
-from orchestrator.report.wording.repairs import throttle_in
+from orchestrator.report.wording.repairs import DROOP, throttle_in
 from orchestrator.report.wording.words import of_detail
 from orchestrator.util import text
 from orchestrator.verdict import causes
@@ -27,7 +27,6 @@ _METRICS = {
     "one_way_gb_per_sec": "GPU-to-GPU copy",
     "both_ways_gb_per_sec": "two-way copy",
     "final_tflops": "the final rate",
-    "droop_pct": "loss of speed",
     "mfu_pct": "MFU",
     "latency_us": "latency",
     "step_time_ms": "step time",
@@ -124,7 +123,9 @@ def _measured(limit: Limit, value: float, finding: Finding, verb: str = "reaches
     expected = level.value if level else limit.bound
     digits = text.digits_to_tell(value, expected)
     found = text.quantity(limit.metric, value, digits)
-    if limit.metric not in _PLAIN_RATES or limit.side == "max":
+    if limit.metric == DROOP:
+        verb = "slows down by"
+    elif limit.metric not in _PLAIN_RATES or limit.side == "max":
         verb = f"{_METRICS.get(limit.metric, limit.metric)} is"
     if level is None:
         whose = "the limit is"

@@ -117,6 +117,7 @@ _MEMORY_HELD = Repair(
     "Stop what holds its memory, then retest",
     f"Find the processes that hold the node's or the GPU's memory, and stop them. {_AGAIN}",
 )
+DROOP = "droop_pct"
 _ON_STORAGE = ("storage", "checkpoint")
 
 
@@ -146,10 +147,8 @@ def _for_clue(finding: Finding, cause: causes.MissedLimit) -> Repair | None:
     if not has_failed and (throttle := throttle_in(cause)):
         return FOR_THROTTLE[throttle]
     if isinstance(clue, HardwareFault):
-        return Repair(clue.action, clue.remedy)
-    if clue:
-        return GPU_DIRECT
-    return FOR_THROTTLE["heat"] if cause.limit.metric == "droop_pct" else None
+        return Repair(clue.what_to_do(), clue.remedy)
+    return GPU_DIRECT if clue else None
 
 
 def throttle_of(reason: str) -> Throttle:
@@ -162,9 +161,12 @@ def throttle_of(reason: str) -> Throttle:
 def throttle_in(cause: causes.MissedLimit) -> Throttle | None:
     """What throttled a slow GPU for longest. A healthy GPU under load sits at its power cap, so that is left out."""
     shares = {reason: share for reason, share in cause.throttled if "power cap" not in reason}
+    if not shares:
+        # A rate that falls as a burn goes on is the sign of heat, also where no reason was recorded.
+        return "heat" if cause.limit.metric == DROOP else None
     # NVML sets the plain hardware slowdown together with the more exact reason.
     exact = [reason for reason in shares if throttle_of(reason) != "heat or power"]
-    return throttle_of(max(exact or shares, key=shares.__getitem__)) if shares else None
+    return throttle_of(max(exact or shares, key=shares.__getitem__))
 
 
 def slow_part(finding: Finding, cause: causes.MissedLimit, job: Job | None, has_gpus: bool) -> SlowPart:
