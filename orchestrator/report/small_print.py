@@ -1,7 +1,7 @@
 """What a verdict does not cover, and the warnings and notes, in a few lines however large the run is."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from orchestrator.report import summary
 from orchestrator.report.outcome import Outcome
@@ -21,7 +21,7 @@ def _not_covered(view: Outcome, with_health: Container[str]) -> Iterator[str]:
     report = view.report
     unread, inapplicable = defaultdict(list), defaultdict(list)
     for node in report.nodes:
-        for source in node.not_checked if node.name in with_health else ():
+        for source in node.not_checked if node.inventory and node.name in with_health else ():
             unread[source].append(node.name)
         for job in node.not_applicable:
             if job not in view.study_of or not report.studies:  # A study's own table says it.
@@ -34,7 +34,7 @@ def _not_covered(view: Outcome, with_health: Container[str]) -> Iterator[str]:
         yield _waivers(view)
     for label, gaps in (("Health not checked", unread), ("Not applicable", inapplicable)):
         if gaps:
-            yield _listing(label, gaps, _where(view, {name for names in gaps.values() for name in names}))
+            yield _with_their_nodes(label, gaps, view)
     if report.left_out:
         reasons = "; ".join(dict.fromkeys(report.left_out.values()))
         yield text.shortened(f"Left out: {hosts.in_brief(report.left_out)} ({reasons})", WIDTH)
@@ -42,6 +42,15 @@ def _not_covered(view: Outcome, with_health: Container[str]) -> Iterator[str]:
 
 def _listing(label: str, items: Iterable[str], ending: str = "") -> str:
     return f"{label}: {text.first_few(list(items), WIDTH - len(label) - len(ending) - 2)}{ending}"
+
+
+def _with_their_nodes(label: str, nodes_of: Mapping[str, list[str]], view: Outcome) -> str:
+    """The nodes are named once if they are the same for every item. What concerns most nodes comes first."""
+    items = sorted(nodes_of, key=lambda item: -len(nodes_of[item]))
+    places = {item: _where(view, set(nodes_of[item])) for item in items}
+    if len(set(places.values())) == 1:
+        return _listing(label, items, places[items[0]])
+    return _listing(label, (item + place for item, place in places.items()))
 
 
 def _where(view: Outcome, names: set[str]) -> str:
@@ -54,11 +63,13 @@ def _waivers(view: Outcome) -> str:
     """A single waiver has room for its reason."""
     if len(view.waived) == 1:
         return text.shortened(f"Waived: {hosts.abridged(view.waived[0]).replace(' is waived', '', 1)}", WIDTH)
-    report = view.report
-    of_nodes = [(check.name, node.name) for node in report.nodes for check in node.checks if check.waiver]
-    of_the_run = [finding.check or finding.kind for finding in report.findings if finding.waiver]
-    where = "" if of_the_run else _where(view, {name for _, name in of_nodes})
-    return _listing("Waived", dict.fromkeys([*(check for check, _ in of_nodes), *of_the_run]), where)
+    nodes_of = defaultdict(list)
+    for node in view.report.nodes:
+        for check in (check for check in node.checks if check.waiver):
+            nodes_of[check.name].append(node.name)
+    for finding in (finding for finding in view.report.findings if finding.waiver):
+        nodes_of[finding.check or finding.kind] = list(view.nodes)
+    return _with_their_nodes("Waived", nodes_of, view)
 
 
 def _warnings(view: Outcome) -> Iterator[str]:

@@ -54,7 +54,8 @@ def test_signoff_has_the_lists_and_statuses_of_report(runs):
     assert f"{name(5)}: passed, but held back" in cli("signoff", *runs, "--format", "passed-nodes").expect(1).err
     assert passed.split() == [name(n) for n in (1, 2, 4, 6)]
     assert (
-        cli("signoff", *runs, "--format", "drain").expect(1).out == f"{N3}\tfail: network: net is 33% under its limit\n"
+        cli("signoff", *runs, "--format", "drain").expect(1).out
+        == f"{N3}\tfail: network: speed is 200 in the net test; the limit is 300\n"
     )
     assert "cleared by" in cli("signoff", *runs, "--node", N2).expect(0).out
     rows = csv.DictReader(io.StringIO(cli("signoff", FORMAT_1, "--format", "csv").expect(1).out))
@@ -100,7 +101,7 @@ def test_status_and_report_know_a_live_run_from_an_interrupted_and_a_complete_on
             writer.append(line)
         assert status() == ["running", 2, 3, [N2]]
         shown = cli("status", tmp_path).expect(0).out
-        assert all(words in shown for words in ("job 3 of 3, long", "about 10 min", f"FAIL {N2}", "under its limit"))
+        assert all(words in shown for words in ("job 3 of 3, long", "about 10 min", f"FAIL {N2}", "speed is 200"))
         report = cli("report", tmp_path).expect(1).out
         assert "still RUNNING" in report and "ended" not in report and "resume" not in report
         assert "still running" in cli("retest", tmp_path).expect(2).err

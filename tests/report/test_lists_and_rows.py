@@ -105,7 +105,8 @@ def test_a_row_under_its_limit_names_what_slowed_it(words):
         assert not re.search(r"\| ok +\| 200 ", page)
     assert f"<td>job<td>{words}<td>" in formats.renderer("html")(view)
     for faults in fabric_page.pages(view).values():
-        assert words in fabric_page.render([(fault, view) for fault in faults])
+        page = fabric_page.render([(fault, view) for fault in faults])
+        assert page.lower().startswith(f"# {words.removeprefix('slowed by ')}: fail") and "misses the limit" in page
 
 
 def test_the_table_of_nodes_names_a_failed_rack():

@@ -116,6 +116,12 @@ def test_waivers_and_warnings_take_a_line_each():
         assert any(re.fullmatch(line, shown) for shown in lines), lines
 
 
+def test_a_source_that_one_node_lacks_is_not_said_of_all():
+    view = View(fleet(4).run([job()]))
+    view.nodes["gpu0002"].not_checked["nvml"] = "it cannot be loaded"
+    assert "Health not checked: host, nvml (on gpu0002)" in on_the_screen(view)
+
+
 def test_verbose_is_an_option_and_the_run_folder_has_the_short_report(tmp_path):
     (tmp_path / "in.csv").write_text(csv_of([(f"n{n}", 700) for n in range(5)]))
     in_full = cli("import", tmp_path / "in.csv", "--out", tmp_path / "run", "--verbose").expect(0).out
