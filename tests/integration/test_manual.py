@@ -4,13 +4,12 @@ import json
 import re
 import shutil
 import sysconfig
-from importlib import metadata
 
 import pytest
 import yaml
 
 from tests.support.commands import ROOT, cli, shell_job, wait_until, write_yaml
-from tests.support.installs import python_with
+from tests.support.installs import needs_of_the_package, python_with
 from tests.support.manual import (
     DAILY_CHECKS,
     HOSTS,
@@ -66,8 +65,7 @@ def on_the_laptop(ssh_hosts, tmp_path, own_words, cwd=None, env=None):
 
 def without_an_index(folder):
     """The settings under which pip finds what this package requires, and not the package, already installed."""
-    needs = [need for need in metadata.requires("orchestrator") if "extra ==" not in need]
-    python_with([*needs, "hatchling"], folder)
+    python_with([*needs_of_the_package(), "hatchling"], folder)
     packages = sysconfig.get_path("purelib", vars={"base": folder})
     # pip reads the last of these backwards: 0 turns the isolation off.
     return {"PYTHONPATH": packages, "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}

@@ -7,6 +7,7 @@ from typing import get_args
 
 import pytest
 
+from orchestrator.cli.main import commands
 from orchestrator.verdict.causes import Kind
 from tests.machines.table import MACHINES
 from tests.support.commands import ROOT, cli
@@ -42,8 +43,15 @@ def test_every_command_is_run_by_a_test_or_is_listed_as_not_run():
 def test_a_command_that_is_not_run_parses_and_names_what_is_there(command):
     subprocess.run(["bash", "-n", "-c", command], check=True)
     assert [path for path in re.findall(r"clusters/\S+", command) if not (ROOT / path).exists()] == []
-    for target in re.findall(r"^make (\S+)", command):
-        assert f"\n{target}:" in (ROOT / "Makefile").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_and_make_targets_that_a_page_names_exist(page):
+    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M)
+    assert set(re.findall(r"(?:`|^)make ([\w-]+)(?:`| +#| [A-Z]+=)", page.read_text(), re.M)) - set(targets) == set()
+    for name, arguments in re.findall(r"`orchestrator ([a-z]+)([^`]*)`", prose(page)):
+        options = {option for parameter in commands.commands[name].params for option in parameter.opts}
+        assert set(re.findall(r"--[\w-]+", arguments)) - options - {"--help"} == set()
 
 
 def test_no_command_hides_in_a_kind_of_block_that_is_not_tried():
@@ -70,9 +78,9 @@ def test_a_pages_links_lead_to_a_file_and_a_heading(page):
 def test_the_pages_that_the_code_names_are_there():
     folders = (ROOT / name for name in ("orchestrator", "jobs", "clusters", "benchmarks"))
     files = [path for folder in folders for path in folder.rglob("*") if path.suffix in (".py", ".yaml", ".html")]
-    named = {
-        (path.name, page) for path in files for page in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", path.read_text())
-    }
+    # "Its docs/..." is another project's page.
+    ours = re.compile(r"(?<![\w/])(?<!its )docs/[\w/-]+\.md")
+    named = {(path.name, page) for path in files for page in ours.findall(path.read_text())}
     assert {(file, page) for file, page in named if not (ROOT / page).exists()} == set()
 
 

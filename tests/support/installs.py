@@ -22,6 +22,12 @@ def needs_of_a_node():
     return shlex.split(command[1])
 
 
+def needs_of_the_package():
+    """As pyproject.toml lists them. Python 3.10 has no tomllib."""
+    listed = re.search(r"^dependencies = \[$(.*?)^\]", (ROOT / "pyproject.toml").read_text(), re.M | re.S)[1]
+    return re.findall(r'^ +"(.*?)"', listed, re.M)
+
+
 def _with_dependencies(requirements):
     waiting, seen = [Requirement(text) for text in requirements], set()
     while waiting:
