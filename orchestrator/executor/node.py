@@ -1,4 +1,8 @@
-"""One node as the driver sees it: its agent, its heartbeat and its warm ranks."""
+"""One node as the driver sees it: its agent, its heartbeat and its warm ranks.
+
+Ranks are kept between jobs, since a new process group costs far less than a new process. They are replaced after a
+failure, before a retest, and when `env` changes.
+"""
 
 import asyncio
 import contextlib
