@@ -5,7 +5,7 @@ figures would start a new series with each run.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from prometheus_client import generate_latest
@@ -83,20 +83,26 @@ def _set_verdicts(gauges: _Gauges, report: Report) -> None:
 def _set_causes(gauges: _Gauges, report: Report) -> None:
     for node in report.nodes:
         if gravest := min(node.findings, key=lambda finding: finding.precedence, default=None):
-            labels = {"cause": gravest.kind, "part": gravest.gist.part, "job_name": gravest.check}
-            gauges.set("node_cause", 1, node=node.name, severity=node.verdict, **labels)
-    for link in report.links:
-        gauges.set("link_failed", 1, nodes=",".join(link.nodes), **_cause_of(link))
-    for rack in report.racks:
-        gauges.set("rack_failed", 1, rack=rack.rack, **_cause_of(rack))
+            cause = {"cause": gravest.kind, "part": gravest.gist.part, "job_name": gravest.check}
+            gauges.set("node_cause", 1, node=node.name, severity=node.verdict, **cause)
+    for link, labels in _by_job(report.links):
+        gauges.set("link_failed", 1, nodes=",".join(link.nodes), **labels)
+    for rack, labels in _by_job(report.racks):
+        gauges.set("rack_failed", 1, rack=rack.name, **labels)
     for finding in report.findings:
         kind = finding.kind
         gauges.set("run_finding", 1, job_name=finding.check, cause=kind, kind=kind, severity=finding.severity)
 
 
-def _cause_of(fault: LinkFinding) -> dict[str, str | None]:
-    part = fault.noun if fault.device is None else f"rail {fault.device}"
-    return {"cause": fault.kind, "part": part, "job_name": fault.check}
+def _by_job(faults: Sequence[LinkFinding]) -> Iterator[tuple[LinkFinding, dict[str, str | None]]]:
+    """The gravest fault of each link or rack in each job, with its labels. Eight bad rails must raise one alert."""
+    alike = defaultdict(list)
+    for fault in sorted(faults, key=lambda fault: fault.precedence):
+        alike[fault.name, fault.check].append(fault)
+    for gravest, *others in alike.values():
+        is_one_rail = gravest.device is not None and all(other.device == gravest.device for other in others)
+        part = f"rail {gravest.device}" if is_one_rail else gravest.noun
+        yield gravest, {"cause": gravest.kind, "part": part, "job_name": gravest.check}
 
 
 def _set_measurements(gauges: _Gauges, view: View, job: Job) -> None:
@@ -118,6 +124,9 @@ def _by_series(view: View, job: Job, metric: str, readings: list[Observation]) -
         value, device = observation.metrics[metric], observation.device
         own = [node for node in observation.nodes if node in view.nodes]
         if len(observation.nodes) <= 2 and job.layout.span != "all":
+            # A reading with a failed node says nothing of its partner.
+            if failed := view.spared.intersection(observation.nodes):
+                own = [node for node in own if node in failed]
             values |= {(node, device): best(value, values.get((node, device), value)) for node in own}
         elif own:
             values["cluster" if job.layout.span == "all" else hosts.fold(observation.nodes), device] = value

@@ -58,6 +58,19 @@ def test_pairs_give_a_series_for_each_node_and_only_the_slow_node_looks_slow(sco
     assert {node for node, _ in series(view.only(N1), "measurement", "nodes", "device")} == {N1}
 
 
+def test_a_node_that_only_met_a_failed_one_has_no_reading(tmp_path):
+    good = [(f"{a} {b}", 100) for a in "bcde" for b in "bcde" if a < b]
+    view = from_texts(tmp_path, csv_of([*good, ("a b", 10), ("a c", 10), ("a f", 10)]))
+    assert view.named("fail") == ["a"]
+    assert series(view, "measurement", "nodes") == {("a",): 10, ("b",): 100, ("c",): 100, ("d",): 100, ("e",): 100}
+
+
+def test_a_link_that_is_slow_on_every_rail_has_one_series():
+    view = View(sick(8, {(5, 6): "slow"}).run([job("rails", "rail", FLOOR, rounds="all")]))
+    assert len(view.report.links) == 2
+    assert series(view, "link_failed", "part") == {("link",): 1}
+
+
 def test_the_best_of_a_time_is_the_lowest(tmp_path):
     rows = [f"{a} {b},,net,latency_us,{50 if a == 'a' else 5},lower" for a in "abcde" for b in "abcde" if a < b]
     view = from_texts(tmp_path, "\n".join(["nodes,device,job,metric,value,better", *rows]))

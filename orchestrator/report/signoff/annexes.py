@@ -128,7 +128,8 @@ def _tests(view: SignoffView) -> Iterator[Section]:
     gaps = list(coverage.gaps(view))
     yield Section("What was not tested", "" if gaps else "Every check ran on every node.", lines=gaps)
     intro = "Each job under the strictest rules of the runs, and the limits that they came to in its first run."
-    yield Section("Work and limits", intro, coverage.LIMIT_HEADERS, list(coverage.limit_rows(view)))
+    yield Section("Limits", intro, coverage.LIMIT_HEADERS, list(coverage.limit_rows(view)))
+    yield Section("What each job ran", "", ("check", "work"), coverage.work_rows(view))
     if bound := report.failure_bound:
         failures = list(reliability.rows(bound))
         yield Section(reliability.TITLE, "", reliability.HEADERS, failures, reliability.lines(bound))

@@ -18,7 +18,7 @@ from orchestrator.verdict.checks import State
 from orchestrator.verdict.job import SMALLEST_LIKE_GROUP
 
 CHECK_HEADERS = ("check", "passed", "failed", "open", "waived", "not applicable")
-LIMIT_HEADERS = ("check", "work", "metric", "rule", "limit")
+LIMIT_HEADERS = ("check", "metric", "rule", "limit")
 _WORST_FIRST: tuple[State, ...] = ("failed", "open", "waived", "met", "not_applicable")
 
 
@@ -94,19 +94,27 @@ def _links_tried(view: SignoffView, check: JobCheck) -> Iterator[str]:
 
 def limit_rows(view: SignoffView) -> Iterator[tuple[str, ...]]:
     """The points of a study share their rows, as far as they share their rules."""
-    jobs, alike = view.signoff.terms.jobs, defaultdict(dict)
+    jobs = view.signoff.terms.jobs
+    alike: dict[tuple[str, tuple[tuple[str, str], ...]], dict[str, JobCheck]] = defaultdict(dict)
     for key, check in view.checks.items():
         rules = tuple((metric, rule_text(rule)) for metric, rule in jobs[check].rules.items())
         alike[view.as_written(str(key)), rules][str(key)] = check
     for (_, rules), checks in alike.items():
-        lead = view.in_short(checks), _work([jobs[check] for check in checks.values()])
+        lead = view.in_short(checks)
         measured = list(filter(None, map(view.measured_in, checks.values())))
         for metric, rule in rules:
             limits = dict.fromkeys(summary.limit_text(*found, metric) for found in measured)
-            yield *lead, metric, rule, "; ".join(filter(None, limits))
-            lead = "", ""
+            yield lead, metric, rule, "; ".join(filter(None, limits))
+            lead = ""
         if not rules:
-            yield *lead, "", "its own checks", ""
+            yield lead, "", "its own checks", ""
+
+
+def work_rows(view: SignoffView) -> list[tuple[str, str]]:
+    jobs = defaultdict(list)
+    for key, check in view.checks.items():
+        jobs[view.as_written(str(key))].append(check.job)
+    return [(name, _work(own)) for name, own in jobs.items()]
 
 
 def _work(jobs: Sequence[Job]) -> str:
