@@ -183,7 +183,7 @@ def test_nvlinks_get_five_minutes_to_train(node):
     assert (verdict_of(early), early["drain"]) == ("inconclusive nvlink", None)
     assert node.check("--active")["findings"][-1]["message"].endswith("the NVLinks are not up yet")
     node.parts.files["proc/uptime"] = "301.00 0.00"
-    assert node.check()["drain"] == "fail: GPU 3: NVLinks up: 0 of 18"
+    assert node.check()["drain"] == "fail: GPU 3: has 0 of its 18 NVLinks up"
 
 
 def test_the_cluster_file_holds_for_this_machine_whatever_its_name(node):
