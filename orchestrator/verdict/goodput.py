@@ -1,4 +1,4 @@
-"""The share of its time that a job trains, between saves and failures. docs/goodput.md derives the formula."""
+"""The share of its time that a job trains, between saves and failures."""
 
 import math
 from typing import NamedTuple
@@ -40,6 +40,9 @@ def training_share(save: Save, interval: float, restart: float, between_failures
 
     `interval` runs from the start of one save to the start of the next. Failures come at random, also during a save
     or a restart, and each loses the work since the last durable checkpoint.
+
+    After a failure, checkpoint k is durable at restart + k * interval - stall + durable_after, and adds
+    interval - stall of work. The formula sums the chances of getting that far.
     """
     work = interval - save.stall
     until_the_first_is_durable = restart + work + save.durable_after

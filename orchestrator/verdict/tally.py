@@ -67,8 +67,7 @@ class Tally:
         readers = [CheckKey("job", job.name) for job in self._evidence.plan.jobs if job.only_reads_health]
         for finding in findings:
             key, stands = key_of(finding), finding.severity != "warning"
-            # A GPU at its power cap is how every loaded GPU runs, and says nothing of one job.
-            if stands or finding.waiver or (key in own and finding.kind != "throttle"):
+            if stands or finding.waiver or key in own:
                 own[key].append(finding)
             if stands and finding.is_about_hardware:
                 for reader in filter(own.__contains__, readers):

@@ -27,7 +27,7 @@ def with_a_slow_node(slow):
 
 
 def said(view):
-    return " ".join(terminal.render(view).split())
+    return " ".join(terminal.render(view, verbose=True).split())
 
 
 def test_efficiencies_are_exact_and_each_series_has_its_own_base():

@@ -14,8 +14,9 @@ class OutsideDomain(HardwareFault):
 
     kind = "nvlink"
     slows = ("nvlink",)
+    action = "Reseat the tray, then retest"
     remedy = (
-        "Look at Fabric in `nvidia-smi -q` and at the rack's Fabric Manager, then have the tray reseated. "
+        "Look at Fabric in `nvidia-smi -q` and at the rack's Fabric Manager, then reseat the tray. "
         "If it has no NVLink by design, write nvlinks_per_gpu: 0 in the cluster file."
     )
 
@@ -28,8 +29,9 @@ class OwnClique(HardwareFault):
 
     kind = "nvlink"
     slows = ("nvlink",)
+    action = "Add the tray to its rack's NVLink partition"
     remedy = (
-        "Have the rack's NVLink partitions checked. "
+        "Add the tray to its rack's NVLink partition. "
         "If the tray is meant to be alone, give it a batch of its own in the cluster file."
     )
 
@@ -41,6 +43,7 @@ class JoinedLate(HardwareFault):
     """A tray joined its domain after the run had formed the domains' groups."""
 
     kind = "nvlink"
+    action = "Retest it, now that it has joined"
     remedy = "Test the node again."
 
     def describe(self) -> str:

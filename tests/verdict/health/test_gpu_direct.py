@@ -10,8 +10,8 @@ def test_gpu_direct_off_is_one_warning_for_its_node_with_the_remedy():
     assert view.report.verdict == "pass"
     assert [(node.name, found.kind) for node in view.report.nodes for found in node.warnings] == [(N2, "gpu_direct")]
     assert view.nodes[N2].warnings[0].message.endswith("device 1, over IB (mlx5_1)")
-    assert "nvidia-peermem" in terminal.render(view)
-    assert "device 1: NCCL used IB (mlx5_1), without GPUDirect" in node_page.render(view, N2)
+    assert "nvidia-peermem" in terminal.render(view, verbose=True)
+    assert "device 1: NCCL used IB (mlx5_1), without GPUDirect" in node_page.render(view, N2, verbose=True)
 
 
 def test_a_cluster_without_rdma_is_not_told_to_mend_gpu_direct():

@@ -63,6 +63,7 @@ def test_the_registry_has_every_source_and_a_snapshot_accounts_for_each():
 def test_a_new_source_needs_nothing_of_policy_or_of_the_reports(monkeypatch):
     class Overheated(HardwareFault):
         kind = "pcie"
+        remedy = "Clear the riser's air path."
 
         def describe(self):
             return f"{self.part} is too hot"
@@ -80,4 +81,4 @@ def test_a_new_source_needs_nothing_of_policy_or_of_the_reports(monkeypatch):
     monkeypatch.setitem(SOURCES, "thermometer", Thermometer())
     view = View(run(3, {}, "node"))
     assert [finding.message for finding in view.nodes[N1].findings] == ["riser 2 is too hot"]
-    assert "- thermometer: 2 risers" in node_page.render(view, N1)
+    assert "- thermometer: 2 risers" in node_page.render(view, N1, verbose=True)

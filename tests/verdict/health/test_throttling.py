@@ -32,7 +32,12 @@ def with_loads(loads, slow=None):
 
 def test_each_gpu_fails_by_itself_and_one_warning_speaks_for_the_node():
     assert [finding.device for finding in with_loads(each((0, 1), "power brake"))] == [0, 1]
-    assert len(with_loads(each((0, 1), "software power cap"))) == 1
+    assert len(with_loads(each((0, 1), "software thermal slowdown"))) == 1
+
+
+@pytest.mark.parametrize("reason", ["software power cap", "the power cap"])
+def test_a_gpu_at_its_power_cap_gets_no_warning(reason):
+    assert throttled(reason, 100) == []
 
 
 def test_a_slow_gpu_is_not_explained_by_its_neighbours_throttling():
