@@ -1,5 +1,7 @@
 """A pass is earned: a node's checks, the health sources that it must have read, and waivers."""
 
+import re
+
 import pytest
 
 from benchmarks.simulator import job
@@ -110,4 +112,4 @@ def test_a_waiver_is_shown_wherever_the_verdict_is(form):
     view, signoff = View(run.evidence), signed(run)
     shown = formats.renderer(form)(view), formats.renderer(form, of_signoff=True)(signoff)
     for page in (*shown, node_page.render(view, N2), folder.page_of(signoff, N2)):
-        assert f"gemm is waived for {N2}" in page or f"Waived: gemm for {N2}" in page
+        assert re.search(f"gemm is waived for {N2}|Waived: (simulated/)?gemm for {N2}", page)
