@@ -106,11 +106,11 @@ def _by_job(faults: Sequence[LinkFinding]) -> Iterator[tuple[LinkFinding, dict[s
 
 
 def _set_measurements(gauges: _Gauges, view: View, job: Job) -> None:
-    """Only the metrics that the job is judged by, and the counters of a health job. Most others follow from those."""
+    """Of a job of pairs, only the metrics that it is judged by: a node's best value of another would mean little."""
     completed = measured(job, view.observations[job.name])
     # Imported repeats have no order in time, and their middle reading comes first.
     latest = first_of_each(completed if view.evidence.is_imported else reversed(completed))[::-1]
-    for metric in job.metrics if job.only_reads_health else job.main_metrics:
+    for metric in job.main_metrics if job.layout.span == "two" else job.metrics:
         readings = [observation for observation in latest if metric in observation.metrics]
         for (nodes, device), value in _by_series(view, job, metric, readings).items():
             gauges.set("measurement", value, job_name=job.name, metric=metric, nodes=nodes, device=device)

@@ -74,25 +74,20 @@ def usable_text(view: Outcome, gpus_per_node: int | None) -> str:
     others = (
         (counted.failed, in_nodes.format("failed")),
         (counted.inconclusive, in_nodes.format("inconclusive")),
-        (counted.held_back, "behind a failed link or rack"),
+        (counted.held_back, "behind network faults"),
     )
     rest = ", ".join(f"{count:,} {where}" for count, where in others if count)
     return f"{counted.sentence}; {rest}" if rest else counted.sentence
 
 
 def fault_lines(found: Sequence[Lead], colour: bool = False) -> list[str]:
-    """A line for each lead. Where that is too long, the action goes whole on an indented line."""
+    """A line for each lead. It is never wrapped, so that `grep` finds a node's cause and action with its name."""
     names = [text.printable(f"{lead.severity.upper()} {hosts.abridged(lead.title)}") for lead in found]
     width = statistics.median_low(map(len, names)) if names else 0
     lines = []
     for name, lead in zip(names, found, strict=True):
-        own = wrap(text.shortened(hosts.abridged(lead.fault), _LONGEST_CAUSE), first=f"{name:{width}}  ", rest="    ")
-        action = text.printable(f"-> {lead.action}")
-        if len(own[-1]) + len(action) < WIDTH:
-            own[-1] += f" {action}"
-        else:
-            own += wrap(action, first="    ", rest="       ")
-        lines += painted(own, lead.severity, colour)
+        fault = text.shortened(hosts.abridged(lead.fault), _LONGEST_CAUSE)
+        lines += painted([f"{name:{width}}  {fault} -> {text.printable(lead.action)}"], lead.severity, colour)
     return lines
 
 

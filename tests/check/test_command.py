@@ -94,7 +94,7 @@ def test_it_imports_nothing_heavy(node, form):
     ran = cli("check", *options, program=PROGRAM, env=node.env | {"PYTHONPROFILEIMPORTTIME": "1"})
     modules = {line.rpartition("|")[2].strip() for line in ran.err.splitlines()}
     assert ran.out and "orchestrator.check.checking" in modules
-    assert not modules & {"ray", "torch", "numpy", "matplotlib", "rich", "orchestrator.verdict.judge"}
+    assert not modules & {"ray", "torch", "numpy", "plotly", "rich", "orchestrator.verdict.judge"}
 
 
 def test_each_host_and_root_has_a_file_of_its_own_also_without_a_home_variable(tmp_path, monkeypatch):

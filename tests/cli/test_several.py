@@ -82,7 +82,7 @@ def test_history_of_imported_runs_and_a_baseline_for_import(tmp_path):
     assert {n["name"]: [f["kind"] for f in n["findings"]] for n in report["nodes"] if n["findings"]} == {
         "n2": ["drift"]
     }
-    assert cli("history", *nights, "--format", "html").expect(1).out.count('class="plot ') == 2
+    assert cli("history", *nights, "--format", "html").expect(1).out.count('class="chart"') == 2
     assert "drift shows only in 4" in cli("history", *nights[:2]).expect(0).out
     assert imported(20, [2], "--baseline", nights[0]).expect(1).verdicts == {"n2": "fail"}
 

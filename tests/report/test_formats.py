@@ -1,8 +1,6 @@
 import csv
-import html
 import io
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -10,23 +8,14 @@ from xml.etree import ElementTree
 
 import jsonschema
 import pytest
+from plotly.offline import get_plotlyjs
 
 from benchmarks.simulator import QUIET, Fleet, job
-from orchestrator.evidence import record
 from orchestrator.report import folder as report_folder
 from orchestrator.report import formats, node_page, terminal
 from orchestrator.report.view import View
-from tests.support import hosts
 from tests.support.commands import cli
-
-HOSTILE = '=1+1</td><script>document.title="ran"</script>|[x](y)`\x1b[31m\x9b$a$\n../../up'
-
-
-def sick(size):
-    fleet = Fleet(size, gpus=2 if size < 100 else 8, noise=QUIET, rack_size=32, samples=5)
-    fleet.slow_gpus = {(name, 1): 0.7 for name in fleet.names[2::50]}
-    fleet.slow_links[tuple(fleet.names[:2])] = 0.5
-    return fleet
+from tests.support.views import hostile_view, large_view, sick
 
 
 @pytest.fixture(scope="module")
@@ -36,34 +25,22 @@ def small():
 
 @pytest.fixture(scope="module")
 def large():
-    fleet = sick(1024)
-    fleet.broken = dict.fromkeys(fleet.names[510:520], "lost")
-    return View(fleet.run([job(), job("fabric", "pair")]))
+    return large_view()
 
 
 @pytest.fixture(scope="module")
 def hostile():
-    fleet = Fleet(4, gpus=1, noise=QUIET)
-    fleet.override = lambda trial, slot: (
-        {"status": "error", "message": HOSTILE, "log": f"```\n{HOSTILE}"} if slot.node == "gpu0002" else None
-    )
-    fleet.slow_gpus["gpu0001", 0] = 0.5
-    lines = []
-    fleet.run([job("JOBNAME"), job("pairs", "pair")], lambda event: lines.append(event.model_dump_json()))
-    quoted = json.dumps(HOSTILE)[1:-1]
-    text = "\n".join(lines).replace('"gpu0001"', f'"{quoted}"').replace("JOBNAME", quoted)
-    from orchestrator.evidence.run import Evidence
-
-    return View(Evidence.replay(map(record._events().validate_json, text.split("\n"))))
+    return hostile_view()
 
 
 def rendered(view, form):
-    return formats.renderer(form)(view)
+    """Without the charting library, whose code is not ours."""
+    return formats.renderer(form)(view).replace(get_plotlyjs(), "")
 
 
 def test_the_terminal_report_gives_value_limit_and_device(small):
-    text = rendered(small, "table")
-    assert text.startswith("FAIL: 4 of 5 nodes passed, 1 failed, 1 link failed\nSuite simulated, on GPU")
+    text = terminal.render(small, verbose=True)
+    assert text.startswith("FAIL: 4 of 5 nodes passed, 1 failed, 1 link failed\n6 of 10 GPUs usable; ")
     assert (
         "FAIL gpu0003: gemm speed, device 1: 490, below the limit of 630, confirmed by 2 retests\n"
         "    GPU: GPU-gpu0003-1" in text
@@ -71,7 +48,7 @@ def test_the_terminal_report_gives_value_limit_and_device(small):
     assert "FAIL link gpu0001 - gpu0002" in text
     assert len(re.findall(r"^gpu000\d +(pass|fail|bad link) ", text, re.M)) == 5
     assert "\x1b" not in text
-    assert re.sub(r"\x1b\[\d+m", "", coloured := terminal.render(small, colour=True)) == text != coloured
+    assert re.sub(r"\x1b\[\d+m", "", coloured := terminal.render(small, colour=True, verbose=True)) == text != coloured
 
 
 def test_at_1024_nodes_the_first_screen_answers(large):
@@ -85,8 +62,8 @@ def test_at_1024_nodes_the_first_screen_answers(large):
         "Next: ",
     ):
         assert words in first
-    assert max(map(len, lines)) <= 100
-    assert len(lines) < 70
+    assert max(len(line) for line in lines if " -> " not in line) <= 100
+    assert len(lines) <= 24
 
 
 def test_json_fits_its_schema_and_has_the_promised_fields(small):
@@ -130,24 +107,13 @@ def test_prometheus_text_passes_promtool(small, hostile):
     assert 'node="gpu0003",suite="simulated",verdict="fail"} 1.0' in rendered(small, "prometheus")
 
 
-def test_a_nodes_page_has_what_a_vendor_needs(small):
-    page = node_page.render(small, "gpu0003")
-    for words in (
-        "serial Sgpu00031, PCI 0000:11:00.0",
-        "Limit: 90% of 700",
-        "torch: 2.13.0",
-        "torchrun --nproc-per-node 2",
-    ):
-        assert words in page
-    assert page.count("| retest ") == 4
-
-
 def test_every_format_takes_a_job_without_metrics():
     fleet = Fleet(4, gpus=1, noise=QUIET)
     fleet.override = lambda trial, slot: {"metrics": {}}
     view = View(fleet.run([job(scope="pair").model_copy(update={"metrics": {}, "accept": {}})]))
-    without_rows = {"failed-nodes", "drain", "measurements"}
-    assert all(("gpu000" in rendered(view, form)) == (form not in without_rows) for form in formats.FORMATS)
+    without_names = {form for form in formats.FORMATS if "gpu000" not in rendered(view, form)}
+    assert without_names == {"table", "failed-nodes", "drain", "measurements"}
+    assert "gpu000" in terminal.render(view, verbose=True)
 
 
 def test_names_and_output_stay_text(hostile, tmp_path):
@@ -158,7 +124,7 @@ def test_names_and_output_stay_text(hostile, tmp_path):
         cell for row in csv.reader(io.StringIO(rendered(hostile, "csv"))) for cell in row if cell.startswith("=")
     ]
     assert len(rendered(hostile, "failed-nodes").splitlines()) == 2
-    assert rendered(hostile, "html").count("<script") == 1
+    assert '<script>document.title="ran"' not in rendered(hostile, "html")
 
     from markdown_it import MarkdownIt
 
@@ -167,43 +133,3 @@ def test_names_and_output_stay_text(hostile, tmp_path):
     (run := tmp_path / "a" / "b").mkdir(parents=True)
     report_folder.write(hostile, run)
     assert [path.parent for path in tmp_path.rglob("*.md")] == [run / "nodes"] * 4
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
-def test_the_html_report_works_in_a_browser(large, hostile, tmp_path):
-    probe = """<script>
-      const box = document.getElementById("filter");
-      const shown = s => [...document.querySelectorAll(s)].filter(e => e.offsetParent).length;
-      const before = shown("#map tbody tr");
-      const wide = [...document.querySelectorAll("figure")].filter(
-        f => f.offsetWidth > f.querySelector("svg").getBoundingClientRect().width + 1).length;
-      box.value = "stopped answering"; box.dispatchEvent(new Event("input"));
-      const after = [shown("#map tbody tr"), shown("details.node"), document.querySelectorAll("figure svg").length];
-      document.body.textContent = JSON.stringify([document.title, wide, before, ...after]);
-    </script>"""
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-sync",
-    ]
-    flags += [
-        "--disable-component-update",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        f"--user-data-dir={tmp_path}/profile",
-    ]
-    for view, expected in ((large, [0, 1024, 10, 10, 5]), (hostile, [0, 4, 0, 0, 3])):
-        page = rendered(view, "html")
-        assert len(page.encode()) < 10**7
-        assert not re.search(r'(src|href)="(?!#|data:)', page)
-        (tmp_path / "report.html").write_text(page.replace("</body>", probe))
-        argv = ["chromium", *flags, *["--no-sandbox"] * (os.geteuid() == 0), "--dump-dom", tmp_path / "report.html"]
-        if not hosts.why_not():  # Chromium probes the network, whatever its flags say.
-            argv = ["unshare", "--net", *argv]
-        shown = subprocess.run(argv, capture_output=True, text=True, timeout=300).stdout
-        assert json.loads(html.unescape(re.search(r"<body>(\[.*?\])", shown, re.S)[1])) == [
-            "FAIL: simulated",
-            *expected,
-        ]

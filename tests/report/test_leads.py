@@ -22,7 +22,7 @@ def dozen():
 
 def test_each_node_that_did_not_pass_has_one_line_at_the_top_with_the_gravest_first(dozen):
     faults, view = dozen
-    lines = formats.renderer("table")(view).split("\n\n")[1].replace("\n    ", " ").splitlines()
+    lines = formats.renderer("table")(view).split("\n\n")[1].splitlines()
     assert re.fullmatch(rf"FAIL {faults['wrong']} +GPU 0: silent corruption.* -> Replace the GPU.*", lines[0])
     assert re.match(rf"FAIL {faults['xid']} +GPU 5: Xid 79", lines[1])
     assert [sum(name in line for line in lines) for kind, name in faults.items() if kind != "droop"] == [1] * 11

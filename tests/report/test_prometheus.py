@@ -7,6 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.simulator import job
+from orchestrator.model.job import Metric
 from orchestrator.report import prometheus
 from orchestrator.report.view import View
 from tests.support.fleets import FLOOR, N1, N2, N3, fleet
@@ -90,12 +91,19 @@ def test_groups_keep_their_series_and_the_pieces_of_a_split_get_none():
     assert list(series(View(fleet(4).run([job("all", "cluster", FLOOR)])), "measurement", "nodes")) == [("cluster",)]
 
 
-def test_each_gpu_has_the_metrics_that_are_judged():
-    machines = fleet(3)
+def test_each_gpu_has_all_its_metrics_and_a_pair_those_that_are_judged():
+    machines = fleet(4)
     machines.override = lambda trial, slot: {"metrics": {"speed": 700 + slot.device, "step_time_ms": 2}}
-    assert series(View(machines.run([job()])), "measurement", "nodes", "device", "metric") == {
-        (node, str(device), "speed"): 700 + device for node in machines.names for device in (0, 1)
+    jobs = [job(), job("pairs", "pair")]
+    jobs = [one.model_copy(update={"metrics": one.metrics | {"step_time_ms": Metric(better="lower")}}) for one in jobs]
+    found = series(View(machines.run(jobs)), "measurement", "job_name", "nodes", "device", "metric")
+    assert {key[1:]: value for key, value in found.items() if key[0] == "gemm"} == {
+        (node, str(device), metric): value
+        for node in machines.names
+        for device in (0, 1)
+        for metric, value in (("speed", 700 + device), ("step_time_ms", 2))
     }
+    assert {key[-1] for key in found if key[0] == "pairs"} == {"speed"}
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")

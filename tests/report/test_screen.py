@@ -24,7 +24,7 @@ from tests.support.studies import studied, study
 def on_the_screen(view, more_lines=0):
     lines = terminal.render(view).splitlines()
     assert len(lines) <= 24 + more_lines
-    assert max(map(len, lines)) <= 100
+    assert max(len(line) for line in lines if " -> " not in line) <= 100
     return lines
 
 
@@ -56,19 +56,15 @@ def test_a_dozen_faults_are_all_there_with_their_whole_cause_and_action(dozen):
     words = " ".join(" ".join(lines).split())
     assert all(f"{lead.title} {lead.fault} -> {lead.action}" in words for lead in found)
     assert "FAIL rack r5 " in words
-    usable = "224 of 384 GPUs usable; 80 in failed nodes, 8 in inconclusive nodes, 72 behind a failed link or rack"
+    usable = "224 of 384 GPUs usable; 80 in failed nodes, 8 in inconclusive nodes, 72 behind network faults"
     assert lines[1] == usable
     assert markdown.render(dozen).splitlines()[2] == f"**{usable}.**"
 
 
-def test_an_action_goes_on_a_second_line_only_where_it_does_not_fit():
-    short = Lead("fail", "gpu0048", "NIC 2", "reaches 20 GB/s; its peers reach 40", "Reseat its cable and adapter")
-    long = short._replace(action="Reseat its cable and adapter, and then the port of its switch")
-    assert screen.fault_lines([short, long]) == [
-        "FAIL gpu0048  NIC 2: reaches 20 GB/s; its peers reach 40 -> Reseat its cable and adapter",
-        "FAIL gpu0048  NIC 2: reaches 20 GB/s; its peers reach 40",
-        "    -> Reseat its cable and adapter, and then the port of its switch",
-    ]
+def test_a_fault_is_one_line_however_long_its_action():
+    action = "Reseat its cable and adapter, and then the port of its switch"
+    lead = Lead("fail", "gpu0048", "NIC 2", "reaches 20 GB/s; its peers reach 40", action)
+    assert screen.fault_lines([lead]) == [f"FAIL gpu0048  NIC 2: reaches 20 GB/s; its peers reach 40 -> {action}"]
 
 
 def test_names_that_fold_badly_are_counted_and_verbose_has_them_all(tmp_path):

@@ -38,6 +38,6 @@ def opened(browser, path, viewport=LAPTOP):
 
 def wait_for_charts(page):
     page.locator("body").evaluate("""() => new Promise(function look(resolve) {
-        const shown = [...document.querySelectorAll(".plot")].filter(plot => !plot.closest("details:not([open])"));
+        const shown = [...document.querySelectorAll(".chart")].filter(plot => !plot.closest("details:not([open])"));
         shown.every(plot => plot.querySelector(".main-svg")) ? resolve() : setTimeout(look, 10, resolve);
     })""")

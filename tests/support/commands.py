@@ -47,8 +47,8 @@ def plain_env():
     """A newcomer's: no Ray setting at all, and no Ray of theirs to be found."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     path = os.pathsep.join([str(Path(sys.executable).parent), env["PATH"]])
-    cache = os.environ.get("MPLCONFIGDIR") or str(Path.home() / ".cache" / "matplotlib")
-    return env | {"PATH": path, "RAY_TMPDIR": "/nonexistent", "MPLCONFIGDIR": cache}
+
+    return env | {"PATH": path, "RAY_TMPDIR": "/nonexistent"}
 
 
 def wait_until(condition, seconds=300, must=True):

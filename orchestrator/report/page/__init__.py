@@ -4,6 +4,8 @@ from collections import defaultdict
 
 from orchestrator.report import goodput, html, summary
 from orchestrator.report.capacity import capacity
+from orchestrator.report.equivalents import equivalent
+from orchestrator.report.identity import identity
 from orchestrator.report.leads import lead_of, leads
 from orchestrator.report.model import LinkFinding
 from orchestrator.report.page import promised
@@ -30,7 +32,7 @@ def render(view: View) -> str:
         "report/page.html",
         view=view,
         report=view.report,
-        capacity=capacity(view, view.evidence.plan.cluster.gpus_per_node),
+        capacity=capacity(view, view.gpus_per_node),
         leads=leads(view),
         tiles=tiles,
         racks=racks,
@@ -50,6 +52,8 @@ def render(view: View) -> str:
         burns_of=burns_of,
         lead_of=lead_of,
         proof_of=proof_of,
+        equivalent=equivalent,
+        identity=identity,
         limit_text=summary.limit_text,
         catches_text=summary.catches_text,
     )

@@ -66,7 +66,7 @@ def _device_matrices(view: View, job: str) -> Iterator[Matrix]:
     slow = [observation for observation in readings if view.misses(observation, metric)]
     for observation in slow[:_MOST_MATRICES] or readings[:1]:
         limits = [limit for limit in view.limits[job] if (limit.metric, limit.setting) == (metric, observation.setting)]
-        name, node, cells = name_of(view, observation), node_of(view, observation), []
+        name, node, cells = name_of(view, observation), text.printable(observation.nodes[0]), []
         for (sender, receiver), value in matrices_of(observation)[metric].items():
             label = f"{name}, from device {sender} to {receiver}: {text.quantity(metric, value)}"
             misses = not all(limit.holds(value) for limit in limits)
@@ -109,7 +109,7 @@ def _sweep(view: View, job: str) -> Iterator[Lines]:
             name_of(view, observation),
             [row["bytes"] for row in rows],
             [rounded(row["busbw_gb_per_sec"]) for row in rows],
-            node=node_of(view, observation),
+            node=text.printable(node_of(view, observation) or ""),
         )
         for observation, rows in sweeps
     ]
@@ -136,7 +136,7 @@ def _steps_in_ms(name: str, node: str, seconds: Sequence[float]) -> Line:
     stride = math.ceil(len(seconds) / _MOST_STEPS)
     ends = list(range(stride, len(seconds) + 1, stride))
     means = 1000 * numpy.reshape(seconds[: ends[-1]], (-1, stride)).mean(1)
-    return Line(name, ends, means.round(4).tolist(), node=node)
+    return Line(name, ends, means.round(4).tolist(), node=text.printable(node))
 
 
 def _phases(view: View, job: str) -> Iterator[Bars]:

@@ -13,10 +13,9 @@ from orchestrator.report.page.readings import typical_readings
 from orchestrator.report.shortfalls import job_status_text
 from orchestrator.report.view import View
 from orchestrator.util import text
+from orchestrator.verdict.health.throttling import POWER_CAPS
 
 _MOST_BURNS = 4
-# NVIDIA's and AMD's names for it. A healthy GPU is at its cap for most of a burn, so that is not marked as throttling.
-_POWER_CAPS = {"software power cap", "the power cap"}
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def burns_of(view: View, name: str) -> Iterator[Burn]:
 
 
 def _series(device: DeviceInfo, samples: list[LoadSample], *, is_at_fault: bool) -> GpuSeries:
-    slowdowns = [[reason for reason in sample.throttled if reason not in _POWER_CAPS] for sample in samples]
+    slowdowns = [[reason for reason in sample.throttled if reason not in POWER_CAPS] for sample in samples]
     return GpuSeries(
         name=f"GPU {device.index}",
         minutes=[round(sample.seconds / 60, 2) for sample in samples],
@@ -85,7 +84,7 @@ def _series(device: DeviceInfo, samples: list[LoadSample], *, is_at_fault: bool)
         power=[sample.power_w for sample in samples],
         clock=[sample.sm_clock_mhz for sample in samples],
         throttled={index: ", ".join(reasons) for index, reasons in enumerate(slowdowns) if reasons},
-        capped=[index for index, sample in enumerate(samples) if _POWER_CAPS.intersection(sample.throttled)],
+        capped=[index for index, sample in enumerate(samples) if set(sample.throttled) & set(POWER_CAPS)],
         is_at_fault=is_at_fault,
     )
 

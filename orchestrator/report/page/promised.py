@@ -84,7 +84,8 @@ def areas_of(view: View) -> list[Area]:
 def _area(name: str, rows: list[Row]) -> Area:
     """The first metric with a known peak leads, on each kind of hardware that is more than an exception."""
     first = next((row for row in rows if row.peak), rows[0])
-    leading, more = [], []
+    leading: list[Row] = []
+    more: list[Row] = []
     for row in rows:
         # The user's own jobs measure different things, so none can stand for the others.
         is_main = name == "Other" or (row.job, row.metric) == (first.job, first.metric)

@@ -76,4 +76,4 @@ def point_of(view: View, observation: Observation, metric: str) -> Point:
     if misses:
         status = view.nodes[node].jobs[observation.trial.job] if node else "pass"
         label += f" ({shortfalls(view).of(observation, status) or 'misses the limit'})"
-    return Point(rounded(value), text.printable(label), node, misses)
+    return Point(rounded(value), text.printable(label), node and text.printable(node), misses)

@@ -90,7 +90,14 @@ function matrix({ names, cells, unit, better, is_symmetric, sections }) {
     const line = { color: GRID, width: 1 }, edge = start - 0.5;
     return [upright(edge, line), { type: "line", y0: edge, y1: edge, xref: "paper", x0: 0, x1: 1, line, layer: "below" }];
   });
-  return [[{ ...at(all), marker: squares }, { ...at(all.filter(cell => cell.point.misses)), marker: crosses }], {
+  const traces = [{ ...at(all), marker: squares }, { ...at(all.filter(cell => cell.point.misses)), marker: crosses }];
+  if (side >= 40) {
+    const good = all.filter(cell => !cell.point.misses);
+    const isDark = cell => (cell.point.value > squares.cmax / 2) === (better === "higher");
+    const textfont = { size: 10, color: good.map(cell => (isDark(cell) ? "#fff" : INK)) };
+    traces.push({ ...at(good), mode: "text", text: good.map(cell => short(cell.point.value)), textfont, hoverinfo: "skip" });
+  }
+  return [traces, {
     xaxis: axis("", { ...along, range: [-0.5, names.length - 0.5] }),
     yaxis: axis("", { ...along, range: [names.length - 0.5, -0.5], scaleanchor: "x" }),
     showlegend: false, shapes,
@@ -151,7 +158,7 @@ function draw(plot) {
 
 // A chart is drawn when it is first shown, and again when its width changes.
 function drawWhatIsShown() {
-  for (const plot of document.querySelectorAll(".plot")) {
+  for (const plot of document.querySelectorAll(".chart")) {
     if (!plot.closest("details:not([open])") && plot.clientWidth && plot.clientWidth !== plot.drawnAt) draw(plot);
   }
 }

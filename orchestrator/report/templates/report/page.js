@@ -6,7 +6,7 @@ const MOST_PRINTED = 50;
 // The address names the open panel, so that it can be sent to someone, and Back closes it.
 function followTheAddress() {
   const template = document.getElementById(location.hash.slice(1));
-  panel.querySelectorAll(".plot").forEach(plot => Plotly.purge(plot));
+  panel.querySelectorAll(".chart").forEach(plot => Plotly.purge(plot));
   if (!(template instanceof HTMLTemplateElement)) return dialog.close();
   panel.replaceChildren(template.content.cloneNode(true));
   panel.querySelector("h2").id = "panel-title";
@@ -17,8 +17,13 @@ function followTheAddress() {
 }
 addEventListener("hashchange", followTheAddress);
 followTheAddress();
+// Following a link takes the focus away before the panel opens, so the dialog cannot give it back by itself.
+let lastFocused = null;
+document.querySelector("main").addEventListener("focusin", event => { lastFocused = event.target; });
 dialog.addEventListener("close", () => {
-  if (!dialog.open) history.replaceState(null, "", location.pathname + location.search);
+  if (dialog.open) return;
+  lastFocused?.focus({ preventScroll: true });
+  history.replaceState(null, "", location.pathname + location.search);
 });
 dialog.addEventListener("click", event => {
   if (event.target === dialog) dialog.close();
