@@ -224,7 +224,7 @@ def test_the_link_above_a_gpus_own_switch_is_its_link(tmp_path):
     [
         ("prochot_thrm", 100, [("fail", "throttle", 1)]),
         ("prochot_thrm", 0, []),
-        ("ppt_pwr", 100, [("warning", "throttle", 1)]),
+        ("ppt_pwr", 100, []),
         ("hbm_thrm", 100, [("warning", "throttle", 1)]),
     ],
 )

@@ -130,7 +130,9 @@ def test_a_slow_gpus_finding_carries_its_likely_cause(monkeypatch):
         seldom = GpuLoad(samples=7200, throttled={reason: 3})
         assert summary(node_after(Health(), Health(), seldom)) == [(severity, "throttle", 1)]
     capped = GpuLoad(samples=9, throttled={"software power cap": 9})
-    assert summary(node_after(Health(), Health(), capped)) == [("warning", "throttle", 1)]
+    assert summary(node_after(Health(), Health(), capped)) == []
+    warm = GpuLoad(samples=9, throttled={"software thermal slowdown": 9})
+    assert summary(node_after(Health(), Health(), warm)) == [("warning", "throttle", 1)]
 
 
 def test_a_slow_gpus_finding_names_its_own_power_limit(read_gpus):

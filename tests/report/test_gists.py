@@ -229,6 +229,17 @@ def test_a_port_that_waits_for_the_subnet_manager_is_not_blamed_on_its_cable():
     assert gist(waiting)[2] == "Start the subnet manager, then retest"
 
 
+def test_a_fault_without_an_action_is_given_the_start_of_its_remedy():
+    class Overheated(HardwareFault):
+        kind = "pcie"
+        remedy = "Clear the riser's air path. Then test the node again."
+
+        def describe(self):
+            return "the riser is too hot"
+
+    assert gist(Overheated(severity="fail"))[2] == "Clear the riser's air path"
+
+
 def test_a_crash_quotes_the_first_line_of_its_error():
     crash = causes.HardFailure("crash", "RuntimeError: CUDA error 719\nCompile with ...", 8, CONFIRMED)
     assert gist(crash, job("memory"), device=2)[:2] == ("GPU 2", "crashed in the memory test: CUDA error 719")

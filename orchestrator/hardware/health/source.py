@@ -31,7 +31,7 @@ class HardwareFault(ABC):
     """Something that a source found wrong. Each subclass is one rule, and its fields are the facts."""
 
     kind: ClassVar[HealthKind]
-    action: ClassVar[str] = "Power-cycle the node, then retest"
+    action: ClassVar[str] = ""
     """What a technician does, in about 45 characters. `remedy` says it in whole sentences."""
     remedy: ClassVar[str]
     slows: ClassVar[tuple[Resource, ...]] = ()
@@ -68,8 +68,8 @@ class HardwareFault(ABC):
         """Returns the sentence for a report. No verdict depends on it."""
 
     def what_to_do(self) -> str:
-        """Returns `action`, unless this fault's facts call for another."""
-        return self.action
+        """Returns `action`, or else the remedy's first sentence. Override it where the facts decide."""
+        return self.action or self.remedy.partition(". ")[0].removesuffix(".")
 
     def in_short(self) -> str:
         """Returns what was found and expected, in about 60 characters that follow the part's name."""

@@ -66,10 +66,7 @@ def of_node_cause(cause: causes.NodeCause, finding: Finding) -> Words:
             )
         case causes.Throttled():
             message = f"throttled by {cause.reason} for {text.percent(100 * cause.share)} of the job"
-            # A healthy GPU under load sits at its power cap.
-            return Words(
-                message, None if "power cap" in cause.reason else FOR_THROTTLE[throttle_of(cause.reason)].remedy
-            )
+            return Words(message, FOR_THROTTLE[throttle_of(cause.reason)].remedy)
         case causes.SourceNotChecked():
             remedy = (
                 "Let Ray's workers read this source, then test the node again. To do without it, "

@@ -8,6 +8,7 @@ from orchestrator.hardware.health.source import HardwareFault
 from orchestrator.model.job import Job
 from orchestrator.verdict import causes
 from orchestrator.verdict.findings import Finding
+from orchestrator.verdict.health.throttling import POWER_CAPS
 
 SlowPart = Literal["gpu", "pcie", "nvlink", "nic", "nics", "host_memory", "cpu", "disk", "file_system", "node"]
 Throttle = Literal["heat", "power", "heat or power"]
@@ -160,7 +161,7 @@ def throttle_of(reason: str) -> Throttle:
 
 def throttle_in(cause: causes.MissedLimit) -> Throttle | None:
     """What throttled a slow GPU for longest. A healthy GPU under load sits at its power cap, so that is left out."""
-    shares = {reason: share for reason, share in cause.throttled if "power cap" not in reason}
+    shares = {reason: share for reason, share in cause.throttled if reason not in POWER_CAPS}
     if not shares:
         # A rate that falls as a burn goes on is the sign of heat, also where no reason was recorded.
         return "heat" if cause.limit.metric == DROOP else None
