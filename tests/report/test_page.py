@@ -14,7 +14,7 @@ from orchestrator.report.page import promised
 from orchestrator.report.view import View
 from tests.support import studies
 from tests.support.browser import LAPTOP, chromium, opened, wait_for_charts
-from tests.support.views import HOSTILE, hostile_view, large_view
+from tests.support.views import HOSTILE, hostile_view, large_view, sick
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
 
@@ -236,3 +236,11 @@ def test_a_hiccup_is_no_cross_and_what_was_not_measured_is_said(show):
         assert tab.locator("h1").inner_text() == "✓ PASS 8 of 8 GPUs usable"
         assert tab.locator("[data-kind=strip]").evaluate("plot => plot.data.map(trace => trace.x)") == [[700] * 8, []]
         assert area(tab, "Not measured").locator("p").inner_text() == ", ".join(promised.PROMISED)
+
+
+def test_the_page_of_one_node_has_no_link_to_another(show):
+    with show(View(sick(5).run([job(), job("fabric", "pair", rounds="all")])).only("gpu0001")) as tab:
+        tab.locator("details").evaluate_all("all => all.forEach(details => { details.open = true })")
+        wait_for_charts(tab)
+        assert tab.locator("h1").inner_text() == "✓ PASS 2 of 2 GPUs usable"
+        assert set(tab.locator("a").evaluate_all("all => all.map(link => link.hash)")) == {"#node-1", "#part-1"}

@@ -13,7 +13,7 @@ from orchestrator.report.inside_node import matrices_of
 from orchestrator.report.page.racks import Rack
 from orchestrator.report.page.readings import name_of, node_of, point_of, typical_readings, worst_devices
 from orchestrator.report.view import View
-from orchestrator.util import text
+from orchestrator.util import hosts, text
 
 _MOST_LINES = 6
 _MOST_MATRICES = 4
@@ -40,7 +40,8 @@ def _pair_matrix(view: View, job: str, racks: list[Rack]) -> Iterator[Matrix]:
     if not pairs:
         return
     shown = [*pairs[:_MOST_PAIRS], *thinned(pairs[_MOST_PAIRS:], _MOST_PAIRS)]
-    names = [*(tile.name for rack in racks for tile in rack.tiles), *view.report.partners]
+    on_the_map = [tile.name for rack in racks for tile in rack.tiles]
+    names = [*on_the_map, *hosts.ordered({node for pair in shown for node in pair.nodes}.difference(on_the_map))]
     place = {name: index for index, name in enumerate(names)}
     starts = itertools.accumulate((len(rack.tiles) for rack in racks), initial=0)
     which = "each pair that was tried" if len(shown) == len(pairs) else f"{len(shown):,} of {len(pairs):,} pairs"
