@@ -61,8 +61,9 @@ list. `orchestrator schema suite` and `schema cluster` print JSON Schemas for yo
 [Write a suite](../how-to/suites.md) has examples."""
 _ABOUT_WORKLOADS = """\
 Ranks start together, and work on a GPU is timed by CUDA events. Workloads check their own results, and a wrong
-result fails the node. The column "Ranks" says how the ranks' values make the group's. A GB is 10⁹ bytes. Each
-workload's first [scope](files.md#scopes) is its default."""
+result fails the node. A rank is one process, with one GPU. The column "Ranks" says how the ranks' values make the
+group's; a `total` is already the whole group's. A GB is 10⁹ bytes. Each workload's first [scope](files.md#scopes) is
+its default."""
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

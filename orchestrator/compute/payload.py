@@ -3,7 +3,8 @@
 The word at each place is a whole number times that place's unit, which is a power of two with a random sign and
 exponent. A complete word's number is between 2²³ and 2²⁴, so its lowest bit is one unit. Where words are summed, one
 rank owns the place and sends that number, and all add noise that cancels over the group. No sum over any of the ranks
-reaches 2²⁴, so none is rounded. That leaves the other ranks' words 22 − log₂(ranks) bits of noise.
+reaches 2²⁴, so none is rounded. That leaves the other ranks' words 22 − log₂(ranks) bits of noise, so a flip
+of their lowest bits can be rounded away.
 """
 
 from collections.abc import Iterator

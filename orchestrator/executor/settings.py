@@ -28,7 +28,8 @@ def default_settings(node: NodeInfo, kind: DeviceKind, one_nic_each: bool = Fals
             **NCCL_LOGGING,
             "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0",
             "TORCH_NCCL_ENABLE_MONITORING": "0",
-            # NCCL 2.28.3 to 2.29.7 would unload a network plugin after a trial, and use sockets in the next.
+            # NCCL 2.28.3 to 2.29.7 would unload a network plugin after a trial, and use sockets in the next
+            # (NVIDIA/nccl issue 1978).
             "NCCL_NET_PLUGIN_REF_COUNT": "1",
         }
         nccl = tuple(map(int, re.findall(r"\d+", node.versions.get("nccl", ""))))

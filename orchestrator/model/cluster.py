@@ -103,7 +103,7 @@ class Cluster(Spec):
 
     name: Text | None = None
     nodes: Hosts | None = Field(
-        None, description="By Ray label `node-name` or host name. Default: all with GPUs, or else all."
+        None, description="By Ray label `node-name` or host name. Default: every node that has GPUs, if any has."
     )
     device: Literal["auto", "cuda", "cpu"] = Field("auto", description="`cuda` never falls back to CPUs.")
     ranks_per_node: Annotated[int, Field(gt=0, le=1024)] | None = Field(
@@ -130,7 +130,9 @@ class Cluster(Spec):
         None, description="One node's total compute network, in Gb/s. Default: its ports' rates."
     )
     versions: dict[Text, Text] = Field(
-        default_factory=dict, description='A node with another version fails, like `{driver: "580.65.06"}`.'
+        default_factory=dict,
+        description='A node with another version fails, like `{driver: "580.65.06"}`. The other keys are `torch`, '
+        "`cuda`, `nccl`, `GPU firmware`, `NIC firmware`, `kernel` and `BIOS`.",
     )
     infiniband: Infiniband | None = Field(None, description="What InfiniBand or RoCE ports every node needs.")
     require_health: list[HealthSource] = Field(

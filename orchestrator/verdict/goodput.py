@@ -6,7 +6,7 @@ from typing import NamedTuple
 from orchestrator.util.chance import crossing
 
 PUBLISHED_RATE = 6.5
-"""Failures in 1,000 node-days on Meta's cluster RSC-1, as quoted from arXiv 2410.21680."""
+"""Failures in 1,000 node-days on Meta's cluster RSC-1, as quoted from arXiv 2410.21680. Its RSC-2 had 2.34."""
 _SECONDS_IN_1000_DAYS = 1000 * 86400
 
 

@@ -56,7 +56,7 @@ class Collective(Workload):
     """Times one collective at several sizes, as nccl-tests does, and checks every call.
 
     To test a lone node's NICs, set `NCCL_P2P_DISABLE` and `NCCL_SHM_DISABLE` to 1 in the job's `env`. That needs a
-    network whose rails are connected.
+    network whose rails are connected; on any other, `--skip` the job `nic-loopback` of `acceptance`.
     """
 
     Params = CollectiveParams

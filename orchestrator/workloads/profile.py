@@ -19,7 +19,16 @@ if TYPE_CHECKING:
 
     from orchestrator.compute.trainer import Trainer
 
-PHASES = ("data", "attention", "mlp", "head", "loss", "backward", "optimizer", "other")
+PHASES = {
+    "data": "Getting the batch.",
+    "attention": "In the forward pass.",
+    "mlp": "In the forward pass.",
+    "head": "The output layer, forward.",
+    "loss": "In the forward pass.",
+    "backward": "The whole backward pass.",
+    "optimizer": "Updating the weights.",
+    "other": "The rest of the step.",
+}
 _MODULE_NAMES = {
     "attention": ("attention", "attn", "self_attn"),
     "mlp": ("mlp", "linear1", "linear2"),
@@ -58,7 +67,7 @@ class Profile(TrainingWorkload):
         "step_time_ms": lower("Without instrumentation.", combine="mean"),
         "profiled_step_time_ms": lower("With instrumentation. The phases add up to this.", combine="mean"),
         "overhead_pct": lower("What the instrumentation adds.", combine="mean"),
-        **{f"{name}_ms": lower("One phase of a step.", combine="mean") for name in PHASES},
+        **{f"{name}_ms": lower(meaning, combine="mean") for name, meaning in PHASES.items()},
         "copy_ms": lower("Copy operators, which the phases include.", combine="mean"),
         "tflops": higher("As in `train`.", shared=True),
         "ceiling_tflops": higher("This device's matmul rate."),

@@ -58,7 +58,8 @@ class StorageParams(TimedParams):
 class Storage(Workload):
     """Writes and reads files in a folder, with all ranks at once, and checks the data.
 
-    A rate is all ranks' work over the slowest rank's time. Use scope `cluster` for a shared file system.
+    A rate is all ranks' work over the slowest rank's time. Use scope `cluster` for a shared file system. The
+    defaults match fio with `--direct=1 --size=256m`, and `--bs=4m` or, for random reads, `--bs=4k --iodepth=32`.
     """
 
     Params = StorageParams

@@ -16,7 +16,11 @@ _LEAST_NAP_SECONDS, _NAP_SHARE = 0.001, 0.05
 
 
 class Visibility:
-    """In each round the first rank of every node writes a file in a shared folder, and that of another reads it."""
+    """In each round the first rank of every node writes a file in a shared folder, and that of another reads it.
+
+    Two nodes' clocks cannot be compared, so each reader counts from a collective that says the files are closed.
+    Nobody looks for a file before that: NFS remembers that a name was absent, which would lengthen the wait.
+    """
 
     def __init__(self, rank: FullRank, folder: Path) -> None:
         self._rank, self._folder = rank, folder
