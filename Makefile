@@ -35,6 +35,7 @@ bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.time_to_verdict
 	$(BIN)/python -m benchmarks.fingerprint
 	$(BIN)/python -m benchmarks.large_import
+	$(BIN)/python -m benchmarks.report_page
 	$(BIN)/python -m benchmarks.history speed
 	$(BIN)/python -m benchmarks.history accuracy
 	$(BIN)/python -m benchmarks.soak

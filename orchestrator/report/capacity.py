@@ -1,9 +1,10 @@
 """How much of the cluster can be put to work now."""
 
+import statistics
+from collections import Counter
 from dataclasses import dataclass
 
 from orchestrator.report import lists
-from orchestrator.report.model import NodeReport
 from orchestrator.report.outcome import Outcome
 from orchestrator.util import text
 
@@ -12,7 +13,7 @@ from orchestrator.util import text
 class Capacity:
     """Counts of GPUs, or of nodes where the fleet has no GPUs or their number is not known.
 
-    The usable ones are those of `--format passed-nodes`.
+    The usable ones are the tested GPUs of the nodes of `--format passed-nodes`.
     """
 
     noun: str
@@ -21,10 +22,12 @@ class Capacity:
     """In nodes that passed, but are behind a failed link or rack."""
     failed: int
     inconclusive: int
+    untested: int = 0
+    """In nodes that passed: GPUs that `ranks_per_node` left out, or whose absence was waived."""
 
     @property
     def total(self) -> int:
-        return self.usable + self.held_back + self.failed + self.inconclusive
+        return self.usable + self.held_back + self.failed + self.inconclusive + self.untested
 
     @property
     def sentence(self) -> str:
@@ -32,15 +35,20 @@ class Capacity:
 
 
 def capacity(view: Outcome, gpus_per_node: int | None) -> Capacity:
-    """`gpus_per_node` is what the cluster file states, so that GPUs which are missing or absent count as unusable."""
+    """`gpus_per_node` is what the cluster file states, so that GPUs which are missing count as unusable.
 
-    def found_in(node: NodeReport) -> int:
-        return (node.inventory.gpus or 0) if node.inventory else 0
-
-    has_gpus = any(map(found_in, view.report.nodes))
+    Without it, a node in which no GPU was seen is taken to have as many as most.
+    """
+    seen = {node.name: node.inventory.gpus for node in view.report.nodes if node.inventory and node.inventory.gpus}
     held = lists.held_back(view)
-    counts = dict.fromkeys(("pass", "held_back", "fail", "inconclusive"), 0)
+    counts: Counter[str] = Counter()
+    usual = gpus_per_node or statistics.mode(seen.values() or [1])
     for node in view.report.nodes:
-        size = found_in(node) if node.verdict == "pass" else max(found_in(node), gpus_per_node or 0)
-        counts["held_back" if node.name in held else node.verdict] += size if has_gpus else 1
-    return Capacity("GPU" if has_gpus else "node", *counts.values())
+        size = max(seen.get(node.name, usual), gpus_per_node or 0) if seen else 1
+        if seen and node.verdict == "pass":
+            tested = min(seen.get(node.name, 0), len(node.inventory.devices) if node.inventory else 0)
+            counts["untested"] += size - tested
+            size = tested
+        counts["held_back" if node.name in held else node.verdict] += size
+    states = "pass", "held_back", "fail", "inconclusive", "untested"
+    return Capacity("GPU" if seen else "node", *(counts[state] for state in states))

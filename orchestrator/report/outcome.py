@@ -112,17 +112,24 @@ class Outcome(ABC):
 _NOT_PASSED = (("fail", "failed"), ("inconclusive", "inconclusive"))
 
 
-def _waivers_in(report: Report) -> list[str]:
-    """A line for each check and reason, where the waiver has made a difference."""
-    found: dict[tuple[str | None, str], list[str]] = defaultdict(list)
+def waived_nodes(report: Report) -> dict[tuple[str, str], set[str]]:
+    """By check and reason, the nodes for which a waiver has made a difference. A finding of the run has none."""
+    found: dict[tuple[str, str], set[str]] = defaultdict(set)
     for node in report.nodes:
         for check in (check for check in node.checks if check.waiver):
-            found[check.name, str(check.waiver)].append(node.name)
+            found[check.name, str(check.waiver)].add(node.name)
+        # The ends of a slow link have met their checks, so its waiver shows only in their warnings.
+        for warning in (warning for warning in node.warnings if warning.waiver and warning.check):
+            found[str(warning.check), str(warning.waiver)].add(node.name)
     for finding in (finding for finding in report.findings if finding.waiver):
-        found.setdefault((finding.check, str(finding.waiver)), [])
+        found.setdefault((finding.check or finding.kind, str(finding.waiver)), set())
+    return found
+
+
+def _waivers_in(report: Report) -> list[str]:
     return [
         f"{name} is waived for {hosts.fold(nodes) or 'the network'}: {reason}"
-        for (name, reason), nodes in found.items()
+        for (name, reason), nodes in waived_nodes(report).items()
     ]
 
 

@@ -75,6 +75,7 @@ def usable_text(view: Outcome, gpus_per_node: int | None) -> str:
         (counted.failed, in_nodes.format("failed")),
         (counted.inconclusive, in_nodes.format("inconclusive")),
         (counted.held_back, "behind network faults"),
+        (counted.untested, "not tested"),
     )
     rest = ", ".join(f"{count:,} {where}" for count, where in others if count)
     return f"{counted.sentence}; {rest}" if rest else counted.sentence

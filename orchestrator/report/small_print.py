@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
 
 from orchestrator.report import summary
-from orchestrator.report.outcome import Outcome
+from orchestrator.report.outcome import Outcome, waived_nodes
 from orchestrator.report.tables import WIDTH, wrap
 from orchestrator.report.wording.gists import with_part
 from orchestrator.util import hosts, text
@@ -63,12 +63,9 @@ def _waivers(view: Outcome) -> str:
     """A single waiver has room for its reason."""
     if len(view.waived) == 1:
         return text.shortened(f"Waived: {hosts.abridged(view.waived[0]).replace(' is waived', '', 1)}", WIDTH)
-    nodes_of = defaultdict(list)
-    for node in view.report.nodes:
-        for check in (check for check in node.checks if check.waiver):
-            nodes_of[check.name].append(node.name)
-    for finding in (finding for finding in view.report.findings if finding.waiver):
-        nodes_of[finding.check or finding.kind] = list(view.nodes)
+    nodes_of: dict[str, list[str]] = defaultdict(list)
+    for (check, _), names in waived_nodes(view.report).items():
+        nodes_of[check] += names or view.nodes
     return _with_their_nodes("Waived", nodes_of, view)
 
 

@@ -1,7 +1,6 @@
 """What the page shows of one node when it is opened: its result in each job, and its burns over time."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.evidence.direction import median
@@ -38,6 +37,8 @@ def results_by_node(view: View) -> dict[str, list[JobResult]]:
         everyone = [value for own in values.values() for value in own]
         fleet = text.quantity(metric, median(everyone)) if everyone else ""
         for name, node in view.nodes.items():
+            if job not in node.jobs:  # A retest gives a node only the jobs that it has open.
+                continue
             readings = _span(metric, values[name]) if name in values else node.not_applicable.get(job, "")
             results[name].append(JobResult(job, node.jobs[job], job_status_text(view, name, job), readings, fleet))
     return results
@@ -57,22 +58,28 @@ def _span(metric: str, values: list[float]) -> str:
     return highest if lowest == text.number(max(values)) else f"{lowest} to {highest}"
 
 
-def burns_of(view: View, name: str) -> Iterator[Burn]:
-    """The first trial of each job whose record holds a series. Retests are shorter, and show less."""
-    firsts: dict[str, Observation] = {}
+def burns_of(view: View, name: str) -> list[Burn]:
+    """One trial of each job whose record holds a series: the first that was throttled, or else the first."""
+    trials: dict[str, dict[int, Observation]] = defaultdict(dict)
     for _, observation in view.attempts[name]:
-        if observation.trial.job not in firsts and any(load.series for load in observation.load.get(name, {}).values()):
-            firsts[observation.trial.job] = observation
-    node = view.nodes[name]
-    for job in sorted(firsts, key=lambda job: node.jobs[job] == "pass")[:_MOST_BURNS]:
-        loads = firsts[job].load[name]
-        at_fault = {finding.device for finding in node.findings if finding.job == job or finding.kind == "throttle"}
-        gpus = [
-            _series(device, load.series, is_at_fault=device.index in at_fault)
-            for device in view.evidence.nodes[name].devices
-            if (load := loads.get(device.uuid or "")) and load.series
-        ]
-        yield Burn(f"{job}: each GPU's temperature, power and clock. {_throttling(gpus)}", gpus)
+        if any(load.series for load in observation.load.get(name, {}).values()):
+            trials[observation.trial.job][observation.trial.id] = observation
+    chosen = [
+        max((_burn(view, name, observation) for observation in own.values()), key=lambda burn: burn.is_throttled)
+        for own in trials.values()
+    ]
+    return sorted(chosen, key=lambda burn: not burn.shows_a_fault)[:_MOST_BURNS]
+
+
+def _burn(view: View, name: str, observation: Observation) -> Burn:
+    trial, findings = observation.trial, view.nodes[name].findings
+    at_fault = {finding.device for finding in findings if finding.job == trial.job or finding.kind == "throttle"}
+    gpus = [
+        _series(device, load.series, is_at_fault=device.index in at_fault)
+        for device in view.evidence.nodes[name].devices
+        if (load := observation.load[name].get(device.uuid or "")) and load.series
+    ]
+    return Burn(f"{trial.job}, trial {trial.id}: each GPU's temperature, power and clock. {_throttling(gpus)}", gpus)
 
 
 def _series(device: DeviceInfo, samples: list[LoadSample], *, is_at_fault: bool) -> GpuSeries:
@@ -98,4 +105,4 @@ def _throttling(gpus: list[GpuSeries]) -> str:
     ]
     if throttled:
         return f"A triangle marks throttling: {'; '.join(throttled)}"
-    return "No GPU was throttled" + ", other than by its power cap" * any(gpu.capped for gpu in gpus)
+    return "No GPU was throttled in it" + ", other than by its power cap" * any(gpu.capped for gpu in gpus)

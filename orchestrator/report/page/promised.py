@@ -57,6 +57,8 @@ class Row:
     """What was measured and counted: GPUs, nodes, pairs or groups."""
     missing: int
     """How many of those miss the limit."""
+    unmeasured: int
+    """How many of the nodes that owe the job have no reading of the metric, on any hardware."""
     chart: Strip | None
 
 
@@ -101,8 +103,10 @@ def _rows(view: View, job: Job, metric: str) -> Iterator[Row]:
         alike[_area_of(job, metric, observation), observation.setting.hardware, _peak(metric, observation)].append(
             observation
         )
+    owing = {name for name, node in view.nodes.items() if node.jobs.get(job.name) not in (None, "not_applicable")}
+    unmeasured = owing.difference(node for observation in readings for node in observation.nodes)
     for own in sorted(alike.values(), key=len, reverse=True):
-        yield _row(view, job, metric, own, share=len(own) / len(readings))
+        yield _row(view, job, metric, own, share=len(own) / len(readings), unmeasured=len(unmeasured))
 
 
 def _peak(metric: str, observation: Observation) -> float | None:
@@ -121,7 +125,7 @@ def _area_of(job: Job, metric: str, observation: Observation) -> str:
     return "NVLink" if isinstance(peak, Peak) and peak.figure == NVLINK else _WITHOUT_NVLINK
 
 
-def _row(view: View, job: Job, metric: str, worst_first: list[Observation], share: float) -> Row:
+def _row(view: View, job: Job, metric: str, worst_first: list[Observation], share: float, unmeasured: int) -> Row:
     worst = worst_first[0]
     peak = _peak(metric, worst)
     settings = {observation.setting._replace(rail=None).label for observation in worst_first}
@@ -149,6 +153,7 @@ def _row(view: View, job: Job, metric: str, worst_first: list[Observation], shar
         count=len(worst_first),
         noun=_noun(view, worst),
         missing=sum(view.misses(observation, metric) for observation in worst_first),
+        unmeasured=unmeasured,
         chart=chart,
     )
 

@@ -64,8 +64,9 @@ def name_of(view: View, observation: Observation) -> str:
 
 def node_of(view: View, observation: Observation) -> str | None:
     """The node of a group that a reader would look at first: one that did not pass the job, if there is one."""
-    judged = [name for name in observation.nodes if name in view.nodes]
     job = observation.trial.job
+    # In a retest, a node may only be the partner in a job, and then has no result in it.
+    judged = [name for name in observation.nodes if name in view.nodes and job in view.nodes[name].jobs]
     return min(judged, key=lambda name: (view.nodes[name].jobs[job] in PASSING, not view.fabric[name]), default=None)
 
 

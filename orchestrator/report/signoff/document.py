@@ -76,7 +76,7 @@ def _in_brief(view: SignoffView) -> Iterator[str]:
     for label, items in (("Repairs noted: ", _noted(view)), ("Cleared by a later run: ", parts)):
         if items:
             yield label + text.first_few(items, WIDTH - len(label))
-    yield "Details: add --verbose. For the document to sign, use --out DIR."
+    yield "Details: add --verbose. --out DIR writes the document to sign."
 
 
 def _parties(view: SignoffView) -> list[str]:

@@ -68,7 +68,8 @@ def _counts(view: SignoffView) -> Iterator[tuple[str, ...]]:
     held, failed, inconclusive = len(held_back(view)), len(view.named("fail")), len(view.named("inconclusive"))
     nodes, gpus = Capacity("node", len(view.named("pass")) - held, held, failed, inconclusive), usable(view)
     for label, row in (("Nodes", nodes), *[("GPUs", gpus)] * (gpus.noun == "GPU")):
-        yield label, *(f"{count:,}" for count in (row.total, row.usable, row.held_back, row.failed, row.inconclusive))
+        counts = row.total, row.usable, row.held_back, row.failed, row.inconclusive + row.untested
+        yield label, *(f"{count:,}" for count in counts)
 
 
 def _terms(view: SignoffView) -> Iterator[str]:
@@ -84,6 +85,8 @@ def _terms(view: SignoffView) -> Iterator[str]:
         "An accepted node met every check that applies and is not waived. It is held back if a failed link or rack "
         "cuts it off. A rejected node has a failure that no later run cleared. An open node lacks a clear result."
     )
+    if untested := usable(view).untested:
+        yield f"The open GPUs include {untested:,} of accepted nodes, which were not tested."
     days = " to ".join(dict.fromkeys(run.started[:10] for run in (report.runs[0], report.runs[-1])))
     load = f", with {text.number(report.node_hours)} node-hours under load" * bool(report.node_hours)
     yield f"The runs are dated {days}, and were made on {view.ran_on}{load}."
