@@ -1,4 +1,7 @@
-"""A run over SSH or under Slurm. Its driver runs on the head; this process starts it and mirrors its record."""
+"""A run over SSH or under Slurm. Its driver runs on the head; this process starts it and mirrors its record.
+
+The driver runs there because this machine may reach only port 22, have another Python, or go offline.
+"""
 
 import contextlib
 import dataclasses

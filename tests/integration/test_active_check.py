@@ -74,13 +74,16 @@ def test_a_slow_gpu_fails_until_an_active_check_passes(node):
     result = node.check("--active", plant="slow")
     (found,) = result["findings"]
     assert (found["severity"], found["kind"], found["uuid"], found["value"]) == ("fail", "limit", "GPU-1", 300)
-    assert result["drain"].startswith("fail: GPU 1: gemm is ") and node.check()["drain"] == result["drain"]
+    assert result["drain"].startswith("fail: GPU 1: reaches 300 TFLOP/s") and node.check()["drain"] == result["drain"]
     assert verdict_of(node.check("--active", CUDA_VISIBLE_DEVICES="0")) == "fail limit"
     assert [node.check(*options)["verdict"] for options in (["--active"], [])] == ["pass", "pass"]
 
 
 def test_a_wrong_result_stays_with_its_gpu(node):
-    assert node.check("--active", plant="wrong")["drain"] == "fail: GPU 1: silent corruption: a wrong result in gemm"
+    assert (
+        node.check("--active", plant="wrong")["drain"]
+        == "fail: GPU 1: silent corruption: a wrong result in the gemm test"
+    )
     node.reboot()
     assert verdict_of(node.check("--active")) == "fail wrong"
     assert node.check("--forget")["verdict"] == "pass"

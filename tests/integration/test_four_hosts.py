@@ -98,7 +98,8 @@ def test_a_broken_rule_fails_its_node_alone_and_a_repair_is_seen(four_hosts, tmp
     assert "n3: speed 50 (min 100): FAIL" in repeated.out
 
     (tmp_path / "repaired").touch()
-    assert f"orchestrator retest {first.folder}\n" in first.out and "FAIL n3: floor is 50% under" in first.err
+    assert f"orchestrator retest {first.folder}\n" in first.out
+    assert "FAIL n3: speed is 50 in the floor test; the limit is 100" in first.err
     second = cli("retest", first.folder, "--nodes", "n3", "--out", tmp_path / "again", host=four_hosts.head).expect(0)
     assert second.verdicts == {"n3": "pass"}
     assert second.report["left_out"].keys() == {"n1", "n2", "n4"}

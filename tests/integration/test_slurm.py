@@ -112,7 +112,7 @@ def test_the_prolog_keeps_a_job_off_a_sick_node_and_the_health_check_resumes_onl
     job = slurm.sbatch("--nodelist=n2", "--no-requeue", "--wrap=touch ran", cwd=tmp_path)
     wait_until(lambda: slurm.has_ended(job))
     assert not (tmp_path / "ran").exists()
-    ours = "orchestrator: fail: host memory: uncorrected errors (EDAC)"
+    ours = "orchestrator: fail: host memory: 1 uncorrected error (EDAC); none is allowed"
     assert (slurm.states()["n2"], reason("n2")) == ("drained", ours)
 
     slurm.run("scontrol", "update", "NodeName=n3", "State=DRAIN", "Reason=a new fan")

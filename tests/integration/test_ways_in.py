@@ -173,7 +173,9 @@ def test_commands_on_two_embedded_nodes_with_secrets_floods_and_env(tmp_path):
     assert not any(value in written + result.out + result.in_full + result.err for value in hidden.values())
     floods = [path.stat().st_size for path in result.folder.glob("logs/output/flood/*/*")]
     assert floods == pytest.approx([32 * 2**20] * 2, abs=100)
-    assert len(written) - sum(floods) < 10**6
+    page = (result.folder / "report.html").read_text()  # Its charting library is megabytes by itself.
+    assert len(written) - sum(floods) - len(page) < 10**6
+    assert page.count("chatter") < 1000
     assert "the output is cut at the limit of 32 MiB" in result.in_full
 
 

@@ -78,10 +78,10 @@ def test_a_pages_links_lead_to_a_file_and_a_heading(page):
 def test_the_pages_that_the_code_names_are_there():
     folders = (ROOT / name for name in ("orchestrator", "jobs", "clusters", "benchmarks"))
     files = [path for folder in folders for path in folder.rglob("*") if path.suffix in (".py", ".yaml", ".html")]
-    # "Its docs/..." is another project's page.
-    ours = re.compile(r"(?<![\w/])(?<!its )docs/[\w/-]+\.md")
+    ours = re.compile(r"(?<![\w/])docs/[\w/-]+\.md")
     named = {(path.name, page) for path in files for page in ours.findall(path.read_text())}
-    assert {(file, page) for file, page in named if not (ROOT / page).exists()} == set()
+    torchtitans = "docs/performance.md"
+    assert {(file, page) for file, page in named if page != torchtitans and not (ROOT / page).exists()} == set()
 
 
 def test_the_readme_lists_every_page():
