@@ -1,4 +1,4 @@
-"""Makes results/example again: a real run on four hosts, one of them slowed. It needs root and an idle machine."""
+"""Makes results/example again: a real run on four hosts, one with a slow link. It needs root and an idle machine."""
 
 import shutil
 import tempfile
@@ -14,16 +14,15 @@ def main():
     cluster = hosts.Hosts()
     try:
         cluster.start_ray()
-        with tempfile.TemporaryDirectory() as scratch, cluster.shaped(100), cluster.stopped_half_the_time("n3"):
+        with tempfile.TemporaryDirectory() as scratch, cluster.shaped(100):
+            cluster.shape("n3", 50)
             shutil.copy(ROOT / EXAMPLE / "suite.yaml", scratch)
             options = "--address", cluster.address, "--out", EXAMPLE
             print(cli("run", "suite.yaml", *options, host=cluster.head, cwd=scratch).expect(1).out)
-            shutil.copytree(
-                Path(scratch, EXAMPLE),
-                ROOT / EXAMPLE,
-                ignore=shutil.ignore_patterns("logs", "report.html", ".*"),
-                dirs_exist_ok=True,
-            )
+            made = Path(scratch, EXAMPLE)
+            for path in (made / "events.jsonl", made / "report.json", made / "report.txt", *made.glob("nodes/*")):
+                kept = path.read_text().replace(scratch, "/scratch").replace(str(cluster.folder), "/scratch")
+                (ROOT / EXAMPLE / path.relative_to(made)).write_text(kept)
     finally:
         cluster.close()
 

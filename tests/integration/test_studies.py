@@ -31,7 +31,7 @@ def test_the_manuals_dozen_lines_give_the_table_and_the_plot(four_hosts, tmp_pat
     assert len(re.findall(r"^(ddp|fsdp) +\d+ +[124] .*%", result.in_full, re.M)) == 12
     assert result.in_full.count("BEST") == 1
     page = (tmp_path / "run" / "report.html").read_text()
-    assert page.count(">ideal</text>") == 2
+    assert page.count('{"name":"ideal",') == 2
     assert [job["params"]["strategy"] for job in result.report["jobs"]] == ["ddp"] * 6 + ["fsdp"] * 6
 
 
