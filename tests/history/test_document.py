@@ -22,6 +22,7 @@ from orchestrator.report.wording import Gist
 from orchestrator.util import hosts
 from orchestrator.verdict.causes import Kind
 from tests.history.test_studies import RULED, SIZES, run_of
+from tests.support import browser
 from tests.support.fleets import FLOOR, N1, N2, N3, fleet
 from tests.support.runs import ran, retest_plan, retested, signed
 from tests.support.scenarios import each, name, sick
@@ -151,8 +152,8 @@ def test_in_print_the_signatures_are_on_page_one_and_each_annex_starts_a_page(cr
     setup = f"@page {{ size: {paper} }} .annex tr:nth-child(n + 4) {{ display: none }}"
     source.write_text(as_html(crowded).replace("</style>", f"{setup}</style>"))
     options = "--headless", "--no-sandbox", "--no-pdf-header-footer", f"--user-data-dir={tmp_path / 'profile'}"
-    offline = "--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server", "--disable-background-networking"
-    subprocess.run(["chromium", *options, *offline, f"--print-to-pdf={pdf}", source], check=True, capture_output=True)
+    argv = [browser.program(tmp_path), *options, browser.NO_NAMES, f"--print-to-pdf={pdf}", source]
+    subprocess.run(argv, check=True, capture_output=True)
     pages = PdfReader(pdf).pages
     assert (pages[0].mediabox.width, pages[0].mediabox.height) == pytest.approx(PAPER_POINTS[paper], abs=1)
     footer = rf"Page \d+ of \d+|Records {crowded.report.records_sha256[:16]}"

@@ -8,17 +8,26 @@ from playwright.sync_api import sync_playwright
 from tests.support import hosts
 
 LAPTOP = {"width": 1366, "height": 768}
+NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND"
+CHARTS_DRAWN = """() => new Promise(function look(resolve) {
+    const shown = [...document.querySelectorAll(".chart")].filter(chart => !chart.closest("details:not([open])"));
+    shown.every(chart => chart.querySelector(".main-svg")) ? resolve() : setTimeout(look, 10, resolve);
+})"""
+
+
+def program(folder):
+    """Chromium probes the network whatever its flags say, so it gets a namespace without one where that is allowed."""
+    if hosts.why_not():
+        return shutil.which("chromium")
+    (wrapper := folder / "chromium.sh").write_text('#!/bin/sh\nexec unshare --net chromium "$@"\n')
+    wrapper.chmod(0o755)
+    return wrapper
 
 
 @contextlib.contextmanager
 def chromium(folder):
-    program = shutil.which("chromium")
-    if not hosts.why_not():  # Chromium probes the network, whatever its flags say.
-        (wrapper := folder / "chromium").write_text(f'#!/bin/sh\nexec unshare --net {program} "$@"\n')
-        wrapper.chmod(0o755)
-        program = wrapper
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
+        yield playwright.chromium.launch(executable_path=program(folder), args=[NO_NAMES])
 
 
 @contextlib.contextmanager
@@ -37,7 +46,4 @@ def opened(browser, path, viewport=LAPTOP):
 
 
 def wait_for_charts(page):
-    page.locator("body").evaluate("""() => new Promise(function look(resolve) {
-        const shown = [...document.querySelectorAll(".chart")].filter(plot => !plot.closest("details:not([open])"));
-        shown.every(plot => plot.querySelector(".main-svg")) ? resolve() : setTimeout(look, 10, resolve);
-    })""")
+    page.evaluate(CHARTS_DRAWN)
