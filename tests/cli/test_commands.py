@@ -29,7 +29,8 @@ def test_light_commands_import_neither_torch_nor_ray(command):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
     assert not {"torch", "ray", "plotly"} & imported
-    assert 0 < max(map(len, done.stdout.splitlines())) <= 100
+    # A fault's line is not wrapped.
+    assert 0 < max(len(line) for line in done.stdout.splitlines() if " -> " not in line) <= 100
 
 
 def test_compare_takes_a_new_metric_and_refuses_runs_with_no_job_in_common(tmp_path):
