@@ -1,7 +1,8 @@
 """Times how long Chromium takes to open report.html of `dozen_faults`, with 128 and with 1,024 simulated nodes.
 
 The page's own clock gives the time until the first screen is painted, and until every chart that is shown has been.
-Each is the median of five new browsers. No debugger is attached, since that slows the loading of scripts by half.
+Each is the median of five new browsers. No debugger is attached, since that nearly doubles the time.
+Simulating the larger fleet takes a quarter of an hour.
 """
 
 import argparse
