@@ -47,7 +47,7 @@ gpu-rehearsal: .venv/installed-dev
 
 # A GPU machine's own torch is the one to check, so this uses $(PYTHON) as it is where that has the package's needs.
 gpu-check:
-	@if missing=$$($(PYTHON) -c 'import psutil, ray, torch, orchestrator.api, orchestrator.report.page' 2>&1); then \
+	@if missing=$$($(PYTHON) -c 'import plotly, psutil, ray, torch, orchestrator.api, orchestrator.report.page' 2>&1); then \
 		$(PYTHON) -m benchmarks.gpu_check $(STEPS); \
 	else \
 		echo "gpu-check: using .venv, since $(PYTHON) says: $$(echo "$$missing" | tail -n 1)"; \
