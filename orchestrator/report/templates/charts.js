@@ -67,7 +67,7 @@ function lines({ lines, x_title, y_title, ticks, log_y }) {
   });
   const scale = ticks.length ? { type: "log", tickvals: ticks.map(tick => tick[0]), ticktext: ticks.map(tick => tick[1]) } : {};
   return [traces, {
-    xaxis: axis(x_title, scale), yaxis: axis(y_title, log_y ? { type: "log" } : { rangemode: "tozero" }),
+    xaxis: axis(x_title, scale), yaxis: axis(y_title, log_y ? { type: "log", dtick: Math.log10(2), tickformat: ".4~r" } : {}),
     showlegend: true, legend: { orientation: "h", yref: "container", y: 0, yanchor: "bottom" }, height: 300 + 10 * listed.size,
   }];
 }
