@@ -19,25 +19,39 @@ def lines(view: Outcome, with_health: Container[str]) -> list[str]:
 
 def _not_covered(view: Outcome, with_health: Container[str]) -> Iterator[str]:
     report = view.report
-    unread, inapplicable = defaultdict(list), defaultdict(list)
-    for node in report.nodes:
-        for source in node.not_checked if node.inventory and node.name in with_health else ():
-            unread[source].append(node.name)
-        for job in node.not_applicable:
-            if job not in view.study_of or not report.studies:  # A study's own table says it.
-                inapplicable[view.study_of.get(job, job)].append(node.name)
     if report.skipped_jobs:
         yield _listing("Not run", report.skipped_jobs)
     if report.overrides:
         yield _listing("Changed by --set", report.overrides)
     if view.waived:
         yield _waivers(view)
-    for label, gaps in (("Health not checked", unread), ("Not applicable", inapplicable)):
-        if gaps:
-            yield _with_their_nodes(label, gaps, view)
+    if unread := _unread_sources(view, with_health):
+        yield _with_their_nodes("Health not checked", unread, view)
+    if inapplicable := _inapplicable_jobs(view):
+        yield _with_their_nodes("Not applicable", inapplicable, view)
     if report.left_out:
         reasons = "; ".join(dict.fromkeys(report.left_out.values()))
         yield text.shortened(f"Left out: {hosts.in_brief(report.left_out)} ({reasons})", WIDTH)
+
+
+def _unread_sources(view: Outcome, with_health: Container[str]) -> dict[str, list[str]]:
+    """By health source, the nodes on which it was not checked."""
+    unread = defaultdict(list)
+    for node in view.report.nodes:
+        if node.inventory and node.name in with_health:
+            for source in node.not_checked:
+                unread[source].append(node.name)
+    return unread
+
+
+def _inapplicable_jobs(view: Outcome) -> dict[str, list[str]]:
+    """By job or study, the nodes to which it does not apply."""
+    inapplicable = defaultdict(list)
+    for node in view.report.nodes:
+        for job in node.not_applicable:
+            if job not in view.study_of or not view.report.studies:  # A study's own table says it.
+                inapplicable[view.study_of.get(job, job)].append(node.name)
+    return inapplicable
 
 
 def _listing(label: str, items: Iterable[str], ending: str = "") -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from orchestrator.model.topology import listed_paths
 from orchestrator.report import lists
 from orchestrator.report.leads import lead_of
-from orchestrator.report.model import NodeReport, RackFinding
+from orchestrator.report.model import NodeReport
 from orchestrator.report.shortfalls import failed_parts
 from orchestrator.report.view import View
 from orchestrator.report.wording.gists import with_part
@@ -55,6 +55,6 @@ def racks_of(view: View, tiles: dict[str, Tile]) -> list[Rack]:
         path = topology.above(name) or listed.get(name, ())
         is_alone = view.evidence.site.is_inferred and path == (name,)
         members[() if is_alone else path].append(tiles[name])
-    failed = {fault.rack for fault in view.report.racks if isinstance(fault, RackFinding)}
+    failed = {fault.rack for fault in view.report.racks}
     in_order = sorted(members, key=lambda path: (not path, [hosts.natural(switch) for switch in reversed(path)]))
     return [Rack(path[0] if path else None, not failed.isdisjoint(path), members[path]) for path in in_order]

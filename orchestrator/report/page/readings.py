@@ -10,11 +10,6 @@ from orchestrator.report.view import View
 from orchestrator.util import hosts, text
 
 
-def sign_of(view: View, job: str, metric: str) -> int:
-    """1 if higher values are better, and otherwise -1."""
-    return 1 if view.jobs[job].metrics[metric].better == "higher" else -1
-
-
 def typical_readings(view: View, job: str, metric: str) -> list[Observation]:
     """Returns one reading for each group, the worst first.
 
@@ -32,7 +27,7 @@ def typical_readings(view: View, job: str, metric: str) -> list[Observation]:
         # A CPU retest has the machine to itself, so it is faster than the readings around it.
         if metric in observation.metrics and not observation.trial.alone:
             by_group[observation.group].append(observation)
-    sign = sign_of(view, job, metric)
+    sign = 1 if view.jobs[job].metrics[metric].better == "higher" else -1
 
     def merit(observation: Observation) -> float:
         return sign * observation.metrics[metric]
